@@ -1,0 +1,1 @@
+//! Load generator and peer servers for measuring neap.

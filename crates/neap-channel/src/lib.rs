@@ -1,0 +1,1 @@
+//! Typed protocol pipelines and outbound buffering, without sockets or a clock.

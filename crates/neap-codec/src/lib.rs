@@ -1,0 +1,1 @@
+//! Protocol stages for neap pipelines.

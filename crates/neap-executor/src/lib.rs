@@ -1,0 +1,1 @@
+//! Single-threaded executors and groups of them, with timers and a bounded graceful shutdown.

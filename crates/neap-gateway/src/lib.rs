@@ -1,0 +1,1 @@
+//! An IM gateway whose users never notice a deploy.

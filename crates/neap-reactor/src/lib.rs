@@ -1,0 +1,1 @@
+//! A self-healing I/O selector for neap-executor, on mio.

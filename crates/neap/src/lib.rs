@@ -1,0 +1,1 @@
+//! Network servers that drain without losing a byte.

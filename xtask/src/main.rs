@@ -1,0 +1,3 @@
+//! Development tasks for the neap workspace.
+
+fn main() {}
