@@ -1,3 +1,51 @@
 //! Development tasks for the neap workspace.
 
-fn main() {}
+mod build;
+mod ci;
+mod tools;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+use crate::build::Profile;
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  ci [STEP...]             run every check, or only the named ones
+  bench [ROW] [OPTION...]  measure neap beside its peers, in a release build
+  drill NAME [OPTION...]   check the gateway's promises under load, in a release build
+
+`cargo xtask bench --help` and `cargo xtask drill --help` list the rows and the drills.";
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask has a parent"));
+
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.first().map(String::as_str) {
+        Some("ci") => ci::run(&sh, &args[1..]),
+        Some("bench" | "drill") => {
+            let bench = build::binaries(&sh, Profile::Release)?.join("neap-bench");
+            Ok(cmd!(sh, "{bench} {args...}").quiet().run()?)
+        }
+        None | Some("help" | "--help" | "-h") => {
+            println!("{USAGE}\n\nsteps of ci: {}", ci::step_names());
+            Ok(())
+        }
+        Some(other) => bail!("unknown command `{other}`\n\n{USAGE}"),
+    }
+}

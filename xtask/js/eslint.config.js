@@ -1,0 +1,11 @@
+// Run from the root of the repository, to which these paths are relative.
+
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  js.configs.recommended,
+  { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
+  { files: ["crates/neap-gateway/assets/**"], languageOptions: { globals: globals.browser } },
+  { files: ["xtask/js/**"], languageOptions: { globals: globals.nodeBuiltin } },
+];

@@ -1,0 +1,83 @@
+//! `cargo xtask ci`: every check of the project. A new check is a function and a row in [`STEPS`].
+
+mod javascript;
+mod layering;
+mod load;
+mod rust;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use xshell::Shell;
+
+use crate::tools::{self, NODE, NPM, Program};
+
+struct Step {
+    name: &'static str,
+    /// Installed before the first step runs.
+    needs: &'static [Program],
+    run: fn(&Shell) -> Result<()>,
+}
+
+/// The quick steps come first.
+const STEPS: &[Step] = &[
+    Step { name: "format", needs: &[], run: rust::format },
+    Step { name: "layering", needs: &[], run: layering::check },
+    Step { name: "js-lint", needs: &[NODE, NPM], run: javascript::lint },
+    Step { name: "js-types", needs: &[NODE, NPM], run: javascript::types },
+    Step { name: "clippy", needs: &[], run: rust::clippy },
+    Step { name: "docs", needs: &[], run: rust::docs },
+    Step { name: "test", needs: &[], run: rust::test },
+    Step { name: "test-release", needs: &[], run: rust::test_release },
+    Step { name: "criterion", needs: &[], run: rust::criterion },
+    Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
+    Step { name: "drills", needs: &[], run: load::drills },
+    Step { name: "bench", needs: &[], run: load::bench },
+];
+
+/// Runs the named steps, or all if none is named. A failure does not stop the steps after it.
+pub(crate) fn run(sh: &Shell, names: &[String]) -> Result<()> {
+    let steps = select(names)?;
+    let start = Instant::now();
+    let needs: BTreeSet<_> = steps.iter().flat_map(|step| step.needs).copied().collect();
+    tools::install(sh, needs)?;
+
+    let mut summary = Vec::new();
+    let mut failed = Vec::new();
+    for step in steps {
+        eprintln!("\n==> {}", step.name);
+        let step_start = Instant::now();
+        let result = (step.run)(sh);
+        if let Err(error) = &result {
+            eprintln!("error: {error:#}");
+            failed.push(step.name);
+        }
+        let line = summary_line(step.name, step_start, result.is_ok());
+        eprintln!("<== {line}");
+        summary.push(line);
+    }
+
+    summary.push(summary_line("total", start, failed.is_empty()));
+    eprintln!("\n{}", summary.join("\n"));
+    ensure!(failed.is_empty(), "to repeat what failed: cargo xtask ci {}", failed.join(" "));
+    Ok(())
+}
+
+pub(crate) fn step_names() -> String {
+    STEPS.iter().map(|step| step.name).collect::<Vec<_>>().join(", ")
+}
+
+fn select(names: &[String]) -> Result<Vec<&'static Step>> {
+    for name in names {
+        let is_known = STEPS.iter().any(|step| step.name == name);
+        ensure!(is_known, "unknown step `{name}`; the steps are {}", step_names());
+    }
+    let is_wanted = |step: &&Step| names.is_empty() || names.iter().any(|name| name == step.name);
+    Ok(STEPS.iter().filter(is_wanted).collect())
+}
+
+fn summary_line(name: &str, start: Instant, passed: bool) -> String {
+    let outcome = if passed { "ok" } else { "FAILED" };
+    format!("{name:<14}{:>7.1} s  {outcome}", start.elapsed().as_secs_f64())
+}

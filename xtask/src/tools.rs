@@ -1,0 +1,97 @@
+//! Installs what the checks need: npm packages into `target/`, and programs through apt.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::build::target_dir;
+
+/// A program that a check runs, and the Debian package that has it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Program {
+    name: &'static str,
+    package: &'static str,
+}
+
+pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
+pub(crate) const NPM: Program = Program { name: "npm", package: "npm" };
+
+/// Installs those of `programs` that are not on `PATH`.
+pub(crate) fn install(sh: &Shell, programs: impl IntoIterator<Item = Program>) -> Result<()> {
+    let (names, packages): (Vec<_>, Vec<_>) = programs
+        .into_iter()
+        .filter(|program| !is_on_path(sh, program.name))
+        .map(|program| (program.name, program.package))
+        .unzip();
+    if names.is_empty() {
+        return Ok(());
+    }
+
+    let names = names.join(", ");
+    ensure!(is_on_path(sh, "apt-get"), "not on PATH, and there is no apt to install them: {names}");
+    let is_root = cmd!(sh, "id -u").read()? == "0";
+    let apt = |args: &[&str]| {
+        let env = if is_root { cmd!(sh, "env") } else { cmd!(sh, "sudo env") };
+        env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]).args(args).run()
+    };
+    apt(&["update"])
+        .and_then(
+            |()| apt(&[&["install", "--yes", "--no-install-recommends"], &*packages].concat()),
+        )
+        .with_context(|| format!("cannot install {names}"))
+}
+
+fn is_on_path(sh: &Shell, name: &str) -> bool {
+    which::which_in(name, sh.var_os("PATH"), sh.current_dir()).is_ok()
+}
+
+/// Installs the packages that `xtask/js/package-lock.json` pins, and returns the directory of
+/// their programs.
+pub(crate) fn npm_packages(sh: &Shell) -> Result<PathBuf> {
+    let home = target_dir(sh).join("npm");
+    let modules = home.join("node_modules");
+
+    // The stamp is written last, so an interrupted installation is done again.
+    let stamp = modules.join(".installed");
+    let wanted =
+        sh.read_file("xtask/js/package.json")? + &sh.read_file("xtask/js/package-lock.json")?;
+    if !sh.read_file(&stamp).is_ok_and(|installed| installed == wanted) {
+        sh.create_dir(&home)?;
+        sh.copy_file("xtask/js/package.json", &home)?;
+        sh.copy_file("xtask/js/package-lock.json", &home)?;
+        let _in_home = sh.push_dir(&home);
+        cmd!(sh, "npm ci --ignore-scripts --no-audit --no-fund").run()?;
+        sh.write_file(&stamp, wanted)?;
+    }
+
+    // Node resolves an import only from a `node_modules` beside or above the script.
+    let link = sh.current_dir().join("xtask/js/node_modules");
+    if !fs::read_link(&link).is_ok_and(|target| target == modules) {
+        if link.is_symlink() {
+            fs::remove_file(&link)?
+        } else {
+            sh.remove_path(&link)?
+        }
+        symlink(&modules, &link).with_context(|| format!("cannot link {}", link.display()))?;
+    }
+    Ok(modules.join(".bin"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_apt_the_missing_programs_are_named() -> Result<()> {
+        let sh = Shell::new()?;
+        let empty = sh.create_temp_dir()?;
+        sh.set_var("PATH", empty.path());
+
+        let error = install(&sh, [NODE, NPM]).unwrap_err().to_string();
+        assert!(error.ends_with("no apt to install them: node, npm"), "{error}");
+        Ok(())
+    }
+}
