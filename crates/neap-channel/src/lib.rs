@@ -1,1 +1,30 @@
-//! Typed protocol pipelines and outbound buffering, without sockets or a clock.
+#![doc = include_str!("../README.md")]
+
+mod context;
+pub mod driver;
+mod error;
+mod handler;
+mod input;
+mod limits;
+mod mail;
+mod memory;
+mod outbound;
+mod payload;
+mod pipeline;
+mod stage;
+mod state;
+mod wire;
+
+pub use context::Context;
+pub use error::{ChannelError, CloseReason, Error, Result};
+pub use handler::{Drain, Handler, Incoming, Outgoing};
+pub use input::{Chunk, Input};
+pub use limits::Limits;
+pub use mail::{Group, Handle, SendError};
+pub use memory::MemoryChannel;
+pub use outbound::Flushed;
+pub use payload::Payload;
+pub use pipeline::Pipeline;
+pub use stage::{BoxStage, ByteStage, Codec, Raw, Stage};
+pub use state::TlsInfo;
+pub use wire::Wire;

@@ -1,0 +1,189 @@
+use std::fmt;
+use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
+use std::time::Instant;
+
+use futures::FutureExt;
+
+use crate::mail::Content;
+use crate::pipeline::Scope;
+use crate::state::{Life, Notice, Outflow};
+use crate::{
+    ChannelError, CloseReason, Flushed, Handle, Handler, Outgoing, Pipeline, Result, Stage,
+    TlsInfo, Wire,
+};
+
+/// A handler's view of its connection, for the length of one callback.
+pub struct Context<'a, H: Handler> {
+    pub(crate) stage: &'a mut H::Stage,
+    pub(crate) wire: Wire<'a>,
+    pub(crate) scope: &'a mut Scope<H::Event>,
+}
+
+/// Writing and closing.
+impl<H: Handler> Context<'_, H> {
+    /// Encodes and queues a message. There is nothing to flush: output is sent when this round of
+    /// reads or events ends.
+    ///
+    /// It fails if the message cannot be encoded, or if output has ended.
+    #[inline]
+    pub fn write<'m>(&mut self, message: impl Into<Outgoing<'m, H>>) -> Result {
+        if self.wire.state.outflow == Outflow::Open {
+            self.stage.encode(message.into(), &mut self.wire)?;
+            if self.wire.state.outflow != Outflow::Failed {
+                return Ok(());
+            }
+        }
+        Err(ChannelError::Closed.into())
+    }
+
+    /// A future for the moment when the kernel has taken everything written so far.
+    pub fn flushed(&mut self) -> Flushed {
+        self.wire.receipt(self.stage)
+    }
+
+    /// Whether the peer keeps up, by the [water marks](crate::Limits::water_marks). If not, stop
+    /// producing until [`Handler::writability`].
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        !self.wire.state.unwritable && self.wire.state.outflow == Outflow::Open
+    }
+
+    /// The bytes that the kernel has refused so far. In [`Handler::closed`], those never sent.
+    #[inline]
+    pub fn queued(&self) -> usize {
+        self.wire.state.unsent()
+    }
+
+    /// Closes gracefully: sends what is queued, ends output, and discards input until the peer's
+    /// EOF, all within the [linger time](crate::Limits::linger).
+    pub fn close(&mut self) {
+        self.wire.state.close(self.wire.state.orderly_reason(), self.wire.now);
+    }
+
+    /// Ends output once what is queued has been sent, and goes on reading. The connection closes
+    /// when input has ended too.
+    pub fn close_output(&mut self) {
+        self.wire.state.end_output();
+    }
+
+    /// Closes at once. Output that the kernel has not taken is dropped.
+    pub fn abort(&mut self) {
+        self.wire.state.abort(CloseReason::Aborted);
+    }
+
+    /// Whether the connection is closing or closed.
+    pub fn is_closing(&self) -> bool {
+        self.wire.state.life != Life::Open
+    }
+}
+
+/// Reading, time and change.
+impl<H: Handler> Context<'_, H> {
+    /// Delivers no further message until [`resume`](Self::resume), and leaves the socket unread, so
+    /// that TCP slows the peer down. The peer's EOF waits too.
+    pub fn pause(&mut self) {
+        self.wire.state.paused = true;
+    }
+
+    /// Undoes [`pause`](Self::pause). Messages that the stages hold come first.
+    pub fn resume(&mut self) {
+        self.wire.state.paused = false;
+    }
+
+    /// The time at which this round began.
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.wire.now
+    }
+
+    /// Sets or clears the time at which [`Handler::timeout`] is called. Moving it later is nearly
+    /// free, so that can be done for each message.
+    #[inline]
+    pub fn set_deadline(&mut self, deadline: impl Into<Option<Instant>>) {
+        self.wire.state.deadline = deadline.into();
+    }
+
+    /// The handler's stage, whose settings can be changed between messages.
+    #[inline]
+    pub fn stage(&mut self) -> &mut H::Stage {
+        self.stage
+    }
+
+    /// Replaces this handler and its stage when the callback returns. Stages nearer the socket
+    /// stay, and undecoded bytes follow.
+    ///
+    /// This handler is dropped without [`Handler::closed`], and its deadline and pause are cleared.
+    /// Handles and groups reach the new one, even before a handshake of its own lets it be active.
+    pub fn upgrade<P: Pipeline<Event = H::Event>>(&mut self, pipeline: P) {
+        self.scope.successor = Some(Box::new(pipeline.into_node()));
+    }
+}
+
+/// Futures. They run on the connection's loop and need not be `Send`. Each runs to its end even if
+/// the connection closes first, and a drain waits for it.
+impl<H: Handler> Context<'_, H> {
+    /// Pauses reading until `future` has finished, and delivers its output to [`Handler::event`].
+    /// Other events and writes go on meanwhile.
+    pub fn wait(&mut self, future: impl Future<Output = H::Event> + 'static) {
+        self.wire.state.waiting += 1;
+        self.start(future, true);
+    }
+
+    /// Like [`wait`](Self::wait), but reading goes on, up to a [limit](crate::Limits::max_futures).
+    pub fn spawn(&mut self, future: impl Future<Output = H::Event> + 'static) {
+        self.start(future, false);
+    }
+
+    /// Runs work that the connection does not wait for, such as a last write to a database.
+    pub fn detach(&mut self, future: impl Future<Output = ()> + 'static) {
+        self.scope.host.spawn(future.boxed_local());
+    }
+
+    /// Whether the output of a [`wait`](Self::wait) or [`spawn`](Self::spawn) is still to come.
+    pub fn is_awaiting(&self) -> bool {
+        self.wire.state.running > 0
+    }
+
+    fn start(&mut self, future: impl Future<Output = H::Event> + 'static, waited: bool) {
+        let state = &mut *self.wire.state;
+        state.running += 1;
+        state.saturated = state.running >= self.scope.host.limits.max_futures;
+        let handle = self.handle();
+        self.detach(async move {
+            handle.post(match AssertUnwindSafe(future).catch_unwind().await {
+                Ok(event) => Content::Finished { event, waited },
+                Err(_) => Content::Panicked,
+            });
+        });
+    }
+}
+
+/// Facts about the connection.
+impl<H: Handler> Context<'_, H> {
+    /// A handle by which any thread can send events to this connection.
+    pub fn handle(&mut self) -> Handle<H::Event> {
+        self.scope.handle()
+    }
+
+    /// The peer's address, unless the transport has none.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.wire.state.peer
+    }
+
+    /// What the TLS handshake established, if there was one.
+    pub fn tls(&self) -> Option<&TlsInfo> {
+        self.wire.state.rare.as_ref()?.tls.as_ref()
+    }
+
+    /// Whether [`Handler::drain`] has been called.
+    pub fn is_draining(&self) -> bool {
+        self.wire.state.notice != Notice::None
+    }
+}
+
+impl<H: Handler> fmt::Debug for Context<'_, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("state", &self.wire.state).finish_non_exhaustive()
+    }
+}

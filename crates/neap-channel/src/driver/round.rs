@@ -1,0 +1,225 @@
+use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+use std::{fmt, mem};
+
+use super::sender::Sender;
+use super::{Batch, Channel, Mail, Transport};
+use crate::mail::Content;
+use crate::pipeline::{Node, Signal};
+use crate::state::{Inflow, Life, Notice, Outflow};
+use crate::{CloseReason, Drain, Pipeline, Wire};
+
+/// Everything that happens to a channel in one go. Its output leaves together, in
+/// [`finish`](Self::finish).
+#[must_use = "a round must be finished"]
+pub struct Round<'a, P: Pipeline> {
+    channel: &'a mut Channel<P>,
+    sender: Sender<'a>,
+    now: Instant,
+}
+
+impl<'a, P: Pipeline> Round<'a, P> {
+    #[inline]
+    pub(super) fn new(
+        channel: &'a mut Channel<P>,
+        transport: &'a mut dyn Transport,
+        batch: &'a mut Batch,
+        now: Instant,
+    ) -> Self {
+        let sender = Sender::new(transport, batch, channel.scope.host.limits, now);
+        Self { channel, sender, now }
+    }
+
+    /// Starts the stages and then the handler.
+    pub fn start(&mut self) {
+        self.act(Signal::Start);
+    }
+
+    /// Reads once through `buffer`, if the channel wants input, and says how many bytes came.
+    #[inline]
+    pub fn read(&mut self, buffer: &mut [u8]) -> usize {
+        while self.channel.wants_input() {
+            match self.sender.transport.read(buffer) {
+                Ok(0) => {
+                    self.channel.state.peer_done = true;
+                    self.channel.state.end_input();
+                }
+                Ok(count) => {
+                    if self.channel.state.life == Life::Open {
+                        self.act(Signal::Read(&mut buffer[..count]));
+                    }
+                    return count;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => self.abort(CloseReason::Io(error)),
+            }
+        }
+        0
+    }
+
+    /// Delivers what the [`Inbox`](super::Inbox) had for this channel.
+    #[inline]
+    pub fn mail(&mut self, mail: Mail<P::Event>) {
+        let state = &mut self.channel.state;
+        match mail.0 {
+            Content::Event(event) => self.act(Signal::Event(event)),
+            Content::Finished { event, waited } => {
+                state.running -= 1;
+                state.waiting -= u32::from(waited);
+                state.saturated = state.running >= self.channel.scope.host.limits.max_futures;
+                self.act(Signal::Event(event));
+            }
+            Content::Panicked => state.abort(CloseReason::Panicked),
+            Content::Close => state.close(state.orderly_reason(), self.now),
+            Content::Abort => state.abort(CloseReason::Aborted),
+        }
+    }
+
+    /// Acts on the deadlines that have passed, if any.
+    pub fn timeout(&mut self) {
+        if self.channel.linger_end().is_some_and(|end| end <= self.now) {
+            self.abort(CloseReason::Lingered);
+        } else if self.channel.state.life == Life::Open {
+            self.act(Signal::Timeout);
+        }
+    }
+
+    /// Asks the handler to give its peer notice. A channel that is closing already is not asked.
+    pub fn drain(&mut self) -> Option<Drain> {
+        if self.channel.is_closing() {
+            return None;
+        }
+        self.channel.state.notice = Notice::Asked;
+        self.signal(Signal::Drain);
+        if self.channel.is_closing() {
+            // Whatever the handler said, its peer is about to reconnect.
+            self.channel.state.notice = Notice::Given;
+        }
+        self.settle();
+        Some(if self.channel.is_notified() { Drain::Notified } else { Drain::Busy })
+    }
+
+    /// Ends the channel at once.
+    pub fn abort(&mut self, reason: CloseReason) {
+        self.channel.state.abort(reason);
+    }
+
+    /// Sends the round's output, and tells the handler if the channel has ended.
+    #[inline]
+    pub fn finish(mut self) {
+        self.complete_reads();
+        loop {
+            self.settle();
+            if self.channel.state.outflow <= Outflow::Ending {
+                self.signal(Signal::Flush);
+            }
+            self.sender.flush(&mut self.channel.state);
+            if !self.complete_reads() && !self.step() {
+                break;
+            }
+        }
+        if self.channel.state.outflow != Outflow::Open {
+            self.wind_down();
+        }
+    }
+
+    #[inline]
+    fn act(&mut self, signal: Signal<'_, P::Event>) {
+        self.signal(signal);
+        self.settle();
+    }
+
+    /// Does what the callbacks have asked for. Doing it here, after they have returned, is why none
+    /// is ever re-entered.
+    #[inline]
+    fn settle(&mut self) {
+        while self.step() {}
+    }
+
+    #[inline]
+    fn step(&mut self) -> bool {
+        let state = &mut self.channel.state;
+        if state.outflow == Outflow::Ending {
+            self.close_stages();
+        } else if mem::take(&mut state.writability_changed) {
+            self.signal(Signal::Writability);
+        } else if !state.is_reading() {
+            return false;
+        } else if mem::take(&mut state.stalled) {
+            self.signal(Signal::Resume);
+        } else if state.inflow != Inflow::Ended {
+            return false;
+        } else if !self.complete_reads() {
+            self.signal(Signal::End);
+        }
+        true
+    }
+
+    #[inline]
+    fn complete_reads(&mut self) -> bool {
+        let has_read = mem::take(&mut self.channel.state.has_read);
+        if has_read {
+            self.signal(Signal::ReadComplete);
+        }
+        has_read
+    }
+
+    #[cold]
+    fn close_stages(&mut self) {
+        self.channel.state.outflow = Outflow::Flushing;
+        self.lend_reason(|reason| Signal::CloseOutput(reason));
+    }
+
+    #[cold]
+    fn wind_down(&mut self) {
+        let state = &mut self.channel.state;
+        if state.outflow == Outflow::Flushing && state.outbound.is_empty() {
+            state.outflow = Outflow::Shut;
+            if let Err(error) = self.sender.transport.shutdown() {
+                state.fail_output(error, self.now);
+            }
+        }
+        if state.outflow >= Outflow::Shut && state.inflow == Inflow::Done {
+            state.close(state.orderly_reason(), self.now);
+        }
+        let over =
+            state.outflow == Outflow::Failed || (state.outflow == Outflow::Shut && state.peer_done);
+        if over && state.life != Life::Open {
+            state.life = Life::Dead;
+            self.lend_reason(|reason| Signal::Closed(reason));
+            // What `closed` wrote through `flushed` or a stage goes nowhere.
+            self.sender.flush(&mut self.channel.state);
+            if let Some(handle) = &self.channel.scope.handle {
+                handle.mark_closed();
+            }
+        }
+    }
+
+    /// The pipeline borrows the state mutably, so the reason has to leave it for the call.
+    fn lend_reason(&mut self, signal: impl FnOnce(&CloseReason) -> Signal<'_, P::Event>) {
+        let state = &mut self.channel.state;
+        let (recorded, assumed) = (state.rare().reason.take(), state.orderly_reason());
+        self.signal(signal(recorded.as_ref().unwrap_or(&assumed)));
+        let latest = &mut self.channel.state.rare().reason;
+        if latest.is_none() || recorded.as_ref().is_some_and(|first| !first.is_orderly()) {
+            *latest = recorded;
+        }
+    }
+
+    #[inline]
+    fn signal(&mut self, signal: Signal<'_, P::Event>) {
+        let Channel { state, scope, node } = &mut *self.channel;
+        let mut wire = Wire { state, sink: &mut self.sender, now: self.now };
+        if catch_unwind(AssertUnwindSafe(|| node.handle(signal, &mut wire, scope))).is_err() {
+            state.abort(CloseReason::Panicked);
+        }
+    }
+}
+
+impl<P: Pipeline> fmt::Debug for Round<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Round").field("channel", &self.channel).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+use std::io::{self, ErrorKind, IoSlice};
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::Transport;
+use crate::state::{Outflow, State};
+use crate::wire::Sink;
+use crate::{CloseReason, Flushed, Limits, Payload};
+
+const BATCH_BYTES: usize = 64 * 1024;
+
+/// From this size on, a write of its own is cheaper than a copy.
+const LARGE_BYTES: usize = 32 * 1024;
+
+/// After this many writes in one round, a connection lets the others have their turn.
+const WRITES_PER_ROUND: u32 = 16;
+
+const SLICES_PER_WRITE: usize = 256;
+
+/// The buffer that collects a round's small writes. One serves all the channels of a thread, since
+/// it is empty between rounds.
+#[derive(Debug, Default)]
+pub struct Batch(Vec<u8>);
+
+/// The socket's end of the write path, for one round.
+pub(super) struct Sender<'a> {
+    pub(super) transport: &'a mut dyn Transport,
+    batch: &'a mut Vec<u8>,
+    limits: Limits,
+    now: Instant,
+    writes: u32,
+}
+
+impl<'a> Sender<'a> {
+    #[inline]
+    pub(super) fn new(
+        transport: &'a mut dyn Transport,
+        batch: &'a mut Batch,
+        limits: Limits,
+        now: Instant,
+    ) -> Self {
+        // A round that was never finished must not leak its bytes to another peer.
+        batch.0.clear();
+        Self { transport, batch: &mut batch.0, limits, now, writes: 0 }
+    }
+
+    /// Offers the kernel all output, and queues what it refuses.
+    #[inline]
+    pub(super) fn flush(&mut self, state: &mut State) {
+        if !self.batch.is_empty() || !state.outbound.is_empty() {
+            self.send(state, Payload::from(&[]));
+        }
+    }
+
+    /// Sends the backlog, the batch and `tail`, in that order.
+    fn send(&mut self, state: &mut State, tail: Payload<'_>) {
+        let (head, total) = (self.batch.len(), self.batch.len() + tail.len());
+        let mut taken = 0;
+        if state.outflow < Outflow::Shut {
+            self.send_backlog(state, total);
+        }
+        while taken < total && state.outflow < Outflow::Shut && state.outbound.is_empty() {
+            if !self.take_turn(total - taken) {
+                break;
+            }
+            let slices = [&self.batch[taken.min(head)..], &tail[taken.saturating_sub(head)..]];
+            let slices = slices.map(IoSlice::new);
+            let first = usize::from(slices[0].is_empty());
+            let last = usize::from(!slices[1].is_empty());
+            let written = self.transport.write(&slices[first..=last]);
+            let Some(count) = self.record(state, written) else { break };
+            taken += count;
+        }
+        if taken < total {
+            self.queue(state, tail, taken);
+        }
+        self.batch.clear();
+        self.check_water_marks(state);
+    }
+
+    fn send_backlog(&mut self, state: &mut State, behind: usize) {
+        while !state.outbound.is_empty() && self.take_turn(state.outbound.cost() + behind) {
+            let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+            let filled = state.outbound.gather(&mut slices);
+            let written = self.transport.write(&slices[..filled]);
+            if self.record(state, written).is_none() {
+                break;
+            }
+        }
+    }
+
+    /// Whether one more write is allowed. Fairness never costs a fast reader its connection, so
+    /// with much to send the answer is always yes.
+    fn take_turn(&mut self, unsent: usize) -> bool {
+        self.writes += 1;
+        self.writes <= WRITES_PER_ROUND || unsent > self.limits.max_queued / 2
+    }
+
+    fn record(&self, state: &mut State, written: io::Result<usize>) -> Option<usize> {
+        match written {
+            Ok(0) => state.fail_output(ErrorKind::WriteZero.into(), self.now),
+            Ok(count) => {
+                state.outbound.record_sent(count);
+                return Some(count);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Some(0),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => state.fail_output(error, self.now),
+        }
+        None
+    }
+
+    #[cold]
+    fn queue(&mut self, state: &mut State, tail: Payload<'_>, taken: usize) {
+        let head = self.batch.len();
+        if state.outflow >= Outflow::Shut {
+            state.rare().unsent += head + tail.len() - taken;
+            return;
+        }
+        state.outbound.push(Bytes::copy_from_slice(&self.batch[taken.min(head)..]));
+        state.outbound.push(tail.keep_from(taken.saturating_sub(head)));
+    }
+
+    fn check_water_marks(&self, state: &mut State) {
+        let cost = state.outbound.cost();
+        if cost > self.limits.max_queued {
+            return state.abort(CloseReason::Overflow);
+        }
+        let mark = if state.unwritable { self.limits.low_water } else { self.limits.high_water };
+        if state.unwritable != (cost > mark) {
+            state.unwritable = !state.unwritable;
+            state.writability_changed = true;
+        }
+    }
+}
+
+impl Sink for Sender<'_> {
+    #[inline]
+    fn write(&mut self, state: &mut State, bytes: Payload<'_>) {
+        if bytes.len() < LARGE_BYTES && self.batch.len() + bytes.len() <= BATCH_BYTES {
+            self.batch.extend_from_slice(&bytes);
+        } else {
+            self.send(state, bytes);
+        }
+    }
+
+    fn receipt(&mut self, state: &mut State) -> Flushed {
+        if state.outflow == Outflow::Failed {
+            return Flushed::failed();
+        }
+        let receipt = state.outbound.receipt(self.batch.len());
+        self.check_water_marks(state);
+        receipt
+    }
+}

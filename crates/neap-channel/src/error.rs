@@ -1,0 +1,91 @@
+use std::{fmt, io};
+
+/// Any error of a handler or stage, so that `?` works on all of them.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// What handlers and stages return. An error that nobody handles closes the connection.
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+/// The errors that a channel raises itself.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ChannelError {
+    /// The connection's output has ended, so this write or flush cannot succeed.
+    #[error("the connection is closed for writing")]
+    Closed,
+    /// A stage still asks for more input, with more than its own maximum buffered.
+    #[error("an unfinished message is longer than {max} bytes")]
+    #[non_exhaustive]
+    TooMuchInput {
+        /// The stage's [`max_buffered`](crate::Stage::max_buffered).
+        max: usize,
+    },
+    /// A codec gave a message without consuming a byte, and would do so for ever.
+    #[error("the codec returned a message without consuming input")]
+    NoProgress,
+}
+
+/// Why a connection ended.
+///
+/// The first cause counts, except that an orderly close which then fails to hand its output to the
+/// kernel reports that failure.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// This side closed it gracefully.
+    Local,
+    /// The peer ended its output.
+    Peer,
+    /// This side closed it gracefully, in answer to a drain.
+    Drained,
+    /// This side aborted it.
+    Aborted,
+    /// A handler or stage returned this error.
+    Error(Error),
+    /// The transport failed, most often by a reset.
+    Io(io::Error),
+    /// The peer read too slowly, and output passed [`Limits::max_queued`](crate::Limits::max_queued).
+    Overflow,
+    /// The peer did not take the remaining output within [`Limits::linger`](crate::Limits::linger).
+    Lingered,
+    /// A handler, a stage or a future that they started panicked.
+    Panicked,
+    /// A drain ran out of patience.
+    Forced,
+    /// The connection's loop stopped.
+    Shutdown,
+}
+
+impl CloseReason {
+    /// Whether one side chose to end the connection and nothing went wrong.
+    pub fn is_orderly(&self) -> bool {
+        matches!(self, Self::Local | Self::Peer | Self::Drained)
+    }
+
+    /// One word from a fixed set, fit for a metric's label.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Peer => "peer",
+            Self::Drained => "drained",
+            Self::Aborted => "aborted",
+            Self::Error(_) => "error",
+            Self::Io(_) => "io",
+            Self::Overflow => "overflow",
+            Self::Lingered => "lingered",
+            Self::Panicked => "panicked",
+            Self::Forced => "forced",
+            Self::Shutdown => "shutdown",
+        }
+    }
+}
+
+impl fmt::Display for CloseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Error(error) => write!(f, "error: {error}"),
+            Self::Io(error) => write!(f, "io: {error}"),
+            other => f.write_str(other.label()),
+        }
+    }
+}

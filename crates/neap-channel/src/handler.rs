@@ -1,0 +1,90 @@
+use crate::{CloseReason, Context, Error, Result, Stage};
+
+/// The messages that handler `H` reads.
+pub type Incoming<'a, H> = <<H as Handler>::Stage as Stage>::In<'a>;
+
+/// The messages that handler `H` writes.
+pub type Outgoing<'a, H> = <<H as Handler>::Stage as Stage>::Out<'a>;
+
+/// The application's end of one connection.
+///
+/// It lives on one loop, so it need not be `Send`, and no callback starts while another is running.
+/// An error from a callback closes the connection gracefully, and a panic aborts it. Once the
+/// connection is closing, only [`closed`](Self::closed) follows.
+pub trait Handler: Sized + 'static {
+    /// The stage next to it, which decides what it reads and writes. [`Raw`](crate::Raw) gives
+    /// plain bytes.
+    type Stage: Stage;
+
+    /// What others send it through a [`Handle`](crate::Handle) or [`Group`](crate::Group), and what
+    /// its futures yield.
+    type Event: Send + 'static;
+
+    /// A message has arrived.
+    fn read(&mut self, cx: &mut Context<Self>, message: Incoming<'_, Self>) -> Result;
+
+    /// The connection is open, and every stage has finished its handshake.
+    fn active(&mut self, _cx: &mut Context<Self>) -> Result {
+        Ok(())
+    }
+
+    /// The messages that arrived together have all been read.
+    fn read_complete(&mut self, _cx: &mut Context<Self>) -> Result {
+        Ok(())
+    }
+
+    /// An event has arrived. Events keep coming while reading is paused.
+    fn event(&mut self, _cx: &mut Context<Self>, _event: Self::Event) -> Result {
+        Ok(())
+    }
+
+    /// [`Context::is_writable`] has changed. This comes before the next message is read.
+    fn writability(&mut self, _cx: &mut Context<Self>) -> Result {
+        Ok(())
+    }
+
+    /// The deadline from [`Context::set_deadline`] has passed, and is cleared. The default closes
+    /// the connection.
+    fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
+        cx.close();
+        Ok(())
+    }
+
+    /// The peer will send nothing more. The default closes the connection; override it to go on
+    /// writing to a half-closed one.
+    fn end_of_input(&mut self, cx: &mut Context<Self>) -> Result {
+        cx.close();
+        Ok(())
+    }
+
+    /// Its stage could not decode the input. Return `Ok` to carry on with what follows.
+    fn error(&mut self, _cx: &mut Context<Self>, error: Error) -> Result {
+        Err(error)
+    }
+
+    /// The server is stopping, and it is this connection's turn: tell the peer to go elsewhere.
+    ///
+    /// The default reads no further, and closes gracefully once nothing is awaited.
+    fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
+        if cx.is_awaiting() {
+            cx.pause();
+            return Ok(Drain::Busy);
+        }
+        cx.close();
+        Ok(Drain::Notified)
+    }
+
+    /// The connection has ended. This comes exactly once, even if a handshake failed before
+    /// [`active`](Self::active). Writes fail, but [`Context::detach`] still works.
+    fn closed(&mut self, _cx: &mut Context<Self>, _reason: &CloseReason) {}
+}
+
+/// A handler's answer to [`Handler::drain`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Drain {
+    /// The peer has been told. The connection is aborted if it outlasts the grace period.
+    Notified,
+    /// Work is in flight. The handler starts no more, and is asked again later.
+    Busy,
+}

@@ -1,0 +1,262 @@
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice, Read};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+use futures::executor::LocalPool;
+use futures::task::LocalSpawnExt;
+
+use crate::driver::{Batch, Channel, Host, Inbox, Round, Transport};
+use crate::{CloseReason, Drain, Handle, Limits, Pipeline};
+
+const READ_BYTES: usize = 64 * 1024;
+
+/// A pipeline on a pretend socket and a pretend clock, for tests.
+///
+/// It runs the same code as a real connection does. The test plays the peer, and each call returns
+/// when the pipeline, its events and its futures have nothing left to do. The peer's address is
+/// `127.0.0.1:50000`.
+///
+/// ```
+/// use neap_channel::{Context, Handler, MemoryChannel, Raw, Result};
+///
+/// struct Shout;
+///
+/// impl Handler for Shout {
+///     type Stage = Raw;
+///     type Event = ();
+///
+///     fn read(&mut self, cx: &mut Context<Self>, bytes: &[u8]) -> Result {
+///         cx.write(bytes.to_ascii_uppercase())
+///     }
+/// }
+///
+/// let mut channel = MemoryChannel::new(Shout);
+/// channel.receive("hello");
+/// assert_eq!(channel.take_output(), b"HELLO");
+/// ```
+pub struct MemoryChannel<P: Pipeline> {
+    connection: Connection<P>,
+    inbox: Inbox<P::Event>,
+    futures: LocalPool,
+    buffer: Vec<u8>,
+}
+
+struct Connection<P: Pipeline> {
+    channel: Channel<P>,
+    socket: Socket,
+    batch: Batch,
+    now: Instant,
+}
+
+#[derive(Debug, Default)]
+struct Socket {
+    input: VecDeque<u8>,
+    input_ended: bool,
+    reset: bool,
+    output: Vec<u8>,
+    output_ended: bool,
+    window: Option<usize>,
+    writes: usize,
+}
+
+/// Making one, and what the peer does.
+impl<P: Pipeline> MemoryChannel<P> {
+    /// Opens a connection with the default limits.
+    pub fn new(pipeline: P) -> Self {
+        Self::with_limits(pipeline, Limits::default())
+    }
+
+    /// Opens a connection.
+    pub fn with_limits(pipeline: P, limits: Limits) -> Self {
+        let futures = LocalPool::new();
+        let spawner = futures.spawner();
+        let (host, inbox) = Host::new(limits, move |future| _ = spawner.spawn_local(future));
+        let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 50_000));
+        let connection = Connection {
+            channel: Channel::new(pipeline, host, 0, Some(peer)),
+            socket: Socket::default(),
+            batch: Batch::default(),
+            // An `Instant` has no other source. Only `advance` moves it from here.
+            now: Instant::now(),
+        };
+        let mut this = Self { connection, inbox, futures, buffer: vec![0; READ_BYTES] };
+        this.connection.round(|round| round.start());
+        this.run();
+        this
+    }
+
+    /// The peer sends `bytes`. While reading is paused they wait in the socket.
+    pub fn receive(&mut self, bytes: impl AsRef<[u8]>) {
+        self.connection.socket.input.extend(bytes.as_ref());
+        self.run();
+    }
+
+    /// The peer ends its output.
+    pub fn receive_eof(&mut self) {
+        self.connection.socket.input_ended = true;
+        self.run();
+    }
+
+    /// The peer resets the connection. As on Linux, what it sent before can still be read.
+    pub fn reset(&mut self) {
+        self.connection.socket.reset = true;
+        self.run();
+    }
+
+    /// The peer takes what has been written so far.
+    pub fn take_output(&mut self) -> Vec<u8> {
+        self.run();
+        mem::take(&mut self.connection.socket.output)
+    }
+
+    /// The socket takes only so many more bytes, until the next call. `None`, the default, takes all.
+    pub fn set_window(&mut self, bytes: impl Into<Option<usize>>) {
+        self.connection.socket.window = bytes.into();
+        self.run();
+    }
+}
+
+/// What the server does.
+impl<P: Pipeline> MemoryChannel<P> {
+    /// Moves the clock on, stopping at each deadline on the way.
+    pub fn advance(&mut self, duration: Duration) {
+        self.run();
+        let end = self.connection.now + duration;
+        while let Some(deadline) = self.connection.channel.deadline().filter(|at| *at <= end) {
+            self.connection.now = self.connection.now.max(deadline);
+            self.run();
+        }
+        self.connection.now = end;
+    }
+
+    /// Asks the handler to drain. `None` if the connection was closing already.
+    pub fn drain(&mut self) -> Option<Drain> {
+        self.run();
+        let answer = self.connection.round(|round| round.drain());
+        self.run();
+        answer.flatten()
+    }
+
+    /// A handle to the connection. What is sent through it arrives during the next call.
+    pub fn handle(&mut self) -> Handle<P::Event> {
+        self.connection.channel.handle()
+    }
+
+    /// Does whatever can be done: delivers events, polls futures that were woken, reads and writes.
+    pub fn run(&mut self) {
+        let Self { connection, inbox, futures, buffer } = self;
+        loop {
+            futures.run_until_stalled();
+            let had_mail = inbox.deliver(|_, mail| {
+                connection.round(|round| mail.for_each(|mail| round.mail(mail)));
+            });
+            if connection.is_ready() {
+                connection.round(|round| {
+                    round.timeout();
+                    round.read(buffer);
+                });
+            } else if !had_mail {
+                break;
+            }
+        }
+    }
+}
+
+/// Looking at it.
+impl<P: Pipeline> MemoryChannel<P> {
+    /// The pretend time.
+    pub fn now(&self) -> Instant {
+        self.connection.now
+    }
+
+    /// How many bytes from the peer are still in the socket.
+    pub fn unread(&self) -> usize {
+        self.connection.socket.input.len()
+    }
+
+    /// How many bytes the socket has refused so far or, after the end, were never sent.
+    pub fn queued(&self) -> usize {
+        self.connection.channel.unsent()
+    }
+
+    /// How many writes to the socket took something: the system calls of a real connection.
+    pub fn writes(&self) -> usize {
+        self.connection.socket.writes
+    }
+
+    /// Whether the peer has been sent EOF.
+    pub fn is_output_closed(&self) -> bool {
+        self.connection.socket.output_ended
+    }
+
+    /// Why the connection ended, if it has. A graceful close ends only with the peer's EOF.
+    pub fn close_reason(&self) -> Option<&CloseReason> {
+        self.connection.channel.close_reason()
+    }
+}
+
+impl<P: Pipeline> fmt::Debug for MemoryChannel<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryChannel")
+            .field("channel", &self.connection.channel)
+            .field("socket", &self.connection.socket)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<P: Pipeline> Connection<P> {
+    fn round<T>(&mut self, act: impl FnOnce(&mut Round<P>) -> T) -> Option<T> {
+        if self.channel.is_closed() {
+            return None;
+        }
+        let mut round = self.channel.round(&mut self.socket, &mut self.batch, self.now);
+        let outcome = act(&mut round);
+        round.finish();
+        Some(outcome)
+    }
+
+    fn is_ready(&self) -> bool {
+        let Self { channel, socket, now, .. } = self;
+        let readable = !socket.input.is_empty() || socket.input_ended || socket.reset;
+        let writable = socket.window != Some(0) || socket.reset;
+        (readable && channel.wants_input())
+            || (writable && channel.has_output())
+            || channel.deadline().is_some_and(|at| at <= *now)
+    }
+}
+
+impl Transport for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !self.input.is_empty() || self.input_ended {
+            self.input.make_contiguous();
+            self.input.read(buffer)
+        } else if self.reset {
+            Err(ErrorKind::ConnectionReset.into())
+        } else {
+            Err(ErrorKind::WouldBlock.into())
+        }
+    }
+
+    fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        if self.reset {
+            return Err(ErrorKind::BrokenPipe.into());
+        }
+        if self.window == Some(0) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let before = self.output.len();
+        let bytes = slices.iter().flat_map(|slice| slice.iter());
+        self.output.extend(bytes.take(self.window.unwrap_or(usize::MAX)));
+        let taken = self.output.len() - before;
+        self.window = self.window.map(|window| window - taken);
+        self.writes += 1;
+        Ok(taken)
+    }
+
+    fn shutdown(&mut self) -> io::Result<()> {
+        self.output_ended = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+use std::time::Instant;
+use std::{fmt, mem};
+
+use super::decoder::{Decoder, Inside, Leftover};
+use super::{Node, Scope, Signal};
+use crate::state::{Inflow, Life, Notice};
+use crate::{Context, Drain, Error, Handler, Incoming, Result, Stage, Wire};
+
+/// The application side of a pipeline: a handler with its stage, or whatever replaced them.
+pub struct Slot<H: Handler>(Occupant<H>);
+
+enum Occupant<H: Handler> {
+    Original(Decoder<H::Stage>, H),
+    /// Empty only on its way to being dropped, after `take_replacement`.
+    Replacement(Option<Box<dyn Node<H::Event>>>),
+}
+
+impl<H: Handler> Slot<H> {
+    pub(super) fn new(stage: H::Stage, handler: H) -> Self {
+        Self(Occupant::Original(Decoder::new(stage), handler))
+    }
+
+    #[cold]
+    fn upgrade(&mut self, wire: &mut Wire, scope: &mut Scope<H::Event>) {
+        let successor = scope.successor.take().filter(|_| wire.state.life == Life::Open);
+        let (Some(mut successor), Occupant::Original(decoder, _)) = (successor, &mut self.0) else {
+            return;
+        };
+        if let Err(error) = decoder.stage.flush(wire) {
+            return wire.fail(error);
+        }
+        // Decoding them here would recurse, as deep as a peer can chain upgrades in one packet.
+        successor.adopt(mem::take(&mut decoder.leftover));
+        let state = &mut *wire.state;
+        state.stalled = true;
+        state.paused = false;
+        state.has_read = false;
+        state.deadline = None;
+        if state.inflow == Inflow::Done {
+            state.inflow = Inflow::Ended;
+        }
+        self.0 = Occupant::Replacement(Some(successor));
+        self.handle(Signal::Start, wire, scope);
+    }
+}
+
+impl<H: Handler> Node<H::Event> for Slot<H> {
+    #[inline]
+    fn handle(
+        &mut self,
+        signal: Signal<'_, H::Event>,
+        wire: &mut Wire,
+        scope: &mut Scope<H::Event>,
+    ) {
+        match &mut self.0 {
+            Occupant::Original(decoder, handler) => {
+                decoder.handle(signal, wire, &mut Callbacks { handler, scope });
+                if scope.successor.is_some() {
+                    self.upgrade(wire, scope);
+                }
+            }
+            Occupant::Replacement(Some(node)) => {
+                node.handle(signal, wire, scope);
+                if let Some(replacement) = node.take_replacement() {
+                    *node = replacement;
+                }
+            }
+            Occupant::Replacement(None) => {}
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        match &self.0 {
+            Occupant::Original(decoder, _) => decoder.stage.deadline(),
+            Occupant::Replacement(node) => node.as_ref()?.deadline(),
+        }
+    }
+
+    fn adopt(&mut self, leftover: Leftover) {
+        if let Occupant::Original(decoder, _) = &mut self.0 {
+            decoder.leftover = leftover;
+        }
+    }
+
+    fn take_replacement(&mut self) -> Option<Box<dyn Node<H::Event>>> {
+        match &mut self.0 {
+            Occupant::Original(..) => None,
+            Occupant::Replacement(node) => node.take(),
+        }
+    }
+}
+
+impl<H: Handler> fmt::Debug for Slot<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot").finish_non_exhaustive()
+    }
+}
+
+/// Turns messages and signals into calls of the handler.
+struct Callbacks<'a, H: Handler> {
+    handler: &'a mut H,
+    scope: &'a mut Scope<H::Event>,
+}
+
+impl<H: Handler> Callbacks<'_, H> {
+    #[inline]
+    fn call(
+        &mut self,
+        stage: &mut H::Stage,
+        wire: &mut Wire,
+        callback: impl FnOnce(&mut H, &mut Context<H>) -> Result,
+    ) {
+        if wire.state.life != Life::Open {
+            return;
+        }
+        let mut cx = Context { stage, wire: wire.reborrow(), scope: self.scope };
+        if let Err(error) = callback(self.handler, &mut cx) {
+            wire.fail(error);
+        }
+    }
+}
+
+impl<H: Handler> Inside<H::Stage> for Callbacks<'_, H> {
+    type Event = H::Event;
+
+    #[inline]
+    fn deliver(&mut self, message: Incoming<'_, H>, stage: &mut H::Stage, wire: &mut Wire) {
+        wire.state.has_read = true;
+        self.call(stage, wire, |handler, cx| handler.read(cx, message));
+    }
+
+    #[inline]
+    fn signal(&mut self, signal: Signal<'_, H::Event>, stage: &mut H::Stage, wire: &mut Wire) {
+        match signal {
+            Signal::Start => self.call(stage, wire, H::active),
+            Signal::ReadComplete => self.call(stage, wire, H::read_complete),
+            Signal::Writability => self.call(stage, wire, H::writability),
+            Signal::Event(event) => self.call(stage, wire, |handler, cx| handler.event(cx, event)),
+            Signal::End => {
+                wire.state.inflow = Inflow::Done;
+                self.call(stage, wire, H::end_of_input);
+            }
+            Signal::Timeout => {
+                if wire.state.deadline.take_if(|at| *at <= wire.now).is_some() {
+                    self.call(stage, wire, H::timeout);
+                }
+            }
+            Signal::Drain => self.call(stage, wire, |handler, cx| {
+                if handler.drain(cx)? == Drain::Notified {
+                    cx.wire.state.notice = Notice::Given;
+                }
+                Ok(())
+            }),
+            Signal::Closed(reason) => {
+                let mut cx = Context { stage, wire: wire.reborrow(), scope: self.scope };
+                self.handler.closed(&mut cx, reason);
+            }
+            Signal::Read(_) | Signal::Resume | Signal::Flush | Signal::CloseOutput(_) => {}
+        }
+    }
+
+    fn recover(&mut self, error: Error, stage: &mut H::Stage, wire: &mut Wire) {
+        self.call(stage, wire, |handler, cx| handler.error(cx, error));
+    }
+
+    #[inline]
+    fn is_leaving(&self) -> bool {
+        self.scope.successor.is_some()
+    }
+}

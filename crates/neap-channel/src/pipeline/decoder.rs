@@ -1,0 +1,226 @@
+use std::ops::ControlFlow;
+
+use bytes::{Buf, BytesMut};
+
+use super::Signal;
+use crate::state::Life;
+use crate::{ChannelError, CloseReason, Error, Input, Result, Stage, Wire};
+
+/// Input that a stage has not consumed, copied out of the loop's read buffer.
+#[derive(Debug, Default)]
+pub struct Leftover(Option<Box<BytesMut>>);
+
+impl Leftover {
+    /// Offers what is left over, followed by `fresh`, and keeps what `consume` leaves.
+    #[inline]
+    fn offer(&mut self, fresh: &mut [u8], consume: impl FnOnce(&mut Input<'_>)) {
+        let mut input = Input::new(match &mut self.0 {
+            None => &mut *fresh,
+            Some(kept) => {
+                kept.extend_from_slice(fresh);
+                kept
+            }
+        });
+        consume(&mut input);
+        let left = input.len();
+        match &mut self.0 {
+            _ if left == 0 => self.0 = None,
+            Some(kept) => {
+                let consumed = kept.len() - left;
+                kept.advance(consumed);
+            }
+            None => self.0 = Some(Box::new(BytesMut::from(&fresh[fresh.len() - left..]))),
+        }
+    }
+}
+
+/// What lies inside a stage: the handler, or the next node. Each call lends it the stage.
+pub(super) trait Inside<S: Stage> {
+    type Event;
+
+    fn deliver(&mut self, message: S::In<'_>, stage: &mut S, wire: &mut Wire);
+
+    fn signal(&mut self, signal: Signal<'_, Self::Event>, stage: &mut S, wire: &mut Wire);
+
+    /// Deals with a decoding error.
+    fn recover(&mut self, error: Error, _stage: &mut S, wire: &mut Wire) {
+        wire.fail(error);
+    }
+
+    /// Whether the remaining input is meant for another stage.
+    fn is_leaving(&self) -> bool {
+        false
+    }
+}
+
+/// A stage with its undecoded input.
+#[derive(Debug)]
+pub(super) struct Decoder<S> {
+    pub(super) stage: S,
+    pub(super) leftover: Leftover,
+    /// The stage is ready, and what lies inside has been started.
+    open: bool,
+}
+
+impl<S: Stage> Decoder<S> {
+    pub(super) fn new(stage: S) -> Self {
+        Self { stage, leftover: Leftover::default(), open: false }
+    }
+
+    #[inline]
+    pub(super) fn handle<I: Inside<S>>(
+        &mut self,
+        signal: Signal<'_, I::Event>,
+        wire: &mut Wire,
+        inside: &mut I,
+    ) {
+        match signal {
+            Signal::Read(fresh) => self.decode(fresh, S::decode, wire, inside),
+            Signal::Start => match self.stage.start(wire) {
+                Ok(()) => open_if_ready(&mut self.open, &mut self.stage, wire, inside),
+                Err(error) => wire.fail(error),
+            },
+            Signal::Resume => {
+                self.signal_if_open(signal, wire, inside);
+                self.decode(&mut [], S::decode, wire, inside);
+            }
+            Signal::End => self.end(wire, inside),
+            Signal::Timeout => {
+                inside.signal(signal, &mut self.stage, wire);
+                self.timeout(wire);
+            }
+            Signal::Flush => {
+                inside.signal(signal, &mut self.stage, wire);
+                abort_on_error(self.stage.flush(wire), wire);
+            }
+            Signal::CloseOutput(reason) => {
+                self.signal_if_open(signal, wire, inside);
+                let closed = self.stage.flush(wire).and_then(|()| self.stage.close(reason, wire));
+                abort_on_error(closed, wire);
+            }
+            Signal::Drain if !self.open => wire.state.close(CloseReason::Drained, wire.now),
+            Signal::Event(_) | Signal::Closed(_) => inside.signal(signal, &mut self.stage, wire),
+            Signal::ReadComplete | Signal::Writability | Signal::Drain => {
+                self.signal_if_open(signal, wire, inside);
+            }
+        }
+    }
+
+    fn signal_if_open<I: Inside<S>>(
+        &mut self,
+        signal: Signal<'_, I::Event>,
+        wire: &mut Wire,
+        inside: &mut I,
+    ) {
+        if self.open {
+            inside.signal(signal, &mut self.stage, wire);
+        }
+    }
+
+    /// Delivers messages until input runs out or reading stops.
+    #[inline]
+    fn decode(
+        &mut self,
+        fresh: &mut [u8],
+        next: impl for<'a> Fn(&mut S, &mut Input<'a>, &mut Wire) -> Result<Option<S::In<'a>>>,
+        wire: &mut Wire,
+        inside: &mut impl Inside<S>,
+    ) {
+        let Self { stage, leftover, open } = self;
+        leftover.offer(fresh, |input| {
+            while wire.state.may_decode() && !inside.is_leaving() {
+                let before = input.len();
+                let decoded = next(stage, input, wire);
+                if !*open && decoded.is_ok() {
+                    open_if_ready(open, stage, wire, inside);
+                }
+                let left = input.len();
+                let flow = match decoded {
+                    Ok(Some(message)) => {
+                        inside.deliver(message, stage, wire);
+                        ControlFlow::Continue(())
+                    }
+                    Ok(None) if left < before => ControlFlow::Continue(()),
+                    Ok(None) => wait_for_more(left, stage.max_buffered(), wire),
+                    Err(error) if !*open => {
+                        wire.fail(error);
+                        ControlFlow::Break(())
+                    }
+                    Err(error) => recover(error, left < before, stage, wire, inside),
+                };
+                if flow.is_break() {
+                    break;
+                }
+            }
+            if wire.state.life != Life::Open {
+                input.take_all();
+            }
+        });
+    }
+
+    fn end(&mut self, wire: &mut Wire, inside: &mut impl Inside<S>) {
+        self.decode(&mut [], S::decode_last, wire, inside);
+        if wire.state.stalled || !wire.state.may_decode() || inside.is_leaving() {
+            return;
+        }
+        self.leftover = Leftover::default();
+        if self.open {
+            inside.signal(Signal::End, &mut self.stage, wire);
+        } else {
+            wire.state.close(CloseReason::Peer, wire.now);
+        }
+    }
+
+    fn timeout(&mut self, wire: &mut Wire) {
+        if wire.state.life == Life::Open && self.stage.deadline().is_some_and(|at| at <= wire.now) {
+            match self.stage.timeout(wire) {
+                // It may be ready now, or have messages to give.
+                Ok(()) => wire.state.stalled = true,
+                Err(error) => wire.fail(error),
+            }
+        }
+    }
+}
+
+fn open_if_ready<S: Stage>(
+    open: &mut bool,
+    stage: &mut S,
+    wire: &mut Wire,
+    inside: &mut impl Inside<S>,
+) {
+    if stage.is_ready() && wire.state.life == Life::Open {
+        *open = true;
+        inside.signal(Signal::Start, stage, wire);
+    }
+}
+
+#[inline]
+fn wait_for_more(buffered: usize, max: usize, wire: &mut Wire) -> ControlFlow<()> {
+    if buffered > max {
+        wire.fail(ChannelError::TooMuchInput { max });
+    }
+    ControlFlow::Break(())
+}
+
+#[cold]
+fn recover<S: Stage>(
+    error: Error,
+    consumed: bool,
+    stage: &mut S,
+    wire: &mut Wire,
+    inside: &mut impl Inside<S>,
+) -> ControlFlow<()> {
+    inside.recover(error, stage, wire);
+    if !consumed && !inside.is_leaving() {
+        // Carrying on would meet the same bytes again.
+        wire.state.close(wire.state.orderly_reason(), wire.now);
+    }
+    ControlFlow::Continue(())
+}
+
+/// A stage that cannot write what it holds leaves a hole in the stream, so nothing may follow.
+fn abort_on_error(result: Result, wire: &mut Wire) {
+    if let Err(error) = result {
+        wire.state.abort(CloseReason::Error(error));
+    }
+}

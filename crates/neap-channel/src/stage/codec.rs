@@ -1,0 +1,114 @@
+use super::DEFAULT_MAX_BUFFERED;
+use crate::{ChannelError, Input, Payload, Result, Stage, Wire};
+
+/// A protocol in two methods. Every codec is a [`Stage`].
+///
+/// ```
+/// use neap_channel::{Codec, Input, Result, Wire};
+///
+/// /// Frames of up to 255 bytes, behind their length.
+/// struct Short;
+///
+/// impl Codec for Short {
+///     type In<'a> = &'a [u8];
+///     type Out<'a> = &'a [u8];
+///
+///     fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
+///         let Some(&length) = input.first() else { return Ok(None) };
+///         Ok(input.take(1 + usize::from(length)).map(|frame| &frame[1..]))
+///     }
+///
+///     fn encode(&mut self, body: &[u8], wire: &mut Wire) -> Result {
+///         wire.write(&[u8::try_from(body.len())?]);
+///         wire.write(body);
+///         Ok(())
+///     }
+/// }
+/// ```
+pub trait Codec: 'static {
+    /// What it decodes. This may borrow from the input.
+    type In<'a>;
+    /// What it encodes.
+    type Out<'a>;
+
+    /// Takes the next message off the front of `input`, or returns `None` to wait for more.
+    ///
+    /// An error goes to [`Handler::error`](crate::Handler::error). The handler can only carry on if
+    /// some of the offending bytes were consumed.
+    fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<Self::In<'a>>>;
+
+    /// Writes `message` to `wire`. If it fails, it should have written nothing.
+    fn encode(&mut self, message: Self::Out<'_>, wire: &mut Wire) -> Result;
+
+    /// See [`Stage::decode_last`].
+    fn decode_last<'a>(&mut self, _input: &mut Input<'a>) -> Result<Option<Self::In<'a>>> {
+        Ok(None)
+    }
+
+    /// See [`Stage::max_buffered`].
+    fn max_buffered(&self) -> usize {
+        DEFAULT_MAX_BUFFERED
+    }
+}
+
+impl<C: Codec> Stage for C {
+    type In<'a> = C::In<'a>;
+    type Out<'a> = C::Out<'a>;
+
+    #[inline]
+    fn decode<'a>(&mut self, input: &mut Input<'a>, _: &mut Wire) -> Result<Option<C::In<'a>>> {
+        with_progress(input, |input| Codec::decode(self, input))
+    }
+
+    #[inline]
+    fn encode(&mut self, message: C::Out<'_>, wire: &mut Wire) -> Result {
+        Codec::encode(self, message, wire)
+    }
+
+    fn decode_last<'a>(
+        &mut self,
+        input: &mut Input<'a>,
+        _: &mut Wire,
+    ) -> Result<Option<C::In<'a>>> {
+        with_progress(input, |input| Codec::decode_last(self, input))
+    }
+
+    fn max_buffered(&self) -> usize {
+        Codec::max_buffered(self)
+    }
+}
+
+#[inline]
+fn with_progress<'a, M>(
+    input: &mut Input<'a>,
+    decode: impl FnOnce(&mut Input<'a>) -> Result<Option<M>>,
+) -> Result<Option<M>> {
+    let before = input.len();
+    if before == 0 {
+        return Ok(None);
+    }
+    match decode(input)? {
+        Some(_) if input.len() == before => Err(ChannelError::NoProgress.into()),
+        message => Ok(message),
+    }
+}
+
+/// No protocol: the handler reads bytes as they arrive, and writes bytes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Raw;
+
+impl Codec for Raw {
+    type In<'a> = &'a [u8];
+    type Out<'a> = Payload<'a>;
+
+    #[inline]
+    fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
+        Ok(Some(input.take_all()))
+    }
+
+    #[inline]
+    fn encode(&mut self, bytes: Payload<'_>, wire: &mut Wire) -> Result {
+        wire.write(bytes);
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+use std::io;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use crate::CloseReason;
+use crate::outbound::Outbound;
+
+/// What a TLS handshake established.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct TlsInfo {
+    /// The name that the client asked for (SNI).
+    pub server_name: Option<String>,
+    /// The application protocol that was agreed on (ALPN).
+    pub protocol: Option<Vec<u8>>,
+    /// The peer's verified chain in DER, its own certificate first. Empty if it sent none.
+    pub peer_certificates: Vec<Bytes>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Life {
+    #[default]
+    Open,
+    /// The handler hears nothing more but `closed`, and input is discarded.
+    Closing,
+    Dead,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Inflow {
+    #[default]
+    Open,
+    /// Nothing more will come, but stages may still hold messages.
+    Ended,
+    /// The handler has been told of the end.
+    Done,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Outflow {
+    #[default]
+    Open,
+    /// The handler has finished writing, and the stages have yet to say their last words.
+    Ending,
+    /// Only the backlog is left to send.
+    Flushing,
+    Shut,
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Notice {
+    #[default]
+    None,
+    Asked,
+    Given,
+}
+
+/// Everything about a connection that does not depend on its pipeline's types.
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    pub(crate) peer: Option<SocketAddr>,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) outbound: Outbound,
+    pub(crate) rare: Option<Box<Rare>>,
+    /// Futures whose result is still to be delivered, and how many of those pause reading.
+    pub(crate) running: u32,
+    pub(crate) waiting: u32,
+    pub(crate) life: Life,
+    pub(crate) inflow: Inflow,
+    pub(crate) outflow: Outflow,
+    pub(crate) notice: Notice,
+    /// The transport has reported EOF.
+    pub(crate) peer_done: bool,
+    pub(crate) paused: bool,
+    /// `running` is at its limit.
+    pub(crate) saturated: bool,
+    /// Decoding stopped early, so stages may hold messages that no further read would bring out.
+    pub(crate) stalled: bool,
+    /// The handler is owed a `read_complete`.
+    pub(crate) has_read: bool,
+    pub(crate) unwritable: bool,
+    pub(crate) writability_changed: bool,
+}
+
+/// What an open plain-text connection has no need of.
+#[derive(Debug, Default)]
+pub(crate) struct Rare {
+    pub(crate) tls: Option<TlsInfo>,
+    pub(crate) reason: Option<CloseReason>,
+    /// When the graceful close began.
+    pub(crate) closing_since: Option<Instant>,
+    pub(crate) unsent: usize,
+}
+
+impl State {
+    /// Whether the next message may go to the handler.
+    #[inline]
+    pub(crate) fn is_reading(&self) -> bool {
+        self.life == Life::Open
+            && !(self.paused | self.saturated | self.writability_changed)
+            && self.waiting == 0
+    }
+
+    /// Like [`Self::is_reading`], and if not, remembers that decoding has to be taken up again.
+    #[inline]
+    pub(crate) fn may_decode(&mut self) -> bool {
+        let reading = self.is_reading();
+        self.stalled |= !reading;
+        reading
+    }
+
+    pub(crate) fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+
+    pub(crate) fn reason(&self) -> Option<&CloseReason> {
+        self.rare.as_ref()?.reason.as_ref()
+    }
+
+    /// Output that is still queued, or was dropped unsent.
+    pub(crate) fn unsent(&self) -> usize {
+        self.outbound.len() + self.rare.as_ref().map_or(0, |rare| rare.unsent)
+    }
+
+    /// The reason for a close that this side starts of its own accord.
+    pub(crate) fn orderly_reason(&self) -> CloseReason {
+        match (self.inflow, self.notice) {
+            (_, Notice::Asked | Notice::Given) => CloseReason::Drained,
+            (Inflow::Done, _) => CloseReason::Peer,
+            _ => CloseReason::Local,
+        }
+    }
+
+    pub(crate) fn end_input(&mut self) {
+        if self.inflow == Inflow::Open {
+            self.inflow = Inflow::Ended;
+        }
+    }
+
+    pub(crate) fn end_output(&mut self) {
+        self.outflow = self.outflow.max(Outflow::Ending);
+    }
+
+    pub(crate) fn close(&mut self, reason: CloseReason, now: Instant) {
+        if self.life == Life::Open {
+            self.life = Life::Closing;
+            self.end_output();
+            let rare = self.rare();
+            rare.reason.get_or_insert(reason);
+            rare.closing_since.get_or_insert(now);
+        }
+    }
+
+    pub(crate) fn abort(&mut self, reason: CloseReason) {
+        if self.life != Life::Dead {
+            self.life = Life::Dead;
+            self.drop_output(reason);
+        }
+    }
+
+    /// Input that has already arrived is still delivered: it may say why the peer left.
+    pub(crate) fn fail_output(&mut self, error: io::Error, now: Instant) {
+        self.drop_output(CloseReason::Io(error));
+        self.rare().closing_since.get_or_insert(now);
+    }
+
+    fn drop_output(&mut self, reason: CloseReason) {
+        let finished = self.outflow == Outflow::Shut;
+        self.outflow = Outflow::Failed;
+        let dropped = self.outbound.clear();
+        let rare = self.rare();
+        rare.unsent += dropped;
+        if rare.reason.as_ref().is_none_or(|first| first.is_orderly() && !finished) {
+            rare.reason = Some(reason);
+        }
+    }
+}
