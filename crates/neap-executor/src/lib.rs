@@ -1,1 +1,35 @@
-//! Single-threaded executors and groups of them, with timers and a bounded graceful shutdown.
+#![doc = include_str!("../README.md")]
+
+mod builder;
+mod driver;
+mod event_loop;
+mod executor;
+mod gate;
+mod group;
+mod lifecycle;
+mod local;
+mod report;
+mod run_queue;
+mod shared;
+mod stats;
+mod task;
+mod termination;
+mod timer;
+
+pub use builder::Builder;
+pub use driver::{Driver, Remote};
+pub use executor::{DEFAULT_QUIET_PERIOD, DEFAULT_SHUTDOWN_TIMEOUT, Executor};
+pub use group::ExecutorGroup;
+pub use lifecycle::State;
+pub use local::{on_shutdown, spawn_local, yield_now};
+pub use report::{LoopReport, Outcome, Report};
+pub use stats::Stats;
+pub use task::{Rejected, Task, TaskError};
+pub use termination::Terminated;
+pub use timer::{Sleep, Timer, sleep, sleep_until};
+
+/// The primitives of `gate`. The model checker compiles that module against its own.
+mod sync {
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8};
+    pub(crate) use std::sync::{Mutex, MutexGuard};
+}

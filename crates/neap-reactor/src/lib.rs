@@ -1,1 +1,13 @@
-//! A self-healing I/O selector for neap-executor, on mio.
+#![doc = include_str!("../README.md")]
+
+mod acceptor;
+mod driver;
+mod health;
+mod reactor;
+mod registered;
+mod selector;
+mod sys;
+
+pub use acceptor::{Acceptor, Admission, bind};
+pub use reactor::{Builder, Reactor, Stats};
+pub use registered::{Registered, Watcher};
