@@ -1,1 +1,19 @@
-//! An IM gateway whose users never notice a deploy.
+//! An IM gateway: it holds the WebSocket connections of browsers and apps, carries messages between
+//! them and a backend, and drains instead of dropping them when it stops.
+//!
+//! Clients speak the protocol in [`neap_protocol`]. Their connections run on [`neap`] loops, and one
+//! side thread runs tokio for the HTTP API and the engine.
+
+mod api;
+mod channel;
+mod cli;
+mod client;
+mod engine;
+mod gateway;
+mod node;
+mod refusal;
+mod session;
+mod settings;
+mod side;
+
+pub use cli::run_cli;

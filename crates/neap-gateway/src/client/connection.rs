@@ -1,0 +1,146 @@
+//! The handler of an open WebSocket. It feeds its session, and carries out what that decides.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use neap::codec::websocket::{Close, Message, Outbound, ProtocolError, WebSocket};
+use neap::{CloseReason, Context, Drain, Handler, Result};
+use neap_protocol::{Disconnect, Reply, json};
+use uuid::Uuid;
+
+use super::Event;
+use super::hub::{Hub, Seat};
+use crate::refusal::Refusal;
+use crate::session::{Call, Host, Session, Step};
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    session: Session,
+    hub: Rc<Hub>,
+    seat: Seat,
+}
+
+const _: () = assert!(size_of::<Connection>() <= 96, "every idle client costs one");
+
+impl Connection {
+    /// Takes over from the handler of `cx`.
+    pub(super) fn upgrade(cx: &mut Context<impl Handler<Event = Event>>, hub: Rc<Hub>) {
+        let settings = &hub.node.settings;
+        let stage = WebSocket::server().max_message_bytes(settings.clients.max_message.0);
+        let session = Session::new(Uuid::new_v4(), cx.now(), settings);
+        let seat = hub.enter(cx.handle());
+        cx.upgrade((stage, Self { session, hub, seat }));
+    }
+
+    /// Gives the session one input.
+    fn step<T>(
+        &mut self,
+        cx: &mut Context<Self>,
+        input: impl FnOnce(&mut Session, &mut Step) -> T,
+    ) -> Result<T> {
+        let (now, queued, settings) = (cx.now(), cx.queued(), &self.hub.node.settings);
+        let mut host = Effects { cx, hub: &self.hub, seat: self.seat, outcome: Ok(()) };
+        let mut step = Step { now, settings, host: &mut host };
+        let output = input(&mut self.session, &mut step);
+        self.session.check_queue(&mut step, queued);
+        host.cx.set_deadline(self.session.deadline());
+        host.outcome.map(|()| output)
+    }
+}
+
+impl Handler for Connection {
+    type Stage = WebSocket;
+    type Event = Event;
+
+    fn active(&mut self, cx: &mut Context<Self>) -> Result {
+        cx.set_deadline(self.session.deadline());
+        Ok(())
+    }
+
+    fn read(&mut self, cx: &mut Context<Self>, message: Message<'_>) -> Result {
+        let Some(data) = message.data() else { return Ok(()) };
+        self.step(cx, |session, step| session.receive(step, data))
+    }
+
+    fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
+        match event {
+            Event::Publications(batch) => {
+                if self.session.is_subscribed(&batch.channel) {
+                    cx.write(&batch.json)?;
+                }
+                self.step(cx, |_, _| ())
+            }
+            Event::Answered(result) => self
+                .step(cx, |session, step| session.answered(step, result.map_err(|error| *error))),
+        }
+    }
+
+    fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
+        self.step(cx, Session::timeout)
+    }
+
+    fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
+        Ok(if self.step(cx, Session::drain)? { Drain::Notified } else { Drain::Busy })
+    }
+
+    fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
+        // Ending writes nothing, and so cannot fail.
+        let _ = self.step(cx, Session::end);
+        self.hub.leave(self.seat);
+        if let CloseReason::Error(error) = reason
+            && error.downcast_ref().map(ProtocolError::close_code) == Some(Close::TOO_BIG)
+        {
+            Refusal::new("a client's message is too long", "clients.max_message").log(cx.now());
+        }
+    }
+}
+
+/// The session's [`Host`] for the length of one callback.
+struct Effects<'a, 'cx> {
+    cx: &'a mut Context<'cx, Connection>,
+    hub: &'a Rc<Hub>,
+    seat: Seat,
+    /// An error from a write, which closes the connection when the callback returns.
+    outcome: Result,
+}
+
+impl Effects<'_, '_> {
+    fn write<'m>(&mut self, message: impl Into<Outbound<'m>>) {
+        if let Err(error) = self.cx.write(message) {
+            self.outcome = Err(error);
+        }
+    }
+}
+
+impl Host for Effects<'_, '_> {
+    fn send(&mut self, reply: &Reply) {
+        let mut text = Vec::with_capacity(128);
+        match json::encode(reply, &mut text) {
+            Ok(()) => self.write(Outbound::text(text)),
+            Err(error) => self.outcome = Err(error.into()),
+        }
+    }
+
+    fn close(&mut self, disconnect: Disconnect) {
+        let code = disconnect.code.try_into().unwrap_or(Close::INTERNAL_ERROR);
+        self.write(Close::new(code, &disconnect.reason));
+        self.cx.close();
+    }
+
+    fn call(&mut self, call: Call) {
+        let hub = Rc::clone(self.hub);
+        self.cx.wait(async move { Event::Answered(hub.call(call).await.map_err(Box::new)) });
+    }
+
+    fn attach(&mut self, channel: &str) -> Arc<str> {
+        self.hub.attach(self.seat, channel)
+    }
+
+    fn detach(&mut self, channel: &Arc<str>) {
+        self.hub.detach(self.seat, channel);
+    }
+
+    fn refused(&mut self, refusal: Refusal) {
+        refusal.log(self.cx.now());
+    }
+}

@@ -1,0 +1,138 @@
+//! One loop's subscriptions, and the task that hands its connections their publications.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use neap::executor::{spawn_local, yield_now};
+use neap::{Handle, SendError};
+use neap_protocol::Error;
+use slab::Slab;
+use tokio::sync::mpsc::Receiver;
+
+use super::Event;
+use super::batch::{Batch, Batcher};
+use crate::engine::{Feed, Published};
+use crate::node::Node;
+use crate::session::Call;
+
+/// A turn takes no further publication once it has encoded this much.
+const TURN_BYTES: usize = 64 << 10;
+
+thread_local! {
+    /// A loop serves one gateway. The hub's task keeps it alive.
+    static HUB: RefCell<Weak<Hub>> = const { RefCell::new(Weak::new()) };
+}
+
+/// A connection's place in its hub.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Seat(u32);
+
+#[derive(Debug)]
+pub(super) struct Hub {
+    pub(super) node: Arc<Node>,
+    feed: Feed,
+    connections: RefCell<Slab<Handle<Event>>>,
+    /// No set is empty.
+    channels: RefCell<HashMap<Arc<str>, BTreeSet<Seat>>>,
+}
+
+impl Hub {
+    /// This loop's hub, which is made on first use.
+    pub(super) fn local(node: &Arc<Node>) -> Rc<Self> {
+        HUB.with_borrow(Weak::upgrade).unwrap_or_else(|| {
+            let (feed, queue) = Feed::new();
+            let hub = Rc::new(Self {
+                node: Arc::clone(node),
+                feed,
+                connections: RefCell::default(),
+                channels: RefCell::default(),
+            });
+            HUB.set(Rc::downgrade(&hub));
+            spawn_local(Rc::clone(&hub).pump(queue));
+            hub
+        })
+    }
+
+    pub(super) fn enter(&self, connection: Handle<Event>) -> Seat {
+        Seat(self.connections.borrow_mut().insert(connection) as u32)
+    }
+
+    /// The seat must have been detached from every channel.
+    pub(super) fn leave(&self, seat: Seat) {
+        self.connections.borrow_mut().remove(seat.0 as usize);
+    }
+
+    pub(super) fn attach(&self, seat: Seat, channel: &str) -> Arc<str> {
+        let mut channels = self.channels.borrow_mut();
+        let shared = channels.get_key_value(channel).map(|(name, _)| Arc::clone(name));
+        let name = shared.unwrap_or_else(|| channel.into());
+        channels.entry(Arc::clone(&name)).or_default().insert(seat);
+        name
+    }
+
+    pub(super) fn detach(self: &Rc<Self>, seat: Seat, channel: &Arc<str>) {
+        let mut channels = self.channels.borrow_mut();
+        let Some(seats) = channels.get_mut(channel) else { return };
+        seats.remove(&seat);
+        if seats.is_empty() {
+            channels.remove(channel);
+            let (hub, channel) = (Rc::clone(self), Arc::clone(channel));
+            spawn_local(async move {
+                hub.node.engine.release(&channel, &hub.feed, || hub.wants(&channel)).await;
+            });
+        }
+    }
+
+    pub(super) async fn call(&self, call: Call) -> Result<(), Error> {
+        let engine = &self.node.engine;
+        match call {
+            Call::Subscribe { channel } => {
+                engine.subscribe(&channel, &self.feed, || self.wants(&channel)).await
+            }
+            Call::Publish { channel, publication } => engine.publish(channel, publication).await,
+        }
+    }
+
+    fn wants(&self, channel: &str) -> bool {
+        self.channels.borrow().contains_key(channel)
+    }
+
+    /// Takes whatever has queued up, and never waits for more: batches grow with the load.
+    async fn pump(self: Rc<Self>, mut queue: Receiver<Arc<Published>>) {
+        let budget = TURN_BYTES.min(self.node.settings.clients.max_publication());
+        let mut batcher = Batcher::default();
+        while let Some(first) = queue.recv().await {
+            batcher.add(&first);
+            drop(first);
+            while batcher.bytes() < budget
+                && let Ok(next) = queue.try_recv()
+            {
+                batcher.add(&next);
+            }
+            for batch in batcher.finish() {
+                self.deliver(Arc::new(batch)).await;
+            }
+            yield_now().await;
+        }
+    }
+
+    /// A full mailbox holds up the queue, and so in the end the publishers.
+    async fn deliver(&self, batch: Arc<Batch>) {
+        let is_refused_by = |connection: &Handle<Event>| {
+            let sent = connection.send(Event::Publications(Arc::clone(&batch)));
+            matches!(sent, Err(SendError::Full(_)))
+        };
+        let mut waiting: Vec<_> = {
+            let (channels, connections) = (self.channels.borrow(), self.connections.borrow());
+            let seats = channels.get(&batch.channel).into_iter().flatten();
+            let subscribers = seats.map(|seat| &connections[seat.0 as usize]);
+            subscribers.filter(|connection| is_refused_by(connection)).cloned().collect()
+        };
+        while !waiting.is_empty() {
+            yield_now().await;
+            waiting.retain(is_refused_by);
+        }
+    }
+}

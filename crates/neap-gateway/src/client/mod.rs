@@ -1,0 +1,21 @@
+//! Client connections on the neap loops: the I/O around a [`Session`](crate::session::Session).
+
+mod batch;
+mod connection;
+mod front_door;
+mod hub;
+
+use std::sync::Arc;
+
+use neap_protocol::Error;
+
+use batch::Batch;
+pub(crate) use front_door::FrontDoor;
+
+/// What reaches a connection other than from its socket.
+#[derive(Debug)]
+pub(crate) enum Event {
+    Publications(Arc<Batch>),
+    /// The outcome of its session's call. The error is boxed to keep a delivery small.
+    Answered(Result<(), Box<Error>>),
+}

@@ -1,0 +1,5 @@
+//! The `neap-gateway` command.
+
+fn main() -> std::process::ExitCode {
+    neap_gateway::run_cli()
+}

@@ -1,0 +1,160 @@
+//! Layers the defaults, `--dev`, the file and the environment, in that order.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::{env, fs};
+
+use serde_path_to_error::Segment;
+use toml::{Table, Value};
+
+use super::{Settings, SettingsError};
+
+/// Keys of features that do not exist yet, by table. Each is refused as such, and not as a typo.
+const PLANNED: &[(&str, &str)] = &[
+    ("", "backend data_dir node"),
+    ("listeners", "proxy_protocol tls trusted_proxies"),
+    ("auth", "audience hmac_previous_secret hmac_secret issuer jwks_url public_key"),
+    ("clients", "max_command_rate max_connect_rate max_connections max_total_queue"),
+    ("clients", "personal_channel"),
+    ("channels", "history_size history_ttl force_recovery allow_recovery"),
+    ("channels", "force_positioning allow_positioning allow_user_limited_channels"),
+    ("channels", "allow_history_for_client allow_history_for_subscriber"),
+    ("channels", "allow_history_for_anonymous presence join_leave force_push_join_leave"),
+    ("channels", "allow_presence_for_client allow_presence_for_subscriber"),
+    ("channels", "allow_presence_for_anonymous subscribe_proxy_enabled"),
+    ("channels", "publish_proxy_enabled sub_refresh_proxy_enabled"),
+    ("engine", "max_history prefix sentinel url"),
+];
+
+impl Settings {
+    /// Reads `file` and the process's `NEAP_` variables.
+    pub(crate) fn load(file: Option<&Path>, dev: bool) -> Result<Self, SettingsError> {
+        let table = match file {
+            Some(path) => {
+                let unreadable = |error| SettingsError::new(path.display(), error);
+                parse(&fs::read_to_string(path).map_err(unreadable)?, path)?
+            }
+            None => Table::new(),
+        };
+        Self::layer(table, env::vars_os(), dev)
+    }
+
+    pub(super) fn layer(
+        file: Table,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+        dev: bool,
+    ) -> Result<Self, SettingsError> {
+        let mut tree = Value::try_from(Self::default()).expect("the defaults fit TOML");
+        if dev {
+            let table: Table = include_str!("dev.toml").parse().expect("dev.toml is TOML");
+            merge(&mut tree, table.into());
+        }
+        merge(&mut tree, file.into());
+
+        // Sorted, so that a variable for a whole table comes before those for its keys.
+        let mut variables = BTreeMap::new();
+        for (name, value) in environment.into_iter().collect::<BTreeMap<_, _>>() {
+            let name = name.to_string_lossy().into_owned();
+            let Some(key) = name.strip_prefix("NEAP_").map(str::to_lowercase) else { continue };
+            // Kubernetes injects the likes of NEAP_SERVICE_PORT.
+            if !key.contains("__") && tree.get(&key).is_none() && !is_planned("", &key) {
+                continue;
+            }
+            let path: Vec<_> = key.split("__").map(str::to_owned).collect();
+            let text =
+                value.into_string().map_err(|_| SettingsError::new(&name, "is not UTF-8"))?;
+            *slot(&mut tree, &path).ok_or_else(|| SettingsError::new(&name, "names no key"))? =
+                text.into();
+            variables.insert(path, name);
+        }
+
+        let settings = Self { dev, ..interpret(tree, &variables)? };
+        settings.validate()?;
+        Ok(settings)
+    }
+}
+
+pub(super) fn parse(text: &str, path: &Path) -> Result<Table, SettingsError> {
+    // The error's own `Display` quotes the line, which may hold a secret.
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().map_or(0, |span| span.start);
+        let line = 1 + text.bytes().take(before).filter(|&byte| byte == b'\n').count();
+        SettingsError::new(format_args!("{}, line {line}", path.display()), error.message())
+    })
+}
+
+/// Tables merge by key, and each table of an array inherits from the first one below it.
+fn merge(below: &mut Value, above: Value) {
+    match (below, above) {
+        (Value::Table(below), Value::Table(above)) => {
+            for (key, value) in above {
+                merge(below.entry(key).or_insert(false.into()), value);
+            }
+        }
+        (Value::Array(below), Value::Array(above)) if !below.is_empty() => {
+            let first = below.swap_remove(0);
+            *below = vec![first; above.len()];
+            below.iter_mut().zip(above).for_each(|(below, above)| merge(below, above));
+        }
+        (below, above) => *below = above,
+    }
+}
+
+/// The value at `path`, with any tables that lead to it made on the way.
+fn slot<'a>(tree: &'a mut Value, path: &[String]) -> Option<&'a mut Value> {
+    path.iter().try_fold(tree, |value, key| match value {
+        Value::Table(table) => Some(table.entry(key).or_insert(Table::new().into())),
+        Value::Array(array) => array.get_mut(key.parse::<usize>().ok()?),
+        _ => None,
+    })
+}
+
+/// A variable is text if its key takes text, so a key of digits stays one. Otherwise it is TOML.
+fn interpret(
+    mut tree: Value,
+    variables: &BTreeMap<Vec<String>, String>,
+) -> Result<Settings, SettingsError> {
+    loop {
+        let error = match serde_path_to_error::deserialize(tree.clone()) {
+            Ok(settings) => return Ok(settings),
+            Err(error) => error,
+        };
+        let path: Vec<_> = error.path().iter().map(key_of).collect();
+        let variable = variables.get(&path);
+        if variable.is_some()
+            && let Some(value) = slot(&mut tree, &path)
+            && let Some(Ok(typed)) = value.as_str().map(|text| text.trim().parse::<Value>())
+        {
+            *value = typed;
+            continue;
+        }
+
+        let place = match variable {
+            Some(name) => format!("{} (from {name})", error.path()),
+            None => error.path().to_string(),
+        };
+        let planned = match path.as_slice() {
+            [key] => is_planned("", key),
+            [table, .., key] => is_planned(table, key),
+            [] => false,
+        };
+        let problem = if planned {
+            "this version does not have that feature"
+        } else {
+            error.inner().message()
+        };
+        return Err(SettingsError::new(place, problem));
+    }
+}
+
+fn key_of(segment: &Segment) -> String {
+    match segment {
+        Segment::Seq { index } => index.to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn is_planned(table: &str, key: &str) -> bool {
+    PLANNED.iter().any(|(name, keys)| *name == table && keys.split(' ').any(|known| known == key))
+}

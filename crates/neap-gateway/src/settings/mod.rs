@@ -1,0 +1,228 @@
+//! What an operator can set. Each struct is one table of the TOML file.
+
+mod load;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod values;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use values::{Secret, Size};
+
+/// The validated settings of one node. `Display` gives them as TOML, with secrets masked.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Settings {
+    #[serde(skip)]
+    pub(crate) dev: bool,
+    pub(crate) threads: usize,
+    pub(crate) log_format: LogFormat,
+    pub(crate) log_level: LogLevel,
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) api: Api,
+    pub(crate) auth: Auth,
+    pub(crate) clients: Clients,
+    pub(crate) channels: Channels,
+    pub(crate) engine: Engine,
+    pub(crate) drain: Drain,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            dev: false,
+            threads: 0,
+            log_format: LogFormat::Text,
+            log_level: LogLevel::Info,
+            listeners: vec![Listener::default()],
+            api: Api::default(),
+            auth: Auth::default(),
+            clients: Clients::default(),
+            channels: Channels::default(),
+            engine: Engine::default(),
+            drain: Drain::default(),
+        }
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&toml::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+/// One line that says where the settings are wrong, and how.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", .place.replace('\n', "\\n"), .problem.trim().replace('\n', " "))]
+pub(crate) struct SettingsError {
+    /// A key, a variable or a line of the file.
+    place: String,
+    problem: String,
+}
+
+impl SettingsError {
+    fn new(place: impl fmt::Display, problem: impl fmt::Display) -> Self {
+        Self { place: place.to_string(), problem: problem.to_string() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Listener {
+    pub(crate) address: SocketAddr,
+    pub(crate) transport: Transport,
+}
+
+impl Default for Listener {
+    fn default() -> Self {
+        Self { address: (Ipv4Addr::UNSPECIFIED, 8000).into(), transport: Transport::WebSocket }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Transport {
+    WebSocket,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Api {
+    pub(crate) address: SocketAddr,
+    #[serde(skip_serializing_if = "Secret::is_empty")]
+    pub(crate) key: Secret,
+}
+
+impl Default for Api {
+    fn default() -> Self {
+        Self { address: (Ipv4Addr::LOCALHOST, 9000).into(), key: Secret::default() }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Auth {
+    pub(crate) allow_anonymous: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Clients {
+    pub(crate) allowed_origins: Vec<String>,
+    #[serde(with = "values::duration")]
+    pub(crate) ping_interval: Duration,
+    #[serde(with = "values::duration")]
+    pub(crate) pong_timeout: Duration,
+    #[serde(with = "values::duration")]
+    pub(crate) login_timeout: Duration,
+    pub(crate) max_message: Size,
+    pub(crate) max_queue: Size,
+    pub(crate) max_channels: usize,
+}
+
+impl Clients {
+    /// Small enough that no single publication makes a healthy reader look slow.
+    pub(crate) fn max_publication(&self) -> usize {
+        self.max_queue.0 / 4
+    }
+}
+
+impl Default for Clients {
+    fn default() -> Self {
+        Self {
+            allowed_origins: Vec::new(),
+            ping_interval: Duration::from_secs(25),
+            pong_timeout: Duration::from_secs(8),
+            login_timeout: Duration::from_secs(10),
+            max_message: Size(64 << 10),
+            max_queue: Size(1 << 20),
+            max_channels: 128,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Channels {
+    pub(crate) default: Namespace,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) namespaces: BTreeMap<String, Namespace>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Namespace {
+    pub(crate) allow_subscribe_for_client: bool,
+    pub(crate) allow_subscribe_for_anonymous: bool,
+    pub(crate) allow_publish_for_client: bool,
+    pub(crate) allow_publish_for_subscriber: bool,
+    pub(crate) allow_publish_for_anonymous: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Engine {
+    pub(crate) kind: EngineKind,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum EngineKind {
+    #[default]
+    Memory,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Drain {
+    #[serde(with = "values::duration")]
+    pub(crate) announce: Duration,
+    pub(crate) rate: u32,
+    #[serde(with = "values::duration")]
+    pub(crate) interval: Duration,
+    #[serde(with = "values::duration")]
+    pub(crate) grace: Duration,
+    #[serde(with = "values::duration")]
+    pub(crate) settle: Duration,
+    #[serde(with = "values::duration")]
+    pub(crate) stop: Duration,
+    #[serde(with = "values::duration")]
+    pub(crate) deadline: Duration,
+}
+
+impl Default for Drain {
+    fn default() -> Self {
+        Self {
+            announce: Duration::from_secs(5),
+            rate: 750,
+            interval: Duration::from_millis(50),
+            grace: Duration::from_secs(2),
+            settle: Duration::from_secs(3),
+            stop: Duration::from_secs(2),
+            deadline: Duration::from_secs(25),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+use std::net::TcpListener;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::harness::*;
+
+/// The exit code, standard output and standard error.
+fn run(command: &mut Command) -> (i32, String, String) {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn check_prints_the_effective_settings_without_secrets() {
+    let (mut check, _file) = command("\u{feff}[api]\r\nkey = 'hunter2'\r\n");
+    let (code, output, _) = run(check.arg("check").env("NEAP_DRAIN__RATE", "2000"));
+    assert_eq!(code, 0);
+    assert!(output.contains("rate = 2000") && !output.contains("hunter2"), "{output}");
+}
+
+#[test]
+fn a_bad_setting_is_one_line_and_exit_code_2() {
+    let (mut serve, _file) = command("[drain]\nrate = 'fast'");
+    let (code, _, errors) = run(serve.arg("serve"));
+    assert_eq!((code, errors.lines().count()), (2, 1));
+    assert!(errors.starts_with("error: drain.rate: "), "{errors}");
+}
+
+#[test]
+fn a_port_in_use_is_one_line_and_exit_code_1() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    for variable in ["NEAP_API__ADDRESS", "NEAP_LISTENERS__0__ADDRESS"] {
+        let (mut serve, _file) = command("");
+        let (code, _, errors) = run(serve.arg("serve").env(variable, &address));
+        assert_eq!((code, errors.lines().count()), (1, 1), "{errors}");
+        assert!(errors.contains(&address) && errors.contains("in use"), "{errors}");
+    }
+}
+
+#[test]
+fn publish_reaches_subscribers_or_says_why_not() {
+    let gateway = Gateway::start("");
+    let mut client = Client::open(&gateway).join("a");
+    let publish = |settings, channel, data| {
+        let (mut publish, _file) = command(settings);
+        publish.env("NEAP_API__ADDRESS", gateway.api.to_string());
+        let (code, _, errors) = run(publish.args(["publish", channel, data]));
+        (code, errors)
+    };
+    for ((code, errors), expected) in [
+        (publish("", "a", "hello"), (2, "not JSON")),
+        (publish("", "nowhere:a", "1"), (1, "unknown channel")),
+        (publish("api.key = 'other'", "a", "1"), (1, "api.key")),
+        (publish("", "a", r#"{"n":1}"#), (0, "")),
+    ] {
+        assert!(code == expected.0 && errors.contains(expected.1), "{code}: {errors}");
+    }
+    assert_eq!(data(&client.next().unwrap()), Some(&json!({"n": 1})));
+}

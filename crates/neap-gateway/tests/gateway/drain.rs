@@ -1,0 +1,121 @@
+use std::net::TcpStream;
+use std::thread;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tungstenite::protocol::Role;
+use tungstenite::{Message, WebSocket};
+
+use crate::harness::*;
+
+/// Leaves a loaded machine time to read before anything is forced.
+const UNHURRIED: &str = "[drain]\ngrace = '20s'\nsettle = '20s'\ndeadline = '10m'\n";
+
+fn notice() -> (u16, String) {
+    (3001, "shutdown".into())
+}
+
+/// Publishes numbers to `channel` without waiting for replies, until the socket fails.
+fn keep_sending(client: &Client, channel: &'static str) -> thread::JoinHandle<()> {
+    let stream = client.socket.get_ref().try_clone().unwrap();
+    let mut socket = WebSocket::from_raw_socket(stream, Role::Client, None);
+    let message = move |n| Message::text(publish(n, channel, json!(n)).to_string());
+    thread::spawn(move || {
+        (1..).find(|&n| socket.send(message(n)).is_err());
+    })
+}
+
+fn hang_up(client: Client, sender: thread::JoinHandle<()>) {
+    let _ = client.socket.get_ref().shutdown(std::net::Shutdown::Both);
+    sender.join().unwrap();
+}
+
+#[test]
+fn ctrl_c_gives_every_client_the_notice_then_the_report_and_exit_code_0() {
+    let mut gateway = Gateway::start("");
+    let clients = [Client::open(&gateway).join("a"), Client::open(&gateway)];
+    gateway.signal(Signal::INT);
+    for mut client in clients {
+        assert_eq!(client.rest(), (vec![], notice()));
+    }
+    let report = gateway.report();
+    assert!(report.contains("2 notified"), "{report}");
+}
+
+#[test]
+fn readiness_fails_first_while_clients_and_the_api_are_still_served() {
+    let mut gateway = Gateway::start(&format!("{UNHURRIED}announce = '2m'"));
+    for address in [gateway.address, gateway.api] {
+        assert_eq!(gateway.get(address, "/readyz"), 200);
+    }
+    gateway.signal(Signal::TERM);
+    eventually(|| gateway.get(gateway.api, "/readyz") == 503);
+    assert_eq!(gateway.get(gateway.address, "/readyz"), 503);
+    assert_eq!(gateway.get(gateway.api, "/healthz"), 200);
+
+    let mut client = Client::open(&gateway).join("a");
+    gateway.publish("a", json!(1));
+    assert_eq!(data(&client.next().unwrap()), Some(&json!(1)));
+
+    gateway.signal(Signal::TERM);
+    assert_eq!(client.rest(), (vec![], notice()));
+    drop(client);
+    gateway.report();
+}
+
+#[test]
+fn a_slow_reader_that_is_still_sending_gets_its_500_kb_and_then_the_notice() {
+    let mut gateway = Gateway::start(&format!("clients.max_queue = '8MiB'\n{UNHURRIED}"));
+    let mut slow = Client::narrow(&gateway).join("a");
+    // The kernel takes some, so that at least 500 KB stay in the gateway.
+    for n in 0..70 {
+        gateway.publish("a", json!([n, "x".repeat(10_000)]));
+    }
+    // Its loop has written all of those once it has handled a later command of the slow client.
+    let mut witness = Client::open(&gateway).join("b");
+    let sender = keep_sending(&slow, "b");
+    for _ in 0..20 {
+        witness.next().unwrap();
+    }
+
+    gateway.signal(Signal::TERM);
+    assert_eq!(witness.rest().1, notice());
+    drop(witness);
+    eventually(|| TcpStream::connect(gateway.address).is_err());
+
+    let (replies, close) = slow.rest();
+    assert!(replies.iter().filter_map(data).map(|data| data[0].clone()).eq(0..70));
+    assert_eq!(close, notice());
+    hang_up(slow, sender);
+    let report = gateway.report();
+    assert!(report.contains("0 forced"), "{report}");
+}
+
+#[test]
+fn a_publish_that_crosses_the_drain_is_answered_or_not_executed() {
+    let mut gateway = Gateway::start(&format!("clients.max_queue = '64MiB'\n{UNHURRIED}"));
+    // The sender hears its own publications, and goes on hearing them while its call is awaited.
+    let mut client = Client::open(&gateway).join("a");
+    let sender = keep_sending(&client, "a");
+    let mut replies: Vec<Value> = (0..100).map(|_| client.next().unwrap()).collect();
+    gateway.signal(Signal::TERM);
+    let (rest, close) = client.rest();
+    replies.extend(rest);
+    assert_eq!(close, notice());
+
+    let executed: Vec<_> = replies.iter().filter_map(data).collect();
+    let answers = replies.iter().filter(|reply| reply["publish"].is_object());
+    assert_eq!(executed, answers.map(|reply| &reply["id"]).collect::<Vec<_>>());
+    hang_up(client, sender);
+    gateway.report();
+}
+
+#[test]
+fn peers_that_never_close_are_forced_and_the_exit_code_is_still_0() {
+    let mut gateway = Gateway::start("drain.grace = '100ms'");
+    let _deaf = Client::open(&gateway).join("a");
+    let _stalled_api_caller = TcpStream::connect(gateway.api).unwrap();
+    gateway.signal(Signal::TERM);
+    let report = gateway.report();
+    assert!(report.contains("1 forced"), "{report}");
+}

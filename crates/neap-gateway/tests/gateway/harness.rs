@@ -1,0 +1,186 @@
+use std::io::{BufRead, BufReader, Lines, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Child, ChildStderr, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use reqwest::blocking::RequestBuilder;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use tungstenite::{Message, WebSocket};
+
+/// Reached only by a test that fails.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The binary with `--dev` and these settings, on free ports.
+pub(crate) fn command(settings: &str) -> (Command, NamedTempFile) {
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(settings.as_bytes()).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_neap-gateway"));
+    command.env_clear().arg("--dev").arg("--config").arg(file.path());
+    command.env("NEAP_THREADS", "2");
+    command.env("NEAP_LISTENERS__0__ADDRESS", "127.0.0.1:0");
+    command.env("NEAP_API__ADDRESS", "127.0.0.1:0");
+    (command, file)
+}
+
+pub(crate) fn http() -> reqwest::blocking::Client {
+    reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE).build().unwrap()
+}
+
+pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub(crate) struct Gateway {
+    process: Child,
+    log: Lines<BufReader<ChildStderr>>,
+    http: reqwest::blocking::Client,
+    pub(crate) address: SocketAddr,
+    pub(crate) api: SocketAddr,
+}
+
+impl Gateway {
+    pub(crate) fn start(settings: &str) -> Self {
+        let (mut command, _file) = command(settings);
+        command.arg("serve").stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = command.spawn().unwrap();
+        let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
+        let [address, api] = ["websocket listening on", "api listening on"]
+            .map(|text| find(&mut log, text).rsplit(' ').next().unwrap().parse().unwrap());
+        Self { process, log, http: http(), address, api }
+    }
+
+    /// Waits for the next line of the log that holds `text`.
+    pub(crate) fn logged(&mut self, text: &str) -> String {
+        find(&mut self.log, text)
+    }
+
+    pub(crate) fn get(&self, address: SocketAddr, path: &str) -> u16 {
+        self.http.get(format!("http://{address}{path}")).send().unwrap().status().as_u16()
+    }
+
+    pub(crate) fn post(&self, path: &str, body: impl Into<String>) -> RequestBuilder {
+        self.http.post(format!("http://{}{path}", self.api)).body(body.into())
+    }
+
+    pub(crate) fn call(&self, method: &str, body: impl Into<String>) -> RequestBuilder {
+        self.post(&format!("/api/{method}"), body).header("X-API-Key", "neap-dev")
+    }
+
+    pub(crate) fn publish(&self, channel: &str, data: Value) {
+        let request = json!({"channel": channel, "data": data}).to_string();
+        let answer: Value = self.call("publish", request).send().unwrap().json().unwrap();
+        assert_eq!(answer, json!({"result": {}}));
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Waits for a successful exit, and returns the drain's report.
+    pub(crate) fn report(&mut self) -> String {
+        eventually(|| self.process.try_wait().unwrap().is_some());
+        let mut report = String::new();
+        self.process.stdout.take().unwrap().read_to_string(&mut report).unwrap();
+        assert_eq!(self.process.wait().unwrap().code(), Some(0), "{report}");
+        report
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn find(log: &mut Lines<BufReader<ChildStderr>>, text: &str) -> String {
+    let mut lines = log.map(Result::unwrap).inspect(|line| println!("{line}"));
+    lines.find(|line| line.contains(text)).expect("the log ended")
+}
+
+pub(crate) struct Client {
+    pub(crate) socket: WebSocket<TcpStream>,
+    unread: std::vec::IntoIter<String>,
+}
+
+impl Client {
+    pub(crate) fn open(gateway: &Gateway) -> Self {
+        Self::over(TcpStream::connect(gateway.address).unwrap())
+    }
+
+    pub(crate) fn over(stream: TcpStream) -> Self {
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        let url = format!("ws://{}/connection/websocket", stream.peer_addr().unwrap());
+        let socket = tungstenite::client(url, stream).unwrap().0;
+        Self { socket, unread: Vec::new().into_iter() }
+    }
+
+    /// One for which the kernel holds little: small segments also keep the sender's buffer small.
+    pub(crate) fn narrow(gateway: &Gateway) -> Self {
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None);
+        let socket = socket.unwrap();
+        socket.set_recv_buffer_size(8192).unwrap();
+        socket.set_tcp_mss(1000).unwrap();
+        socket.connect(&gateway.address.into()).unwrap();
+        Self::over(socket.into())
+    }
+
+    /// Logs in and subscribes in one message, as the SDKs do.
+    pub(crate) fn join(mut self, channel: &str) -> Self {
+        let subscribe = json!({"id": 2, "subscribe": {"channel": channel}});
+        self.send(format!("{}\n{subscribe}", json!({"id": 1, "connect": {}})));
+        assert_eq!(self.next().unwrap()["connect"]["pong"], true);
+        assert_eq!(self.next(), Ok(json!({"id": 2, "subscribe": {}})));
+        self
+    }
+
+    pub(crate) fn send(&mut self, message: impl ToString) {
+        self.socket.send(Message::text(message.to_string())).unwrap();
+    }
+
+    /// The next reply as it was written, or else the close code and reason.
+    pub(crate) fn line(&mut self) -> Result<String, (u16, String)> {
+        if let Some(line) = self.unread.next() {
+            return Ok(line);
+        }
+        match self.socket.read().unwrap() {
+            Message::Text(text) => {
+                self.unread = text.split('\n').map(String::from).collect::<Vec<_>>().into_iter();
+                self.line()
+            }
+            Message::Close(Some(frame)) => Err((frame.code.into(), frame.reason.to_string())),
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+
+    pub(crate) fn next(&mut self) -> Result<Value, (u16, String)> {
+        self.line().map(|line| serde_json::from_str(&line).unwrap())
+    }
+
+    /// Everything up to the close frame, and that frame's code and reason.
+    pub(crate) fn rest(&mut self) -> (Vec<Value>, (u16, String)) {
+        let mut replies = Vec::new();
+        loop {
+            match self.next() {
+                Ok(reply) => replies.push(reply),
+                Err(close) => return (replies, close),
+            }
+        }
+    }
+}
+
+pub(crate) fn publish(id: usize, channel: &str, data: Value) -> Value {
+    json!({"id": id, "publish": {"channel": channel, "data": data}})
+}
+
+/// The payload of a pushed publication.
+pub(crate) fn data(reply: &Value) -> Option<&Value> {
+    reply.pointer("/push/pub/data")
+}
