@@ -1,0 +1,181 @@
+use std::time::{Duration, Instant};
+
+use neap_channel::{Error, Input, Result, Stage, Wire};
+
+use super::head::HeadSearch;
+use super::{Request, RequestError, Response, ResponseError};
+
+/// The stage that reads one [`Request`] and writes one [`Response`].
+///
+/// After a 101 the handler upgrades the connection, and the bytes behind the request follow. Any
+/// other response ends input, which by default closes the connection. A bad request never reaches
+/// the handler: it is answered, and the connection closes with a [`RequestError`].
+// Boxed, because a connection keeps the room for its first stage even after an upgrade.
+#[derive(Debug)]
+pub struct Http(Box<Exchange>);
+
+#[derive(Debug)]
+struct Exchange {
+    max_header_bytes: usize,
+    max_body_bytes: usize,
+    request_timeout: Duration,
+    started: Option<Instant>,
+    head_only: bool,
+    phase: Phase,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Head(HeadSearch),
+    Body { request_length: usize },
+    Delivered,
+    Switched,
+    Answered,
+}
+
+impl Http {
+    /// The server's side, with the default limits.
+    pub fn server() -> Self {
+        Self(Box::new(Exchange {
+            max_header_bytes: 32 * 1024,
+            max_body_bytes: 64 * 1024,
+            request_timeout: Duration::from_secs(10),
+            started: None,
+            head_only: false,
+            phase: Phase::Head(HeadSearch::default()),
+        }))
+    }
+
+    /// Header lines that are longer than this together get 431, and a request line that is longer
+    /// gets 414. The default is 32 KiB.
+    #[must_use]
+    pub fn max_header_bytes(mut self, bytes: usize) -> Self {
+        self.0.max_header_bytes = bytes;
+        self
+    }
+
+    /// A longer `Content-Length` gets 413 before the body is read. The default is 64 KiB.
+    #[must_use]
+    pub fn max_body_bytes(mut self, bytes: usize) -> Self {
+        self.0.max_body_bytes = bytes;
+        self
+    }
+
+    /// A request that is not complete this long after the stage started gets 408. The default is
+    /// 10 s.
+    #[must_use]
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.0.request_timeout = timeout;
+        self
+    }
+
+    /// Answers with `response` and closes the connection for `error`.
+    pub(crate) fn refuse(
+        &mut self,
+        response: Response<'_>,
+        error: impl Into<Error>,
+        wire: &mut Wire,
+    ) -> Result {
+        wire.fail(error);
+        self.encode(response, wire)
+    }
+}
+
+impl Exchange {
+    fn read<'a>(
+        &mut self,
+        input: &mut Input<'a>,
+        wire: &mut Wire,
+    ) -> Result<Option<Request<'a>>, RequestError> {
+        if let Phase::Head(search) = &mut self.phase {
+            // Blank lines may come first (RFC 9112, section 2.2), and must not look like the end.
+            input.skip(input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
+            let Some((request, head_length)) = search.advance(input, self.max_header_bytes)? else {
+                return Ok(None);
+            };
+            self.head_only = request.method() == "HEAD";
+            let body_length = request.body_length(self.max_body_bytes)?;
+            if body_length > 0
+                && request.minor_version() > 0
+                && request.has_token("expect", "100-continue")
+            {
+                wire.write("HTTP/1.1 100 Continue\r\n\r\n");
+            }
+            self.phase = Phase::Body { request_length: head_length.saturating_add(body_length) };
+        }
+        match self.phase {
+            Phase::Body { request_length } => {
+                let Some(bytes) = input.take(request_length) else { return Ok(None) };
+                self.phase = Phase::Delivered;
+                // Parsed again, because only consumed bytes can be lent to the handler.
+                return Ok(Request::parse(bytes)?.map(|(request, _)| request));
+            }
+            Phase::Answered => _ = input.take_all(),
+            Phase::Head(_) | Phase::Delivered | Phase::Switched => {}
+        }
+        Ok(None)
+    }
+
+    fn is_reading(&self) -> bool {
+        matches!(self.phase, Phase::Head(_) | Phase::Body { .. })
+    }
+}
+
+impl Stage for Http {
+    type In<'a> = Request<'a>;
+    type Out<'a> = Response<'a>;
+
+    fn start(&mut self, wire: &mut Wire) -> Result {
+        self.0.started = Some(wire.now());
+        Ok(())
+    }
+
+    fn decode<'a>(
+        &mut self,
+        input: &mut Input<'a>,
+        wire: &mut Wire,
+    ) -> Result<Option<Request<'a>>> {
+        let request = self.0.read(input, wire);
+        request.or_else(|error| self.refuse(error.response(), error, wire).map(|()| None))
+    }
+
+    fn decode_last<'a>(
+        &mut self,
+        input: &mut Input<'a>,
+        wire: &mut Wire,
+    ) -> Result<Option<Request<'a>>> {
+        if self.0.is_reading() && !input.is_empty() {
+            self.refuse(RequestError::Truncated.response(), RequestError::Truncated, wire)?;
+        }
+        Ok(None)
+    }
+
+    fn encode(&mut self, response: Response<'_>, wire: &mut Wire) -> Result {
+        if matches!(self.0.phase, Phase::Switched | Phase::Answered) {
+            return Err(ResponseError::AlreadyAnswered.into());
+        }
+        let switches = response.switches_protocols();
+        response.write(self.0.head_only, wire)?;
+        if switches {
+            self.0.phase = Phase::Switched;
+        } else {
+            self.0.phase = Phase::Answered;
+            wire.end_input();
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.0.started.filter(|_| self.0.is_reading())?.checked_add(self.0.request_timeout)
+    }
+
+    fn timeout(&mut self, wire: &mut Wire) -> Result {
+        self.refuse(RequestError::TimedOut.response(), RequestError::TimedOut, wire)
+    }
+
+    /// One request. The same bound holds for what arrives behind it before the handler answers.
+    fn max_buffered(&self) -> usize {
+        let head = self.0.max_header_bytes.saturating_mul(2).saturating_add("\r\n".len());
+        head.saturating_add(self.0.max_body_bytes)
+    }
+}

@@ -1,0 +1,123 @@
+use neap_channel::Input;
+
+use super::assembly::{Assembly, Text, utf8};
+use super::header::{Header, Opcode};
+use super::{Close, Message, ProtocolError};
+
+/// Turns frames into messages.
+///
+/// A message that lies whole in the input is unmasked there and lent out. Any other is consumed as
+/// it comes, so only a header or a control frame is ever left in the input.
+#[derive(Debug)]
+pub(super) struct Reader {
+    pub(super) max_message_bytes: usize,
+    partial: Option<Box<Partial>>,
+}
+
+#[derive(Debug)]
+struct Partial {
+    content: Assembly,
+    /// The latest frame, whose `payload_length` counts down to 0 as the payload arrives.
+    frame: Header,
+}
+
+#[derive(Debug)]
+pub(super) enum Received<'a> {
+    Message(Message<'a>),
+    Ping(&'a [u8]),
+}
+
+impl Reader {
+    pub(super) fn new(max_message_bytes: usize) -> Self {
+        Self { max_message_bytes, partial: None }
+    }
+
+    /// Reads at most one frame.
+    #[inline]
+    pub(super) fn read<'a>(
+        &mut self,
+        input: &mut Input<'a>,
+    ) -> Result<Option<Received<'a>>, ProtocolError> {
+        if self.partial.as_ref().is_some_and(|partial| partial.frame.payload_length > 0) {
+            return self.read_piece(input);
+        }
+        let Some((mut frame, header_length)) = Header::parse(input)? else { return Ok(None) };
+        let is_control = frame.opcode.is_control();
+        if !is_control {
+            self.admit(&frame)?;
+        }
+        let stands_alone = is_control || (frame.is_final && self.partial.is_none());
+        if stands_alone
+            && let Some(bytes) = input.take(header_length.saturating_add(frame.payload_length))
+        {
+            let payload = &mut bytes[header_length..];
+            frame.mask.apply(payload);
+            return whole(frame.opcode, payload).map(Some);
+        }
+        if is_control {
+            return Ok(None);
+        }
+        input.skip(header_length);
+        self.begin(frame);
+        self.read_piece(input)
+    }
+
+    /// Frees a message that will never be finished.
+    pub(super) fn discard(&mut self) {
+        self.partial = None;
+    }
+
+    /// Checks from its header alone that a data frame may come next.
+    #[inline]
+    fn admit(&self, frame: &Header) -> Result<(), ProtocolError> {
+        let so_far = match (&self.partial, frame.opcode) {
+            (None, Opcode::Continuation) => return Err(ProtocolError::UnexpectedContinuation),
+            (None, _) => 0,
+            (Some(partial), Opcode::Continuation) => partial.content.len(),
+            (Some(_), _) => return Err(ProtocolError::ExpectedContinuation),
+        };
+        if so_far.saturating_add(frame.payload_length) > self.max_message_bytes {
+            return Err(ProtocolError::MessageTooLong(self.max_message_bytes));
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, frame: Header) {
+        let partial = self.partial.get_or_insert_with(|| {
+            let content = match frame.opcode {
+                Opcode::Text => Assembly::Text(Text::default()),
+                _ => Assembly::Binary(Vec::new()),
+            };
+            Box::new(Partial { content, frame })
+        });
+        partial.frame = frame;
+    }
+
+    fn read_piece<'a>(
+        &mut self,
+        input: &mut Input<'a>,
+    ) -> Result<Option<Received<'a>>, ProtocolError> {
+        let Some(Partial { content, frame }) = self.partial.as_deref_mut() else { return Ok(None) };
+        let frame_end = content.len().saturating_add(frame.payload_length);
+        let bound = if frame.is_final { frame_end } else { self.max_message_bytes.max(frame_end) };
+        let piece = input.take(frame.payload_length).unwrap_or_else(|| input.take_all());
+        frame.mask.apply(piece);
+        frame.payload_length -= piece.len();
+        content.push(piece, bound)?;
+
+        let finished = self.partial.take_if(|it| it.frame.is_final && it.frame.payload_length == 0);
+        finished.map(|it| it.content.finish().map(Received::Message)).transpose()
+    }
+}
+
+#[inline]
+fn whole(opcode: Opcode, payload: &[u8]) -> Result<Received<'_>, ProtocolError> {
+    Ok(Received::Message(match opcode {
+        Opcode::Text => Message::Text(utf8(payload)?.into()),
+        Opcode::Binary => Message::Binary(payload.into()),
+        Opcode::Ping => return Ok(Received::Ping(payload)),
+        Opcode::Pong => Message::Pong(payload),
+        Opcode::Close => Message::Close(Close::parse(payload)?),
+        Opcode::Continuation => return Err(ProtocolError::UnexpectedContinuation),
+    }))
+}
