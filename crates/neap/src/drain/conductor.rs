@@ -1,0 +1,176 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use neap_executor::{Executor, ExecutorGroup, Rejected, Report};
+
+use super::notices::{self, Plan};
+use super::{
+    DrainReport, DrainSettings, Hook, HookOutcome, Phase, PhaseReport, Progress, Status, Ticket,
+    hooks,
+};
+use crate::server::acceptors;
+
+/// With the 100 ms after which an executor is called stuck, this makes half a second.
+const STOP_LOOPS: Duration = Duration::from_millis(400);
+
+/// How long a loop may take over a task that cannot be skipped, such as aborting its connections.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Runs a server's drain, on a thread of its own so that no stalled loop can hold it up.
+pub(crate) struct Conductor {
+    pub(crate) status: Arc<Status>,
+    pub(crate) settings: DrainSettings,
+    pub(crate) acceptor: Executor,
+    pub(crate) workers: ExecutorGroup,
+    pub(crate) hooks: Vec<Hook>,
+}
+
+impl Conductor {
+    /// Waits for a drain to be asked for, and carries it out.
+    pub(crate) fn run(mut self) {
+        let request = self.status.wait_for_request();
+        self.settings = request.settings.unwrap_or(self.settings).fitted();
+        let DrainSettings { announce, grace, settle, stop, deadline, .. } = self.settings;
+        let end = request.at + deadline;
+        let settle_by = end - stop;
+        let force_by = settle_by - settle;
+        let notify_by = force_by - grace;
+        let status = self.status.clone();
+        let mut log = Log { status: &status, phases: Vec::new() };
+        let is_empty = || status.open() == 0;
+
+        log.phase(Phase::Announce, || {
+            self.wait(request.at + announce, || false);
+            !status.is_hurried()
+        });
+        log.phase(Phase::Unbind, || self.unbind(notify_by));
+        let plan = self.plan(notify_by);
+        log.phase(Phase::Notify, || {
+            self.tell(&self.workers, notify_by, {
+                let plan = plan.clone();
+                move || notices::begin(plan.clone())
+            });
+            // If time runs out here, the loops keep their pace through the next two phases.
+            self.wait(notify_by, || is_empty() || (status.errands() == 0 && plan.waiting() == 0))
+        });
+        log.phase(Phase::Force, || {
+            // The loops force each connection on time. This waits for the last one's turn.
+            self.wait(force_by.min(Instant::now() + grace), is_empty) || !status.is_hurried()
+        });
+        log.phase(Phase::Settle, || {
+            let until = settle_by.min(Instant::now() + settle);
+            let settled = self.wait(until, || is_empty() && status.work() == 0);
+            self.abort_the_rest(end);
+            settled
+        });
+
+        let unfinished_work = status.work();
+        let (mut loops, mut hooks) = Default::default();
+        log.phase(Phase::StopLoops, || {
+            loops = self.stop_loops(end);
+            loops.is_clean()
+        });
+        log.phase(Phase::StopDependencies, || {
+            // The process still has to print the report and exit.
+            hooks = hooks::run(mem::take(&mut self.hooks), stop, end - stop / 20);
+            hooks.iter().all(|hook| hook.outcome == HookOutcome::Finished)
+        });
+
+        let totals = Progress { phase: Phase::Stopped, ..status.progress() };
+        let (hurried, phases) = (status.is_hurried(), log.phases);
+        status.publish(DrainReport { totals, hurried, unfinished_work, phases, loops, hooks });
+    }
+
+    fn unbind(&self, by: Instant) -> bool {
+        self.tell([&self.acceptor], by, acceptors::finish);
+        self.wait_for_errands(by)
+    }
+
+    fn plan(&self, notify_by: Instant) -> Arc<Plan> {
+        let connections = self.status.open();
+        let rate = self.settings.planned_rate(connections, time_until(notify_by));
+        if let Some(planned_rate) = rate.filter(|rate| *rate > self.settings.rate) {
+            tracing::warn!(
+                connections,
+                planned_rate,
+                rate = self.settings.rate,
+                "too many connections for the drain's rate and deadline; notices will go faster"
+            );
+        }
+        self.status.plan(connections, rate);
+        Arc::new(Plan::new(self.settings, rate, self.status.clone()))
+    }
+
+    fn abort_the_rest(&self, end: Instant) {
+        if self.status.open() > 0 {
+            let by = Instant::now() + (time_until(end) / 4).min(PATIENCE);
+            let status = self.status.clone();
+            self.tell(&self.workers, by, move || notices::end(&status));
+            self.wait_for_errands(by);
+        }
+    }
+
+    fn stop_loops(&self, end: Instant) -> Report {
+        let by = Instant::now() + STOP_LOOPS.min(time_until(end) / 3);
+        let acceptor = self.acceptor.shutdown_gracefully(Duration::ZERO, time_until(by) / 2);
+        let mut report = acceptor.wait();
+        let workers = self.workers.shutdown_gracefully(Duration::ZERO, time_until(by));
+        report.loops.extend(workers.wait().loops);
+        report
+    }
+
+    /// Has each of `loops` run `errand`, behind the connections that are on their way to it.
+    fn tell<'a>(
+        &self,
+        loops: impl IntoIterator<Item = &'a Executor>,
+        by: Instant,
+        errand: impl FnOnce() + Clone + Send + 'static,
+    ) {
+        let mut untold: Vec<_> = loops.into_iter().collect();
+        loop {
+            untold.retain(|executor| {
+                let (errand, ticket) = (errand.clone(), Ticket::errand(&self.status));
+                executor.execute(move || drop((errand(), ticket))) == Err(Rejected::Full)
+            });
+            if untold.is_empty() || Instant::now() >= by {
+                return;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Even a hurried drain gives the loops a moment for what they were told.
+    fn wait_for_errands(&self, by: Instant) -> bool {
+        let done = || self.status.errands() == 0;
+        if !self.wait(by, done) {
+            self.status.wait_until(by.min(Instant::now() + PATIENCE), |_| done());
+        }
+        done()
+    }
+
+    /// Waits until `done`, the time `by`, or a hurry, and says whether it is done.
+    fn wait(&self, by: Instant, done: impl Fn() -> bool) -> bool {
+        self.status.wait_until(by, |hurried| hurried || done());
+        done()
+    }
+}
+
+struct Log<'a> {
+    status: &'a Status,
+    phases: Vec<PhaseReport>,
+}
+
+impl Log<'_> {
+    fn phase(&mut self, phase: Phase, run: impl FnOnce() -> bool) {
+        let began = Instant::now();
+        self.status.enter(phase);
+        tracing::debug!(%phase, open = self.status.open(), "draining");
+        let finished = run();
+        self.phases.push(PhaseReport { phase, took: began.elapsed(), finished });
+    }
+}
+
+fn time_until(instant: Instant) -> Duration {
+    instant.saturating_duration_since(Instant::now())
+}

@@ -1,0 +1,175 @@
+//! A worker loop's part of the drain: giving notice in batches, and forcing those who stay.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use neap_executor::{sleep_until, spawn_local};
+use parking_lot::Mutex;
+
+use super::pace::{Credit, Window};
+use super::{DrainSettings, Status};
+use crate::worker::{Drainable, Worker};
+use crate::{CloseReason, Drain};
+
+/// What the loops share while they give notice.
+#[derive(Debug)]
+pub(super) struct Plan {
+    settings: DrainSettings,
+    /// The planned rate, unless the drain is unpaced.
+    pace: Option<(u32, Mutex<Window>)>,
+    /// Connections that are still to be notified, on the loops that have begun.
+    waiting: AtomicUsize,
+    status: Arc<Status>,
+}
+
+impl Plan {
+    pub(super) fn new(settings: DrainSettings, rate: Option<u32>, status: Arc<Status>) -> Self {
+        let pace = rate.map(|rate| (rate, Mutex::new(Window::new(rate, settings.interval))));
+        Self { settings, pace, waiting: AtomicUsize::new(0), status }
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.waiting.load(SeqCst)
+    }
+}
+
+/// Starts giving notice to this loop's connections.
+pub(super) fn begin(plan: Arc<Plan>) {
+    let fresh: VecDeque<_> = connections().collect();
+    plan.waiting.fetch_add(fresh.len(), SeqCst);
+    let notices = Notices { plan, fresh, busy: VecDeque::new(), notified: VecDeque::new() };
+    spawn_local(notices.run());
+}
+
+/// Aborts this loop's connections. In a hurry, they all get their notice first.
+pub(super) fn end(status: &Status) {
+    if status.is_hurried() {
+        Worker::current().deliver_mail();
+        let answers = connections().filter_map(|Target { table, key }| table.ask(key));
+        status.count_notices(answers.filter(|answer| *answer == Drain::Notified).count());
+    }
+    connections().for_each(|Target { table, key }| table.abort(key, CloseReason::Forced));
+}
+
+fn connections() -> impl Iterator<Item = Target> {
+    Worker::current().tables().into_iter().flat_map(|table| {
+        table.seal().into_iter().map(move |key| Target { table: table.clone(), key })
+    })
+}
+
+/// A connection. Its table is sealed, so the key is never another's.
+struct Target {
+    table: Rc<dyn Drainable>,
+    key: u32,
+}
+
+struct Notified {
+    target: Target,
+    grace_ends: Instant,
+    /// How much output the peer had taken at its notice.
+    delivered: u64,
+}
+
+struct Notices {
+    plan: Arc<Plan>,
+    fresh: VecDeque<Target>,
+    /// They take no new work meanwhile, so they go first in each batch.
+    busy: VecDeque<Target>,
+    notified: VecDeque<Notified>,
+}
+
+impl Notices {
+    async fn run(mut self) {
+        let plan = self.plan.clone();
+        let interval = plan.settings.interval;
+        let mut pace =
+            plan.pace.as_ref().map(|(rate, window)| (Credit::new(*rate, interval), window));
+        let mut next_batch = Instant::now();
+        loop {
+            let now = Instant::now();
+            self.force_overdue(now);
+            if now >= next_batch && self.waiting() > 0 {
+                // What was sent to a connection before its notice must reach it.
+                Worker::current().deliver_mail();
+                match &mut pace {
+                    Some((credit, window)) => self.paced_batch(credit, window),
+                    None => _ = self.batch(usize::MAX),
+                }
+                next_batch = Instant::now() + interval;
+            }
+            let next_force = self.notified.front().map(|notified| notified.grace_ends);
+            let next_batch = (self.waiting() > 0).then_some(next_batch);
+            match next_force.into_iter().chain(next_batch).min() {
+                Some(wake) => sleep_until(wake).await,
+                None => return,
+            }
+        }
+    }
+
+    fn waiting(&self) -> usize {
+        self.fresh.len() + self.busy.len()
+    }
+
+    fn paced_batch(&mut self, credit: &mut Credit, window: &Mutex<Window>) {
+        let now = Instant::now();
+        let share = self.waiting() as f64 / self.plan.waiting() as f64;
+        let granted = window.lock().reserve(credit.earn(share, now), now);
+        let given = self.batch(granted);
+        window.lock().settle(granted, given, Instant::now());
+        credit.spend(given);
+    }
+
+    /// Gives up to `size` notices, and says how many.
+    fn batch(&mut self, size: usize) -> usize {
+        let (waiting, before) = (self.waiting(), self.notified.len());
+        for _ in 0..self.busy.len() {
+            if self.notified.len() - before < size
+                && let Some(target) = self.busy.pop_front()
+            {
+                self.ask(target);
+            }
+        }
+        // Counting the busy ones here keeps a batch from stopping the work of every connection.
+        let mut asked = self.notified.len() - before;
+        while asked < size
+            && let Some(target) = self.fresh.pop_front()
+        {
+            asked += usize::from(self.ask(target));
+        }
+
+        let (given, done) = (self.notified.len() - before, waiting - self.waiting());
+        self.plan.status.count_notices(given);
+        if self.plan.waiting.fetch_sub(done, SeqCst) == done {
+            self.plan.status.wake();
+        }
+        given
+    }
+
+    /// False if the connection has gone, or is closing by itself.
+    fn ask(&mut self, target: Target) -> bool {
+        match target.table.ask(target.key) {
+            None => return false,
+            Some(Drain::Busy) => self.busy.push_back(target),
+            Some(_) => self.notified.push_back(Notified {
+                grace_ends: Instant::now() + self.plan.settings.grace,
+                delivered: target.table.output(target.key).delivered,
+                target,
+            }),
+        }
+        true
+    }
+
+    fn force_overdue(&mut self, now: Instant) {
+        while let Some(notified) = self.notified.pop_front_if(|first| first.grace_ends <= now) {
+            let Target { table, key } = notified.target;
+            let output = table.output(key);
+            if output.undelivered == 0 || output.delivered <= notified.delivered {
+                table.abort(key, CloseReason::Forced);
+            }
+        }
+    }
+}

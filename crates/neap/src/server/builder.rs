@@ -1,0 +1,208 @@
+use std::rc::Rc;
+use std::sync::Arc;
+use std::{fmt, io, thread};
+
+use neap_executor::{ExecutorGroup, TaskError};
+use neap_reactor::Reactor;
+
+use super::{Listener, Server, ServerHandle, acceptors};
+use crate::drain::{Conductor, Hook, SignalWatch, Status};
+use crate::worker::{Accepted, Entrance, Table, Worker};
+use crate::{DrainSettings, Phase, Pipeline, Result};
+
+/// Describes a [`Server`]. Nothing happens until [`start`](Self::start).
+#[must_use]
+pub struct ServerBuilder {
+    loops: neap_reactor::Builder,
+    listeners: Vec<Listener>,
+    /// One for each listener.
+    entrances: Vec<MakeEntrance>,
+    drain: DrainSettings,
+    on_signals: bool,
+    hooks: Vec<Hook>,
+    status: Arc<Status>,
+}
+
+type MakeEntrance = Arc<dyn Fn(&Worker) -> Entrance + Send + Sync>;
+
+/// Why a server did not start. It displays as one line, cause included.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// An address could not be resolved or bound.
+    #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address as it was given.
+        address: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// No listener was added.
+    #[error("a server needs at least one listener")]
+    NoListener,
+    /// A setting is out of range, or the system refused a thread or a descriptor.
+    #[error("cannot start the server: {0}")]
+    System(io::Error),
+}
+
+impl ServerBuilder {
+    /// Adds a listener. `pipeline` is called for each of its connections, on that connection's loop.
+    /// All of a server's listeners drain together.
+    pub fn listen<P: Pipeline>(
+        mut self,
+        listener: impl Into<Listener>,
+        pipeline: impl Fn() -> P + Send + Sync + 'static,
+    ) -> Self {
+        let listener = listener.into();
+        let (limits, pipeline) = (listener.limits, Arc::new(pipeline));
+        self.listeners.push(listener);
+        self.entrances.push(Arc::new(move |worker| {
+            let (table, pipeline) = (Table::new(worker, limits), pipeline.clone());
+            Entrance {
+                table: table.clone(),
+                admit: Box::new(move |accepted| admit(&table, &*pipeline, accepted)),
+            }
+        }));
+        self
+    }
+
+    /// Sets the number of worker loops. The default is one for each CPU that the process may use.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { loops: self.loops.threads(threads), ..self }
+    }
+
+    /// Replaces all settings of the worker loops, their number included.
+    pub fn loops(self, loops: neap_reactor::Builder) -> Self {
+        Self { loops, ..self }
+    }
+
+    /// Sets how the server drains.
+    pub fn drain(self, drain: DrainSettings) -> Self {
+        Self { drain, ..self }
+    }
+
+    /// Makes SIGTERM and SIGINT start the drain, and a second signal [hurry](ServerHandle::hurry) it.
+    ///
+    /// From then on these signals no longer end the process, even once the server is gone.
+    pub fn drain_on_signals(self) -> Self {
+        Self { on_signals: true, ..self }
+    }
+
+    /// Adds a hook that runs after the loops have stopped, to flush or close something that the
+    /// handlers use. Hooks run one at a time, from the last added to the first, each on a thread of
+    /// its own that is given up on when its time is over.
+    pub fn on_stop(
+        mut self,
+        name: impl Into<String>,
+        hook: impl FnOnce() -> Result + Send + 'static,
+    ) -> Self {
+        self.hooks.push(Hook { name: name.into(), action: Box::new(hook) });
+        self
+    }
+
+    /// Like [`on_stop`](Self::on_stop), for a future. It is polled outside any runtime, so work that
+    /// needs one is spawned there and awaited: `async move { tokio.spawn(flush()).await? }`.
+    pub fn on_stop_async(
+        self,
+        name: impl Into<String>,
+        hook: impl Future<Output = Result> + Send + 'static,
+    ) -> Self {
+        self.on_stop(name, || futures::executor::block_on(hook))
+    }
+
+    /// The handle of the server to come, for pipelines and hooks that need it.
+    pub fn handle(&self) -> ServerHandle {
+        ServerHandle { status: self.status.clone() }
+    }
+
+    /// Binds the listeners, starts the loops, and returns once clients are being accepted. If it
+    /// fails, the stop hooks are dropped without running.
+    pub fn start(self) -> Result<Server, StartError> {
+        let handle = self.handle();
+        let Self { loops, listeners, entrances, drain, on_signals, hooks, status } = self;
+        if listeners.is_empty() {
+            return Err(StartError::NoListener);
+        }
+        let listeners: Vec<_> =
+            listeners.into_iter().map(Listener::bind).collect::<Result<_, _>>()?;
+        let addresses =
+            listeners.iter().filter_map(|socket| socket.local_addr().ok()?.as_socket()).collect();
+        let signals = on_signals.then(|| SignalWatch::start(handle.clone())).transpose()?;
+
+        let workers = loops.build_group()?;
+        install_workers(&workers, &entrances, &status)?;
+        let acceptor = Reactor::builder().name("neap-accept").build()?;
+        let accept = {
+            let (workers, status) = (workers.clone(), status.clone());
+            move || acceptors::start(listeners, &workers, &status)
+        };
+        acceptor.call(accept).wait()??;
+
+        status.enter(Phase::Serving);
+        let conductor =
+            Conductor { status, settings: drain, acceptor, workers: workers.clone(), hooks };
+        thread::Builder::new().name("neap-drain".into()).spawn(|| conductor.run())?;
+        Ok(Server { handle, addresses, workers, _signals: signals })
+    }
+}
+
+fn install_workers(
+    workers: &ExecutorGroup,
+    entrances: &[MakeEntrance],
+    status: &Arc<Status>,
+) -> Result<(), TaskError> {
+    workers.iter().try_for_each(|executor| {
+        let (entrances, status) = (entrances.to_vec(), status.clone());
+        let install = move || {
+            let worker = Worker::install(status);
+            entrances.iter().for_each(|make| worker.add(make(&worker)));
+        };
+        executor.call(install).wait()
+    })
+}
+
+fn admit<P: Pipeline>(table: &Rc<Table<P>>, pipeline: &impl Fn() -> P, accepted: Accepted) {
+    let Accepted { socket, peer, ticket } = accepted;
+    if !table.is_sealed()
+        && let Err(error) = table.insert(pipeline(), socket, peer, ticket)
+    {
+        tracing::debug!(?peer, %error, "cannot register a connection");
+    }
+}
+
+impl Default for ServerBuilder {
+    fn default() -> Self {
+        Self {
+            loops: Reactor::builder().name("neap-worker"),
+            listeners: Vec::new(),
+            entrances: Vec::new(),
+            drain: DrainSettings::default(),
+            on_signals: false,
+            hooks: Vec::new(),
+            status: Arc::default(),
+        }
+    }
+}
+
+impl fmt::Debug for ServerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerBuilder")
+            .field("listeners", &self.listeners)
+            .field("drain", &self.drain)
+            .field("hooks", &self.hooks)
+            .finish_non_exhaustive()
+    }
+}
+
+impl From<io::Error> for StartError {
+    fn from(error: io::Error) -> Self {
+        Self::System(error)
+    }
+}
+
+impl From<TaskError> for StartError {
+    fn from(error: TaskError) -> Self {
+        io::Error::other(error).into()
+    }
+}

@@ -1,0 +1,52 @@
+use std::sync::Arc;
+
+use crate::drain::Status;
+use crate::{DrainReport, DrainSettings, Phase, Progress};
+
+/// Starts and watches a server's drain, from any thread. It does not keep the server running.
+#[derive(Debug, Clone)]
+pub struct ServerHandle {
+    pub(super) status: Arc<Status>,
+}
+
+impl ServerHandle {
+    /// Starts the drain, without waiting for it. False if it had been started already.
+    pub fn drain(&self) -> bool {
+        self.status.request(None)
+    }
+
+    /// Like [`drain`](Self::drain), with other settings than those that the server was built with.
+    pub fn drain_with(&self, settings: DrainSettings) -> bool {
+        self.status.request(Some(settings))
+    }
+
+    /// Starts the drain if need be, and skips its waiting and pacing: every connection gets its
+    /// notice and is aborted at once. The loops still stop in order, and the stop hooks still run.
+    pub fn hurry(&self) {
+        self.status.hurry();
+    }
+
+    /// What to tell a load balancer: true from the start until a drain is asked for.
+    pub fn is_ready(&self) -> bool {
+        self.status.is_ready()
+    }
+
+    /// The phase and the counts at this moment.
+    pub fn progress(&self) -> Progress {
+        self.status.progress()
+    }
+
+    /// Resolves once the server is in `phase` or beyond it.
+    pub fn reached(&self, phase: Phase) -> impl Future<Output = ()> + Send + Unpin + use<> {
+        self.status.reached(phase)
+    }
+
+    /// Resolves when the drain is over. For a server that never started, it never does.
+    pub fn closed(&self) -> impl Future<Output = DrainReport> + Send + use<> {
+        let status = self.status.clone();
+        async move {
+            status.reached(Phase::Stopped).await;
+            status.wait_for_report()
+        }
+    }
+}
