@@ -1,0 +1,10 @@
+//! The stages on a `MemoryChannel`, with tungstenite as the independent peer.
+
+mod closing;
+mod frames;
+mod handshake;
+mod http;
+mod memory;
+mod oracle;
+mod peer;
+mod support;
