@@ -135,9 +135,10 @@ impl<H: Handler> Context<'_, H> {
         self.start(future, false);
     }
 
-    /// Runs work that the connection does not wait for, such as a last write to a database.
+    /// Runs work that the connection does not wait for, such as a last write to a database. A
+    /// panic there ends the work and leaves the connection alone.
     pub fn detach(&mut self, future: impl Future<Output = ()> + 'static) {
-        self.scope.host.spawn(future.boxed_local());
+        self.scope.host.spawn(AssertUnwindSafe(future).catch_unwind().map(drop).boxed_local());
     }
 
     /// Whether the output of a [`wait`](Self::wait) or [`spawn`](Self::spawn) is still to come.

@@ -27,8 +27,9 @@ pub enum ChannelError {
 
 /// Why a connection ended.
 ///
-/// The first cause counts, except that an orderly close which then fails to hand its output to the
-/// kernel reports that failure.
+/// The first cause counts, with two exceptions for an orderly close. One that fails to hand its
+/// output to the kernel reports that failure, and one that the server cuts short reports
+/// [`Forced`](Self::Forced) or [`Shutdown`](Self::Shutdown).
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum CloseReason {
@@ -48,7 +49,7 @@ pub enum CloseReason {
     Overflow,
     /// The peer did not take the remaining output within [`Limits::linger`](crate::Limits::linger).
     Lingered,
-    /// A handler, a stage or a future that they started panicked.
+    /// A handler, a stage or a future whose output was awaited panicked.
     Panicked,
     /// A drain ran out of patience.
     Forced,

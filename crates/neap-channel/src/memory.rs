@@ -247,12 +247,13 @@ impl Transport for Socket {
             return Err(ErrorKind::WouldBlock.into());
         }
         let before = self.output.len();
-        let bytes = slices.iter().flat_map(|slice| slice.iter());
-        self.output.extend(bytes.take(self.window.unwrap_or(usize::MAX)));
-        let taken = self.output.len() - before;
-        self.window = self.window.map(|window| window - taken);
+        for slice in slices {
+            let taken = slice.len().min(self.window.unwrap_or(usize::MAX));
+            self.output.extend_from_slice(&slice[..taken]);
+            self.window = self.window.map(|window| window - taken);
+        }
         self.writes += 1;
-        Ok(taken)
+        Ok(self.output.len() - before)
     }
 
     fn shutdown(&mut self) -> io::Result<()> {

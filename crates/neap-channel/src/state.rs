@@ -168,12 +168,14 @@ impl State {
     }
 
     fn drop_output(&mut self, reason: CloseReason) {
-        let finished = self.outflow == Outflow::Shut;
+        // With all output sent, a failure costs nothing. A server that gave up waiting still counts.
+        let harmless = self.outflow == Outflow::Shut
+            && !matches!(reason, CloseReason::Forced | CloseReason::Shutdown);
         self.outflow = Outflow::Failed;
         let dropped = self.outbound.clear();
         let rare = self.rare();
         rare.unsent += dropped;
-        if rare.reason.as_ref().is_none_or(|first| first.is_orderly() && !finished) {
+        if rare.reason.as_ref().is_none_or(|first| first.is_orderly() && !harmless) {
             rare.reason = Some(reason);
         }
     }

@@ -2,8 +2,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use crate::state::State;
-use crate::{ByteStage, CloseReason, Error, Flushed, Payload, Stage, TlsInfo};
+use crate::state::{Outflow, State};
+use crate::{ByteStage, CloseReason, Error, Flushed, Payload, Result, Stage, TlsInfo};
 
 /// The way from a stage towards the socket, and the connection as a stage may see it.
 pub struct Wire<'a> {
@@ -13,10 +13,13 @@ pub struct Wire<'a> {
 }
 
 impl Wire<'_> {
-    /// Passes bytes to the next stage outwards, or queues them for the socket.
+    /// Passes bytes to the next stage outwards, or queues them for the socket. Nothing follows
+    /// the stages' [last words](Stage::close): later bytes are dropped.
     #[inline]
     pub fn write<'p>(&mut self, bytes: impl Into<Payload<'p>>) {
-        self.sink.write(self.state, bytes.into());
+        if !matches!(self.state.outflow, Outflow::Flushing | Outflow::Shut) {
+            self.sink.write(self.state, bytes.into());
+        }
     }
 
     /// The time at which this round began.
@@ -58,12 +61,22 @@ impl Wire<'_> {
 
     /// Flushes `stage` and everything beyond it, and marks that point of the output.
     pub(crate) fn receipt(&mut self, stage: &mut impl Stage) -> Flushed {
-        match stage.flush(self) {
-            Ok(()) => self.sink.receipt(self.state),
-            Err(error) => {
-                self.fail(error);
-                Flushed::failed()
-            }
+        self.flush(stage);
+        self.sink.receipt(self.state)
+    }
+
+    /// Has `stage` write what it holds.
+    #[inline]
+    pub(crate) fn flush(&mut self, stage: &mut impl Stage) {
+        let flushed = stage.flush(self);
+        self.abort_on_error(flushed);
+    }
+
+    /// A stage that cannot write what it accepted leaves a hole in the stream, so nothing may follow.
+    #[inline]
+    pub(crate) fn abort_on_error(&mut self, written: Result) {
+        if let Err(error) = written {
+            self.state.abort(CloseReason::Error(error));
         }
     }
 
@@ -96,10 +109,8 @@ struct Through<'a, S> {
 impl<S: ByteStage> Sink for Through<'_, S> {
     fn write(&mut self, state: &mut State, bytes: Payload<'_>) {
         let mut wire = Wire { state, sink: self.sink, now: self.now };
-        if let Err(error) = self.stage.encode(bytes, &mut wire) {
-            // The stream has a hole now, so nothing may follow.
-            state.abort(CloseReason::Error(error));
-        }
+        let encoded = self.stage.encode(bytes, &mut wire);
+        wire.abort_on_error(encoded);
     }
 
     fn receipt(&mut self, state: &mut State) -> Flushed {

@@ -109,7 +109,11 @@ impl<P: Pipeline> Channel<P> {
 
     /// A handle to it.
     pub fn handle(&mut self) -> Handle<P::Event> {
-        self.scope.handle()
+        let handle = self.scope.handle();
+        if self.is_closed() {
+            handle.mark_closed();
+        }
+        handle
     }
 }
 

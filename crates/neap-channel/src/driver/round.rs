@@ -109,16 +109,22 @@ impl<'a, P: Pipeline> Round<'a, P> {
     /// Sends the round's output, and tells the handler if the channel has ended.
     #[inline]
     pub fn finish(mut self) {
-        self.complete_reads();
         loop {
             self.settle();
-            if self.channel.state.outflow <= Outflow::Ending {
+            if self.complete_reads() {
+                continue;
+            }
+            if self.channel.state.outflow == Outflow::Open {
                 self.signal(Signal::Flush);
             }
             self.sender.flush(&mut self.channel.state);
-            if !self.complete_reads() && !self.step() {
+            if !self.step() {
                 break;
             }
+        }
+        // The driver asks for the deadline next, where a stage's panic would reach the loop.
+        if catch_unwind(AssertUnwindSafe(|| self.channel.deadline())).is_err() {
+            self.abort(CloseReason::Panicked);
         }
         if self.channel.state.outflow != Outflow::Open {
             self.wind_down();
@@ -168,8 +174,9 @@ impl<'a, P: Pipeline> Round<'a, P> {
 
     #[cold]
     fn close_stages(&mut self) {
-        self.channel.state.outflow = Outflow::Flushing;
         self.lend_reason(|reason| Signal::CloseOutput(reason));
+        let state = &mut self.channel.state;
+        state.outflow = state.outflow.max(Outflow::Flushing);
     }
 
     #[cold]

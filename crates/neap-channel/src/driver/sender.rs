@@ -130,7 +130,8 @@ impl<'a> Sender<'a> {
         let mark = if state.unwritable { self.limits.low_water } else { self.limits.high_water };
         if state.unwritable != (cost > mark) {
             state.unwritable = !state.unwritable;
-            state.writability_changed = true;
+            // Once output has ended, the handler finds it unwritable whatever is queued.
+            state.writability_changed |= state.outflow == Outflow::Open;
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{Handle, Letter, Mailbox, SendError};
 ///
 /// A broadcast crosses to each loop once and is cloned there for each member, so make the event
 /// cheap to clone: a message that is already encoded, in `Bytes` or an `Arc`. Broadcasts that reach
-/// a loop together cost each member one write.
+/// a loop together, with no other mail between them, cost each member one write.
 pub struct Group<E>(Arc<Mutex<Vec<Arc<Shard<E>>>>>);
 
 /// The members of a group that share a mailbox.

@@ -26,8 +26,9 @@ impl<H: Handler> Slot<H> {
         let (Some(mut successor), Occupant::Original(decoder, _)) = (successor, &mut self.0) else {
             return;
         };
-        if let Err(error) = decoder.stage.flush(wire) {
-            return wire.fail(error);
+        wire.flush(&mut decoder.stage);
+        if wire.state.life != Life::Open {
+            return;
         }
         // Decoding them here would recurse, as deep as a peer can chain upgrades in one packet.
         successor.adopt(mem::take(&mut decoder.leftover));

@@ -6,6 +6,9 @@ use super::Signal;
 use crate::state::Life;
 use crate::{ChannelError, CloseReason, Error, Input, Result, Stage, Wire};
 
+/// A short remainder moves to a buffer of its own rather than keep more consumed bytes than this.
+const SLACK_BYTES: usize = 4096;
+
 /// Input that a stage has not consumed, copied out of the loop's read buffer.
 #[derive(Debug, Default)]
 pub struct Leftover(Option<Box<BytesMut>>);
@@ -28,6 +31,9 @@ impl Leftover {
             Some(kept) => {
                 let consumed = kept.len() - left;
                 kept.advance(consumed);
+                if consumed > left.max(SLACK_BYTES) {
+                    **kept = BytesMut::from(&kept[..]);
+                }
             }
             None => self.0 = Some(Box::new(BytesMut::from(&fresh[fresh.len() - left..]))),
         }
@@ -91,12 +97,12 @@ impl<S: Stage> Decoder<S> {
             }
             Signal::Flush => {
                 inside.signal(signal, &mut self.stage, wire);
-                abort_on_error(self.stage.flush(wire), wire);
+                wire.flush(&mut self.stage);
             }
             Signal::CloseOutput(reason) => {
                 self.signal_if_open(signal, wire, inside);
                 let closed = self.stage.flush(wire).and_then(|()| self.stage.close(reason, wire));
-                abort_on_error(closed, wire);
+                wire.abort_on_error(closed);
             }
             Signal::Drain if !self.open => wire.state.close(CloseReason::Drained, wire.now),
             Signal::Event(_) | Signal::Closed(_) => inside.signal(signal, &mut self.stage, wire),
@@ -160,7 +166,9 @@ impl<S: Stage> Decoder<S> {
 
     fn end(&mut self, wire: &mut Wire, inside: &mut impl Inside<S>) {
         self.decode(&mut [], S::decode_last, wire, inside);
-        if wire.state.stalled || !wire.state.may_decode() || inside.is_leaving() {
+        // The signal comes again after whatever is due first: a resumption or a `read_complete`.
+        let state = &mut *wire.state;
+        if state.stalled || state.has_read || !state.may_decode() || inside.is_leaving() {
             return;
         }
         self.leftover = Leftover::default();
@@ -216,11 +224,4 @@ fn recover<S: Stage>(
         wire.state.close(wire.state.orderly_reason(), wire.now);
     }
     ControlFlow::Continue(())
-}
-
-/// A stage that cannot write what it holds leaves a hole in the stream, so nothing may follow.
-fn abort_on_error(result: Result, wire: &mut Wire) {
-    if let Err(error) = result {
-        wire.state.abort(CloseReason::Error(error));
-    }
 }

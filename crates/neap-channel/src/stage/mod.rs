@@ -42,12 +42,15 @@ pub trait Stage: 'static {
     }
 
     /// Whether its handshake is over. What lies inside it starts only then.
+    ///
+    /// The [`decode`](Self::decode) that ends the handshake should return `None`. A message that it
+    /// returns is delivered even if [`Handler::active`](crate::Handler::active) pauses or upgrades.
     fn is_ready(&self) -> bool {
         true
     }
 
     /// Input has ended, and `input` is what [`decode`](Self::decode) left. It is called until it
-    /// returns `None`, and the rest is dropped.
+    /// returns `None`, and perhaps again after that. The rest is dropped.
     fn decode_last<'a>(
         &mut self,
         _input: &mut Input<'a>,
@@ -56,7 +59,8 @@ pub trait Stage: 'static {
         Ok(None)
     }
 
-    /// A round is ending: write whatever [`encode`](Self::encode) held back.
+    /// A round is ending: write whatever [`encode`](Self::encode) held back. An error
+    /// aborts the connection.
     fn flush(&mut self, _wire: &mut Wire) -> Result {
         Ok(())
     }

@@ -1,0 +1,18 @@
+//! The crate as its users see it: through `MemoryChannel`, and through `driver` where a test needs
+//! several channels or a scripted transport.
+
+mod closing;
+mod deadlines;
+mod draining;
+mod errors;
+mod groups;
+mod handles;
+mod model;
+mod panics;
+mod pausing;
+mod probe;
+mod reading;
+mod rig;
+mod stages;
+mod upgrading;
+mod writing;
