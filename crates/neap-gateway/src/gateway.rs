@@ -4,7 +4,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::Context;
-use neap::{DrainReport, DrainSettings, Limits, Listener, Server};
+use neap::{DrainReport, DrainSettings, Limits, Listener, Phase, Server};
 
 use crate::client::FrontDoor;
 use crate::engine::Link;
@@ -49,6 +49,10 @@ impl Gateway {
 
     /// Blocks until a drain has begun and ended.
     pub(crate) fn wait(self) -> DrainReport {
+        let server = self.server.handle();
+        futures::executor::block_on(server.reached(Phase::Announce));
+        let connections = server.progress().open;
+        tracing::info!(connections, "draining; another signal skips the waiting");
         self.server.wait()
     }
 }

@@ -42,6 +42,14 @@ fn the_environment_beats_the_file_which_beats_dev() {
 }
 
 #[test]
+fn the_manual_lists_every_key_with_its_default() {
+    let manual = include_str!("../../../../docs/gateway.md");
+    let block = manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
+    let listed: toml::Table = block.parse().unwrap();
+    assert_eq!(listed, toml::Table::try_from(Settings::default()).unwrap());
+}
+
+#[test]
 fn a_file_saved_on_windows_means_the_same() {
     let clean = "threads = 2\n\n[clients]\nmax_queue = \"1500KiB\"\n";
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));

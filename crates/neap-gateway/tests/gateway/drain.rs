@@ -71,7 +71,7 @@ fn a_slow_reader_that_is_still_sending_gets_its_500_kb_and_then_the_notice() {
     for n in 0..70 {
         gateway.publish("a", json!([n, "x".repeat(10_000)]));
     }
-    // Its loop has written all of those once it has handled a later command of the slow client.
+    // Each command takes the slow client's loop a turn, and 20 turns deliver all of the above.
     let mut witness = Client::open(&gateway).join("b");
     let sender = keep_sending(&slow, "b");
     for _ in 0..20 {
@@ -93,20 +93,25 @@ fn a_slow_reader_that_is_still_sending_gets_its_500_kb_and_then_the_notice() {
 
 #[test]
 fn a_publish_that_crosses_the_drain_is_answered_or_not_executed() {
-    let mut gateway = Gateway::start(&format!("clients.max_queue = '64MiB'\n{UNHURRIED}"));
-    // The sender hears its own publications, and goes on hearing them while its call is awaited.
-    let mut client = Client::open(&gateway).join("a");
+    // One loop and a low rate, so that the witness gets its notice well after the sender.
+    let settings = format!("threads = 1\nclients.max_queue = '64MiB'\n{UNHURRIED}rate = 2");
+    let mut gateway = Gateway::start(&settings);
+    let mut client = Client::open(&gateway).join("unused");
+    let mut witness = Client::open(&gateway).join("a");
     let sender = keep_sending(&client, "a");
-    let mut replies: Vec<Value> = (0..100).map(|_| client.next().unwrap()).collect();
+    let mut answers: Vec<Value> = (0..100).map(|_| client.next().unwrap()).collect();
     gateway.signal(Signal::TERM);
     let (rest, close) = client.rest();
-    replies.extend(rest);
+    answers.extend(rest);
     assert_eq!(close, notice());
-
-    let executed: Vec<_> = replies.iter().filter_map(data).collect();
-    let answers = replies.iter().filter(|reply| reply["publish"].is_object());
-    assert_eq!(executed, answers.map(|reply| &reply["id"]).collect::<Vec<_>>());
     hang_up(client, sender);
+
+    let (pushes, _) = witness.rest();
+    assert_eq!(pushes.len(), answers.len());
+    for (push, answer) in pushes.iter().zip(answers) {
+        assert_eq!(answer, json!({"id": data(push), "publish": {}}));
+    }
+    drop(witness);
     gateway.report();
 }
 

@@ -18,7 +18,9 @@ pub(crate) fn command(settings: &str) -> (Command, NamedTempFile) {
     file.write_all(settings.as_bytes()).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_neap-gateway"));
     command.env_clear().arg("--dev").arg("--config").arg(file.path());
-    command.env("NEAP_THREADS", "2");
+    if !settings.contains("threads") {
+        command.env("NEAP_THREADS", "2");
+    }
     command.env("NEAP_LISTENERS__0__ADDRESS", "127.0.0.1:0");
     command.env("NEAP_API__ADDRESS", "127.0.0.1:0");
     (command, file)
