@@ -158,14 +158,16 @@ impl EventLoop {
         let mut last_task = self.stop().requested;
         loop {
             let worked = self.wind_down();
+            let mut now = Instant::now();
             if worked {
-                last_task = Instant::now();
+                last_task = now;
             }
-            let is_last_turn = !matches!(self.step(last_task), Step::WaitUntil(_));
+            let is_last_turn = !matches!(self.stop().step(now, last_task), Step::WaitUntil(_));
             if (!worked || is_last_turn) && self.run_hooks() {
-                last_task = Instant::now();
+                now = Instant::now();
+                last_task = now;
             }
-            match self.step(last_task) {
+            match self.stop().step(now, last_task) {
                 Step::Quiet => return Outcome::Finished,
                 Step::TimedOut => return Outcome::TimedOut,
                 Step::WaitUntil(time) => {
@@ -225,12 +227,6 @@ impl EventLoop {
             outcome => outcome,
         };
         LoopReport { name: name.clone(), outcome, dropped_tasks, dropped_futures }
-    }
-
-    fn step(&self, last_task: Instant) -> Step {
-        // In this order, so that the request is never later than `now`.
-        let stop = self.stop();
-        stop.step(Instant::now(), last_task)
     }
 
     fn stop(&self) -> Stop {
