@@ -1,0 +1,79 @@
+//! The real gateway binary, as the drills start and use it.
+
+mod subscriber;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub(crate) use self::subscriber::{Subscribers, Transcript};
+use crate::process::{PATIENCE, Process};
+
+/// Which gateway to run.
+#[derive(clap::Args)]
+pub(crate) struct Binary {
+    /// The gateway to run [default: the neap-gateway beside this program]
+    #[arg(long, value_name = "PATH")]
+    gateway: Option<PathBuf>,
+}
+
+pub(crate) struct Gateway {
+    pub(crate) process: Process,
+    pub(crate) listener: SocketAddr,
+    pub(crate) api: Api,
+    /// The working directory, removed when dropped.
+    pub(crate) home: TempDir,
+}
+
+impl Binary {
+    /// Runs `serve --dev` on free ports. `settings` is TOML, without `listeners` and `api`.
+    pub(crate) fn start(&self, settings: &str) -> Result<Gateway> {
+        let home = TempDir::new()?;
+        let addresses = "[[listeners]]\naddress = '127.0.0.1:0'\n[api]\naddress = '127.0.0.1:0'";
+        std::fs::write(home.path().join("neap.toml"), format!("{settings}\n{addresses}\n"))?;
+
+        let mut command = Command::new(match &self.gateway {
+            Some(path) => std::path::absolute(path)?,
+            None => std::env::current_exe()?.with_file_name("neap-gateway"),
+        });
+        command.args(["serve", "--dev", "--config", "neap.toml"]).current_dir(&home);
+        // The caller's own `NEAP_` variables would override the file.
+        command.env_clear();
+
+        let mut process = Process::spawn(command)?;
+        let listener = process.logged_address(&["listening", "websocket"])?;
+        let api = Api::new(process.logged_address(&["listening", "api"])?)?;
+        Ok(Gateway { process, listener, api, home })
+    }
+}
+
+/// A client of the gateway's HTTP API.
+pub(crate) struct Api {
+    address: SocketAddr,
+    http: reqwest::blocking::Client,
+}
+
+impl Api {
+    fn new(address: SocketAddr) -> Result<Self> {
+        let http = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE).build()?;
+        Ok(Self { address, http })
+    }
+
+    /// Publishes the message that [`Subscribers`] record as `number`.
+    pub(crate) fn publish(&self, channel: &str, number: u64) -> Result<()> {
+        let reply: Value = self
+            .http
+            .post(format!("http://{}/api/publish", self.address))
+            .header("X-API-Key", "neap-dev")
+            .json(&json!({ "channel": channel, "data": { "number": number } }))
+            .send()?
+            .error_for_status()?
+            .json()?;
+        ensure!(reply.get("result").is_some(), "the API answered {reply}");
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! Many WebSocket subscribers on one thread.
+//!
+//! They share no code with the gateway, so that a mistake cannot cancel itself out.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::AsRawFd;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tungstenite::protocol::WebSocketConfig;
+use tungstenite::{Message, WebSocket};
+
+use crate::process::PATIENCE;
+use crate::sys;
+
+/// What one subscriber received.
+#[derive(Clone, Default)]
+pub(crate) struct Transcript {
+    /// The number of the last publication. They start at 1.
+    pub(crate) last: u64,
+    /// How many publications did not follow the one before.
+    pub(crate) out_of_sequence: u64,
+    /// When the close frame 3001 `shutdown` reached the socket.
+    pub(crate) notice: Option<SystemTime>,
+    /// What ended the connection, if the notice did not.
+    pub(crate) error: Option<String>,
+}
+
+/// Connections that are subscribed, and read nothing until [`Subscribers::listen`].
+pub(crate) struct Subscribers {
+    sockets: Vec<WebSocket<StampedStream>>,
+}
+
+impl Subscribers {
+    pub(crate) fn connect(address: SocketAddr, channel: &str, count: usize) -> Result<Self> {
+        let sockets = (0..count).map(|index| {
+            subscribe(address, index, channel).with_context(|| format!("subscriber {index}"))
+        });
+        Ok(Self { sockets: sockets.collect::<Result<_>>()? })
+    }
+
+    /// Reads, and answers close frames, until the server has ended every connection.
+    pub(crate) fn listen(self) -> Result<Vec<Transcript>> {
+        let mut poll = Poll::new()?;
+        for (index, socket) in self.sockets.iter().enumerate() {
+            let stream = &socket.get_ref().stream;
+            stream.set_nonblocking(true)?;
+            let source = &mut SourceFd(&stream.as_raw_fd());
+            poll.registry().register(source, Token(index), Interest::READABLE)?;
+        }
+
+        let mut open = self.sockets.len();
+        let mut transcripts = vec![Transcript::default(); open];
+        let mut sockets: Vec<_> = self.sockets.into_iter().map(Some).collect();
+        let mut events = Events::with_capacity(1024);
+        while open > 0 {
+            match poll.poll(&mut events, None) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                result => result?,
+            }
+            for Token(index) in events.iter().map(|event| event.token()) {
+                let transcript = &mut transcripts[index];
+                if let Some(socket) = &mut sockets[index]
+                    && let Err(error) = transcript.read_from(socket)
+                {
+                    transcript.error = transcript.notice.is_none().then(|| error.to_string());
+                    sockets[index] = None;
+                    open -= 1;
+                }
+            }
+        }
+        Ok(transcripts)
+    }
+}
+
+fn subscribe(address: SocketAddr, index: usize, channel: &str) -> Result<WebSocket<StampedStream>> {
+    let stream = sys::connect(address, index, PATIENCE)?;
+    sys::stamp_arrivals(&stream)?;
+    let (mut socket, _) = tungstenite::client::client_with_config(
+        format!("ws://{address}/connection/websocket"),
+        StampedStream { stream, arrival: None },
+        Some(WebSocketConfig::default().read_buffer_size(1024)),
+    )
+    .map_err(|error| anyhow!("the handshake failed: {error}"))?;
+
+    for (id, (name, request)) in
+        (1..).zip([("connect", json!({})), ("subscribe", json!({ "channel": channel }))])
+    {
+        socket.send(Message::text(json!({ "id": id, name: request }).to_string()))?;
+        let reply = socket.read()?;
+        let is_accepted = serde_json::from_str(reply.to_text()?)
+            .is_ok_and(|reply: Value| reply["id"] == id && reply.get(name).is_some());
+        ensure!(is_accepted, "{name} was answered with {reply:?}");
+    }
+    Ok(socket)
+}
+
+impl Transcript {
+    /// Reads all that has arrived. Any end of the connection is an error.
+    fn read_from(&mut self, socket: &mut WebSocket<StampedStream>) -> Result<()> {
+        loop {
+            match socket.read() {
+                Ok(Message::Text(text)) => text.lines().try_for_each(|line| self.record(line))?,
+                Ok(Message::Close(Some(frame)))
+                    if u16::from(frame.code) == 3001 && frame.reason == "shutdown" =>
+                {
+                    let arrival = socket.get_ref().arrival;
+                    self.notice = Some(arrival.context("the kernel gave no arrival time")?);
+                }
+                Ok(other) => bail!("unexpected {other:?}"),
+                Err(tungstenite::Error::Io(error)) if error.kind() == ErrorKind::WouldBlock => {
+                    return Ok(());
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn record(&mut self, line: &str) -> Result<()> {
+        let reply: Reply =
+            serde_json::from_str(line).with_context(|| format!("unexpected {line}"))?;
+        let number = reply.push.r#pub.data.number;
+        self.out_of_sequence += u64::from(number != self.last + 1);
+        self.last = number;
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    push: Push,
+}
+
+#[derive(Deserialize)]
+struct Push {
+    r#pub: Publication,
+}
+
+#[derive(Deserialize)]
+struct Publication {
+    data: Data,
+}
+
+#[derive(Deserialize)]
+struct Data {
+    number: u64,
+}
+
+/// Keeps the kernel's time of arrival, which stays true however late this process gets to read.
+struct StampedStream {
+    stream: TcpStream,
+    arrival: Option<SystemTime>,
+}
+
+impl Read for StampedStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length;
+        (length, self.arrival) = sys::read_stamped(&self.stream, buffer)?;
+        Ok(length)
+    }
+}
+
+impl Write for StampedStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
+}

@@ -1,0 +1,102 @@
+//! What the measurements need from Linux.
+
+use std::io::{self, IoSliceMut};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::os::fd::AsRawFd;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+use nix::sys::time::TimeSpec;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+use socket2::{Domain, Socket, Type};
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// User and system time of all of a process's threads, from the scheduler's nanosecond clock.
+pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
+    Ok(clock_getcpuclockid(Pid::from_raw(pid.try_into()?))?.now()?.into())
+}
+
+/// Counted from the page tables, because the figure in `/proc/PID/status` is approximate.
+pub(crate) fn resident_bytes(pid: u32) -> Result<u64> {
+    let rollup = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    let kib = rollup.lines().find_map(|line| line.strip_prefix("Rss:")?.strip_suffix("kB"));
+    Ok(kib.context("smaps_rollup has no Rss")?.trim().parse::<u64>()? * 1024)
+}
+
+pub(crate) fn terminate(pid: u32) -> Result<()> {
+    Ok(kill(Pid::from_raw(pid.try_into()?), Signal::SIGTERM)?)
+}
+
+pub(crate) fn allowed_cores() -> Result<Vec<usize>> {
+    let allowed = sched_getaffinity(THIS_THREAD)?;
+    Ok((0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect())
+}
+
+/// Pins this thread, and with it the threads and processes that it starts from now on.
+pub(crate) fn pin_to(core: usize) -> Result<()> {
+    let mut cores = CpuSet::new();
+    cores.set(core)?;
+    sched_setaffinity(THIS_THREAD, &cores).with_context(|| format!("cannot pin to core {core}"))
+}
+
+/// Lets this process, and each that it starts from now on, hold so many connections.
+pub(crate) fn allow_connections(connections: usize) -> Result<()> {
+    const OTHER_FILES: usize = 100;
+    let needed = (connections + OTHER_FILES).try_into()?;
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    ensure!(
+        hard >= needed,
+        "{connections} connections need {needed} descriptors, but `ulimit -Hn` is {hard}"
+    );
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?)
+}
+
+/// A load generator's blocking connection number `index`, to an IPv4 loopback address.
+///
+/// Dropping it sends a reset, since thousands of sockets in TIME_WAIT would use up the ports.
+pub(crate) fn connect(
+    address: SocketAddr,
+    index: usize,
+    patience: Duration,
+) -> io::Result<TcpStream> {
+    // The search for a free port takes milliseconds once a source address has used half of them.
+    const PER_SOURCE: usize = 4096;
+    let source = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + (index / PER_SOURCE) as u32);
+
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
+    socket.bind(&SocketAddr::from((source, 0)).into())?;
+    socket.connect_timeout(&address.into(), patience)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_read_timeout(Some(patience))?;
+    socket.set_linger(Some(Duration::ZERO))?;
+    Ok(socket.into())
+}
+
+pub(crate) fn stamp_arrivals(stream: &TcpStream) -> io::Result<()> {
+    Ok(setsockopt(stream, sockopt::ReceiveTimestampns, &true)?)
+}
+
+/// Reads, and after [`stamp_arrivals`] also tells when the last of those bytes reached the socket.
+pub(crate) fn read_stamped(
+    stream: &TcpStream,
+    buffer: &mut [u8],
+) -> io::Result<(usize, Option<SystemTime>)> {
+    let mut control = nix::cmsg_space!(TimeSpec);
+    let mut buffers = [IoSliceMut::new(buffer)];
+    let received =
+        recvmsg::<()>(stream.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::empty())?;
+    let arrival = received.cmsgs()?.find_map(|message| match message {
+        ControlMessageOwned::ScmTimestampns(at) => {
+            Some(SystemTime::UNIX_EPOCH + Duration::from(at))
+        }
+        _ => None,
+    });
+    Ok((received.bytes, arrival))
+}
