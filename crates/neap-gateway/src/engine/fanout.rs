@@ -118,7 +118,8 @@ mod tests {
         let reader = async {
             tokio::time::sleep(PATIENCE / 2).await;
             for offset in 0..total {
-                assert_eq!(queue.recv().await.unwrap().publication.offset, offset);
+                let next = tokio::time::timeout(PATIENCE, queue.recv()).await.unwrap();
+                assert_eq!(next.unwrap().publication.offset, offset);
             }
         };
         let publishers = join_all((0..total).map(|offset| publish(&fanout, offset)));
