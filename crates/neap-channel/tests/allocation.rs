@@ -155,3 +155,19 @@ fn events_and_broadcasts_allocate_nothing_once_the_inbox_has_grown() {
     assert_eq!(measure(batch).count_total, 0);
     assert_eq!(server.channel.sent(), 12);
 }
+
+#[test]
+fn abandoned_waits_for_the_close_do_not_pile_up() {
+    let mut server = Server::new();
+    let handle = server.channel.handle();
+    let kept = measure(|| (0..10_000).for_each(|_| drop(handle.closed())));
+    assert!(kept.bytes_current < 1024, "{} bytes", kept.bytes_current);
+}
+
+#[test]
+fn mail_is_not_kept_once_the_inbox_has_gone() {
+    let Server { mut channel, inbox, .. } = Server::new();
+    let handle = channel.handle();
+    drop(inbox);
+    assert_eq!(measure(|| handle.close()).bytes_current, 0);
+}

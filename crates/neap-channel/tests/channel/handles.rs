@@ -1,6 +1,8 @@
 use std::collections::HashSet;
 use std::future::poll_fn;
-use std::task::Poll;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::task::{Poll, Wake, Waker};
 use std::thread;
 
 use futures::FutureExt;
@@ -99,6 +101,27 @@ fn mail_for_an_ended_connection_never_reaches_the_heir_of_its_key() {
     rig.open_at(0, (LINES, Log::new().probe(obey))).send("new".into()).unwrap();
     rig.deliver();
     assert_eq!(rig.text(0), "new\n");
+}
+
+#[test]
+fn the_inbox_wakes_once_per_request_and_at_once_if_mail_is_waiting() {
+    struct Wakes(AtomicU32);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    let (wakes, mut rig) = (Arc::new(Wakes(0.into())), Rig::new(Limits::default()));
+    let (waker, count) = (Waker::from(wakes.clone()), || wakes.0.load(Ordering::Relaxed));
+    let handle = rig.open((LINES, Log::new().probe(obey)));
+    rig.inbox.wake_on_mail(&waker);
+    assert_eq!(count(), 0);
+    (0..3).for_each(|_| handle.send("e".into()).unwrap());
+    assert_eq!(count(), 1);
+    rig.inbox.wake_on_mail(&waker);
+    assert_eq!(count(), 2);
 }
 
 #[test]

@@ -127,3 +127,13 @@ fn a_panic_leaves_the_other_connections_and_their_output_alone() {
     assert!(rig.channels[0].is_closed() && !rig.channels[1].is_closing());
     assert_eq!([rig.text(0), rig.text(1)], ["", "e\n"]);
 }
+
+#[test]
+fn a_round_that_the_driver_never_finished_leaks_nothing_to_the_next_peer() {
+    let mut rig = Rig::new(Limits::default());
+    (0..2).for_each(|_| drop(rig.open((LINES, Log::new().probe(obey)))));
+    rig.pipes[0].input.push_back(Ok("secret\n"));
+    assert_eq!(rig.begin(0).read(&mut [0; 16]), 7);
+    rig.receive(1, &["a\n"]);
+    assert_eq!(rig.text(1), "a\n");
+}

@@ -77,8 +77,12 @@ impl Rig {
         self.channels[key].handle()
     }
 
+    pub(crate) fn begin(&mut self, key: usize) -> Round<'_, Framed> {
+        self.channels[key].round(&mut self.pipes[key], &mut self.batch, self.now)
+    }
+
     pub(crate) fn round(&mut self, key: usize, act: impl FnOnce(&mut Round<Framed>)) {
-        let mut round = self.channels[key].round(&mut self.pipes[key], &mut self.batch, self.now);
+        let mut round = self.begin(key);
         act(&mut round);
         round.finish();
     }
