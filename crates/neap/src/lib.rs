@@ -18,3 +18,8 @@ pub use neap_codec as codec;
 pub use neap_executor as executor;
 pub use neap_reactor as reactor;
 pub use server::{Listener, Server, ServerBuilder, ServerHandle, StartError};
+
+/// Has `cargo test` compile the code in the project's pages.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Pages;

@@ -2,6 +2,7 @@
 //! server's one [`Window`] holds the promise that no second has too many.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::time::{Duration, Instant};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -16,20 +17,25 @@ pub(crate) struct Credit {
     interval: Duration,
     balance: f64,
     last: Option<Instant>,
+    /// The time between the last two batches.
+    last_gap: Duration,
 }
 
 impl Credit {
     pub(crate) fn new(rate: u32, interval: Duration) -> Self {
-        Self { rate: rate.into(), interval, balance: 0.0, last: None }
+        Self { rate: rate.into(), interval, balance: 0.0, last: None, last_gap: interval }
     }
 
     /// The size of the next batch, for a loop that holds `share` of the connections to be notified.
     pub(crate) fn earn(&mut self, share: f64, now: Instant) -> usize {
-        let elapsed = self.last.replace(now).map_or(self.interval, |last| now - last);
+        let gap = self.last.replace(now).map_or(self.interval, |last| now - last);
+        // One long gap is a stall, and is not made up for. Two in a row are a loop whose turns are
+        // slow, and which can only keep the rate with larger batches.
+        let usual_gap = gap.min(mem::replace(&mut self.last_gap, gap)).min(SECOND / 2);
         let per_second = self.rate * share;
-        // Two batches make up for a late turn, or for handlers that were busy, but not for a stall.
-        let most = 2.0 * per_second * self.interval.as_secs_f64() + 1.0;
-        self.balance = (self.balance + per_second * elapsed.as_secs_f64()).min(most);
+        // The second batch makes up for a late turn, or for handlers that were busy.
+        let most = 2.0 * per_second * usual_gap.max(self.interval).as_secs_f64() + 1.0;
+        self.balance = (self.balance + per_second * gap.as_secs_f64()).min(most);
         self.balance as usize
     }
 
@@ -109,6 +115,12 @@ mod tests {
     fn late_turns_do_not_slow_the_drain() {
         let given = notices(750, Duration::from_millis(50), 2, &[0, 30, 3, 45, 1]).len();
         assert!((7_400..=7_575).contains(&given), "{given} notices in 10 s");
+    }
+
+    #[test]
+    fn a_loop_whose_every_turn_is_slow_keeps_most_of_the_rate() {
+        let given = notices(750, Duration::from_millis(50), 2, &[300, 220, 410]).len();
+        assert!(given >= 6_500, "{given} notices in 10 s");
     }
 
     #[test]

@@ -1,0 +1,7 @@
+//! Servers on real sockets.
+
+mod drain;
+mod examples;
+mod serving;
+mod stopping;
+mod support;
