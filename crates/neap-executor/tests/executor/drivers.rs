@@ -167,8 +167,8 @@ fn turns_for_backlog(io_ratio: u32, io_time: Duration, task_time: Duration) -> u
 
 #[test]
 fn io_ratio_shares_a_turn_between_io_and_tasks() {
-    // Tasks get 1/99 of next to nothing, so only the one batch that is always allowed.
-    assert_eq!(turns_for_backlog(99, ms(0), ms(1) / 10), 10);
+    // Tasks get 1/99 of 2 ms, so only the one batch that is always allowed.
+    assert_eq!(turns_for_backlog(99, ms(2), ms(1) / 10), 10);
     // They get 99 times 100 ms.
     assert_eq!(turns_for_backlog(1, ms(100), ms(0)), 1);
     assert_eq!(turns_for_backlog(100, ms(0), ms(1) / 10), 1);

@@ -1,7 +1,7 @@
 //! The reactor alone: an echo server with back-pressure, which runs until its input is closed.
 //!
 //! ```sh
-//! cargo run -p neap-reactor --example echo
+//! cargo run -p neap-reactor --example raw_echo
 //! ```
 
 use std::cell::RefCell;
