@@ -1,4 +1,4 @@
-//! Turns the publications of one turn into one encoded frame per channel.
+//! Turns the publications of one round into one encoded frame per channel.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub(crate) struct Batch {
     pub(super) json: Frame,
 }
 
-/// The batches of one turn, while they are being filled.
+/// The batches of one round, while they are being filled.
 #[derive(Debug, Default)]
 pub(super) struct Batcher {
     /// In the order of each channel's first publication.
@@ -39,7 +39,7 @@ impl Batcher {
         self.bytes += text.len() - before;
     }
 
-    /// What has been encoded in this turn.
+    /// What has been encoded in this round.
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }

@@ -17,8 +17,12 @@ use crate::engine::{Feed, Published};
 use crate::node::Node;
 use crate::session::Call;
 
-/// A turn takes no further publication once it has encoded this much.
-const TURN_BYTES: usize = 64 << 10;
+/// A round takes no further publication once it has encoded this much.
+const ROUND_BYTES: usize = 64 << 10;
+
+/// How many connections are written to before the loop's timers and sockets get a turn. Without
+/// this, a steady broadcast to a large channel leaves a drain one batch of notices per broadcast.
+const SLICE: usize = 256;
 
 thread_local! {
     /// A loop serves one gateway. The hub's task keeps it alive.
@@ -101,8 +105,9 @@ impl Hub {
 
     /// Takes whatever has queued up, and never waits for more: batches grow with the load.
     async fn pump(self: Rc<Self>, mut queue: Receiver<Arc<Published>>) {
-        let budget = TURN_BYTES.min(self.node.settings.clients.max_publication());
+        let budget = ROUND_BYTES.min(self.node.settings.clients.max_publication());
         let mut batcher = Batcher::default();
+        let mut deliveries = Vec::new();
         while let Some(first) = queue.recv().await {
             batcher.add(&first);
             drop(first);
@@ -111,28 +116,42 @@ impl Hub {
             {
                 batcher.add(&next);
             }
-            for batch in batcher.finish() {
-                self.deliver(Arc::new(batch)).await;
-            }
+            let batches: Vec<_> = batcher.finish().map(Arc::new).collect();
+            self.address(&batches, &mut deliveries);
+            self.deliver(&batches, &deliveries).await;
             yield_now().await;
         }
     }
 
-    /// A full mailbox holds up the queue, and so in the end the publishers.
-    async fn deliver(&self, batch: Arc<Batch>) {
-        let is_refused_by = |connection: &Handle<Event>| {
-            let sent = connection.send(Event::Publications(Arc::clone(&batch)));
-            matches!(sent, Err(SendError::Full(_)))
-        };
-        let mut waiting: Vec<_> = {
-            let (channels, connections) = (self.channels.borrow(), self.connections.borrow());
+    /// Lists who gets which of `batches`, with each connection's together so that they share a write.
+    fn address(&self, batches: &[Arc<Batch>], deliveries: &mut Vec<(Seat, u32)>) {
+        let channels = self.channels.borrow();
+        deliveries.clear();
+        for (batch, index) in batches.iter().zip(0..) {
             let seats = channels.get(&batch.channel).into_iter().flatten();
-            let subscribers = seats.map(|seat| &connections[seat.0 as usize]);
-            subscribers.filter(|connection| is_refused_by(connection)).cloned().collect()
-        };
-        while !waiting.is_empty() {
-            yield_now().await;
-            waiting.retain(is_refused_by);
+            deliveries.extend(seats.map(|&seat| (seat, index)));
         }
+        deliveries.sort_unstable();
+    }
+
+    async fn deliver(&self, batches: &[Arc<Batch>], deliveries: &[(Seat, u32)]) {
+        for (served, share) in deliveries.chunk_by(|a, b| a.0 == b.0).enumerate() {
+            if served > 0 && served % SLICE == 0 {
+                yield_now().await;
+            }
+            for &(seat, index) in share {
+                // A full mailbox holds up the queue, and so in the end the publishers.
+                while let Err(SendError::Full(_)) = self.send(seat, &batches[index as usize]) {
+                    yield_now().await;
+                }
+            }
+        }
+    }
+
+    /// By now the seat may be empty, or another's, whose session ignores channels it is not in.
+    fn send(&self, seat: Seat, batch: &Arc<Batch>) -> Result<(), SendError<Event>> {
+        let connections = self.connections.borrow();
+        let Some(connection) = connections.get(seat.0 as usize) else { return Ok(()) };
+        connection.send(Event::Publications(Arc::clone(batch)))
     }
 }

@@ -74,6 +74,19 @@ fn everyone_sees_racing_publishers_in_one_order() {
 }
 
 #[test]
+fn a_broadcast_that_takes_several_turns_reaches_everyone_who_stays() {
+    let gateway = Gateway::start("threads = 1");
+    let mut clients: Vec<_> = (0..600).map(|_| Client::open(&gateway).join("a")).collect();
+    for n in 0..10 {
+        gateway.publish("a", json!(n));
+        clients.truncate(clients.len() - 5);
+    }
+    for client in &mut clients {
+        assert!((0..10).all(|n| data(&client.next().unwrap()) == Some(&json!(n))));
+    }
+}
+
+#[test]
 fn a_client_that_stops_reading_is_dropped_and_the_others_miss_nothing() {
     let mut gateway = Gateway::start("clients.max_queue = '128KiB'");
     let mut stuck = Client::narrow(&gateway).join("a");
