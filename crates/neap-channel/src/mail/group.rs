@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
@@ -139,7 +139,7 @@ impl<E> Shard<E> {
 
     /// Lists who gets the next `count` broadcasts. It is a copy, since their handlers may join and
     /// leave.
-    pub(super) fn call_roll(&self, count: usize, members: &mut Vec<Member<E>>) {
+    pub(super) fn call_roll(&self, count: usize, members: &mut VecDeque<Member<E>>) {
         let mut roll = self.roll.lock();
         roll.delivered += count as u64;
         let copy = |member: &Member<E>| Member { handle: member.handle.clone(), ..*member };

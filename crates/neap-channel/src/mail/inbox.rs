@@ -1,29 +1,38 @@
-use std::iter::{self, Peekable};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
-use std::{fmt, mem};
+use std::{fmt, iter, mem};
 
 use super::group::Member;
 use super::{Content, Handle, Letter, Mail, Mailbox, Shard};
 
+/// Rounds in one call of [`Inbox::deliver`]. Each is a system call, so this is about a millisecond.
+const ROUNDS_PER_CALL: usize = 256;
+
 /// Where the events for the channels of one [`Host`](crate::driver::Host) arrive.
 pub struct Inbox<E> {
     mailbox: Arc<Mailbox<E>>,
-    // These are empty between batches, and kept so that a batch allocates nothing.
-    letters: Vec<Letter<E>>,
+    /// The rest of the batch. This and the following keep their memory, so a batch allocates nothing.
+    letters: VecDeque<Letter<E>>,
+    /// The broadcasts that are being delivered, and the members who are still to get them.
     broadcasts: Vec<(u64, E)>,
-    members: Vec<Member<E>>,
+    members: VecDeque<Member<E>>,
+    shard: Option<Arc<Shard<E>>>,
 }
+
+/// Takes the key of an open channel, and as much of its mail as can share a round.
+type Recipient<'a, E> = dyn FnMut(u32, &mut dyn Iterator<Item = Mail<E>>) + 'a;
 
 impl<E> Inbox<E> {
     pub(crate) fn new(mailbox: Arc<Mailbox<E>>) -> Self {
-        Self { mailbox, letters: Vec::new(), broadcasts: Vec::new(), members: Vec::new() }
+        let (letters, broadcasts, members) = Default::default();
+        Self { mailbox, letters, broadcasts, members, shard: None }
     }
 
     /// Has `waker` woken once when there is mail, which may be at once.
     pub fn wake_on_mail(&self, waker: &Waker) {
         let mut queue = self.mailbox.queue.lock();
-        if queue.letters.is_empty() {
+        if queue.letters.is_empty() && self.is_between_batches() {
             queue.waker = Some(waker.clone());
         } else {
             drop(queue);
@@ -31,16 +40,33 @@ impl<E> Inbox<E> {
         }
     }
 
-    /// Takes what has arrived, and calls `deliver` with the key of an open channel and as much of its
-    /// mail as can share a round. Says whether there was anything.
+    /// Calls `deliver` with the key of an open channel and as much of its mail as can share a round,
+    /// and so on, 256 times at most, so that a large broadcast leaves the loop time for its sockets.
+    /// Says whether there was anything.
     pub fn deliver(
         &mut self,
         mut deliver: impl FnMut(u32, &mut dyn Iterator<Item = Mail<E>>),
     ) -> bool {
-        let mut batch = mem::take(&mut self.letters);
-        mem::swap(&mut batch, &mut self.mailbox.queue.lock().letters);
-        let any = !batch.is_empty();
+        if self.is_between_batches() {
+            self.take_batch();
+        }
+        (0..ROUNDS_PER_CALL).take_while(|_| self.deliver_next(&mut deliver)).count() > 0
+    }
 
+    /// Like [`deliver`](Self::deliver), for all the mail that has arrived so far.
+    pub fn deliver_all(&mut self, mut deliver: impl FnMut(u32, &mut dyn Iterator<Item = Mail<E>>)) {
+        while self.deliver_next(&mut deliver) {}
+        self.take_batch();
+        while self.deliver_next(&mut deliver) {}
+    }
+
+    fn is_between_batches(&self) -> bool {
+        self.letters.is_empty() && self.members.is_empty()
+    }
+
+    fn take_batch(&mut self) {
+        let spare = mem::take(&mut self.letters).into();
+        let mut batch = mem::replace(&mut self.mailbox.queue.lock().letters, spare);
         // Nothing is moved across a broadcast, so each connection's order is kept.
         for run in batch.split_mut(|letter| matches!(letter, Letter::Broadcast { .. })) {
             run.sort_unstable_by_key(|letter| match letter {
@@ -48,72 +74,73 @@ impl<E> Inbox<E> {
                 Letter::Broadcast { .. } => (0, 0),
             });
         }
-        let mut letters = batch.drain(..).peekable();
-        while let Some(letter) = letters.next() {
-            match letter {
-                Letter::Direct { to, content, .. } => {
-                    deliver_direct(&to, content, &mut letters, &mut deliver);
-                }
-                Letter::Broadcast { to, serial, event } => {
-                    self.broadcasts.push((serial, event));
-                    self.deliver_broadcasts(&to, &mut letters, &mut deliver);
-                }
-            }
-        }
-        drop(letters);
-        self.letters = batch;
-        any
+        self.letters = batch.into();
     }
 
-    fn deliver_broadcasts(
-        &mut self,
-        shard: &Arc<Shard<E>>,
-        letters: &mut Peekable<impl Iterator<Item = Letter<E>>>,
-        deliver: &mut impl FnMut(u32, &mut dyn Iterator<Item = Mail<E>>),
-    ) {
-        self.broadcasts.extend(iter::from_fn(|| {
-            letters.next_if_map(|letter| match letter {
-                Letter::Broadcast { to, serial, event } if Arc::ptr_eq(&to, shard) => {
-                    Ok((serial, event))
+    /// False at the end of the batch.
+    fn deliver_next(&mut self, deliver: &mut Recipient<'_, E>) -> bool {
+        if let Some(member) = self.members.pop_front() {
+            self.deliver_broadcasts(member, deliver);
+        } else {
+            match self.letters.pop_front() {
+                Some(Letter::Direct { to, content, .. }) => {
+                    self.deliver_direct(to, content, deliver)
                 }
-                other => Err(other),
-            })
-        }));
+                Some(Letter::Broadcast { to, serial, event }) => self.call_roll(to, serial, event),
+                None => return false,
+            }
+        }
+        if self.members.is_empty() {
+            self.shard = None;
+            self.broadcasts.clear();
+        }
+        true
+    }
+
+    /// Gathers a group's consecutive broadcasts, and lists who gets them.
+    fn call_roll(&mut self, shard: Arc<Shard<E>>, serial: u64, event: E) {
+        self.broadcasts.push((serial, event));
+        let follows = |letter: &mut Letter<E>| matches!(letter, Letter::Broadcast { to, .. } if Arc::ptr_eq(to, &shard));
+        while let Some(Letter::Broadcast { serial, event, .. }) = self.letters.pop_front_if(follows)
+        {
+            self.broadcasts.push((serial, event));
+        }
         shard.call_roll(self.broadcasts.len(), &mut self.members);
-        for Member { handle, since } in self.members.drain(..) {
-            let due = self.broadcasts.iter().filter(|(serial, _)| *serial >= since);
-            let mut mail = due.map(|(_, event)| Mail(Content::Event((shard.clone_event)(event))));
-            if !handle.is_closed() {
-                deliver(handle.key(), &mut mail);
-            }
-        }
-        self.broadcasts.clear();
+        self.shard = Some(shard);
     }
-}
 
-fn deliver_direct<E>(
-    handle: &Handle<E>,
-    first: Content<E>,
-    letters: &mut Peekable<impl Iterator<Item = Letter<E>>>,
-    deliver: &mut impl FnMut(u32, &mut dyn Iterator<Item = Mail<E>>),
-) {
-    let rest = iter::from_fn(|| {
-        letters.next_if_map(|letter| match letter {
-            Letter::Direct { to, content, .. } if to == *handle => Ok(content),
-            other => Err(other),
-        })
-    });
-    let mut mail = iter::once(first).chain(rest).map(|content| {
-        if matches!(content, Content::Event(_)) {
-            handle.event_arrived();
-        }
-        Mail(content)
-    });
-    // The key of a closed channel may be another's by now.
-    if !handle.is_closed() {
-        deliver(handle.key(), &mut mail);
+    fn deliver_broadcasts(&self, member: Member<E>, deliver: &mut Recipient<'_, E>) {
+        let Some(shard) = self.shard.as_ref().filter(|_| !member.handle.is_closed()) else {
+            return;
+        };
+        let due = self.broadcasts.iter().filter(|(serial, _)| *serial >= member.since);
+        let mut mail = due.map(|(_, event)| Mail(Content::Event((shard.clone_event)(event))));
+        deliver(member.handle.key(), &mut mail);
     }
-    mail.for_each(drop);
+
+    fn deliver_direct(
+        &mut self,
+        handle: Handle<E>,
+        first: Content<E>,
+        deliver: &mut Recipient<'_, E>,
+    ) {
+        let follows = |letter: &mut _| matches!(letter, Letter::Direct { to, .. } if *to == handle);
+        let rest = iter::from_fn(|| match self.letters.pop_front_if(follows)? {
+            Letter::Direct { content, .. } => Some(content),
+            Letter::Broadcast { .. } => None,
+        });
+        let mut mail = iter::once(first).chain(rest).map(|content| {
+            if matches!(content, Content::Event(_)) {
+                handle.event_arrived();
+            }
+            Mail(content)
+        });
+        // The key of a closed channel may be another's by now.
+        if !handle.is_closed() {
+            deliver(handle.key(), &mut mail);
+        }
+        mail.for_each(drop);
+    }
 }
 
 impl<E> Drop for Inbox<E> {

@@ -157,3 +157,17 @@ fn members_on_different_loops_see_racing_broadcasts_in_one_order() {
     assert_eq!(rigs[0].text(0).lines().count(), 3000);
     assert!(rigs[0].text(0) == rigs[1].text(0));
 }
+
+#[test]
+fn a_large_broadcast_is_delivered_in_parts_and_later_mail_waits_its_turn() {
+    let (mut rig, group) = one_loop();
+    let members: Vec<_> = (0..600).map(|_| member(&mut rig, &group)).collect();
+    group.broadcast("a".into()).unwrap();
+    rig.deliver();
+    assert_eq!([rig.text(0), rig.text(599)], ["a\n", ""]);
+
+    members[599].send("b".into()).unwrap();
+    while rig.deliver() {}
+    assert!((0..599).all(|key| rig.text(key) == "a\n"));
+    assert_eq!(rig.text(599), "a\nb\n");
+}

@@ -125,23 +125,26 @@ impl Notices {
 
     /// Gives up to `size` notices, and says how many.
     fn batch(&mut self, size: usize) -> usize {
-        let (waiting, before) = (self.waiting(), self.notified.len());
+        let (waiting, mut given) = (self.waiting(), 0);
         for _ in 0..self.busy.len() {
-            if self.notified.len() - before < size
+            if given < size
                 && let Some(target) = self.busy.pop_front()
             {
-                self.ask(target);
+                // One that has closed since it was asked sends its peer off just the same.
+                given += usize::from(self.ask(target) != Some(Drain::Busy));
             }
         }
         // Counting the busy ones here keeps a batch from stopping the work of every connection.
-        let mut asked = self.notified.len() - before;
+        let mut asked = given;
         while asked < size
             && let Some(target) = self.fresh.pop_front()
         {
-            asked += usize::from(self.ask(target));
+            let answer = self.ask(target);
+            asked += usize::from(answer.is_some());
+            given += usize::from(answer == Some(Drain::Notified));
         }
 
-        let (given, done) = (self.notified.len() - before, waiting - self.waiting());
+        let done = waiting - self.waiting();
         self.plan.status.count_notices(given);
         if self.plan.waiting.fetch_sub(done, SeqCst) == done {
             self.plan.status.wake();
@@ -149,18 +152,17 @@ impl Notices {
         given
     }
 
-    /// False if the connection has gone, or is closing by itself.
-    fn ask(&mut self, target: Target) -> bool {
-        match target.table.ask(target.key) {
-            None => return false,
-            Some(Drain::Busy) => self.busy.push_back(target),
-            Some(_) => self.notified.push_back(Notified {
-                grace_ends: Instant::now() + self.plan.settings.grace,
-                delivered: target.table.output(target.key).delivered,
-                target,
-            }),
+    /// `None` if the connection has gone, or is closing by itself.
+    fn ask(&mut self, target: Target) -> Option<Drain> {
+        let answer = target.table.ask(target.key)?;
+        if answer == Drain::Busy {
+            self.busy.push_back(target);
+        } else {
+            let grace_ends = Instant::now() + self.plan.settings.grace;
+            let delivered = target.table.output(target.key).delivered;
+            self.notified.push_back(Notified { target, grace_ends, delivered });
         }
-        true
+        Some(answer)
     }
 
     fn force_overdue(&mut self, now: Instant) {

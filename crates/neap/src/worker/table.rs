@@ -9,7 +9,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use futures::future::{AbortHandle, abortable};
-use neap_channel::driver::{Channel, Host, Inbox, Round};
+use neap_channel::driver::{Channel, Host, Inbox, Mail, Round};
 use neap_executor::spawn_local;
 use neap_reactor::{Registered, Watcher};
 use slab::Slab;
@@ -97,16 +97,21 @@ impl<P: Pipeline> Table<P> {
         })
     }
 
-    /// Starts the future that empties the inbox, once in each turn that has mail.
+    /// Starts the future that works through the inbox, a part in each turn.
     fn hire_postman(table: Weak<Self>) -> AbortHandle {
         let (rounds, postman) = abortable(poll_fn(move |cx| {
             let Some(table) = table.upgrade() else { return Poll::Ready(()) };
-            table.deliver_mail();
-            table.inbox.borrow().wake_on_mail(cx.waker());
+            let mut inbox = table.inbox.borrow_mut();
+            inbox.deliver(|key, mail| table.hand_in(key, mail));
+            inbox.wake_on_mail(cx.waker());
             Poll::Pending
         }));
         spawn_local(async { _ = rounds.await });
         postman
+    }
+
+    fn hand_in(&self, key: u32, mail: &mut dyn Iterator<Item = Mail<P::Event>>) {
+        self.serve(key, |round, _| mail.for_each(|mail| round.mail(mail)));
     }
 
     pub(crate) fn is_sealed(&self) -> bool {
@@ -227,9 +232,7 @@ impl<P: Pipeline> Drainable for Table<P> {
     }
 
     fn deliver_mail(&self) {
-        self.inbox.borrow_mut().deliver(|key, mail| {
-            self.serve(key, |round, _| mail.for_each(|mail| round.mail(mail)));
-        });
+        self.inbox.borrow_mut().deliver_all(|key, mail| self.hand_in(key, mail));
     }
 
     fn ask(&self, key: u32) -> Option<Drain> {
