@@ -72,6 +72,8 @@ pub(crate) struct State {
     pub(crate) inflow: Inflow,
     pub(crate) outflow: Outflow,
     pub(crate) notice: Notice,
+    /// A handler's `active` has been called.
+    pub(crate) active: bool,
     /// The transport has reported EOF.
     pub(crate) peer_done: bool,
     pub(crate) paused: bool,

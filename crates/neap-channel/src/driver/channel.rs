@@ -71,6 +71,12 @@ impl<P: Pipeline> Channel<P> {
         since.checked_add(self.scope.host.limits.linger).filter(|_| !self.is_notified())
     }
 
+    /// Whether every stage has finished its handshake, so that [`active`](crate::Handler::active)
+    /// has been called. It stays true through upgrades and after the end.
+    pub fn is_active(&self) -> bool {
+        self.state.active
+    }
+
     /// Whether it has answered [`Round::drain`] with a notice.
     pub fn is_notified(&self) -> bool {
         self.state.notice == Notice::Given
@@ -90,6 +96,11 @@ impl<P: Pipeline> Channel<P> {
     /// Why it ended, once it has.
     pub fn close_reason(&self) -> Option<&CloseReason> {
         self.state.reason().filter(|_| self.is_closed())
+    }
+
+    /// Gives up the [`close_reason`](Self::close_reason), which is `None` from then on.
+    pub fn take_close_reason(&mut self) -> Option<CloseReason> {
+        if self.is_closed() { self.state.rare.as_mut()?.reason.take() } else { None }
     }
 
     /// How many bytes the transport has taken so far.

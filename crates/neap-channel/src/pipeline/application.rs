@@ -133,7 +133,10 @@ impl<H: Handler> Inside<H::Stage> for Callbacks<'_, H> {
     #[inline]
     fn signal(&mut self, signal: Signal<'_, H::Event>, stage: &mut H::Stage, wire: &mut Wire) {
         match signal {
-            Signal::Start => self.call(stage, wire, H::active),
+            Signal::Start => {
+                wire.state.active = true;
+                self.call(stage, wire, H::active);
+            }
             Signal::ReadComplete => self.call(stage, wire, H::read_complete),
             Signal::Writability => self.call(stage, wire, H::writability),
             Signal::Event(event) => self.call(stage, wire, |handler, cx| handler.event(cx, event)),
