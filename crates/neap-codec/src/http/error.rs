@@ -1,5 +1,5 @@
 use super::Response;
-use super::request::MAX_HEADERS;
+use super::head::MAX_HEADERS;
 
 /// Why a request was refused. The peer is told, and the connection closes with this error.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -25,7 +25,7 @@
 //! ```
 
 mod error;
-mod head;
+pub(crate) mod head;
 mod request;
 mod response;
 mod server;

@@ -4,8 +4,7 @@ use std::fmt;
 use httparse::Status;
 
 use super::RequestError;
-
-pub(super) const MAX_HEADERS: usize = 256;
+use super::head::MAX_HEADERS;
 
 /// A request, borrowed from the input.
 ///

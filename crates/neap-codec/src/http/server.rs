@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use neap_channel::{Error, Input, Result, Stage, Wire};
 
-use super::head::HeadSearch;
+use super::head::{HeadSearch, skip_blank_lines};
 use super::{Request, RequestError, Response, ResponseError};
 
 /// The stage that reads one [`Request`] and writes one [`Response`].
@@ -88,8 +88,7 @@ impl Exchange {
         wire: &mut Wire,
     ) -> Result<Option<Request<'a>>, RequestError> {
         if let Phase::Head(search) = &mut self.phase {
-            // Blank lines may come first (RFC 9112, section 2.2), and must not look like the end.
-            input.skip(input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
+            skip_blank_lines(input);
             let Some((request, head_length)) = search.advance(input, self.max_header_bytes)? else {
                 return Ok(None);
             };

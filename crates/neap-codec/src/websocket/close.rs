@@ -1,6 +1,4 @@
-use neap_channel::Wire;
-
-use super::header::{self, MAX_CONTROL_BYTES, Opcode};
+use super::header::MAX_CONTROL_BYTES;
 use super::{ProtocolError, WriteError};
 
 /// What a close frame says.
@@ -62,20 +60,17 @@ impl<'a> Close<'a> {
         Ok(Self::new(code, str::from_utf8(reason).map_err(|_| ProtocolError::InvalidUtf8)?))
     }
 
-    pub(super) fn write(self, wire: &mut Wire) -> Result<(), WriteError> {
-        let code: &[u8] = match self {
-            Self { code: Self::NO_CODE, reason: "" } => &[],
-            Self { code, .. } if may_be_sent(code) => &code.to_be_bytes(),
-            Self { code, .. } => return Err(WriteError::BadCloseCode(code)),
+    /// The payload of a close frame.
+    pub(super) fn encode(code: u16, reason: &[u8]) -> Result<Vec<u8>, WriteError> {
+        let code: &[u8] = match (code, reason) {
+            (Self::NO_CODE, []) => &[],
+            _ if may_be_sent(code) => &code.to_be_bytes(),
+            _ => return Err(WriteError::BadCloseCode(code)),
         };
-        let length = code.len() + self.reason.len();
-        if length > MAX_CONTROL_BYTES {
+        if code.len() + reason.len() > MAX_CONTROL_BYTES {
             return Err(WriteError::ReasonTooLong);
         }
-        header::encode(Opcode::Close, length, |header| wire.write(header));
-        wire.write(code);
-        wire.write(self.reason);
-        Ok(())
+        Ok([code, reason].concat())
     }
 }
 

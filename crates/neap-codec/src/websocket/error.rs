@@ -14,6 +14,9 @@ pub enum ProtocolError {
     /// A client's frame is not masked.
     #[error("a WebSocket frame from the client is not masked")]
     Unmasked,
+    /// A server's frame is masked.
+    #[error("a WebSocket frame from the server is masked")]
+    Masked,
     /// A length is not in its shortest form, or has its top bit set.
     #[error("the length of a WebSocket frame is badly encoded")]
     BadLength,
@@ -64,6 +67,9 @@ pub enum WriteError {
     /// A close frame has been written, and nothing may follow it.
     #[error("a WebSocket close frame has been sent already")]
     AfterClose,
+    /// A fragmented message is unfinished. Only its own fragments and control frames may follow.
+    #[error("a fragmented WebSocket message must be finished before another begins")]
+    InsideMessage,
     /// The bytes given to [`Outbound::text`](super::Outbound::text) are not UTF-8.
     #[error("outgoing WebSocket text is not UTF-8")]
     InvalidUtf8,

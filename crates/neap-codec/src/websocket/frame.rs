@@ -4,11 +4,13 @@ use super::header::{self, Opcode};
 
 /// A message that is encoded once and written to many connections, with `cx.write(&frame)`.
 ///
-/// Clones share the bytes, and can go to other threads.
+/// Clones share the bytes, and can go to other threads. Only a server saves work by it: a client
+/// must mask each frame anew.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Frame {
     pub(super) encoded: Bytes,
-    header_length: usize,
+    pub(super) opcode: Opcode,
+    header_length: u8,
 }
 
 impl Frame {
@@ -24,13 +26,14 @@ impl Frame {
 
     /// The content of the message.
     pub fn payload(&self) -> &[u8] {
-        &self.encoded[self.header_length..]
+        &self.encoded[self.header_length.into()..]
     }
 
     fn new(opcode: Opcode, payload: &[u8]) -> Self {
-        header::encode(opcode, payload.len(), |header| Self {
+        header::encode(opcode, true, payload.len(), |header| Self {
             encoded: [header, payload].concat().into(),
-            header_length: header.len(),
+            opcode,
+            header_length: header.len() as u8,
         })
     }
 }

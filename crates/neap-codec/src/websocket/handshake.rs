@@ -4,8 +4,8 @@ use sha1::{Digest, Sha1};
 
 use crate::http::{Request, Response};
 
-const VERSION: &str = "13";
-const KEY_BYTES: usize = 16;
+pub(super) const VERSION: &str = "13";
+pub(super) const KEY_BYTES: usize = 16;
 
 /// RFC 6455, section 1.3.
 const KEY_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
@@ -87,8 +87,7 @@ impl<'a> Handshake<'a> {
 
     /// The 101 that accepts the request. More headers can be added to it.
     pub fn response(&self) -> Response<'static> {
-        let digest = Sha1::new().chain_update(self.key).chain_update(KEY_SUFFIX).finalize();
-        let response = upgrade_response(101).header("Sec-WebSocket-Accept", &BASE64.encode(digest));
+        let response = upgrade_response(101).header("Sec-WebSocket-Accept", &accept_key(self.key));
         match self.protocol {
             Some(protocol) => response.header("Sec-WebSocket-Protocol", protocol),
             None => response,
@@ -135,6 +134,11 @@ impl HandshakeError {
         };
         response.text(format!("{self}\n"))
     }
+}
+
+/// The `Sec-WebSocket-Accept` that answers `key`.
+pub(super) fn accept_key(key: &str) -> String {
+    BASE64.encode(Sha1::new().chain_update(key).chain_update(KEY_SUFFIX).finalize())
 }
 
 fn upgrade_response(status: u16) -> Response<'static> {

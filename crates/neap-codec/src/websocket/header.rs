@@ -9,9 +9,16 @@ pub(super) const MAX_CONTROL_BYTES: usize = 125;
 const FIN: u8 = 0x80;
 const RESERVED: u8 = 0x70;
 const OPCODE: u8 = 0x0f;
-const MASKED: u8 = 0x80;
+pub(super) const MASKED: u8 = 0x80;
 const LENGTH_IN_16_BITS: u8 = 126;
 const LENGTH_IN_64_BITS: u8 = 127;
+
+/// Which end of the connection this is. Only a client's frames are masked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Server,
+    Client,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Opcode {
@@ -43,27 +50,32 @@ impl Opcode {
     }
 }
 
-/// The header of a client's frame.
+/// The header of an incoming frame.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Header {
     pub(super) opcode: Opcode,
     pub(super) is_final: bool,
-    pub(super) mask: Mask,
+    pub(super) mask: Option<Mask>,
     pub(super) payload_length: usize,
 }
 
 impl Header {
     /// Gives the header at the front of `input` and its size, once all of it is there.
     #[inline]
-    pub(super) fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, ProtocolError> {
+    pub(super) fn parse(
+        input: &[u8],
+        reader: Side,
+    ) -> Result<Option<(Self, usize)>, ProtocolError> {
         let Some((&[first, second], rest)) = input.split_first_chunk() else { return Ok(None) };
         if first & RESERVED != 0 {
             return Err(ProtocolError::ReservedBits);
         }
         let opcode = Opcode::parse(first & OPCODE)?;
         let is_final = first & FIN != 0;
-        if second & MASKED == 0 {
-            return Err(ProtocolError::Unmasked);
+        match (reader, second & MASKED != 0) {
+            (Side::Server, false) => return Err(ProtocolError::Unmasked),
+            (Side::Client, true) => return Err(ProtocolError::Masked),
+            _ => {}
         }
         let short_length = second & !MASKED;
         if opcode.is_control() && !is_final {
@@ -87,24 +99,42 @@ impl Header {
         if short_length != shortest_form(length) || length > i64::MAX.cast_unsigned() {
             return Err(ProtocolError::BadLength);
         }
-        let Some((key, rest)) = rest.split_first_chunk() else { return Ok(None) };
+        let (mask, rest) = match (reader, rest.split_first_chunk()) {
+            (Side::Server, Some((key, rest))) => (Some(Mask::new(*key)), rest),
+            (Side::Server, None) => return Ok(None),
+            (Side::Client, _) => (None, rest),
+        };
         let payload_length = usize::try_from(length).unwrap_or(usize::MAX);
-        let header = Self { opcode, is_final, mask: Mask::new(*key), payload_length };
+        let header = Self { opcode, is_final, mask, payload_length };
         Ok(Some((header, input.len() - rest.len())))
+    }
+
+    /// Unmasks the next piece of the payload.
+    #[inline]
+    pub(super) fn unmask(&mut self, piece: &mut [u8]) {
+        if let Some(mask) = &mut self.mask {
+            mask.apply(piece);
+        }
     }
 }
 
-/// Gives `write` the header of a server's frame, which is final and not masked.
+/// Gives `write` the header of a frame that is not masked.
 #[inline]
-pub(super) fn encode<T>(opcode: Opcode, length: usize, write: impl FnOnce(&[u8]) -> T) -> T {
+pub(super) fn encode<T>(
+    opcode: Opcode,
+    is_final: bool,
+    length: usize,
+    write: impl FnOnce(&[u8]) -> T,
+) -> T {
+    let first = opcode as u8 | if is_final { FIN } else { 0 };
     let length = length as u64;
     let form = shortest_form(length);
     let extended: &[u8] = match form {
         LENGTH_IN_16_BITS => &(length as u16).to_be_bytes(),
         LENGTH_IN_64_BITS => &length.to_be_bytes(),
-        _ => return write(&[FIN | opcode as u8, form]),
+        _ => return write(&[first, form]),
     };
-    let mut header = [FIN | opcode as u8, form, 0, 0, 0, 0, 0, 0, 0, 0];
+    let mut header = [first, form, 0, 0, 0, 0, 0, 0, 0, 0];
     let header = &mut header[..2 + extended.len()];
     header[2..].copy_from_slice(extended);
     write(header)

@@ -8,7 +8,7 @@ impl Mask {
         Self(u32::from_le_bytes(key))
     }
 
-    /// Unmasks the next piece of a payload. Whole words go first, in a loop that vectorises.
+    /// Masks or unmasks the next piece of a payload. Whole words go first, which vectorises.
     #[inline]
     pub(super) fn apply(&mut self, bytes: &mut [u8]) {
         let (words, tail) = bytes.as_chunks_mut();

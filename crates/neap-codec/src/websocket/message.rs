@@ -3,6 +3,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use neap_channel::Payload;
 
+use super::header::Opcode;
 use super::{Close, Frame};
 
 /// What a handler reads. It borrows from the input, unless it had to be put together from several
@@ -40,7 +41,7 @@ impl Message<'_> {
 /// | `&[u8]`, `Vec<u8>`, `Bytes`, `&Bytes`, [`Payload`] | a binary message |
 /// | [`&Frame`](Frame) | the message that it holds, without encoding it again |
 /// | [`Close`] | a close frame |
-/// | [`Message`] | the same kind of frame as was read |
+/// | [`Message`], [`OwnedMessage`](super::OwnedMessage) | the same kind of frame as was read |
 #[derive(Debug, Clone)]
 pub struct Outbound<'a>(pub(super) Kind<'a>);
 
@@ -50,9 +51,10 @@ pub(super) enum Kind<'a> {
     UncheckedText(Payload<'a>),
     Binary(Payload<'a>),
     Encoded(&'a Frame),
-    Ping(&'a [u8]),
-    Pong(&'a [u8]),
-    Close(Close<'a>),
+    Fragment { opcode: Opcode, is_last: bool, payload: Payload<'a> },
+    Ping(Payload<'a>),
+    Pong(Payload<'a>),
+    Close { code: u16, reason: Payload<'a> },
 }
 
 impl<'a> Outbound<'a> {
@@ -64,7 +66,18 @@ impl<'a> Outbound<'a> {
 
     /// A ping of up to 125 bytes, which the peer sends back as a [`Message::Pong`].
     pub fn ping(payload: &'a [u8]) -> Self {
-        Self(Kind::Ping(payload))
+        Self(Kind::Ping(payload.into()))
+    }
+
+    /// A part of a text message whose length is not known beforehand. Until the last part has been
+    /// written, the write of any other message fails. Pings and close frames may go in between.
+    pub fn text_fragment(text: &'a str, is_last: bool) -> Self {
+        Self(Kind::Fragment { opcode: Opcode::Text, is_last, payload: text.into() })
+    }
+
+    /// Like [`text_fragment`](Self::text_fragment), for a binary message.
+    pub fn binary_fragment(bytes: impl Into<Payload<'a>>, is_last: bool) -> Self {
+        Self(Kind::Fragment { opcode: Opcode::Binary, is_last, payload: bytes.into() })
     }
 }
 
@@ -76,9 +89,15 @@ impl<'a> From<Message<'a>> for Outbound<'a> {
             Message::Text(Cow::Owned(text)) => text.into(),
             Message::Binary(Cow::Borrowed(bytes)) => bytes.into(),
             Message::Binary(Cow::Owned(bytes)) => bytes.into(),
-            Message::Pong(payload) => Self(Kind::Pong(payload)),
+            Message::Pong(payload) => Self(Kind::Pong(payload.into())),
             Message::Close(close) => close.into(),
         }
+    }
+}
+
+impl<'a> From<Close<'a>> for Outbound<'a> {
+    fn from(close: Close<'a>) -> Self {
+        Self(Kind::Close { code: close.code(), reason: close.reason().into() })
     }
 }
 
@@ -104,5 +123,4 @@ conversions! {
     Text: &'a str, &'a String, String;
     Binary: &'a [u8], &'a Vec<u8>, Vec<u8>, &'a Bytes, Bytes, Payload<'a>;
     Encoded: &'a Frame;
-    Close: Close<'a>;
 }

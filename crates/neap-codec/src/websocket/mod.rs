@@ -1,23 +1,31 @@
-//! The server side of WebSocket (RFC 6455), without extensions.
+//! WebSocket (RFC 6455) for servers and clients, without extensions.
 //!
 //! A handler behind the [`WebSocket`] stage reads [`Message`]s and writes anything that converts
-//! into an [`Outbound`]. The stage either does the handshake itself ([`WebSocket::accept`]) or
-//! follows one that a handler did with [`Handshake`].
+//! into an [`Outbound`]. On a server, the stage either does the handshake itself
+//! ([`WebSocket::accept`]) or follows one that a handler did with [`Handshake`]. A client starts
+//! with [`WebSocket::connect`].
 
 mod assembly;
 mod close;
+mod connecting;
+mod endpoint;
 mod error;
 mod frame;
 mod handshake;
 mod header;
 mod mask;
 mod message;
+mod owned;
 mod reader;
 mod stage;
+mod writer;
 
 pub use close::Close;
+pub use connecting::ConnectError;
+pub use endpoint::{Endpoint, EndpointError};
 pub use error::{ProtocolError, WriteError};
 pub use frame::Frame;
 pub use handshake::{Handshake, HandshakeError};
 pub use message::{Message, Outbound};
+pub use owned::OwnedMessage;
 pub use stage::WebSocket;

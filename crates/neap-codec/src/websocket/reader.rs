@@ -1,7 +1,7 @@
 use neap_channel::Input;
 
 use super::assembly::{Assembly, Text, utf8};
-use super::header::{Header, Opcode};
+use super::header::{Header, Opcode, Side};
 use super::{Close, Message, ProtocolError};
 
 /// Turns frames into messages.
@@ -37,11 +37,12 @@ impl Reader {
     pub(super) fn read<'a>(
         &mut self,
         input: &mut Input<'a>,
+        side: Side,
     ) -> Result<Option<Received<'a>>, ProtocolError> {
         if self.partial.as_ref().is_some_and(|partial| partial.frame.payload_length > 0) {
             return self.read_piece(input);
         }
-        let Some((mut frame, header_length)) = Header::parse(input)? else { return Ok(None) };
+        let Some((mut frame, header_length)) = Header::parse(input, side)? else { return Ok(None) };
         let is_control = frame.opcode.is_control();
         if !is_control {
             self.admit(&frame)?;
@@ -51,7 +52,7 @@ impl Reader {
             && let Some(bytes) = input.take(header_length.saturating_add(frame.payload_length))
         {
             let payload = &mut bytes[header_length..];
-            frame.mask.apply(payload);
+            frame.unmask(payload);
             return whole(frame.opcode, payload).map(Some);
         }
         if is_control {
@@ -101,7 +102,7 @@ impl Reader {
         let frame_end = content.len().saturating_add(frame.payload_length);
         let bound = if frame.is_final { frame_end } else { self.max_message_bytes.max(frame_end) };
         let piece = input.take(frame.payload_length).unwrap_or_else(|| input.take_all());
-        frame.mask.apply(piece);
+        frame.unmask(piece);
         frame.payload_length -= piece.len();
         content.push(piece, bound)?;
 

@@ -1,12 +1,12 @@
 use std::time::Instant;
 
-use neap_channel::{CloseReason, Input, Payload, Result, Stage, Wire};
+use neap_channel::{CloseReason, Input, Result, Stage, Wire};
 
-use super::assembly::utf8;
-use super::header::{self, MAX_CONTROL_BYTES, MAX_HEADER_BYTES, Opcode};
-use super::message::Kind;
+use super::connecting::{Agreement, Connecting, MAX_REPLY_BYTES};
+use super::header::{MAX_CONTROL_BYTES, MAX_HEADER_BYTES, Side};
 use super::reader::{Reader, Received};
-use super::{Close, Handshake, Message, Outbound, WriteError};
+use super::writer::Writer;
+use super::{Close, Endpoint, Handshake, Message, Outbound, WriteError};
 use crate::http::Http;
 
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1024 * 1024;
@@ -25,12 +25,21 @@ const DEFAULT_MAX_MESSAGE_BYTES: usize = 1024 * 1024;
 /// | Anything else | 1000 |
 #[derive(Debug)]
 pub struct WebSocket {
-    /// Present until the handshake of [`Self::accept`] is over.
-    opening: Option<Http>,
+    /// Nothing, once a handshake has ended without a subprotocol.
+    setup: Option<Box<Setup>>,
+    /// The handshake is over. This spares each message a look into `setup`.
+    is_open: bool,
     reader: Reader,
     /// The code that the peer has earned, by its close frame or by a fault. Input ends there.
     owed_code: Option<u16>,
-    close_sent: bool,
+    writer: Writer,
+}
+
+#[derive(Debug)]
+enum Setup {
+    Accepting(Http),
+    Connecting(Connecting),
+    Agreed { protocol: String },
 }
 
 const _: () = assert!(size_of::<WebSocket>() <= 32, "every idle connection holds one");
@@ -38,8 +47,7 @@ const _: () = assert!(size_of::<WebSocket>() <= 32, "every idle connection holds
 impl WebSocket {
     /// The server's side of a connection whose [`Handshake`] is over.
     pub fn server() -> Self {
-        let reader = Reader::new(DEFAULT_MAX_MESSAGE_BYTES);
-        Self { opening: None, reader, owed_code: None, close_sent: false }
+        Self::new(Side::Server, None)
     }
 
     /// The server's side of a new connection. It accepts any valid handshake, whatever its path and
@@ -50,7 +58,23 @@ impl WebSocket {
 
     /// Like [`accept`](Self::accept), with the limits of `http` on the request.
     pub fn accept_with(http: Http) -> Self {
-        Self { opening: Some(http), ..Self::server() }
+        Self::new(Side::Server, Some(Setup::Accepting(http)))
+    }
+
+    /// The client's side of a new connection. It sends the request for `endpoint`, and the handler
+    /// becomes active when the server has agreed. Otherwise the connection closes with a
+    /// [`ConnectError`](super::ConnectError).
+    pub fn connect(endpoint: &Endpoint) -> Self {
+        Self::new(Side::Client, Some(Setup::Connecting(Connecting::new(endpoint.clone()))))
+    }
+
+    /// The subprotocol that the server chose in answer to [`connect`](Self::connect). A handler
+    /// reads it as `cx.stage().protocol()`. A server has it from [`Handshake::choose_protocol`].
+    pub fn protocol(&self) -> Option<&str> {
+        match self.setup.as_deref()? {
+            Setup::Agreed { protocol } => Some(protocol),
+            Setup::Accepting(_) | Setup::Connecting(_) => None,
+        }
     }
 
     /// An incoming message that is longer than this, over all its fragments, is refused with code
@@ -66,15 +90,27 @@ impl WebSocket {
         self.reader.max_message_bytes = bytes;
     }
 
+    fn new(side: Side, setup: Option<Setup>) -> Self {
+        Self {
+            is_open: setup.is_none(),
+            setup: setup.map(Box::new),
+            reader: Reader::new(DEFAULT_MAX_MESSAGE_BYTES),
+            owed_code: None,
+            writer: Writer::new(side),
+        }
+    }
+
     #[cold]
     fn open(&mut self, input: &mut Input<'_>, wire: &mut Wire) -> Result {
-        let Some(http) = &mut self.opening else { return Ok(()) };
-        let Some(request) = http.decode(input, wire)? else { return Ok(()) };
-        match Handshake::new(&request) {
-            Ok(handshake) => http.encode(handshake.response(), wire)?,
-            Err(error) => return http.refuse(error.response(), error, wire),
+        let agreement = match self.setup.as_deref_mut() {
+            Some(Setup::Accepting(http)) => answer_request(http, input, wire)?,
+            Some(Setup::Connecting(connecting)) => connecting.read(input)?,
+            _ => None,
+        };
+        if let Some(Agreement { protocol }) = agreement {
+            self.setup = protocol.map(|protocol| Box::new(Setup::Agreed { protocol }));
+            self.is_open = true;
         }
-        self.opening = None;
         Ok(())
     }
 
@@ -83,35 +119,6 @@ impl WebSocket {
         self.owed_code = Some(owed_code);
         self.reader.discard();
         wire.end_input();
-    }
-
-    fn write_close(&mut self, close: Close<'_>, wire: &mut Wire) -> Result<(), WriteError> {
-        if !self.close_sent {
-            close.write(wire)?;
-            self.close_sent = true;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn write(&mut self, message: Kind<'_>, wire: &mut Wire) -> Result<(), WriteError> {
-        match message {
-            _ if self.opening.is_some() => return Err(WriteError::NotOpen),
-            Kind::Close(close) => return self.write_close(close, wire),
-            _ if self.close_sent => return Err(WriteError::AfterClose),
-            Kind::Encoded(frame) => wire.write(&frame.encoded),
-            Kind::UncheckedText(bytes) if utf8(&bytes).is_err() => {
-                return Err(WriteError::InvalidUtf8);
-            }
-            Kind::Text(text) | Kind::UncheckedText(text) => write_frame(Opcode::Text, text, wire),
-            Kind::Binary(bytes) => write_frame(Opcode::Binary, bytes, wire),
-            Kind::Ping(bytes) | Kind::Pong(bytes) if bytes.len() > MAX_CONTROL_BYTES => {
-                return Err(WriteError::ControlTooLong);
-            }
-            Kind::Ping(bytes) => write_frame(Opcode::Ping, bytes.into(), wire),
-            Kind::Pong(bytes) => write_frame(Opcode::Pong, bytes.into(), wire),
-        }
-        Ok(())
     }
 }
 
@@ -125,24 +132,22 @@ impl Stage for WebSocket {
         input: &mut Input<'a>,
         wire: &mut Wire,
     ) -> Result<Option<Message<'a>>> {
-        if self.opening.is_some() {
+        if !self.is_open {
             return self.open(input, wire).map(|()| None);
         }
         if self.owed_code.is_some() {
             input.take_all();
             return Ok(None);
         }
-        match self.reader.read(input) {
+        match self.reader.read(input, self.writer.side) {
             Ok(Some(Received::Message(message))) => {
                 if let Message::Close(close) = &message {
                     self.end_input(close.code(), wire);
                 }
                 return Ok(Some(message));
             }
-            Ok(Some(Received::Ping(bytes))) if !self.close_sent => {
-                write_frame(Opcode::Pong, bytes.into(), wire);
-            }
-            Ok(Some(Received::Ping(_)) | None) => {}
+            Ok(Some(Received::Ping(payload))) => self.writer.answer_ping(payload, wire),
+            Ok(None) => {}
             Err(error) => {
                 self.end_input(error.close_code(), wire);
                 wire.fail(error);
@@ -153,15 +158,23 @@ impl Stage for WebSocket {
 
     #[inline]
     fn encode(&mut self, message: Outbound<'_>, wire: &mut Wire) -> Result {
-        Ok(self.write(message.0, wire)?)
+        if !self.is_open {
+            return Err(WriteError::NotOpen.into());
+        }
+        Ok(self.writer.write(message.0, wire)?)
     }
 
     fn start(&mut self, wire: &mut Wire) -> Result {
-        self.opening.as_mut().map_or(Ok(()), |http| http.start(wire))
+        match self.setup.as_deref_mut() {
+            Some(Setup::Accepting(http)) => http.start(wire)?,
+            Some(Setup::Connecting(connecting)) => connecting.start(wire),
+            _ => {}
+        }
+        Ok(())
     }
 
     fn is_ready(&self) -> bool {
-        self.opening.is_none()
+        self.is_open
     }
 
     fn decode_last<'a>(
@@ -169,24 +182,33 @@ impl Stage for WebSocket {
         input: &mut Input<'a>,
         wire: &mut Wire,
     ) -> Result<Option<Message<'a>>> {
-        if let Some(http) = &mut self.opening {
-            http.decode_last(input, wire)?;
+        match self.setup.as_deref_mut() {
+            Some(Setup::Accepting(http)) => _ = http.decode_last(input, wire)?,
+            Some(Setup::Connecting(connecting)) => return Err(connecting.cut_short(input).into()),
+            _ => self.reader.discard(),
         }
-        self.reader.discard();
         Ok(None)
     }
 
     #[inline]
     fn deadline(&self) -> Option<Instant> {
-        self.opening.as_ref()?.deadline()
+        match self.setup.as_deref()? {
+            Setup::Accepting(http) => http.deadline(),
+            Setup::Connecting(connecting) => connecting.deadline,
+            Setup::Agreed { .. } => None,
+        }
     }
 
     fn timeout(&mut self, wire: &mut Wire) -> Result {
-        self.opening.as_mut().map_or(Ok(()), |http| http.timeout(wire))
+        match self.setup.as_deref_mut() {
+            Some(Setup::Accepting(http)) => http.timeout(wire),
+            Some(Setup::Connecting(connecting)) => Err(connecting.timed_out().into()),
+            _ => Ok(()),
+        }
     }
 
     fn close(&mut self, reason: &CloseReason, wire: &mut Wire) -> Result {
-        if self.opening.is_some() {
+        if !self.is_open {
             return Ok(());
         }
         let code = self.owed_code.unwrap_or(match reason {
@@ -194,17 +216,28 @@ impl Stage for WebSocket {
             reason if reason.is_orderly() => Close::NORMAL,
             _ => Close::INTERNAL_ERROR,
         });
-        Ok(self.write_close(Close::new(code, ""), wire)?)
+        Ok(self.writer.close(code, b"", wire)?)
     }
 
     #[inline]
     fn max_buffered(&self) -> usize {
-        self.opening.as_ref().map_or(MAX_HEADER_BYTES + MAX_CONTROL_BYTES, Http::max_buffered)
+        match self.setup.as_deref() {
+            Some(Setup::Accepting(http)) => http.max_buffered(),
+            Some(Setup::Connecting(_)) => MAX_REPLY_BYTES,
+            _ => MAX_HEADER_BYTES + MAX_CONTROL_BYTES,
+        }
     }
 }
 
-#[inline]
-fn write_frame(opcode: Opcode, payload: Payload<'_>, wire: &mut Wire) {
-    header::encode(opcode, payload.len(), |header| wire.write(header));
-    wire.write(payload);
+fn answer_request(
+    http: &mut Http,
+    input: &mut Input<'_>,
+    wire: &mut Wire,
+) -> Result<Option<Agreement>> {
+    let Some(request) = http.decode(input, wire)? else { return Ok(None) };
+    match Handshake::new(&request) {
+        Ok(handshake) => http.encode(handshake.response(), wire)?,
+        Err(error) => return http.refuse(error.response(), error, wire).map(|()| None),
+    }
+    Ok(Some(Agreement { protocol: None }))
 }

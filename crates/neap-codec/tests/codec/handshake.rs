@@ -30,7 +30,7 @@ impl Handler for Door {
     }
 }
 
-fn accepting() -> Server {
+fn accepting() -> Peer {
     MemoryChannel::new((WebSocket::accept(), Echo::default()))
 }
 

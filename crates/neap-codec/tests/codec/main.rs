@@ -1,6 +1,8 @@
 //! The stages on a `MemoryChannel`, with tungstenite as the independent peer.
 
+mod client;
 mod closing;
+mod connecting;
 mod frames;
 mod handshake;
 mod http;

@@ -2,9 +2,10 @@
 
 use allocation_counter::measure;
 use neap_channel::{Context, Handler, MemoryChannel, Result};
-use neap_codec::websocket::{Message, WebSocket};
+use neap_codec::websocket::{Message, ProtocolError, WebSocket};
 
 use crate::peer::*;
+use crate::support::failure;
 
 struct Discard;
 
@@ -52,4 +53,24 @@ fn fragments_take_no_more_than_the_limit_and_only_meanwhile() {
         assert!(filling.count_total < 20, "growth is not geometric: {filling:?}");
         assert_eq!(measure(|| server.receive(&last)).bytes_current, -filling.bytes_current);
     }
+}
+
+#[test]
+fn a_frame_that_arrives_byte_by_byte_is_copied_a_bounded_number_of_times() {
+    const LENGTH: u16 = 20_000;
+    let text = "é".repeat(usize::from(LENGTH) / 2);
+    let unmasked = [&[FIN | TEXT, 126], &LENGTH.to_be_bytes(), text.as_bytes()].concat();
+    for (mut peer, input) in [(server(), frame(FIN | TEXT, &text)), (connected(), unmasked)] {
+        let work = measure(|| input.chunks(1).for_each(|byte| peer.receive(byte)));
+        assert!(peer.take_output().len() > text.len());
+        assert!(work.count_total < 50 && work.bytes_total < 8 * u64::from(LENGTH), "{work:?}");
+    }
+}
+
+#[test]
+fn a_client_refuses_an_oversized_length_from_its_header() {
+    let mut client = connected();
+    let input = [&[FIN | BINARY, 127][..], &(1_u64 << 40).to_be_bytes()].concat();
+    assert!(measure(|| client.receive(&input)).bytes_max < 4096);
+    assert_eq!(failure::<ProtocolError, _>(client), ProtocolError::MessageTooLong(1 << 20));
 }

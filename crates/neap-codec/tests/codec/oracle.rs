@@ -12,25 +12,32 @@ use tungstenite::protocol::CloseFrame;
 use tungstenite::protocol::frame::Frame as Fragment;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use crate::peer::{Echo, Server, act};
+use crate::peer::{Echo, Peer, act};
 use crate::support::{read_sizes, receive_split, seeded};
 
-struct Socket<'a> {
-    server: &'a RefCell<Server>,
+pub(crate) struct Socket<'a> {
+    peer: &'a RefCell<Peer>,
     sizes: &'a [usize],
     unread: VecDeque<u8>,
 }
 
+impl<'a> Socket<'a> {
+    /// A socket to `peer`, which gets its input in reads of these `sizes`.
+    pub(crate) fn new(peer: &'a RefCell<Peer>, sizes: &'a [usize]) -> Self {
+        Self { peer, sizes, unread: VecDeque::new() }
+    }
+}
+
 impl Read for Socket<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.unread.extend(self.server.borrow_mut().take_output());
+        self.unread.extend(self.peer.borrow_mut().take_output());
         self.unread.read(buffer)
     }
 }
 
 impl Write for Socket<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        receive_split(&mut self.server.borrow_mut(), bytes, self.sizes);
+        receive_split(&mut self.peer.borrow_mut(), bytes, self.sizes);
         Ok(bytes.len())
     }
 
@@ -39,16 +46,15 @@ impl Write for Socket<'_> {
     }
 }
 
-fn accepting() -> RefCell<Server> {
+pub(crate) fn accepting() -> RefCell<Peer> {
     RefCell::new(MemoryChannel::new((WebSocket::accept(), Echo::default())))
 }
 
-fn connect<'a>(
-    server: &'a RefCell<Server>,
+pub(crate) fn connect<'a>(
+    server: &'a RefCell<Peer>,
     sizes: &'a [usize],
 ) -> tungstenite::WebSocket<Socket<'a>> {
-    let socket = Socket { server, sizes, unread: VecDeque::new() };
-    tungstenite::client("ws://localhost/chat?room=1", socket).unwrap().0
+    tungstenite::client("ws://localhost/chat?room=1", Socket::new(server, sizes)).unwrap().0
 }
 
 #[test]
@@ -68,7 +74,7 @@ fn lengths_at_the_edges_of_each_form_agree() {
     }
 }
 
-fn message() -> impl Strategy<Value = Message> {
+pub(crate) fn message() -> impl Strategy<Value = Message> {
     prop_oneof![
         ".{0,150}".prop_map(Message::text),
         prop::collection::vec(any::<u8>(), 0..300).prop_map(Message::binary),

@@ -1,10 +1,12 @@
-//! A WebSocket server to test, and the frames to test it with.
+//! A WebSocket server and client to test, and the frames to test them with.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use neap_channel::{Context, Handler, MemoryChannel, Result};
-use neap_codec::websocket::{Message, WebSocket};
+use neap_codec::websocket::{Endpoint, Message, WebSocket};
+
+use crate::support::text_output;
 
 /// First bytes of a frame. Without `FIN`, more fragments follow.
 pub(crate) const FIN: u8 = 0x80;
@@ -17,7 +19,7 @@ pub(crate) const PONG: u8 = 10;
 
 const KEY: [u8; 4] = [0x37, 0xfa, 0x21, 0x3d];
 
-pub(crate) type Server = MemoryChannel<(WebSocket, Echo)>;
+pub(crate) type Peer = MemoryChannel<(WebSocket, Echo)>;
 type Action = Box<dyn FnOnce(&mut Context<Echo>) -> Result + Send>;
 
 /// Echoes data, notes everything else, and runs the test's own code as its events.
@@ -53,21 +55,21 @@ impl Handler for Echo {
     }
 }
 
-pub(crate) fn server() -> Server {
+pub(crate) fn server() -> Peer {
     MemoryChannel::new((WebSocket::server(), Echo::default()))
 }
 
-pub(crate) fn limited_server(max: usize) -> Server {
+pub(crate) fn limited_server(max: usize) -> Peer {
     MemoryChannel::new((WebSocket::server().max_message_bytes(max), Echo::default()))
 }
 
 /// Runs `action` as a callback of the handler.
 pub(crate) fn act(
-    server: &mut Server,
+    peer: &mut Peer,
     action: impl FnOnce(&mut Context<Echo>) -> Result + Send + 'static,
 ) {
-    assert!(server.handle().send(Box::new(action)).is_ok());
-    server.run();
+    assert!(peer.handle().send(Box::new(action)).is_ok());
+    peer.run();
 }
 
 /// The header of a client's frame.
@@ -95,4 +97,25 @@ pub(crate) fn close_frame(code: u16, reason: impl AsRef<[u8]>) -> Vec<u8> {
 /// The server's close frame, with no reason.
 pub(crate) fn farewell(code: u16) -> Vec<u8> {
     [[FIN | CLOSE, 2], code.to_be_bytes()].concat()
+}
+
+/// A client that has offered `v1` and `v2`, its handler, and the reply that would accept it.
+pub(crate) fn connecting() -> (Peer, Echo, String) {
+    let endpoint = Endpoint::new("localhost", "/").and_then(|it| it.protocol("v1")?.protocol("v2"));
+    let echo = Echo::default();
+    let mut client = MemoryChannel::new((WebSocket::connect(&endpoint.unwrap()), echo.clone()));
+    let request = text_output(&mut client);
+    let key = request.lines().find_map(|line| line.strip_prefix("Sec-WebSocket-Key: ")).unwrap();
+    let reply = format!(
+        "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
+         Sec-WebSocket-Accept: {}\r\n\r\n",
+        tungstenite::handshake::derive_accept_key(key.as_bytes())
+    );
+    (client, echo, reply)
+}
+
+pub(crate) fn connected() -> Peer {
+    let (mut client, _, reply) = connecting();
+    client.receive(reply);
+    client
 }
