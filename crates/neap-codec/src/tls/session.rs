@@ -1,0 +1,194 @@
+//! Moves bytes through a rustls connection, and leaves none in it.
+
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::mem;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use neap_channel::{Input, Result, TlsInfo, Wire};
+use rustls::Connection;
+
+use super::TlsError;
+
+pub(super) const MAX_EARLY_BYTES: usize = 1024 * 1024;
+
+/// The most plain text in one record (RFC 8446, section 5.1).
+const RECORD_BYTES: usize = 16 * 1024;
+
+const DEFAULT_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Session {
+    connection: Connection,
+    pub(super) phase: Phase,
+    /// Plain text on its way out: less than a record once the handshake is over.
+    pub(super) held: Vec<u8>,
+    /// Reported after the records that came before it.
+    failure: Option<TlsError>,
+    /// The name that a client asks for, until the handshake is over.
+    server_name: Option<String>,
+    pub(super) started: Option<Instant>,
+    pub(super) handshake_timeout: Duration,
+    pub(super) needs_close_notify: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// A server has heard nothing yet.
+    Listening {
+        allows_plain: bool,
+    },
+    Handshaking,
+    Established,
+}
+
+impl Session {
+    pub(super) fn new(connection: Connection, phase: Phase, server_name: Option<String>) -> Self {
+        Self {
+            connection,
+            phase,
+            held: Vec::new(),
+            failure: None,
+            server_name,
+            started: None,
+            handshake_timeout: DEFAULT_HANDSHAKE_TIMEOUT,
+            needs_close_notify: false,
+        }
+    }
+
+    /// The plain text of the next record.
+    pub(super) fn read(&mut self, input: &mut Input<'_>, wire: &mut Wire) -> Option<Vec<u8>> {
+        loop {
+            let mut reader = self.connection.reader();
+            match (reader.fill_buf(), &self.failure) {
+                (Ok([]), _) => {
+                    self.needs_close_notify = false;
+                    input.take_all();
+                    wire.end_input();
+                    return None;
+                }
+                (Ok(text), _) => {
+                    let text = text.to_vec();
+                    reader.consume(text.len());
+                    return Some(text);
+                }
+                (Err(_), Some(failure)) => {
+                    wire.fail(failure.clone());
+                    return None;
+                }
+                (Err(_), None) if input.is_empty() => {
+                    // rustls shrinks its buffer after a large record only when it next reads.
+                    _ = self.connection.read_tls(&mut NothingYet);
+                    return None;
+                }
+                (Err(_), None) => {}
+            }
+            self.failure = self.feed(input).err();
+            self.send(wire);
+            if self.phase != Phase::Established {
+                self.phase = Phase::Handshaking;
+                if !self.connection.is_handshaking() {
+                    self.establish(wire);
+                    return None;
+                }
+            }
+        }
+    }
+
+    fn feed(&mut self, input: &mut Input<'_>) -> Result<(), TlsError> {
+        // With no plain text waiting, only a full buffer makes this fail.
+        let count = self.connection.read_tls(&mut &input[..]);
+        input.skip(count.map_err(|_| TlsError::HandshakeTooLong)?);
+        self.connection.process_new_packets().map(drop).map_err(TlsError::Protocol)
+    }
+
+    #[cold]
+    fn establish(&mut self, wire: &mut Wire) {
+        self.phase = Phase::Established;
+        let mut info = TlsInfo::default();
+        info.server_name = match &self.connection {
+            Connection::Server(server) => server.server_name().map(String::from),
+            Connection::Client(_) => self.server_name.take(),
+        };
+        info.protocol = self.connection.alpn_protocol().map(Vec::from);
+        let chain = self.connection.peer_certificates().unwrap_or_default();
+        info.peer_certificates = chain.iter().map(|der| Bytes::copy_from_slice(der)).collect();
+        wire.set_tls(info);
+
+        let early = mem::take(&mut self.held);
+        if let Err(error) = self.write(&early, wire) {
+            wire.fail(error);
+        }
+    }
+
+    /// Sends each record that `text` fills, and holds the rest for [`Self::flush`].
+    pub(super) fn write(&mut self, mut text: &[u8], wire: &mut Wire) -> Result {
+        if self.phase == Phase::Established {
+            while let Some(head) = text.split_off(..RECORD_BYTES - self.held.len()) {
+                if self.held.is_empty() {
+                    self.encrypt(head, wire)?;
+                } else {
+                    self.held.extend_from_slice(head);
+                    self.flush(wire)?;
+                }
+            }
+        } else if self.held.len() + text.len() > MAX_EARLY_BYTES {
+            return Err(TlsError::TooMuchEarlyOutput.into());
+        }
+        self.held.extend_from_slice(text);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn flush(&mut self, wire: &mut Wire) -> Result {
+        if self.held.is_empty() || self.phase != Phase::Established {
+            return Ok(());
+        }
+        let text = mem::take(&mut self.held);
+        self.encrypt(&text, wire)
+    }
+
+    fn encrypt(&mut self, text: &[u8], wire: &mut Wire) -> Result {
+        // Nothing may follow an alert. An error here would abort, and the alert would be lost.
+        if self.failure.is_none() {
+            self.connection.writer().write_all(text)?;
+            self.send(wire);
+        }
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self, wire: &mut Wire) {
+        if self.failure.is_none() && !matches!(self.phase, Phase::Listening { .. }) {
+            self.connection.send_close_notify();
+            self.send(wire);
+        }
+    }
+
+    /// Passes on every record that rustls has made.
+    pub(super) fn send(&mut self, wire: &mut Wire) {
+        while self.connection.wants_write() {
+            self.connection.write_tls(&mut Outwards(wire)).expect("a wire takes everything");
+        }
+    }
+}
+
+struct Outwards<'a, 'w>(&'a mut Wire<'w>);
+
+impl Write for Outwards<'_, '_> {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        self.0.write(record);
+        Ok(record.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A reader with no bytes. An empty slice would tell rustls of an EOF.
+struct NothingYet;
+
+impl Read for NothingYet {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(ErrorKind::WouldBlock.into())
+    }
+}
