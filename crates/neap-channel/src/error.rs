@@ -79,7 +79,26 @@ impl CloseReason {
             Self::Shutdown => "shutdown",
         }
     }
+
+    /// A copy, in which an error keeps only its text and, from the transport, its kind.
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::Local => Self::Local,
+            Self::Peer => Self::Peer,
+            Self::Drained => Self::Drained,
+            Self::Aborted => Self::Aborted,
+            Self::Error(error) => Self::Error(error.to_string().into()),
+            Self::Io(error) => Self::Io(io::Error::new(error.kind(), error.to_string())),
+            Self::Overflow => Self::Overflow,
+            Self::Lingered => Self::Lingered,
+            Self::Panicked => Self::Panicked,
+            Self::Forced => Self::Forced,
+            Self::Shutdown => Self::Shutdown,
+        }
+    }
 }
+
+impl std::error::Error for CloseReason {}
 
 impl fmt::Display for CloseReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod bridge;
 mod context;
 pub mod driver;
 mod error;
@@ -15,6 +16,7 @@ mod stage;
 mod state;
 mod wire;
 
+pub use bridge::{Bridge, Connection};
 pub use context::Context;
 pub use error::{ChannelError, CloseReason, Error, Result};
 pub use handler::{Drain, Handler, Incoming, Outgoing};

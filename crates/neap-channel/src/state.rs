@@ -142,6 +142,16 @@ impl State {
         }
     }
 
+    /// Reads no more after bad input, and leaves output open. The close will report `reason`.
+    pub(crate) fn give_up_input(&mut self, reason: CloseReason) {
+        (self.inflow, self.paused) = (Inflow::Done, true);
+        self.rare().reason.get_or_insert(reason);
+    }
+
+    pub(crate) fn has_given_up_input(&self) -> bool {
+        self.inflow == Inflow::Done && self.paused
+    }
+
     pub(crate) fn end_output(&mut self) {
         self.outflow = self.outflow.max(Outflow::Ending);
     }

@@ -219,7 +219,7 @@ fn recover<S: Stage>(
     inside: &mut impl Inside<S>,
 ) -> ControlFlow<()> {
     inside.recover(error, stage, wire);
-    if !consumed && !inside.is_leaving() {
+    if !consumed && !inside.is_leaving() && !wire.state.has_given_up_input() {
         // Carrying on would meet the same bytes again.
         wire.state.close(wire.state.orderly_reason(), wire.now);
     }
