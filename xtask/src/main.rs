@@ -2,6 +2,7 @@
 
 mod build;
 mod ci;
+mod conformance;
 mod tools;
 
 use std::path::Path;
@@ -16,6 +17,7 @@ const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
   ci [STEP...]             run every check, or only the named ones
+  conformance              run the Autobahn WebSocket suite; needs micromamba
   bench [ROW] [OPTION...]  measure neap beside its peers, in a release build
   drill NAME [OPTION...]   check the gateway's promises under load, in a release build
 
@@ -38,6 +40,7 @@ fn run() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.first().map(String::as_str) {
         Some("ci") => ci::run(&sh, &args[1..]),
+        Some("conformance") => conformance::run(&sh),
         Some("bench" | "drill") => {
             let bench = build::binaries(&sh, Profile::Release)?.join("neap-bench");
             Ok(cmd!(sh, "{bench} {args...}").quiet().run()?)

@@ -1,5 +1,6 @@
 //! `cargo xtask ci`: every check of the project. A new check is a function and a row in [`STEPS`].
 
+mod features;
 mod javascript;
 mod layering;
 mod load;
@@ -27,6 +28,7 @@ const STEPS: &[Step] = &[
     Step { name: "js-lint", needs: &[NODE, NPM], run: javascript::lint },
     Step { name: "js-types", needs: &[NODE, NPM], run: javascript::types },
     Step { name: "clippy", needs: &[], run: rust::clippy },
+    Step { name: "features", needs: &[], run: features::check },
     Step { name: "docs", needs: &[], run: rust::docs },
     Step { name: "test", needs: &[], run: rust::test },
     Step { name: "test-release", needs: &[], run: rust::test_release },

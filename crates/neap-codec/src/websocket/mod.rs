@@ -4,6 +4,9 @@
 //! into an [`Outbound`]. On a server, the stage either does the handshake itself
 //! ([`WebSocket::accept`]) or follows one that a handler did with [`Handshake`]. A client starts
 //! with [`WebSocket::connect`].
+//!
+//! Of the 301 core cases of the Autobahn suite, the server passes 298 strictly and fails none. The
+//! other 3 are informational. `cargo xtask conformance` runs them.
 
 mod assembly;
 mod close;

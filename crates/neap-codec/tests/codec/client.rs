@@ -45,7 +45,6 @@ fn written(client: &mut Peer) -> Vec<(u8, Vec<u8>)> {
 }
 
 #[test]
-#[expect(clippy::result_large_err, reason = "tungstenite chooses the callback's type")]
 fn headers_and_subprotocols_reach_the_server_and_its_choice_reaches_the_handler() {
     let endpoint = Endpoint::new("localhost", "/").and_then(|endpoint| {
         endpoint.header("Authorization", "Bearer a")?.protocol("v1")?.protocol("v2")?.protocol("v1")
