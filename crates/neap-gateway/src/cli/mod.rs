@@ -7,8 +7,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::ensure;
 use clap::{Parser, Subcommand};
 use serde_json::value::RawValue;
 
@@ -17,6 +19,9 @@ use crate::settings::Settings;
 
 /// The exit code for bad settings, which is also clap's for bad usage.
 const BAD_SETTINGS: u8 = 2;
+
+/// The longest that the exit waits for one write to standard output or error.
+const LAST_WRITE: Duration = Duration::from_secs(2);
 
 /// An IM gateway whose users never notice a deploy.
 #[derive(Debug, Parser)]
@@ -61,20 +66,40 @@ pub fn run_cli() -> ExitCode {
     };
     let outcome = match cli.command {
         Command::Serve => serve(settings),
-        Command::Check => check(&settings),
-        Command::Publish { channel, json } => publish::publish(&settings, channel, &json),
+        Command::Check => check(&settings).map(|()| ExitCode::SUCCESS),
+        Command::Publish { channel, json } => {
+            publish::publish(&settings, channel, &json).map(|()| ExitCode::SUCCESS)
+        }
     };
-    outcome.map_or_else(|error| fail(error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
+    outcome.unwrap_or_else(|error| fail(error, ExitCode::FAILURE))
 }
 
-fn serve(settings: Settings) -> anyhow::Result<()> {
+fn serve(settings: Settings) -> anyhow::Result<ExitCode> {
+    let deadline = settings.drain.deadline;
     let log = logging::start(&settings)?;
     let report = Gateway::start(settings)?.wait();
-    drop(log);
+    let is_clean = report.is_clean();
+
+    // Three writes may each meet a full pipe, and the last quarter is for exiting.
+    let patience = (deadline.saturating_sub(report.totals.elapsed) / 4).min(LAST_WRITE);
+    within(patience, move || drop(log));
     // Whoever read the output may have gone with the same Ctrl-C, which is no failure of the drain.
-    let _ = writeln!(io::stdout(), "{report}");
-    ensure!(report.is_clean(), "a step of the drain did not finish");
-    Ok(())
+    within(patience, move || _ = writeln!(io::stdout(), "{report}"));
+    if is_clean {
+        return Ok(ExitCode::SUCCESS);
+    }
+    within(patience, || _ = fail("a step of the drain did not finish", ExitCode::FAILURE));
+    Ok(ExitCode::FAILURE)
+}
+
+/// Runs `write` on a thread of its own, which is left behind if it takes too long.
+fn within(patience: Duration, write: impl FnOnce() + Send + 'static) {
+    let (running, ended) = mpsc::channel::<()>();
+    let _ = thread::Builder::new().name("neap-exit".into()).spawn(move || {
+        write();
+        drop(running);
+    });
+    let _ = ended.recv_timeout(patience);
 }
 
 fn check(settings: &Settings) -> anyhow::Result<()> {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use neap::codec::websocket::{Close, Message, Outbound, ProtocolError, WebSocket};
-use neap::{CloseReason, Context, Drain, Handler, Result};
+use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
 use neap_protocol::{Disconnect, Reply, json};
 use uuid::Uuid;
 
@@ -30,6 +30,14 @@ impl Connection {
         let session = Session::new(Uuid::new_v4(), cx.now(), settings);
         let seat = hub.enter(cx.handle());
         cx.upgrade((stage, Self { session, hub, seat }));
+    }
+
+    /// Whether a notice now would overtake publications that have been acknowledged.
+    fn is_behind(&self) -> bool {
+        self.session.is_only_listening()
+            && self.hub.owes(self.seat)
+            // A hurried drain asks once, in that phase, and then cuts off with or without a notice.
+            && self.hub.node.server.progress().phase < Phase::Settle
     }
 
     /// Gives the session one input.
@@ -80,6 +88,10 @@ impl Handler for Connection {
     }
 
     fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
+        if self.is_behind() {
+            self.session.stop_commands();
+            return Ok(Drain::Busy);
+        }
         Ok(if self.step(cx, Session::drain)? { Drain::Notified } else { Drain::Busy })
     }
 

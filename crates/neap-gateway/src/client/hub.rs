@@ -1,6 +1,6 @@
 //! One loop's subscriptions, and the task that hands its connections their publications.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -9,11 +9,10 @@ use neap::executor::{spawn_local, yield_now};
 use neap::{Handle, SendError};
 use neap_protocol::Error;
 use slab::Slab;
-use tokio::sync::mpsc::Receiver;
 
 use super::Event;
 use super::batch::{Batch, Batcher};
-use crate::engine::{Feed, Published};
+use crate::engine::{Feed, Queue};
 use crate::node::Node;
 use crate::session::Call;
 
@@ -30,13 +29,17 @@ thread_local! {
 }
 
 /// A connection's place in its hub.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Seat(u32);
 
 #[derive(Debug)]
 pub(super) struct Hub {
     pub(super) node: Arc<Node>,
     feed: Feed,
+    /// How many of the feed's publications are in the mailboxes of all their subscribers.
+    handed: Cell<u64>,
+    /// In a drain, what `handed` must reach before a seat's notice. Idle connections pay nothing.
+    marks: RefCell<HashMap<Seat, u64>>,
     connections: RefCell<Slab<Handle<Event>>>,
     /// No set is empty.
     channels: RefCell<HashMap<Arc<str>, BTreeSet<Seat>>>,
@@ -50,6 +53,8 @@ impl Hub {
             let hub = Rc::new(Self {
                 node: Arc::clone(node),
                 feed,
+                handed: Cell::new(0),
+                marks: RefCell::default(),
                 connections: RefCell::default(),
                 channels: RefCell::default(),
             });
@@ -66,6 +71,13 @@ impl Hub {
     /// The seat must have been detached from every channel.
     pub(super) fn leave(&self, seat: Seat) {
         self.connections.borrow_mut().remove(seat.0 as usize);
+        self.marks.borrow_mut().remove(&seat);
+    }
+
+    /// Whether a publication that was queued before the first such call for `seat` is still on its
+    /// way. Later ones do not count, or a steady broadcast would put off the notice for ever.
+    pub(super) fn owes(&self, seat: Seat) -> bool {
+        self.handed.get() < *self.marks.borrow_mut().entry(seat).or_insert(self.feed.pushed())
     }
 
     pub(super) fn attach(&self, seat: Seat, channel: &str) -> Arc<str> {
@@ -104,21 +116,22 @@ impl Hub {
     }
 
     /// Takes whatever has queued up, and never waits for more: batches grow with the load.
-    async fn pump(self: Rc<Self>, mut queue: Receiver<Arc<Published>>) {
+    async fn pump(self: Rc<Self>, mut queue: Queue) {
         let budget = ROUND_BYTES.min(self.node.settings.clients.max_publication());
         let mut batcher = Batcher::default();
         let mut deliveries = Vec::new();
-        while let Some(first) = queue.recv().await {
+        while let Some(first) = queue.next().await {
             batcher.add(&first);
             drop(first);
             while batcher.bytes() < budget
-                && let Ok(next) = queue.try_recv()
+                && let Some(next) = queue.try_next()
             {
                 batcher.add(&next);
             }
             let batches: Vec<_> = batcher.finish().map(Arc::new).collect();
             self.address(&batches, &mut deliveries);
             self.deliver(&batches, &deliveries).await;
+            self.handed.set(queue.taken());
             yield_now().await;
         }
     }

@@ -1,51 +1,22 @@
-//! The queues from the engine to the loops, and which loop wants which channel.
+//! Which loop wants which channel, and the publishers that wait for one of those loops.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use neap_protocol::{Error, Publication};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::Mutex;
+use tokio::task::unconstrained;
+use tokio::time::{Instant, timeout_at};
 
-/// Publications that may wait for one loop.
-const CAPACITY: usize = 1024;
-
-/// How long a full queue delays a publisher before refusing it. SDKs wait 5 s for a reply.
-const PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Debug)]
-pub(crate) struct Published {
-    pub(crate) channel: Arc<str>,
-    pub(crate) publication: Publication,
-}
-
-/// The sending end of one loop's queue.
-#[derive(Debug, Clone)]
-pub(crate) struct Feed(mpsc::Sender<Arc<Published>>);
-
-impl Feed {
-    pub(crate) fn new() -> (Self, mpsc::Receiver<Arc<Published>>) {
-        let (sender, receiver) = mpsc::channel(CAPACITY);
-        (Self(sender), receiver)
-    }
-
-    fn is_full(&self) -> bool {
-        self.0.capacity() == 0 && !self.0.is_closed()
-    }
-}
-
-impl PartialEq for Feed {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.same_channel(&other.0)
-    }
-}
+use super::{Feed, Published, check_deadline};
 
 #[derive(Debug, Default)]
 pub(crate) struct Fanout {
     routes: RefCell<HashMap<Arc<str>, Vec<Feed>>>,
-    /// Fair, so that delayed publishers keep their order, and nobody takes the room that one found.
-    turn: Mutex<()>,
+    /// The channels that have delayed publishers. The locks are fair, which keeps them in order.
+    lines: RefCell<HashMap<Arc<str>, Rc<Mutex<()>>>>,
 }
 
 impl Fanout {
@@ -66,36 +37,56 @@ impl Fanout {
     }
 
     /// Waits for room on every loop that wants `channel`, then calls `commit` and queues its result
-    /// to all of them in one step. If the wait is too long, `commit` is not called.
+    /// to all of them in one step. From `deadline` on, it refuses and does not call `commit`.
     pub(super) async fn deliver(
         &self,
         channel: Arc<str>,
+        deadline: Instant,
         commit: impl FnOnce() -> Publication,
     ) -> Result<(), Error> {
-        let room = async {
-            let turn = self.turn.lock().await;
-            while let Some(full) = self.full_feed(&channel) {
-                // An error means that the loop has stopped, and needs no room.
-                let _ = full.0.reserve().await;
-            }
-            turn
-        };
-        let _turn =
-            tokio::time::timeout(PATIENCE, room).await.map_err(|_| Error::too_many_requests())?;
-
+        if self.lines.borrow().contains_key(&channel) || self.full_feed(&channel).is_some() {
+            let room = timeout_at(deadline, self.wait_for_room(&channel));
+            room.await.map_err(|_| Error::too_many_requests())?;
+        }
+        // Nothing waits from here on, so nobody can overtake or take the room.
+        check_deadline(deadline)?;
         let publication = commit();
         if let Some(feeds) = self.routes.borrow().get(&channel) {
             let published = Arc::new(Published { channel, publication });
-            for feed in feeds {
-                // As above: there is room, or no loop.
-                let _ = feed.0.try_send(Arc::clone(&published));
-            }
+            feeds.iter().for_each(|feed| feed.push(Arc::clone(&published)));
         }
         Ok(())
     }
 
+    /// Holds no room on one loop while it waits for another, so other channels go on.
+    async fn wait_for_room(&self, channel: &Arc<str>) {
+        let line = Rc::clone(self.lines.borrow_mut().entry(Arc::clone(channel)).or_default());
+        let place = Place { fanout: self, channel, line };
+        // Otherwise tokio may make it yield before it has joined the lock's queue.
+        let _turn = unconstrained(place.line.lock()).await;
+        while let Some(full) = self.full_feed(channel) {
+            full.relieved().await;
+        }
+    }
+
     fn full_feed(&self, channel: &str) -> Option<Feed> {
         self.routes.borrow().get(channel)?.iter().find(|feed| feed.is_full()).cloned()
+    }
+}
+
+/// A publisher in a channel's line. The last to leave removes the line.
+struct Place<'a> {
+    fanout: &'a Fanout,
+    channel: &'a str,
+    line: Rc<Mutex<()>>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        // The other one is the map's.
+        if Rc::strong_count(&self.line) == 2 {
+            self.fanout.lines.borrow_mut().remove(self.channel);
+        }
     }
 }
 
@@ -104,9 +95,15 @@ mod tests {
     use futures::future::{join, join_all};
 
     use super::*;
+    use crate::engine::feed::{CAPACITY, MAX_BYTES};
+    use crate::engine::link::PATIENCE;
+
+    async fn deliver(fanout: &Fanout, publication: Publication) -> Result<(), Error> {
+        fanout.deliver("c".into(), Instant::now() + PATIENCE, || publication).await
+    }
 
     async fn publish(fanout: &Fanout, offset: u64) -> Result<(), Error> {
-        fanout.deliver("c".into(), || Publication { offset, ..Publication::default() }).await
+        deliver(fanout, Publication { offset, ..Publication::default() }).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -117,14 +114,20 @@ mod tests {
         let total = 3 * CAPACITY as u64;
         let reader = async {
             tokio::time::sleep(PATIENCE / 2).await;
-            for offset in 0..total {
-                let next = tokio::time::timeout(PATIENCE, queue.recv()).await.unwrap();
-                assert_eq!(next.unwrap().publication.offset, offset);
-            }
+            assert_eq!(queue.try_next().unwrap().publication.offset, 0);
+            // There is room now, but a latecomer still goes last.
+            let rest = async {
+                for offset in 1..=total {
+                    let next = tokio::time::timeout(PATIENCE, queue.next()).await.unwrap();
+                    assert_eq!(next.unwrap().publication.offset, offset);
+                }
+            };
+            join(publish(&fanout, total), rest).await.0.unwrap();
         };
         let publishers = join_all((0..total).map(|offset| publish(&fanout, offset)));
         assert!(join(publishers, reader).await.0.iter().all(Result::is_ok));
-        assert!(queue.is_empty());
+        assert!(queue.try_next().is_none());
+        assert!(fanout.lines.borrow().is_empty());
     }
 
     #[tokio::test(start_paused = true)]
@@ -135,13 +138,27 @@ mod tests {
         fanout.add("c".into(), stuck.clone());
         for offset in 0..CAPACITY as u64 {
             publish(&fanout, offset).await.unwrap();
-            idle_queue.try_recv().unwrap();
+            idle_queue.try_next().unwrap();
         }
         assert!(publish(&fanout, 0).await.unwrap_err().temporary);
-        assert!(idle_queue.is_empty());
+        assert!(idle_queue.try_next().is_none());
+        assert!(fanout.lines.borrow().is_empty());
 
         assert!(!fanout.remove("c", &stuck));
         publish(&fanout, 0).await.unwrap();
-        assert_eq!(idle_queue.len(), 1);
+        assert!(idle_queue.try_next().is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_few_large_publications_fill_a_queue() {
+        let (fanout, (feed, mut queue)) = (Fanout::default(), Feed::new());
+        fanout.add("c".into(), feed);
+        let large = Publication { data: vec![b'1'; MAX_BYTES / 4].into(), ..Default::default() };
+        for _ in 0..4 {
+            deliver(&fanout, large.clone()).await.unwrap();
+        }
+        assert!(deliver(&fanout, large.clone()).await.unwrap_err().temporary);
+        queue.try_next().unwrap();
+        deliver(&fanout, large).await.unwrap();
     }
 }

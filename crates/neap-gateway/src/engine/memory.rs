@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use neap_protocol::{Error, Publication};
+use tokio::time::Instant;
 
 use super::{Engine, Fanout};
 
@@ -19,8 +20,13 @@ impl MemoryEngine {
 }
 
 impl Engine for MemoryEngine {
-    async fn publish(&self, channel: Arc<str>, publication: Publication) -> Result<(), Error> {
-        self.fanout.deliver(channel, || publication).await
+    async fn publish(
+        &self,
+        channel: Arc<str>,
+        publication: Publication,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        self.fanout.deliver(channel, deadline, || publication).await
     }
 
     async fn subscribe(&self, _channel: &str) -> Result<(), Error> {

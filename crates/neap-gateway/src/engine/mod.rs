@@ -6,14 +6,17 @@
 //! ```
 
 mod fanout;
+mod feed;
 mod link;
 mod memory;
 
 use std::sync::Arc;
 
 use neap_protocol::{Error, Publication};
+use tokio::time::Instant;
 
-pub(crate) use fanout::{Fanout, Feed, Published};
+pub(crate) use fanout::Fanout;
+pub(crate) use feed::{Feed, Published, Queue};
 pub(crate) use link::{Link, Requests};
 pub(crate) use memory::MemoryEngine;
 
@@ -23,7 +26,13 @@ pub(crate) use memory::MemoryEngine;
 /// pass must be a temporary error, or SDKs give up.
 pub(crate) trait Engine {
     /// Gives the publication its place in the channel, and has every subscribed node deliver it.
-    async fn publish(&self, channel: Arc<str>, publication: Publication) -> Result<(), Error>;
+    /// It must not take that place from `deadline` on: the publisher may have given up.
+    async fn publish(
+        &self,
+        channel: Arc<str>,
+        publication: Publication,
+        deadline: Instant,
+    ) -> Result<(), Error>;
 
     /// From when this returns, the node gets the channel's publications. It is called for every
     /// new subscriber.
@@ -31,4 +40,8 @@ pub(crate) trait Engine {
 
     /// The channel's last subscriber on this node has gone.
     async fn unsubscribe(&self, channel: &str);
+}
+
+fn check_deadline(deadline: Instant) -> Result<(), Error> {
+    if Instant::now() < deadline { Ok(()) } else { Err(Error::too_many_requests()) }
 }

@@ -70,7 +70,7 @@ pub(crate) struct Session {
 enum Phase {
     Connecting,
     Connected,
-    /// A drain came during a call. Publications go on, but commands are discarded.
+    /// The notice has to wait. Publications go on, but commands are discarded.
     Draining,
     Closed,
 }
@@ -114,10 +114,20 @@ impl Session {
         self.subscriptions.iter().any(|subscription| *subscription.channel == *channel)
     }
 
+    /// Whether it has subscriptions, and no call that could add to what they are owed.
+    pub(crate) fn is_only_listening(&self) -> bool {
+        self.in_flight.is_none() && !self.subscriptions.is_empty()
+    }
+
+    /// Discards every command from now on, ahead of the notice.
+    pub(crate) fn stop_commands(&mut self) {
+        self.phase = Phase::Draining;
+    }
+
     /// Sends the notice and returns true, unless a call has to be answered first.
     pub(crate) fn drain(&mut self, step: &mut Step) -> bool {
         if self.in_flight.is_some() {
-            self.phase = Phase::Draining;
+            self.stop_commands();
             return false;
         }
         self.close(step, Disconnect::shutdown());

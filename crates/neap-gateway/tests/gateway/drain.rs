@@ -124,3 +124,27 @@ fn peers_that_never_close_are_forced_and_the_exit_code_is_still_0() {
     let report = gateway.report();
     assert!(report.contains("1 forced"), "{report}");
 }
+
+#[test]
+fn the_notice_does_not_overtake_acknowledged_publications() {
+    // A small queue makes each publication a broadcast of its own, so that the loop falls behind.
+    let settings = format!("threads = 1\nclients.max_queue = '16KiB'\n{UNHURRIED}rate = 0");
+    let mut gateway = Gateway::start(&settings);
+    let clients: Vec<_> = (0..600).map(|_| Client::open(&gateway).join("a")).collect();
+    for n in 0..10 {
+        gateway.publish("a", json!([n, "x".repeat(4080)]));
+    }
+    gateway.signal(Signal::TERM);
+    for mut client in clients {
+        let (pushes, close) = client.rest();
+        assert_eq!((pushes.len(), close), (10, notice()));
+    }
+    gateway.report();
+}
+
+#[test]
+fn output_that_nobody_reads_does_not_hold_up_the_exit() {
+    let (mut process, _unread) = Gateway::clogged("");
+    process.signal(Signal::TERM);
+    assert_eq!(process.exit_code(), Some(0));
+}

@@ -1,5 +1,7 @@
 use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -39,7 +41,7 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
 }
 
 pub(crate) struct Gateway {
-    process: Child,
+    process: Process,
     log: Lines<BufReader<ChildStderr>>,
     http: reqwest::blocking::Client,
     pub(crate) address: SocketAddr,
@@ -54,7 +56,22 @@ impl Gateway {
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
         let [address, api] = ["websocket listening on", "api listening on"]
             .map(|text| find(&mut log, text).rsplit(' ').next().unwrap().parse().unwrap());
-        Self { process, log, http: http(), address, api }
+        Self { process: Process(process), log, http: http(), address, api }
+    }
+
+    /// One whose standard output and error are both full, and are never read again.
+    pub(crate) fn clogged(settings: &str) -> (Process, UnixStream) {
+        let (mut command, _file) = command(settings);
+        let (reader, mut writer) = UnixStream::pair().unwrap();
+        let output = || OwnedFd::from(writer.try_clone().unwrap());
+        let process = command.arg("serve").stdout(output()).stderr(output()).spawn().unwrap();
+        let process = Process(process);
+        reader.set_read_timeout(Some(PATIENCE)).unwrap();
+        find(&mut BufReader::new(&reader).lines(), "Ctrl-C drains");
+        writer.set_nonblocking(true).unwrap();
+        while writer.write(b"x").is_ok() {}
+        writer.set_nonblocking(false).unwrap();
+        (process, reader)
     }
 
     /// Waits for the next line of the log that holds `text`.
@@ -81,27 +98,41 @@ impl Gateway {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        self.process.signal(signal);
     }
 
     /// Waits for a successful exit, and returns the drain's report.
     pub(crate) fn report(&mut self) -> String {
-        eventually(|| self.process.try_wait().unwrap().is_some());
+        let code = self.process.exit_code();
         let mut report = String::new();
-        self.process.stdout.take().unwrap().read_to_string(&mut report).unwrap();
-        assert_eq!(self.process.wait().unwrap().code(), Some(0), "{report}");
+        self.process.0.stdout.take().unwrap().read_to_string(&mut report).unwrap();
+        assert_eq!(code, Some(0), "{report}");
         report
     }
 }
 
-impl Drop for Gateway {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+/// Killed when it is dropped.
+pub(crate) struct Process(Child);
+
+impl Process {
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    pub(crate) fn exit_code(&mut self) -> Option<i32> {
+        eventually(|| self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
     }
 }
 
-fn find(log: &mut Lines<BufReader<ChildStderr>>, text: &str) -> String {
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn find(log: &mut Lines<impl BufRead>, text: &str) -> String {
     let mut lines = log.map(Result::unwrap).inspect(|line| println!("{line}"));
     lines.find(|line| line.contains(text)).expect("the log ended")
 }
