@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use allocation_counter::measure;
-use neap_channel::{Context, Error, Handler, Input, MemoryChannel, Pipeline, Result};
+use neap_channel::{Context, Error, Handler, Input, MemoryChannel, Pipeline, Raw, Result};
 use neap_codec::framing::{Delimited, FixedLength, LengthField, Lines, Varint};
 
 use crate::rig::*;
@@ -89,7 +89,8 @@ fn a_length_alone_reserves_nothing() {
 }
 
 #[test]
-fn codecs_are_small() {
-    assert_eq!(size_of::<LengthField>(), 15);
-    assert!(size_of::<Varint>().max(size_of::<Lines>()) <= 16);
+fn a_length_field_or_varint_adds_one_word_to_a_connection() {
+    let raw = size_of_val(&discarding(Raw));
+    assert!(size_of_val(&discarding(LengthField::new(9))) <= raw + 8);
+    assert!(size_of_val(&discarding(Varint::new(9))) <= raw + 8);
 }

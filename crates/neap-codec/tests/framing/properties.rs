@@ -50,6 +50,12 @@ fn any_fixed_length() -> impl Strategy<Value = FixedLength> {
     (1..8_usize).prop_map(FixedLength::new)
 }
 
+/// What the channel itself allocates to close, as it does after a length that cannot be skipped.
+fn cost_of_closing() -> u64 {
+    let mut channel = discarding(FixedLength::new(1));
+    measure(|| _ = channel.drain()).bytes_max
+}
+
 macro_rules! properties {
     ($($name:ident: reading $any:expr, writing $symmetric:expr;)*) => {$(
         mod $name {
@@ -81,7 +87,7 @@ macro_rules! properties {
                     let mut channel = discarding(codec);
                     let used = measure(|| receive_split(&mut channel, &input, &[7]));
                     // A buffer that doubles, its box, and an error.
-                    prop_assert!(used.bytes_max <= 4 * MAX as u64 + 256, "{used:?}");
+                    prop_assert!(used.bytes_max <= 4 * MAX as u64 + 128 + cost_of_closing(), "{used:?}");
                 }
             }
         }
