@@ -8,6 +8,6 @@ mod registered;
 mod selector;
 mod sys;
 
-pub use acceptor::{Acceptor, Admission, bind};
+pub use acceptor::{Acceptor, Admission, bind, bind_with};
 pub use reactor::{Builder, Reactor, Stats};
 pub use registered::{Registered, Watcher};

@@ -1,25 +1,35 @@
 #![doc = include_str!("../README.md")]
 
+mod address;
+mod client;
 mod drain;
+mod options;
 mod server;
+mod stats;
 mod sys;
 mod worker;
 
+pub use address::Address;
+pub use client::{Backoff, ConnectError, Connector, run, unblock};
 pub use drain::{
     DrainReport, DrainSettings, HookOutcome, HookReport, Phase, PhaseReport, Progress,
 };
 #[doc(no_inline)]
 pub use neap_channel::{
-    BoxStage, ByteStage, ChannelError, Chunk, CloseReason, Codec, Context, Drain, Error, Flushed,
-    Group, Handle, Handler, Incoming, Input, Limits, MemoryChannel, Outgoing, Payload, Pipeline,
-    Raw, Result, SendError, Stage, TlsInfo, Wire,
+    BoxStage, Bridge, ByteStage, ChannelError, Chunk, CloseReason, Codec, Connection, Context,
+    Drain, Error, Flushed, Group, Handle, Handler, Idle, Incoming, Input, Limiter, Limits,
+    MemoryChannel, MemorySetup, Outgoing, Payload, Pipeline, Rate, Raw, Result, SendError, Stage,
+    TlsInfo, Wire,
 };
 pub use neap_codec as codec;
 pub use neap_executor as executor;
 pub use neap_reactor as reactor;
+pub use options::SocketOptions;
 pub use server::{Listener, Server, ServerBuilder, ServerHandle, StartError};
+pub use stats::LoopStats;
 
 /// Has `cargo test` compile the code in the project's pages.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "framing", feature = "tls"))]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/guide.md")]
 struct Pages;

@@ -29,3 +29,13 @@ pub(crate) const SEND_FLAGS: libc::c_int = libc::MSG_NOSIGNAL;
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) const SEND_FLAGS: libc::c_int = 0;
+
+#[cfg(target_os = "linux")]
+pub(crate) fn is_listening(socket: &Socket) -> std::io::Result<bool> {
+    socket.is_listener()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_listening(_: &Socket) -> std::io::Result<bool> {
+    Ok(true)
+}

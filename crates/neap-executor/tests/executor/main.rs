@@ -2,6 +2,7 @@
 //! bounds, so a slow machine cannot fail a test.
 
 mod drivers;
+mod example;
 mod futures;
 mod groups;
 mod shutdown;

@@ -9,6 +9,7 @@ mod health;
 
 mod accepting;
 mod backoff;
+mod example;
 mod readiness;
 mod rebuilding;
 

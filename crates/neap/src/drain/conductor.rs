@@ -10,9 +10,12 @@ use super::{
     hooks,
 };
 use crate::server::acceptors;
+use crate::worker::Worker;
 
-/// With the 100 ms after which an executor is called stuck, this makes half a second.
-const STOP_LOOPS: Duration = Duration::from_millis(400);
+const STOP_LOOPS: Duration = Duration::from_millis(500);
+
+/// An executor is reported as stuck this long after its timeout.
+const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 /// How long a loop may take over a task that cannot be skipped, such as aborting its connections.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -60,12 +63,13 @@ impl Conductor {
         });
         log.phase(Phase::Settle, || {
             let until = settle_by.min(Instant::now() + settle);
-            let settled = self.wait(until, || is_empty() && status.work() == 0);
+            let settled =
+                self.wait(until, || is_empty() && status.work() == 0) && self.close_outgoing(until);
             self.abort_the_rest(end);
             settled
         });
 
-        let unfinished_work = status.work();
+        let unfinished_work = status.work() + status.outgoing();
         let (mut loops, mut hooks) = Default::default();
         log.phase(Phase::StopLoops, || {
             loops = self.stop_loops(end);
@@ -99,7 +103,13 @@ impl Conductor {
             );
         }
         self.status.plan(connections, rate);
-        Arc::new(Plan::new(self.settings, rate, self.status.clone()))
+        Arc::new(Plan::new(self.settings, connections, rate, self.status.clone()))
+    }
+
+    /// They go last, since the accepted connections may need them.
+    fn close_outgoing(&self, by: Instant) -> bool {
+        self.tell(&self.workers, by, || Worker::current().close_outgoing());
+        self.wait(by, || self.status.errands() == 0 && self.status.outgoing() == 0)
     }
 
     fn abort_the_rest(&self, end: Instant) {
@@ -108,14 +118,17 @@ impl Conductor {
             let status = self.status.clone();
             self.tell(&self.workers, by, move || notices::end(&status));
             self.wait_for_errands(by);
+            // Their `closed` callbacks may have started some last work.
+            self.wait(by, || self.status.work() == 0);
         }
     }
 
+    /// The listeners are closed by now, so the workers need not wait for the acceptor's end.
     fn stop_loops(&self, end: Instant) -> Report {
-        let by = Instant::now() + STOP_LOOPS.min(time_until(end) / 3);
-        let acceptor = self.acceptor.shutdown_gracefully(Duration::ZERO, time_until(by) / 2);
+        let timeout = STOP_LOOPS.min(time_until(end) / 2).saturating_sub(STUCK_AFTER);
+        let acceptor = self.acceptor.shutdown_gracefully(Duration::ZERO, timeout);
+        let workers = self.workers.shutdown_gracefully(Duration::ZERO, timeout);
         let mut report = acceptor.wait();
-        let workers = self.workers.shutdown_gracefully(Duration::ZERO, time_until(by));
         report.loops.extend(workers.wait().loops);
         report
     }

@@ -25,6 +25,10 @@ impl Hook {
     fn run(self, end: Instant) -> HookReport {
         let Self { name, action } = self;
         let start = Instant::now();
+        if start >= end {
+            // Started and abandoned at once, it would run beside the next.
+            return HookReport { name, took: Duration::ZERO, outcome: HookOutcome::Skipped };
+        }
         let (sender, result) = mpsc::channel();
         let thread = thread::Builder::new().name("neap-stop".into());
         let outcome = match thread.spawn(move || _ = sender.send(action())) {

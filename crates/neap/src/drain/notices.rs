@@ -19,6 +19,8 @@ use crate::{CloseReason, Drain};
 #[derive(Debug)]
 pub(super) struct Plan {
     settings: DrainSettings,
+    /// How many there were when the listeners closed.
+    connections: usize,
     /// The planned rate, unless the drain is unpaced.
     pace: Option<(u32, Mutex<Window>)>,
     /// Connections that are still to be notified, on the loops that have begun.
@@ -27,9 +29,14 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(settings: DrainSettings, rate: Option<u32>, status: Arc<Status>) -> Self {
+    pub(super) fn new(
+        settings: DrainSettings,
+        connections: usize,
+        rate: Option<u32>,
+        status: Arc<Status>,
+    ) -> Self {
         let pace = rate.map(|rate| (rate, Mutex::new(Window::new(rate, settings.interval))));
-        Self { settings, pace, waiting: AtomicUsize::new(0), status }
+        Self { settings, connections, pace, waiting: AtomicUsize::new(0), status }
     }
 
     pub(super) fn waiting(&self) -> usize {
@@ -41,7 +48,9 @@ impl Plan {
 pub(super) fn begin(plan: Arc<Plan>) {
     let fresh: VecDeque<_> = connections().collect();
     plan.waiting.fetch_add(fresh.len(), SeqCst);
-    let notices = Notices { plan, fresh, busy: VecDeque::new(), notified: VecDeque::new() };
+    let least_share = fresh.len() as f64 / plan.connections.max(fresh.len()).max(1) as f64;
+    let notices =
+        Notices { plan, least_share, fresh, busy: VecDeque::new(), notified: VecDeque::new() };
     spawn_local(notices.run());
 }
 
@@ -70,12 +79,12 @@ struct Target {
 struct Notified {
     target: Target,
     grace_ends: Instant,
-    /// How much output the peer had taken at its notice.
-    delivered: u64,
 }
 
 struct Notices {
     plan: Arc<Plan>,
+    /// This loop's share at the start. Another that stalls keeps its connections, but not the rate.
+    least_share: f64,
     fresh: VecDeque<Target>,
     /// They take no new work meanwhile, so they go first in each batch.
     busy: VecDeque<Target>,
@@ -116,7 +125,7 @@ impl Notices {
 
     fn paced_batch(&mut self, credit: &mut Credit, window: &Mutex<Window>) {
         let now = Instant::now();
-        let share = self.waiting() as f64 / self.plan.waiting() as f64;
+        let share = self.least_share.max(self.waiting() as f64 / self.plan.waiting() as f64);
         let granted = window.lock().reserve(credit.earn(share, now), now);
         let given = self.batch(granted);
         window.lock().settle(granted, given, Instant::now());
@@ -159,8 +168,7 @@ impl Notices {
             self.busy.push_back(target);
         } else {
             let grace_ends = Instant::now() + self.plan.settings.grace;
-            let delivered = target.table.output(target.key).delivered;
-            self.notified.push_back(Notified { target, grace_ends, delivered });
+            self.notified.push_back(Notified { target, grace_ends });
         }
         Some(answer)
     }
@@ -168,8 +176,9 @@ impl Notices {
     fn force_overdue(&mut self, now: Instant) {
         while let Some(notified) = self.notified.pop_front_if(|first| first.grace_ends <= now) {
             let Target { table, key } = notified.target;
-            let output = table.output(key);
-            if output.undelivered == 0 || output.delivered <= notified.delivered {
+            // TCP opens its window in steps of 64 KiB or more, so within a grace period a slow reader
+            // looks like one that has stopped. Both get until the end of the settling.
+            if !table.has_undelivered_output(key) {
                 table.abort(key, CloseReason::Forced);
             }
         }

@@ -17,11 +17,11 @@ pub enum Phase {
     /// Batch by batch, connections get [`Handler::drain`](crate::Handler::drain). The others are
     /// served as usual.
     Notify,
-    /// The last notices' grace period runs out. Whoever outlasts theirs is aborted, unless they are
-    /// still taking queued output.
+    /// The last notices' grace period runs out. Whoever outlasts theirs is aborted, unless they have
+    /// queued output still to take.
     Force,
-    /// The last connections, and the work that handlers started, get time to end. Then what is
-    /// still open is aborted.
+    /// The last connections, and the work that handlers started, get time to end. Connections
+    /// that the loops themselves opened are drained next, and then what is still open is aborted.
     Settle,
     /// The accepting loop stops, and then the workers.
     StopLoops,
@@ -126,12 +126,17 @@ pub enum HookOutcome {
     Panicked,
     /// It had not returned when its time was up. Its thread is still running.
     TimedOut,
+    /// No time was left to start it.
+    Skipped,
 }
 
 impl DrainReport {
-    /// Whether every loop stopped and every hook finished. Forcing a client is no failure.
+    /// Whether the handlers' work ended, every loop stopped and every hook finished. Forcing a
+    /// client is no failure, and nor is work that a hurry abandoned.
     pub fn is_clean(&self) -> bool {
-        self.loops.is_clean() && self.hooks.iter().all(|hook| hook.outcome == HookOutcome::Finished)
+        (self.unfinished_work == 0 || self.hurried)
+            && self.loops.is_clean()
+            && self.hooks.iter().all(|hook| hook.outcome == HookOutcome::Finished)
     }
 }
 
@@ -173,6 +178,7 @@ impl fmt::Display for HookOutcome {
             Self::Failed(message) => write!(f, "failed: {message}"),
             Self::Panicked => f.write_str("panicked"),
             Self::TimedOut => f.write_str("timed out"),
+            Self::Skipped => f.write_str("skipped"),
         }
     }
 }

@@ -3,6 +3,9 @@ use std::time::Duration;
 /// Far enough to mean "never", and near enough to add to any `Instant`.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// With less, a stuck loop would leave the stop hooks no time at all.
+const LEAST_STOP: Duration = Duration::from_millis(500);
+
 /// How fast a server drains, and how long it waits. [`Phase`](crate::Phase) describes the steps.
 ///
 /// If the deadline is less than twice the sum of `announce`, `grace`, `settle` and `stop`, those
@@ -53,8 +56,8 @@ impl DrainSettings {
         Self { interval: interval.clamp(Duration::from_millis(1), LONGEST), ..self }
     }
 
-    /// How long a connection may stay open after its notice, unless it is still taking queued
-    /// output. The default is 2 s.
+    /// How long a connection may stay open after its notice, unless it has queued output still
+    /// to take. The default is 2 s.
     #[must_use]
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace: grace.min(LONGEST), ..self }
@@ -68,7 +71,7 @@ impl DrainSettings {
     }
 
     /// The time that is kept for stopping the loops and running the stop hooks. They also get any
-    /// time that is left. The default is 2 s.
+    /// time that is left. The default is 2 s, and the least 0.5 s or half the deadline.
     #[must_use]
     pub fn stop(self, stop: Duration) -> Self {
         Self { stop: stop.min(LONGEST), ..self }
@@ -80,18 +83,21 @@ impl DrainSettings {
         Self { deadline: deadline.min(LONGEST), ..self }
     }
 
-    /// The same, with the waits shrunk to fit the deadline.
+    /// The same, with the waits made to fit the deadline.
     pub(crate) fn fitted(self) -> Self {
         let needed = 2 * (self.announce + self.grace + self.settle + self.stop);
-        if self.deadline >= needed {
-            return self;
-        }
-        let factor = self.deadline.div_duration_f64(needed);
+        let fit = |wait: Duration| {
+            if self.deadline < needed {
+                wait.mul_f64(self.deadline.div_duration_f64(needed))
+            } else {
+                wait
+            }
+        };
         Self {
-            announce: self.announce.mul_f64(factor),
-            grace: self.grace.mul_f64(factor),
-            settle: self.settle.mul_f64(factor),
-            stop: self.stop.mul_f64(factor),
+            announce: fit(self.announce),
+            grace: fit(self.grace),
+            settle: fit(self.settle),
+            stop: fit(self.stop).max(LEAST_STOP.min(self.deadline / 2)),
             ..self
         }
     }
@@ -117,6 +123,20 @@ mod tests {
         let fitted = DrainSettings::default().deadline(Duration::from_secs(6)).fitted();
         let waits = [fitted.announce, fitted.grace, fitted.settle, fitted.stop];
         assert_eq!(waits.map(|wait| wait.as_millis()), [1250, 500, 750, 500]);
+    }
+
+    #[test]
+    fn the_waits_always_fit_and_leave_time_to_stop() {
+        let spans = [0, 1, 90, 1_000, 2_000, 25_000, 600_000].map(Duration::from_millis);
+        for (wait, deadline) in spans.iter().flat_map(|wait| spans.map(|span| (*wait, span))) {
+            for stop in spans {
+                let settings = DrainSettings::default().announce(wait).grace(wait).settle(wait);
+                let fitted = settings.stop(stop).deadline(deadline).fitted();
+                let waits = fitted.announce + fitted.grace + fitted.settle + fitted.stop;
+                assert!(waits <= deadline + Duration::from_nanos(4), "{fitted:?}");
+                assert!(fitted.stop >= LEAST_STOP.min(deadline / 2), "{fitted:?}");
+            }
+        }
     }
 
     #[test]

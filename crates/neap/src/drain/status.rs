@@ -1,7 +1,7 @@
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use futures::FutureExt;
@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{DrainReport, DrainSettings, Phase, Progress};
 use crate::CloseReason;
+use crate::stats::Meter;
 
 /// What a server's threads and handles share.
 #[derive(Debug, Default)]
@@ -20,10 +21,14 @@ pub(crate) struct Status {
     draining: AtomicBool,
     /// Accepted connections, including those on their way to a worker.
     open: AtomicUsize,
-    /// Whatever else the drain lets settle.
+    /// The futures that their handlers have started.
     work: AtomicUsize,
+    /// Connections that the loops have opened, and the futures of their handlers.
+    outgoing: AtomicUsize,
     /// Tasks that the conductor has given to loops.
     errands: AtomicUsize,
+    /// Set once the server has started.
+    pub(crate) meters: OnceLock<Vec<Meter>>,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +61,10 @@ impl Ticket {
 
     pub(crate) fn work(status: &Arc<Status>) -> Self {
         Self::new(status, |status| &status.work)
+    }
+
+    pub(crate) fn outgoing(status: &Arc<Status>) -> Self {
+        Self::new(status, |status| &status.outgoing)
     }
 
     pub(super) fn errand(status: &Arc<Status>) -> Self {
@@ -159,6 +168,10 @@ impl Status {
         self.work.load(SeqCst)
     }
 
+    pub(crate) fn outgoing(&self) -> usize {
+        self.outgoing.load(SeqCst)
+    }
+
     pub(super) fn errands(&self) -> usize {
         self.errands.load(SeqCst)
     }
@@ -172,7 +185,7 @@ impl Status {
     }
 
     /// Waits until `done`, which is told whether the drain is hurried, says so, but not beyond `end`.
-    pub(super) fn wait_until(&self, end: Instant, done: impl Fn(bool) -> bool) {
+    pub(crate) fn wait_until(&self, end: Instant, done: impl Fn(bool) -> bool) {
         let mut board = self.board.lock();
         self.changed.wait_while_until(&mut board, |board| !done(board.hurried), end);
     }

@@ -2,13 +2,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::{fmt, io, thread};
 
-use neap_executor::{ExecutorGroup, TaskError};
+use neap_executor::{Executor, ExecutorGroup, TaskError};
 use neap_reactor::Reactor;
 
 use super::{Listener, Server, ServerHandle, acceptors};
 use crate::drain::{Conductor, Hook, SignalWatch, Status};
+use crate::stats::Meter;
 use crate::worker::{Accepted, Entrance, Table, Worker};
-use crate::{DrainSettings, Phase, Pipeline, Result};
+use crate::{CloseReason, DrainSettings, Limits, Phase, Pipeline, Result};
 
 /// Describes a [`Server`]. Nothing happens until [`start`](Self::start).
 #[must_use]
@@ -17,13 +18,14 @@ pub struct ServerBuilder {
     listeners: Vec<Listener>,
     /// One for each listener.
     entrances: Vec<MakeEntrance>,
+    limits: Limits,
     drain: DrainSettings,
     on_signals: bool,
     hooks: Vec<Hook>,
     status: Arc<Status>,
 }
 
-type MakeEntrance = Arc<dyn Fn(&Worker) -> Entrance + Send + Sync>;
+type MakeEntrance = Arc<dyn Fn(&Rc<Worker>, Limits) -> Entrance + Send + Sync>;
 
 /// Why a server did not start. It displays as one line, cause included.
 #[derive(Debug, thiserror::Error)]
@@ -57,8 +59,9 @@ impl ServerBuilder {
         let listener = listener.into();
         let (limits, pipeline) = (listener.limits, Arc::new(pipeline));
         self.listeners.push(listener);
-        self.entrances.push(Arc::new(move |worker| {
-            let (table, pipeline) = (Table::new(worker, limits), pipeline.clone());
+        self.entrances.push(Arc::new(move |worker, usual| {
+            let limits = limits.unwrap_or(usual);
+            let (table, pipeline) = (Table::for_listener(worker, limits), pipeline.clone());
             Entrance {
                 table: table.clone(),
                 admit: Box::new(move |accepted| admit(&table, &*pipeline, accepted)),
@@ -75,6 +78,11 @@ impl ServerBuilder {
     /// Replaces all settings of the worker loops, their number included.
     pub fn loops(self, loops: neap_reactor::Builder) -> Self {
         Self { loops, ..self }
+    }
+
+    /// Sets the limits of connections, for the listeners that have none of their own.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 
     /// Sets how the server drains.
@@ -120,7 +128,7 @@ impl ServerBuilder {
     /// fails, the stop hooks are dropped without running.
     pub fn start(self) -> Result<Server, StartError> {
         let handle = self.handle();
-        let Self { loops, listeners, entrances, drain, on_signals, hooks, status } = self;
+        let Self { loops, listeners, entrances, limits, drain, on_signals, hooks, status } = self;
         if listeners.is_empty() {
             return Err(StartError::NoListener);
         }
@@ -131,7 +139,7 @@ impl ServerBuilder {
         let signals = on_signals.then(|| SignalWatch::start(handle.clone())).transpose()?;
 
         let workers = loops.build_group()?;
-        install_workers(&workers, &entrances, &status)?;
+        let meters = install_workers(&workers, &entrances, limits, &status)?;
         let acceptor = Reactor::builder().name("neap-accept").build()?;
         let accept = {
             let (workers, status) = (workers.clone(), status.clone());
@@ -139,6 +147,7 @@ impl ServerBuilder {
         };
         acceptor.call(accept).wait()??;
 
+        status.meters.get_or_init(|| meters);
         status.enter(Phase::Serving);
         let conductor =
             Conductor { status, settings: drain, acceptor, workers: workers.clone(), hooks };
@@ -150,24 +159,27 @@ impl ServerBuilder {
 fn install_workers(
     workers: &ExecutorGroup,
     entrances: &[MakeEntrance],
+    limits: Limits,
     status: &Arc<Status>,
-) -> Result<(), TaskError> {
-    workers.iter().try_for_each(|executor| {
+) -> Result<Vec<Meter>, TaskError> {
+    let install_on = |executor: &Executor| {
         let (entrances, status) = (entrances.to_vec(), status.clone());
         let install = move || {
             let worker = Worker::install(status);
-            entrances.iter().for_each(|make| worker.add(make(&worker)));
+            entrances.iter().for_each(|make| worker.add(make(&worker, limits)));
+            worker.counters.clone()
         };
-        executor.call(install).wait()
-    })
+        Ok(Meter::new(executor, executor.call(install).wait()?))
+    };
+    workers.iter().map(install_on).collect()
 }
 
 fn admit<P: Pipeline>(table: &Rc<Table<P>>, pipeline: &impl Fn() -> P, accepted: Accepted) {
     let Accepted { socket, peer, ticket } = accepted;
     if !table.is_sealed()
-        && let Err(error) = table.insert(pipeline(), socket, peer, ticket)
+        && let Err(error) = table.insert(pipeline(), socket, peer, ticket, |_| ())
     {
-        tracing::debug!(?peer, %error, "cannot register a connection");
+        Worker::current().log.closed(peer, &CloseReason::Io(error));
     }
 }
 
@@ -177,6 +189,7 @@ impl Default for ServerBuilder {
             loops: Reactor::builder().name("neap-worker"),
             listeners: Vec::new(),
             entrances: Vec::new(),
+            limits: Limits::default(),
             drain: DrainSettings::default(),
             on_signals: false,
             hooks: Vec::new(),

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use crate::drain::Status;
-use crate::{DrainReport, DrainSettings, Phase, Progress};
+use crate::stats::Meter;
+use crate::{DrainReport, DrainSettings, LoopStats, Phase, Progress};
 
 /// Starts and watches a server's drain, from any thread. It does not keep the server running.
 #[derive(Debug, Clone)]
@@ -34,6 +35,11 @@ impl ServerHandle {
     /// The phase and the counts at this moment.
     pub fn progress(&self) -> Progress {
         self.status.progress()
+    }
+
+    /// The counters of each worker loop. Reading them neither waits for a loop nor wakes it.
+    pub fn stats(&self) -> Vec<LoopStats> {
+        self.status.meters.get().into_iter().flatten().map(Meter::read).collect()
     }
 
     /// Resolves once the server is in `phase` or beyond it.

@@ -1,77 +1,118 @@
-use std::io;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::io::{self, ErrorKind};
+use std::net::TcpListener;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
 
-use socket2::Socket;
+use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::{Limits, StartError};
+use crate::{Address, Limits, SocketOptions, StartError, sys};
 
 /// Where a server listens, and how it treats the connections from there.
 ///
-/// It is made with `into` or `from`: from an address such as `"0.0.0.0:8000"`, or from a
-/// [`TcpListener`] that is bound already.
+/// It is made with `from` or `into`: from anything that makes an [`Address`], or from a socket that
+/// is listening already, as a `TcpListener`, a `UnixListener` or an inherited `OwnedFd`.
+///
+/// The file of a Unix socket stays when the server stops. One that nobody listens on is replaced.
 #[derive(Debug)]
 pub struct Listener {
     source: Source,
-    pub(super) limits: Limits,
+    options: SocketOptions,
+    pub(super) limits: Option<Limits>,
 }
 
 #[derive(Debug)]
 enum Source {
-    Address(String),
+    Address(Address),
     Bound(Socket),
 }
 
 impl Listener {
-    /// Sets the limits of its connections.
+    /// Sets the limits of its connections, in place of the [server's](crate::ServerBuilder::limits).
     #[must_use]
     pub fn limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
+        Self { limits: Some(limits), ..self }
+    }
+
+    /// Sets the options of its socket, and so of its connections.
+    #[must_use]
+    pub fn options(self, options: SocketOptions) -> Self {
+        Self { options, ..self }
     }
 
     fn new(source: Source) -> Self {
-        Self { source, limits: Limits::default() }
+        Self { source, options: SocketOptions::default(), limits: None }
     }
 
     pub(super) fn bind(self) -> Result<Socket, StartError> {
-        let socket = match self.source {
-            Source::Bound(socket) => socket,
-            Source::Address(address) => match bind_first(&address) {
-                Ok(socket) => socket,
-                Err(cause) => return Err(StartError::Listen { address, cause }),
-            },
+        let (address, bound) = match self.source {
+            Source::Address(address) => (address.to_string(), bind_first(&address, &self.options)),
+            Source::Bound(socket) => {
+                (format!("descriptor {}", socket.as_raw_fd()), adopt(socket, &self.options))
+            }
         };
-        // Accepted sockets inherit this, which saves a call for each. neap does its own batching.
-        socket.set_tcp_nodelay(true)?;
-        Ok(socket)
+        bound.map_err(|cause| StartError::Listen { address, cause })
     }
 }
 
-fn bind_first(address: &str) -> io::Result<Socket> {
-    let nowhere = Err(io::ErrorKind::AddrNotAvailable.into());
-    let try_next = |bound: io::Result<_>, address| bound.or_else(|_| neap_reactor::bind(address));
-    address.to_socket_addrs()?.fold(nowhere, try_next)
+fn adopt(socket: Socket, options: &SocketOptions) -> io::Result<Socket> {
+    if socket.r#type()? != Type::STREAM || !sys::is_listening(&socket)? {
+        return Err(io::Error::new(ErrorKind::InvalidInput, "not a listening stream socket"));
+    }
+    options.apply(&socket, socket.local_addr()?.domain())?;
+    // Whoever passed it on had to leave it open across `exec`.
+    socket.set_cloexec(true)?;
+    Ok(socket)
 }
 
-impl From<&str> for Listener {
-    fn from(address: &str) -> Self {
-        address.to_owned().into()
+fn bind_first(address: &Address, options: &SocketOptions) -> io::Result<Socket> {
+    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+    for address in address.resolve()? {
+        if let Some(path) = address.as_pathname().filter(|path| is_abandoned(path, &address)) {
+            std::fs::remove_file(path)?;
+        }
+        let domain = address.domain();
+        outcome = neap_reactor::bind_with(address, |socket| options.apply(socket, domain));
+        // Moving on from a port in use would let two servers start, each with a part of the clients.
+        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::AddrInUse) {
+            break;
+        }
+    }
+    outcome
+}
+
+/// Whether `path` is a socket that a process has left behind.
+fn is_abandoned(path: &Path, address: &SockAddr) -> bool {
+    let knock = || {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        socket.connect(address)
+    };
+    path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket())
+        && knock().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+}
+
+impl<A: Into<Address>> From<A> for Listener {
+    fn from(address: A) -> Self {
+        Self::new(Source::Address(address.into()))
     }
 }
 
-impl From<String> for Listener {
-    fn from(address: String) -> Self {
-        Self::new(Source::Address(address))
-    }
-}
-
-impl From<SocketAddr> for Listener {
-    fn from(address: SocketAddr) -> Self {
-        address.to_string().into()
+impl From<OwnedFd> for Listener {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self::new(Source::Bound(descriptor.into()))
     }
 }
 
 impl From<TcpListener> for Listener {
     fn from(listener: TcpListener) -> Self {
-        Self::new(Source::Bound(listener.into()))
+        OwnedFd::from(listener).into()
+    }
+}
+
+impl From<UnixListener> for Listener {
+    fn from(listener: UnixListener) -> Self {
+        OwnedFd::from(listener).into()
     }
 }

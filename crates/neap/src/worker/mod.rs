@@ -1,22 +1,34 @@
-//! Connections on a loop: one [`Table`] for each type of pipeline, and one set of buffers.
+//! Connections on a loop: one [`Table`] for each listener and outgoing connection, and one set of
+//! buffers.
 
 mod deadlines;
+mod log;
 mod socket;
 mod table;
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 
 use neap_channel::driver::Batch;
+use neap_executor::{Executor, sleep, spawn_local};
+use neap_reactor::Reactor;
 use socket2::Socket;
 
+use log::CloseLog;
 pub(crate) use table::{Drainable, Table};
 
+use crate::Drain;
 use crate::drain::{Status, Ticket};
+use crate::stats::Counters;
 
 /// Room for a 64 KiB message with its headers, so that it is not cut in two and copied.
 const READ_BYTES: usize = 128 * 1024;
+
+/// How long an outgoing connection that answered a drain with "busy" is left alone.
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<Worker>>> = const { RefCell::new(None) };
@@ -26,7 +38,7 @@ thread_local! {
 #[derive(Debug)]
 pub(crate) struct Accepted {
     pub(crate) socket: Socket,
-    pub(crate) peer: Option<std::net::SocketAddr>,
+    pub(crate) peer: Option<SocketAddr>,
     pub(crate) ticket: Ticket,
 }
 
@@ -38,10 +50,15 @@ pub(crate) struct Entrance {
 
 /// What the connections of one loop share.
 pub(crate) struct Worker {
-    status: Arc<Status>,
-    buffers: Rc<RefCell<Buffers>>,
+    pub(crate) status: Arc<Status>,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) log: CloseLog,
+    buffers: RefCell<Buffers>,
     /// In the order of the server's listeners.
     entrances: RefCell<Vec<Entrance>>,
+    /// The reactor keeps each of these alive for as long as its connection is open.
+    outgoing: RefCell<Vec<Weak<dyn Drainable>>>,
+    stopping: Cell<bool>,
 }
 
 struct Buffers {
@@ -53,8 +70,15 @@ impl Worker {
     /// Makes this loop a worker of the server that `status` belongs to.
     pub(crate) fn install(status: Arc<Status>) -> Rc<Self> {
         let buffers = Buffers { read: vec![0; READ_BYTES].into(), batch: Batch::default() };
-        let buffers = Rc::new(RefCell::new(buffers));
-        let worker = Rc::new(Self { status, buffers, entrances: RefCell::default() });
+        let worker = Rc::new(Self {
+            status,
+            counters: Arc::default(),
+            log: CloseLog::default(),
+            buffers: RefCell::new(buffers),
+            entrances: RefCell::default(),
+            outgoing: RefCell::default(),
+            stopping: Cell::new(false),
+        });
         CURRENT.set(Some(worker.clone()));
         // Factories hold the application's state, which must be let go before the stop hooks run.
         neap_executor::on_shutdown(|| drop(Self::current().entrances.take()));
@@ -62,7 +86,15 @@ impl Worker {
     }
 
     pub(crate) fn current() -> Rc<Self> {
-        CURRENT.with_borrow(Clone::clone).expect("this runs on a worker loop")
+        Self::try_current().expect("this runs on a reactor's loop")
+    }
+
+    /// This loop's worker. On a reactor that is no server's, it is made on first use.
+    pub(crate) fn try_current() -> Option<Rc<Self>> {
+        CURRENT.with_borrow(Clone::clone).or_else(|| {
+            Reactor::of(&Executor::current()?)?;
+            Some(Self::install(Arc::default()))
+        })
     }
 
     pub(crate) fn add(&self, entrance: Entrance) {
@@ -75,11 +107,45 @@ impl Worker {
         }
     }
 
+    /// The listeners' tables.
     pub(crate) fn tables(&self) -> Vec<Rc<dyn Drainable>> {
         self.entrances.borrow().iter().map(|entrance| entrance.table.clone()).collect()
     }
 
     pub(crate) fn deliver_mail(&self) {
         self.tables().iter().for_each(|table| table.deliver_mail());
+    }
+
+    pub(crate) fn add_outgoing(&self, table: Weak<dyn Drainable>) {
+        let mut outgoing = self.outgoing.borrow_mut();
+        if outgoing.len() == outgoing.capacity() {
+            outgoing.retain(|table| table.strong_count() > 0);
+            // Leaving as much room as is in use keeps these sweeps rare.
+            let room = outgoing.len();
+            outgoing.reserve(room);
+        }
+        outgoing.push(table);
+    }
+
+    /// Whether it is too late to open a connection.
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping.get()
+    }
+
+    /// Drains the outgoing connections, unpaced.
+    pub(crate) fn close_outgoing(&self) {
+        self.stopping.set(true);
+        let mut tables = self.outgoing.take();
+        let stays_busy = |table: Rc<dyn Drainable>| {
+            table.deliver_mail();
+            table.seal().into_iter().any(|key| table.ask(key) == Some(Drain::Busy))
+        };
+        spawn_local(async move {
+            tables.retain(|table| table.upgrade().is_some_and(stays_busy));
+            while !tables.is_empty() {
+                sleep(BUSY_PAUSE).await;
+                tables.retain(|table| table.upgrade().is_some_and(stays_busy));
+            }
+        });
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
+use futures::channel::oneshot;
 use futures::future::{AbortHandle, abortable};
 use neap_channel::driver::{Channel, Host, Inbox, Mail, Round};
 use neap_executor::spawn_local;
@@ -36,11 +37,17 @@ pub(crate) struct Table<P: Pipeline> {
     inbox: RefCell<Inbox<P::Event>>,
     connections: RefCell<Slab<Connection<P>>>,
     deadlines: RefCell<Deadlines>,
-    buffers: Rc<RefCell<Buffers>>,
-    status: Arc<Status>,
+    worker: Rc<Worker>,
+    role: Role,
     sealed: Cell<bool>,
     this: Weak<Self>,
     postman: AbortHandle,
+}
+
+enum Role {
+    Listener,
+    /// The table of one outgoing connection. Its opener waits until the handler is active.
+    Outgoing(Cell<Option<oneshot::Sender<Result<(), CloseReason>>>>),
 }
 
 struct Connection<P: Pipeline> {
@@ -64,21 +71,33 @@ pub(crate) trait Drainable {
 
     fn abort(&self, key: u32, reason: CloseReason);
 
-    fn output(&self, key: u32) -> Output;
-}
-
-/// How far a peer has come with what was written to it.
-#[derive(Debug, Default)]
-pub(crate) struct Output {
-    pub(crate) delivered: u64,
-    pub(crate) undelivered: u64,
+    /// Whether anything that was written to the peer is still here or in the kernel.
+    fn has_undelivered_output(&self, key: u32) -> bool;
 }
 
 impl<P: Pipeline> Table<P> {
-    pub(crate) fn new(worker: &Worker, limits: Limits) -> Rc<Self> {
+    pub(crate) fn for_listener(worker: &Rc<Worker>, limits: Limits) -> Rc<Self> {
+        Self::new(worker, limits, Role::Listener, Ticket::work)
+    }
+
+    /// A table for one connection, which reports to `opened` how its handshakes went.
+    pub(crate) fn for_outgoing(
+        worker: &Rc<Worker>,
+        limits: Limits,
+        opened: oneshot::Sender<Result<(), CloseReason>>,
+    ) -> Rc<Self> {
+        Self::new(worker, limits, Role::Outgoing(Cell::new(Some(opened))), Ticket::outgoing)
+    }
+
+    fn new(
+        worker: &Rc<Worker>,
+        limits: Limits,
+        role: Role,
+        ticket: fn(&Arc<Status>) -> Ticket,
+    ) -> Rc<Self> {
         let status = worker.status.clone();
         let (host, inbox) = Host::new(limits, move |future| {
-            let ticket = Ticket::work(&status);
+            let ticket = ticket(&status);
             spawn_local(async move {
                 future.await;
                 drop(ticket);
@@ -89,8 +108,8 @@ impl<P: Pipeline> Table<P> {
             inbox: RefCell::new(inbox),
             connections: RefCell::default(),
             deadlines: RefCell::default(),
-            buffers: worker.buffers.clone(),
-            status: worker.status.clone(),
+            worker: worker.clone(),
+            role,
             sealed: Cell::new(false),
             this: this.clone(),
             postman: Self::hire_postman(this.clone()),
@@ -118,19 +137,23 @@ impl<P: Pipeline> Table<P> {
         self.sealed.get()
     }
 
+    /// Adds a connection and starts it, after `prepare` has seen its channel.
     pub(crate) fn insert(
         self: &Rc<Self>,
         pipeline: P,
         socket: Socket,
         peer: Option<SocketAddr>,
         ticket: Ticket,
+        prepare: impl FnOnce(&mut Channel<P>),
     ) -> io::Result<()> {
         let mut connections = self.connections.borrow_mut();
         let key = u32::try_from(connections.vacant_key()).map_err(io::Error::other)?;
         let stream = Stream(Registered::new(socket, self.clone(), key)?);
-        let channel = Channel::new(pipeline, self.host.clone(), key, peer);
+        let mut channel = Channel::new(pipeline, self.host.clone(), key, peer);
+        prepare(&mut channel);
         connections.insert(Connection { channel, stream, armed: None, _ticket: ticket });
         drop(connections);
+        self.worker.counters.opened.add(1);
         self.serve(key, |round, _| round.start());
         Ok(())
     }
@@ -142,10 +165,12 @@ impl<P: Pipeline> Table<P> {
         let connection = connections.get_mut(key as usize)?;
         // The channel catches the panics of callbacks. This is for the rest, such as an event's `clone`.
         let served = catch_unwind(AssertUnwindSafe(|| {
-            let Buffers { read, batch } = &mut *self.buffers.borrow_mut();
+            let Buffers { read, batch } = &mut *self.worker.buffers.borrow_mut();
+            let sent = connection.channel.sent();
             let mut round = connection.channel.round(&mut connection.stream, batch, Instant::now());
             let outcome = act(&mut round, read);
             round.finish();
+            self.worker.counters.bytes_written.add(connection.channel.sent() - sent);
             self.follow_up(key, connection);
             outcome
         }));
@@ -160,6 +185,12 @@ impl<P: Pipeline> Table<P> {
     #[inline]
     fn follow_up(&self, key: u32, connection: &mut Connection<P>) {
         let Connection { channel, stream: Stream(socket), armed, .. } = connection;
+        if let Role::Outgoing(opened) = &self.role
+            && channel.is_active()
+            && let Some(opened) = opened.take()
+        {
+            _ = opened.send(Ok(()));
+        }
         // The kernel reports readiness once, so whoever stops short has to come back unasked.
         if (channel.wants_input() && socket.is_readable())
             || (channel.has_output() && socket.is_writable())
@@ -178,20 +209,29 @@ impl<P: Pipeline> Table<P> {
     #[cold]
     fn bury(&self, key: u32, mut connection: Connection<P>) {
         self.deadlines.borrow_mut().disarm(key, connection.armed);
+        self.worker.counters.closed.add(1);
         _ = catch_unwind(AssertUnwindSafe(move || {
             let Connection { channel, stream, .. } = &mut connection;
             if !channel.is_closed() {
-                let batch = &mut self.buffers.borrow_mut().batch;
+                let batch = &mut self.worker.buffers.borrow_mut().batch;
                 let mut round = channel.round(stream, batch, Instant::now());
                 round.abort(CloseReason::Panicked);
                 round.finish();
             }
-            if let Some(reason) = channel.close_reason() {
-                tracing::trace!(peer = ?channel.peer_addr(), %reason, "a connection closed");
-                self.status.count_close(reason, channel.unsent());
+            if let Some(reason) = channel.take_close_reason() {
+                self.report(channel, reason);
             }
             drop(connection);
         }));
+    }
+
+    fn report(&self, channel: &Channel<P>, reason: CloseReason) {
+        self.worker.counters.failed.add((!reason.is_orderly()).into());
+        self.worker.log.closed(channel.peer_addr(), &reason);
+        match &self.role {
+            Role::Listener => self.worker.status.count_close(&reason, channel.unsent()),
+            Role::Outgoing(opened) => _ = opened.take().map(|opened| opened.send(Err(reason))),
+        }
     }
 
     fn set_timer(&self) {
@@ -213,7 +253,9 @@ impl<P: Pipeline> Watcher for Table<P> {
     fn ready(self: Rc<Self>, key: u32) {
         self.serve(key, |round, buffer| {
             for _ in 0..READS_PER_ROUND {
-                if round.read(buffer) < buffer.len() {
+                let count = round.read(buffer);
+                self.worker.counters.bytes_read.add(count as u64);
+                if count < buffer.len() {
                     break;
                 }
             }
@@ -246,16 +288,11 @@ impl<P: Pipeline> Drainable for Table<P> {
         self.serve(key, |round, _| round.abort(reason));
     }
 
-    fn output(&self, key: u32) -> Output {
-        let connections = self.connections.borrow();
-        let Some(Connection { channel, stream, .. }) = connections.get(key as usize) else {
-            return Output::default();
-        };
-        let in_kernel = sys::unacknowledged(stream.0.get_ref());
-        Output {
-            delivered: channel.sent().saturating_sub(in_kernel),
-            undelivered: channel.unsent() as u64 + in_kernel,
-        }
+    fn has_undelivered_output(&self, key: u32) -> bool {
+        self.connections.borrow().get(key as usize).is_some_and(|connection| {
+            connection.channel.has_output()
+                || sys::unacknowledged(connection.stream.0.get_ref()) > 0
+        })
     }
 }
 

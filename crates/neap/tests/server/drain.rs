@@ -50,7 +50,10 @@ fn new_clients_are_served_while_readiness_fails_and_refused_after_that() {
 
     handle.hurry();
     block_on(handle.reached(Phase::Notify));
-    assert_eq!(TcpStream::connect(address).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    // A process that another test is starting can keep the listener open until its `exec`.
+    let refused = TcpStream::connect(address).and_then(|mut stream| stream.read(&mut [0]));
+    let kind = refused.unwrap_err().kind();
+    assert!(matches!(kind, ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset));
 }
 
 /// Tells the test when it gave notice.
@@ -87,6 +90,31 @@ fn no_second_holds_more_notices_than_promised_though_a_loop_stalls() {
     times.sort();
     assert_eq!(times.len(), 250);
     assert!(times.windows(121).all(|run| run[120] - run[0] >= Duration::from_secs(1)));
+}
+
+#[test]
+fn a_stuck_loop_does_not_slow_the_notices_of_the_others() {
+    let (stamps, log) = log();
+    let paced = patient().rate(200).interval(millis(50));
+    let server = builder(move || Stamp(stamps.clone())).drain(paced).start().unwrap();
+    let _clients: Vec<_> = (0..400).map(|_| Client::served_by(&server)).collect();
+
+    server.handle().drain();
+    block_on(server.handle().reached(Phase::Notify));
+    log.next();
+    let (release, stuck) = std::sync::mpsc::channel::<()>();
+    server.workers().next().execute(move || _ = stuck.recv()).unwrap();
+
+    // A share that shrank with the loop's connections would give its last notices one by one.
+    let healthy = server.workers().next();
+    let count = || server.handle().stats().into_iter().find(|each| each.name == healthy.name());
+    let turns = count().unwrap().executor.turns;
+    while count().unwrap().connections > 0 {
+        _ = log.0.recv_timeout(millis(100));
+    }
+    let turns = count().unwrap().executor.turns - turns;
+    assert!(turns < 70, "200 notices at 5 a batch took {turns} turns");
+    drop(release);
 }
 
 #[test]
@@ -181,6 +209,20 @@ fn a_slow_reader_that_is_still_sending_gets_its_backlog_and_then_the_notice() {
     assert_eq!(log.next(), "drained");
     let totals = server.wait().totals;
     assert_eq!((totals.left, totals.forced, totals.unsent_bytes), (1, 0, 0));
+}
+
+#[test]
+fn a_reader_that_shows_no_progress_in_the_grace_period_still_gets_everything() {
+    let (server, mut client, log) = backlog(500_000, patient().grace(millis(20)));
+    server.handle().drain();
+    block_on(server.handle().reached(Phase::Settle));
+    client.write_all(b"still talking").unwrap();
+
+    let mut received = Vec::new();
+    client.read_to_end(&mut received).unwrap();
+    assert!(received == [pattern(500_000), b"bye".to_vec()].concat());
+    drop(client);
+    assert_eq!(log.next(), "drained");
 }
 
 #[test]

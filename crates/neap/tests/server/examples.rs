@@ -1,60 +1,8 @@
-//! The examples, run as their users would.
+//! The echo example, run as its users would.
 
-use std::io::{BufRead, BufReader, Read};
-use std::net::SocketAddr;
-use std::process::{Child, ChildStdout, Command, Stdio};
-
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 
 use crate::support::*;
-
-struct Example {
-    process: Child,
-    output: BufReader<ChildStdout>,
-    address: SocketAddr,
-}
-
-impl Example {
-    /// Starts one that takes its address as the first argument, and prints it first.
-    fn start(name: &str) -> Self {
-        let path = std::env::current_exe().unwrap().with_file_name("../examples").join(name);
-        let mut process = Command::new(path)
-            .arg(ANY_PORT)
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("`cargo test` without a target builds the examples");
-        let mut output = BufReader::new(process.stdout.take().unwrap());
-        let line = output.by_ref().lines().next().unwrap().unwrap();
-        Self { process, output, address: line.rsplit(' ').next().unwrap().parse().unwrap() }
-    }
-
-    fn pid(&self) -> Pid {
-        Pid::from_child(&self.process)
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(self.pid(), signal).unwrap();
-    }
-
-    /// Waits for a successful exit, and gives the rest of the output.
-    fn finish(mut self) -> String {
-        let mut rest = String::new();
-        self.output.read_to_string(&mut rest).unwrap();
-        assert!(self.process.wait().unwrap().success(), "{rest}");
-        rest
-    }
-
-    fn descriptors(&self) -> u64 {
-        std::fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count() as u64
-    }
-}
-
-impl Drop for Example {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
 
 #[test]
 fn echo_fits_in_25_lines() {

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::executor::block_on;
 use neap::{
-    Context, Group, Handle, Handler, Limits, Listener, Raw, Result, SendError, Server, StartError,
+    Context, Group, Handle, Handler, Limits, Listener, Phase, Raw, Result, SendError, Server,
+    StartError,
 };
 
 use crate::support::*;
@@ -66,9 +67,9 @@ fn data_that_arrives_with_the_peers_eof_is_answered() {
 #[test]
 fn a_peer_that_never_reads_is_cut_off_at_the_cap() {
     let (echo, closes) = echo();
-    let listener = Listener::from(ANY_PORT).limits(Limits::default().max_queued(256 * 1024));
-    let server = Server::builder().listen(listener, echo).start().unwrap();
+    let server = builder(echo).limits(Limits::default().max_queued(256 * 1024)).start().unwrap();
     let client = Client::connect(server.local_addr());
+    socket2::SockRef::from(client.stream()).set_recv_buffer_size(65_536).unwrap();
     let cut_off = (0..1024).any(|_| client.stream().write_all(&[0; 65_536]).is_err());
     assert!(cut_off);
     assert_eq!(closes.next(), "overflow");
@@ -182,11 +183,20 @@ fn a_handle_reaches_its_connection_until_that_ends() {
 #[test]
 fn broadcasts_sent_before_a_drain_arrive_before_its_close() {
     let (server, room, joins) = room();
-    let client = Client::connect(server.local_addr());
-    joins.next();
-    (0..4000).for_each(|_| room.broadcast("x".into()).unwrap());
+    let clients: Vec<_> = (0..2).map(|_| Client::connect(server.local_addr())).collect();
+    let members: Vec<_> = clients.iter().map(|_| joins.next().0).collect();
+
+    // The loops are held until the drain is at their door, with many turns' worth of mail waiting.
+    for worker in server.workers() {
+        let notifying = server.handle().reached(Phase::Notify);
+        worker.execute(|| block_on(notifying)).unwrap();
+    }
+    for _ in 0..4000 {
+        room.broadcast("x".into()).unwrap();
+        members.iter().for_each(|member| member.send("y".into()).unwrap());
+    }
     server.handle().drain();
-    assert_eq!(client.rest().len(), 4000);
+    clients.into_iter().for_each(|client| assert!(client.rest() == b"xy".repeat(4000)));
 }
 
 /// Has its deadline armed far off, then near, and then pushes it back from a future.

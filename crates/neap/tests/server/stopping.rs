@@ -85,6 +85,36 @@ fn work_that_a_handler_started_settles_before_the_hooks() {
 }
 
 #[test]
+fn work_that_a_forced_connection_starts_last_is_waited_for_too() {
+    let (builder, flushed) = audited(true);
+    let server =
+        builder.drain(patient().settle(Duration::ZERO).grace(Duration::ZERO)).start().unwrap();
+    let _stubborn = Client::served_by(&server);
+    assert!(server.drain().is_clean());
+    assert_eq!(flushed.next(), ["forced", "follow-up"]);
+}
+
+struct Endless;
+
+impl Handler for Endless {
+    type Stage = Raw;
+    type Event = ();
+
+    fn read(&mut self, cx: &mut Context<Self>, bytes: &[u8]) -> Result {
+        cx.detach(std::future::pending());
+        cx.write(bytes)
+    }
+}
+
+#[test]
+fn a_drain_that_abandons_work_is_not_clean() {
+    let server = builder(|| Endless).drain(patient().settle(millis(20))).start().unwrap();
+    drop(Client::served_by(&server));
+    let report = server.drain();
+    assert!(!report.is_clean() && report.to_string().contains("unfinished work: 1"), "{report}");
+}
+
+#[test]
 fn dropping_a_server_gives_notice_and_runs_the_hooks() {
     let (builder, flushed) = audited(false);
     let server = builder.drain(patient().announce(PATIENCE)).start().unwrap();

@@ -1,5 +1,6 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use neap::{
     CloseReason, Context, Drain, DrainSettings, Handler, Pipeline, Raw, Result, Server,
     ServerBuilder,
 };
+use rustix::process::{Pid, Signal, kill_process};
 
 /// Longer than anything should take, so that a hang fails a test and does not freeze it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -122,4 +124,59 @@ impl<T> Log<T> {
 /// Bytes in which a lost, repeated or misplaced piece shows.
 pub(crate) fn pattern(length: usize) -> Vec<u8> {
     (0u32..).flat_map(u32::to_le_bytes).take(length).collect()
+}
+
+/// A running example.
+pub(crate) struct Example {
+    process: Child,
+    output: BufReader<ChildStdout>,
+    pub(crate) address: SocketAddr,
+}
+
+impl Example {
+    /// Starts one that takes its address as the first argument, and prints it first.
+    pub(crate) fn start(name: &str) -> Self {
+        Self::spawn(Self::command(name).arg(ANY_PORT))
+    }
+
+    pub(crate) fn command(name: &str) -> Command {
+        Command::new(std::env::current_exe().unwrap().with_file_name("../examples").join(name))
+    }
+
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let mut process = command
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("`cargo test` without a target builds the examples");
+        let mut output = BufReader::new(process.stdout.take().unwrap());
+        let line = output.by_ref().lines().next().unwrap().unwrap();
+        Self { process, output, address: line.rsplit(' ').next().unwrap().parse().unwrap() }
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// Waits for a successful exit, and gives the rest of the output.
+    pub(crate) fn finish(mut self) -> String {
+        let mut rest = String::new();
+        self.output.read_to_string(&mut rest).unwrap();
+        assert!(self.process.wait().unwrap().success(), "{rest}");
+        rest
+    }
+
+    pub(crate) fn descriptors(&self) -> u64 {
+        std::fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count() as u64
+    }
+}
+
+impl Drop for Example {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
 }

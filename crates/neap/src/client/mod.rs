@@ -1,0 +1,51 @@
+mod backoff;
+mod connector;
+mod dial;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use neap_reactor::Reactor;
+
+pub use backoff::Backoff;
+pub use connector::{ConnectError, Connector};
+
+use crate::Result;
+use crate::drain::Status;
+use crate::worker::Worker;
+
+/// How long [`run`] waits for its connections to close.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+
+/// Runs `main` on a loop of its own, where it can [connect](Connector::connect), and blocks until it
+/// has ended.
+///
+/// Connections that are still open then are drained, for 5 s at most, so that what was written to
+/// them arrives. A panic in `main` comes back as an error.
+pub fn run<T: Send + 'static>(main: impl AsyncFnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let executor = Reactor::builder().name("neap-client").build()?;
+    let status = Arc::new(Status::default());
+    let shared = status.clone();
+    let task = executor.spawn(move || {
+        Worker::install(shared);
+        main()
+    });
+    let outcome = task.wait();
+
+    status.request(None);
+    executor.call(|| Worker::current().close_outgoing()).wait()?;
+    status.wait_until(Instant::now() + LAST_WORDS, |_| status.outgoing() == 0);
+    executor.shutdown_gracefully(Duration::ZERO, LAST_WORDS).wait();
+    outcome?
+}
+
+/// Runs a blocking call on a pool of threads, so that a loop can await it, as in
+/// `cx.wait(unblock(|| read_a_file()))`.
+///
+/// The pool is shared by the process. It grows to 500 threads, and shrinks when they are idle. A
+/// panic in `call` reaches whoever awaits it.
+pub fn unblock<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = T> + Send + Unpin {
+    blocking::unblock(call)
+}
