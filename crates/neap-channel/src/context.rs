@@ -1,7 +1,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 
@@ -9,7 +9,7 @@ use crate::mail::Content;
 use crate::pipeline::Scope;
 use crate::state::{Life, Notice, Outflow};
 use crate::{
-    ChannelError, CloseReason, Flushed, Handle, Handler, Outgoing, Pipeline, Result, Stage,
+    ChannelError, CloseReason, Flushed, Handle, Handler, Idle, Outgoing, Pipeline, Result, Stage,
     TlsInfo, Wire,
 };
 
@@ -91,6 +91,13 @@ impl<H: Handler> Context<'_, H> {
         self.wire.state.paused = false;
     }
 
+    /// Pauses reading until `instant`, unless that has passed. Of several such pauses the longest
+    /// counts, and [`resume`](Self::resume) ends none of them. See [`Limiter`](crate::Limiter).
+    #[inline]
+    pub fn pause_until(&mut self, instant: Instant) {
+        self.wire.pause_until(instant);
+    }
+
     /// The time at which this round began.
     #[inline]
     pub fn now(&self) -> Instant {
@@ -104,6 +111,23 @@ impl<H: Handler> Context<'_, H> {
         self.wire.state.deadline = deadline.into();
     }
 
+    /// Has [`Handler::idle`] called after each `interval` of this `kind` of silence, counted from
+    /// now. `None` or zero turns it off. The three kinds are independent.
+    ///
+    /// Activity is bytes on the socket, even those of an unfinished message; to bound the wait for
+    /// a whole one, use [`set_deadline`](Self::set_deadline). While this side has stopped reading,
+    /// only [`Idle::Writer`] counts, and the other two start afresh when reading resumes.
+    pub fn set_idle(&mut self, kind: Idle, interval: impl Into<Option<Duration>>) {
+        self.wire.state.ensure_timers().set_idle(kind, interval.into(), self.wire.now);
+    }
+
+    /// Aborts the connection, with [`CloseReason::WriteTimeout`], once output has waited for
+    /// `timeout` without the kernel taking any of it. `None` or zero turns it off. During a graceful
+    /// close, the [linger time](crate::Limits::linger) applies instead.
+    pub fn set_write_timeout(&mut self, timeout: impl Into<Option<Duration>>) {
+        self.wire.state.ensure_timers().set_write_timeout(timeout.into(), self.wire.now);
+    }
+
     /// The handler's stage, whose settings can be changed between messages.
     #[inline]
     pub fn stage(&mut self) -> &mut H::Stage {
@@ -113,8 +137,9 @@ impl<H: Handler> Context<'_, H> {
     /// Replaces this handler and its stage when the callback returns. Stages nearer the socket
     /// stay, and undecoded bytes follow.
     ///
-    /// This handler is dropped without [`Handler::closed`], and its deadline and pause are cleared.
-    /// Handles and groups reach the new one, even before a handshake of its own lets it be active.
+    /// This handler is dropped without [`Handler::closed`], and its deadline, idle intervals, write
+    /// timeout and [`pause`](Self::pause) are cleared. Handles and groups reach the new one, even
+    /// before a handshake of its own lets it be active.
     pub fn upgrade<P: Pipeline<Event = H::Event>>(&mut self, pipeline: P) {
         self.scope.successor = Some(Box::new(pipeline.into_node()));
     }

@@ -1,5 +1,7 @@
 use std::{fmt, io};
 
+use crate::Idle;
+
 /// Any error of a handler or stage, so that `?` works on all of them.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -23,6 +25,10 @@ pub enum ChannelError {
     /// A codec gave a message without consuming a byte, and would do so for ever.
     #[error("the codec returned a message without consuming input")]
     NoProgress,
+    /// A stage's [`timeout`](crate::Stage::timeout) did not move its deadline on, so it would be
+    /// called for ever.
+    #[error("a stage left its deadline in the past")]
+    StuckDeadline,
 }
 
 /// Why a connection ended.
@@ -49,6 +55,10 @@ pub enum CloseReason {
     Overflow,
     /// The peer did not take the remaining output within [`Limits::linger`](crate::Limits::linger).
     Lingered,
+    /// The handler closed it gracefully from [`Handler::idle`](crate::Handler::idle).
+    Idle(Idle),
+    /// The peer took no output for the [write timeout](crate::Context::set_write_timeout).
+    WriteTimeout,
     /// A handler, a stage or a future whose output was awaited panicked.
     Panicked,
     /// A drain ran out of patience.
@@ -74,6 +84,10 @@ impl CloseReason {
             Self::Io(_) => "io",
             Self::Overflow => "overflow",
             Self::Lingered => "lingered",
+            Self::Idle(Idle::Reader) => "reader_idle",
+            Self::Idle(Idle::Writer) => "writer_idle",
+            Self::Idle(Idle::All) => "all_idle",
+            Self::WriteTimeout => "write_timeout",
             Self::Panicked => "panicked",
             Self::Forced => "forced",
             Self::Shutdown => "shutdown",
@@ -91,6 +105,8 @@ impl CloseReason {
             Self::Io(error) => Self::Io(io::Error::new(error.kind(), error.to_string())),
             Self::Overflow => Self::Overflow,
             Self::Lingered => Self::Lingered,
+            Self::Idle(kind) => Self::Idle(*kind),
+            Self::WriteTimeout => Self::WriteTimeout,
             Self::Panicked => Self::Panicked,
             Self::Forced => Self::Forced,
             Self::Shutdown => Self::Shutdown,

@@ -1,4 +1,4 @@
-use crate::{CloseReason, Context, Error, Result, Stage};
+use crate::{CloseReason, Context, Error, Idle, Result, Stage};
 
 /// The messages that handler `H` reads.
 pub type Incoming<'a, H> = <<H as Handler>::Stage as Stage>::In<'a>;
@@ -46,6 +46,49 @@ pub trait Handler: Sized + 'static {
     /// The deadline from [`Context::set_deadline`] has passed, and is cleared. The default closes
     /// the connection.
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
+        cx.close();
+        Ok(())
+    }
+
+    /// An interval from [`Context::set_idle`] has passed in silence. It comes again after each
+    /// further one, and `first` marks the first since there was activity.
+    ///
+    /// The default closes the connection. A close from here reports [`CloseReason::Idle`].
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use neap_channel::{Context, Handler, Idle, MemoryChannel, Raw, Result};
+    ///
+    /// struct Heartbeat;
+    ///
+    /// impl Handler for Heartbeat {
+    ///     type Stage = Raw;
+    ///     type Event = ();
+    ///
+    ///     fn active(&mut self, cx: &mut Context<Self>) -> Result {
+    ///         cx.set_idle(Idle::Reader, Duration::from_secs(30));
+    ///         Ok(())
+    ///     }
+    ///
+    ///     fn idle(&mut self, cx: &mut Context<Self>, _kind: Idle, first: bool) -> Result {
+    ///         if first {
+    ///             return cx.write("ping");
+    ///         }
+    ///         cx.close();
+    ///         Ok(())
+    ///     }
+    ///
+    ///     fn read(&mut self, _: &mut Context<Self>, _: &[u8]) -> Result {
+    ///         Ok(())
+    ///     }
+    /// }
+    ///
+    /// let mut channel = MemoryChannel::new(Heartbeat);
+    /// channel.advance(Duration::from_secs(60));
+    /// assert_eq!(channel.take_output(), b"ping");
+    /// assert_eq!(channel.closing_reason().unwrap().label(), "reader_idle");
+    /// ```
+    fn idle(&mut self, cx: &mut Context<Self>, _kind: Idle, _first: bool) -> Result {
         cx.close();
         Ok(())
     }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use crate::CloseReason;
 use crate::outbound::Outbound;
+use crate::timers::Timers;
 
 /// What a TLS handshake established.
 #[derive(Debug, Clone, Default)]
@@ -77,6 +78,8 @@ pub(crate) struct State {
     /// The transport has reported EOF.
     pub(crate) peer_done: bool,
     pub(crate) paused: bool,
+    /// Reading is paused until [`Timers::resume_at`].
+    pub(crate) held: bool,
     /// `running` is at its limit.
     pub(crate) saturated: bool,
     /// Decoding stopped early, so stages may hold messages that no further read would bring out.
@@ -87,13 +90,15 @@ pub(crate) struct State {
     pub(crate) writability_changed: bool,
 }
 
+const _: () = assert!(size_of::<State>() <= 96, "every idle connection holds one");
+
 /// What an open plain-text connection has no need of.
 #[derive(Debug, Default)]
 pub(crate) struct Rare {
     pub(crate) tls: Option<TlsInfo>,
     pub(crate) reason: Option<CloseReason>,
-    /// When the graceful close began.
-    pub(crate) closing_since: Option<Instant>,
+    /// Boxed again, so that a TLS connection does not pay for them.
+    pub(crate) timers: Option<Box<Timers>>,
     pub(crate) unsent: usize,
 }
 
@@ -102,7 +107,7 @@ impl State {
     #[inline]
     pub(crate) fn is_reading(&self) -> bool {
         self.life == Life::Open
-            && !(self.paused | self.saturated | self.writability_changed)
+            && !(self.paused | self.held | self.saturated | self.writability_changed)
             && self.waiting == 0
     }
 
@@ -116,6 +121,20 @@ impl State {
 
     pub(crate) fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(crate) fn timers(&self) -> Option<&Timers> {
+        self.rare.as_ref()?.timers.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn timers_mut(&mut self) -> Option<&mut Timers> {
+        self.rare.as_mut()?.timers.as_deref_mut()
+    }
+
+    pub(crate) fn ensure_timers(&mut self) -> &mut Timers {
+        self.rare().timers.get_or_insert_default()
     }
 
     pub(crate) fn reason(&self) -> Option<&CloseReason> {
@@ -160,9 +179,8 @@ impl State {
         if self.life == Life::Open {
             self.life = Life::Closing;
             self.end_output();
-            let rare = self.rare();
-            rare.reason.get_or_insert(reason);
-            rare.closing_since.get_or_insert(now);
+            self.rare().reason.get_or_insert(reason);
+            self.ensure_timers().closing_since.get_or_insert(now);
         }
     }
 
@@ -176,7 +194,7 @@ impl State {
     /// Input that has already arrived is still delivered: it may say why the peer left.
     pub(crate) fn fail_output(&mut self, error: io::Error, now: Instant) {
         self.drop_output(CloseReason::Io(error));
-        self.rare().closing_since.get_or_insert(now);
+        self.ensure_timers().closing_since.get_or_insert(now);
     }
 
     fn drop_output(&mut self, reason: CloseReason) {

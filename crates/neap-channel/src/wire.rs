@@ -28,6 +28,18 @@ impl Wire<'_> {
         self.now
     }
 
+    /// Stops the whole pipeline's reading until `instant`, as
+    /// [`Context::pause_until`](crate::Context::pause_until) does. Then each stage is asked to
+    /// decode again.
+    #[inline]
+    pub fn pause_until(&mut self, instant: Instant) {
+        if instant > self.now {
+            (self.state.held, self.state.stalled) = (true, true);
+            let resume_at = &mut self.state.ensure_timers().resume_at;
+            *resume_at = Some(instant).max(*resume_at);
+        }
+    }
+
     /// Says that the protocol's input has ended, as a WebSocket close frame does. It then counts
     /// as the peer's EOF.
     pub fn end_input(&mut self) {

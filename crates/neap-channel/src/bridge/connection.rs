@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{self, Poll};
+use std::time::Duration;
 
 use futures::channel::oneshot;
 use futures::{FutureExt, Sink, Stream};
 
 use super::shared::{Flush, QUEUE_MESSAGES, Shared};
-use crate::{Error, Result, TlsInfo};
+use crate::{Error, Idle, Result, TlsInfo};
 
 /// The async end of a [`Bridge`](crate::Bridge): a [`Stream`] of `In` and a [`Sink`] of `Out`.
 ///
@@ -35,6 +36,17 @@ impl<In, Out> Connection<In, Out> {
     /// What the TLS handshake established, if there has been one.
     pub fn tls(&self) -> Option<TlsInfo> {
         self.0.borrow().tls.as_deref().cloned()
+    }
+
+    /// Closes the connection after `interval` of this `kind` of silence. See
+    /// [`Context::set_idle`](crate::Context::set_idle).
+    pub fn set_idle(&mut self, kind: Idle, interval: impl Into<Option<Duration>>) {
+        self.0.borrow_mut().set_timeout(Some(kind), interval.into());
+    }
+
+    /// See [`Context::set_write_timeout`](crate::Context::set_write_timeout).
+    pub fn set_write_timeout(&mut self, timeout: impl Into<Option<Duration>>) {
+        self.0.borrow_mut().set_timeout(None, timeout.into());
     }
 
     /// Whether a drain has reached this connection. It tells why the stream ended.

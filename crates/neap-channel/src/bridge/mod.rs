@@ -5,10 +5,10 @@ mod connection;
 mod shared;
 
 use std::cell::RefCell;
-use std::fmt;
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
+use std::{fmt, mem};
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -17,7 +17,7 @@ pub use connection::Connection;
 use shared::{Flush, QUEUE_MESSAGES, Shared};
 
 use crate::state::Outflow;
-use crate::{CloseReason, Context, Drain, Error, Handler, Result, Stage};
+use crate::{CloseReason, Context, Drain, Error, Handler, Idle, Result, Stage};
 
 type Task<In, Out> = Box<dyn FnOnce(Connection<In, Out>) -> LocalBoxFuture<'static, Result>>;
 
@@ -98,6 +98,12 @@ where
     /// Does whatever the task has asked for since the last time.
     fn serve(&self, cx: &mut Context<Self>) {
         let shared = &mut *self.shared.borrow_mut();
+        for (kind, interval) in mem::take(&mut shared.timeouts) {
+            match kind {
+                Some(kind) => cx.set_idle(kind, interval),
+                None => cx.set_write_timeout(interval),
+            }
+        }
         while cx.is_writable()
             && let Some(message) = shared.outgoing.pop_front()
         {
@@ -193,6 +199,12 @@ where
 
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
         cx.wire.state.abort(CloseReason::Lingered);
+        Ok(())
+    }
+
+    fn idle(&mut self, cx: &mut Context<Self>, kind: Idle, _first: bool) -> Result {
+        cx.wire.state.close(CloseReason::Idle(kind), cx.wire.now);
+        self.serve(cx);
         Ok(())
     }
 

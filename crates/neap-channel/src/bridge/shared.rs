@@ -2,10 +2,11 @@ use std::collections::VecDeque;
 use std::mem;
 use std::net::SocketAddr;
 use std::task::Waker;
+use std::time::Duration;
 
 use futures::channel::oneshot;
 
-use crate::{ChannelError, CloseReason, Error, Flushed, Handle, Result, TlsInfo};
+use crate::{ChannelError, CloseReason, Error, Flushed, Handle, Idle, Result, TlsInfo};
 
 /// The most messages that wait in each direction.
 pub(super) const QUEUE_MESSAGES: usize = 16;
@@ -31,6 +32,8 @@ pub(super) struct Shared<In, Out> {
     pub(super) handle: Option<Handle<()>>,
     pub(super) peer: Option<SocketAddr>,
     pub(super) tls: Option<Box<TlsInfo>>,
+    /// Changes that the handler has yet to make: idle intervals by kind, and the write timeout.
+    pub(super) timeouts: Vec<(Option<Idle>, Option<Duration>)>,
     /// How the task failed, until the handler has acted on it.
     pub(super) failure: Option<CloseReason>,
     /// Why the connection is closing or closed.
@@ -63,6 +66,7 @@ impl<In, Out> Default for Shared<In, Out> {
             handle: None,
             peer: None,
             tls: None,
+            timeouts: Vec::new(),
             failure: None,
             ended: None,
             unanswered: 0,
@@ -104,6 +108,12 @@ impl<In, Out> Shared<In, Out> {
     /// Waiting for half the queue keeps a busy connection from reading one message at a time.
     pub(super) fn may_resume(&self) -> bool {
         self.paused && !self.stream_ended && self.incoming.len() <= QUEUE_MESSAGES / 2
+    }
+
+    pub(super) fn set_timeout(&mut self, kind: Option<Idle>, interval: Option<Duration>) {
+        self.timeouts.retain(|(other, _)| *other != kind);
+        self.timeouts.push((kind, interval));
+        self.nudge();
     }
 
     pub(super) fn release(&mut self) {

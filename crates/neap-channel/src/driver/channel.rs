@@ -10,7 +10,7 @@ use crate::{CloseReason, Handle, Pipeline};
 
 /// One connection's pipeline and state, without its transport.
 pub struct Channel<P: Pipeline> {
-    pub(super) state: State,
+    pub(crate) state: State,
     pub(super) scope: Scope<P::Event>,
     pub(super) node: P::Node,
 }
@@ -59,7 +59,9 @@ impl<P: Pipeline> Channel<P> {
     pub fn deadline(&self) -> Option<Instant> {
         match self.state.life {
             Life::Open => {
-                earliest(earliest(self.state.deadline, self.node.deadline()), self.linger_end())
+                let set = earliest(self.state.deadline, self.node.deadline());
+                let Some(timers) = self.state.timers() else { return set };
+                earliest(earliest(set, timers.deadline(self.has_output())), self.linger_end())
             }
             Life::Closing => self.linger_end(),
             Life::Dead => None,
@@ -67,7 +69,7 @@ impl<P: Pipeline> Channel<P> {
     }
 
     pub(super) fn linger_end(&self) -> Option<Instant> {
-        let since = self.state.rare.as_ref()?.closing_since?;
+        let since = self.state.timers()?.closing_since?;
         since.checked_add(self.scope.host.limits.linger).filter(|_| !self.is_notified())
     }
 

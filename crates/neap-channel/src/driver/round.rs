@@ -7,7 +7,8 @@ use super::sender::Sender;
 use super::{Batch, Channel, Mail, Transport};
 use crate::mail::Content;
 use crate::pipeline::{Node, Signal};
-use crate::state::{Inflow, Life, Notice, Outflow};
+use crate::state::{Inflow, Life, Notice, Outflow, State};
+use crate::timers::Timers;
 use crate::{CloseReason, Drain, Pipeline, Wire};
 
 /// Everything that happens to a channel in one go. Its output leaves together, in
@@ -47,6 +48,9 @@ impl<'a, P: Pipeline> Round<'a, P> {
                 }
                 Ok(count) => {
                     if self.channel.state.life == Life::Open {
+                        if let Some(timers) = self.channel.state.timers_mut() {
+                            timers.note_read(self.now);
+                        }
                         self.act(Signal::Read(&mut buffer[..count]));
                     }
                     return count;
@@ -82,7 +86,27 @@ impl<'a, P: Pipeline> Round<'a, P> {
         if self.channel.linger_end().is_some_and(|end| end <= self.now) {
             self.abort(CloseReason::Lingered);
         } else if self.channel.state.life == Life::Open {
+            self.expire_timers();
             self.act(Signal::Timeout);
+        }
+    }
+
+    fn expire_timers(&mut self) {
+        let (state, now) = (&mut self.channel.state, self.now);
+        let Some(timers) = state.timers_mut() else { return };
+        if timers.resume_at.take_if(|at| *at <= now).is_some() {
+            state.held = false;
+        }
+        let is_stuck = |state: &State| {
+            let due = state.timers().and_then(Timers::write_due);
+            !state.outbound.is_empty() && due.is_some_and(|at| at <= now)
+        };
+        if is_stuck(state) {
+            // The kernel reports room only once there is plenty, so a slow reader may have made some.
+            self.sender.flush(state);
+            if is_stuck(state) {
+                state.abort(CloseReason::WriteTimeout);
+            }
         }
     }
 
@@ -121,6 +145,10 @@ impl<'a, P: Pipeline> Round<'a, P> {
             if !self.step() {
                 break;
             }
+        }
+        let reading = self.channel.state.is_reading();
+        if let Some(timers) = self.channel.state.timers_mut() {
+            timers.note_round(reading, self.now);
         }
         // The driver asks for the deadline next, where a stage's panic would reach the loop.
         if catch_unwind(AssertUnwindSafe(|| self.channel.deadline())).is_err() {

@@ -102,6 +102,9 @@ impl<'a> Sender<'a> {
             Ok(0) => state.fail_output(ErrorKind::WriteZero.into(), self.now),
             Ok(count) => {
                 state.outbound.record_sent(count);
+                if let Some(timers) = state.timers_mut() {
+                    timers.note_write(self.now);
+                }
                 return Some(count);
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => return Some(0),
@@ -117,6 +120,11 @@ impl<'a> Sender<'a> {
         if state.outflow >= Outflow::Shut {
             state.rare().unsent += head + tail.len() - taken;
             return;
+        }
+        if state.outbound.is_empty()
+            && let Some(timers) = state.timers_mut()
+        {
+            timers.restart_write_timeout(self.now);
         }
         state.outbound.push(Bytes::copy_from_slice(&self.batch[taken.min(head)..]));
         state.outbound.push(tail.keep_from(taken.saturating_sub(head)));

@@ -4,7 +4,7 @@ use std::{fmt, mem};
 use super::decoder::{Decoder, Inside, Leftover};
 use super::{Node, Scope, Signal};
 use crate::state::{Inflow, Life, Notice};
-use crate::{Context, Drain, Error, Handler, Incoming, Result, Stage, Wire};
+use crate::{CloseReason, Context, Drain, Error, Handler, Idle, Incoming, Result, Stage, Wire};
 
 /// The application side of a pipeline: a handler with its stage, or whatever replaced them.
 pub struct Slot<H: Handler>(Occupant<H>);
@@ -37,6 +37,9 @@ impl<H: Handler> Slot<H> {
         state.paused = false;
         state.has_read = false;
         state.deadline = None;
+        if let Some(timers) = state.timers_mut() {
+            timers.clear_watches();
+        }
         if state.inflow == Inflow::Done {
             state.inflow = Inflow::Ended;
         }
@@ -119,6 +122,20 @@ impl<H: Handler> Callbacks<'_, H> {
             wire.fail(error);
         }
     }
+
+    fn report_idle(&mut self, kind: Idle, stage: &mut H::Stage, wire: &mut Wire) {
+        if wire.state.life != Life::Open || self.is_leaving() {
+            return;
+        }
+        let due = wire.state.timers_mut().and_then(|timers| timers.take_idle(kind, wire.now));
+        let Some(first) = due else { return };
+        self.call(stage, wire, |handler, cx| handler.idle(cx, kind, first));
+        if let Some(reason) = &mut wire.state.rare().reason
+            && reason.is_orderly()
+        {
+            *reason = CloseReason::Idle(kind);
+        }
+    }
 }
 
 impl<H: Handler> Inside<H::Stage> for Callbacks<'_, H> {
@@ -148,6 +165,7 @@ impl<H: Handler> Inside<H::Stage> for Callbacks<'_, H> {
                 if wire.state.deadline.take_if(|at| *at <= wire.now).is_some() {
                     self.call(stage, wire, H::timeout);
                 }
+                Idle::KINDS.into_iter().for_each(|kind| self.report_idle(kind, stage, wire));
             }
             Signal::Drain => self.call(stage, wire, |handler, cx| {
                 if handler.drain(cx)? == Drain::Notified {

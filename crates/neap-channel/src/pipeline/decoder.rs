@@ -105,7 +105,11 @@ impl<S: Stage> Decoder<S> {
                 wire.abort_on_error(closed);
             }
             Signal::Drain if !self.open => wire.state.close(CloseReason::Drained, wire.now),
-            Signal::Event(_) | Signal::Closed(_) => inside.signal(signal, &mut self.stage, wire),
+            Signal::Event(_) => inside.signal(signal, &mut self.stage, wire),
+            Signal::Closed(reason) => {
+                inside.signal(signal, &mut self.stage, wire);
+                self.stage.closed(reason, wire);
+            }
             Signal::ReadComplete | Signal::Writability | Signal::Drain => {
                 self.signal_if_open(signal, wire, inside);
             }
@@ -180,12 +184,16 @@ impl<S: Stage> Decoder<S> {
     }
 
     fn timeout(&mut self, wire: &mut Wire) {
-        if wire.state.life == Life::Open && self.stage.deadline().is_some_and(|at| at <= wire.now) {
-            match self.stage.timeout(wire) {
-                // It may be ready now, or have messages to give.
-                Ok(()) => wire.state.stalled = true,
-                Err(error) => wire.fail(error),
+        let due = self.stage.deadline().filter(|at| *at <= wire.now);
+        let Some(due) = due.filter(|_| wire.state.life == Life::Open) else { return };
+        match self.stage.timeout(wire).map(|()| self.stage.deadline()) {
+            // One that moved but is still past is catching up after a stall, and that ends.
+            Ok(Some(next)) if next <= due || next == wire.now => {
+                wire.fail(ChannelError::StuckDeadline);
             }
+            // It may be ready now, or have messages to give.
+            Ok(_) => wire.state.stalled = true,
+            Err(error) => wire.fail(error),
         }
     }
 }

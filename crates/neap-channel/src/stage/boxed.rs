@@ -57,6 +57,7 @@ erase! {
     mut fn flush(wire: &mut Wire) -> Result;
     mut fn timeout(wire: &mut Wire) -> Result;
     mut fn close(reason: &CloseReason, wire: &mut Wire) -> Result;
+    mut fn closed(reason: &CloseReason, wire: &Wire) -> ();
     fn is_ready() -> bool;
     fn deadline() -> Option<Instant>;
     fn max_buffered() -> usize;

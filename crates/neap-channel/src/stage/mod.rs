@@ -70,7 +70,8 @@ pub trait Stage: 'static {
         None
     }
 
-    /// Its deadline has passed. It must move or clear the deadline, or fail.
+    /// Its deadline has passed. It must move the deadline on, clear it or fail; otherwise the
+    /// connection closes with [`StuckDeadline`](crate::ChannelError::StuckDeadline).
     fn timeout(&mut self, _wire: &mut Wire) -> Result {
         Ok(())
     }
@@ -79,6 +80,10 @@ pub trait Stage: 'static {
     fn close(&mut self, _reason: &CloseReason, _wire: &mut Wire) -> Result {
         Ok(())
     }
+
+    /// The connection has ended, in whatever way, and the handler has heard. This comes even to a
+    /// stage that was never started.
+    fn closed(&mut self, _reason: &CloseReason, _wire: &Wire) {}
 
     /// The most input that it may leave unconsumed while it waits for the rest of a message. More
     /// closes the connection. The default is 1 MiB.

@@ -56,6 +56,12 @@ impl<S: ByteStage> Stage for Option<S> {
         self.as_mut().map_or(Ok(()), |stage| stage.close(reason, wire))
     }
 
+    fn closed(&mut self, reason: &CloseReason, wire: &Wire) {
+        if let Some(stage) = self {
+            stage.closed(reason, wire);
+        }
+    }
+
     fn max_buffered(&self) -> usize {
         self.as_ref().map_or(0, S::max_buffered)
     }

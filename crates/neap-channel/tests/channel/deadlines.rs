@@ -120,3 +120,51 @@ fn a_deadline_fires_while_paused_but_not_while_closing() {
         assert_eq!(log.calls(), expected);
     }
 }
+
+/// Moves its deadline by this much each time, whatever the clock says.
+struct Metronome(Option<Instant>, Duration);
+
+impl Stage for Metronome {
+    type In<'a> = Chunk<'a>;
+    type Out<'a> = Payload<'a>;
+
+    fn start(&mut self, wire: &mut Wire) -> Result {
+        self.0 = wire.now().checked_sub(10 * TICK);
+        Ok(())
+    }
+
+    fn decode<'a>(&mut self, _: &mut Input<'a>, _: &mut Wire) -> Result<Option<Chunk<'a>>> {
+        Ok(None)
+    }
+
+    fn encode(&mut self, _: Payload<'_>, _: &mut Wire) -> Result {
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.0
+    }
+
+    fn timeout(&mut self, wire: &mut Wire) -> Result {
+        self.0 = self.0.map(|at| at + self.1);
+        wire.write(".");
+        Ok(())
+    }
+}
+
+#[test]
+fn a_stage_that_leaves_its_deadline_in_the_past_closes_its_connection() {
+    let stuck = Metronome(None, Duration::ZERO);
+    let mut channel = MemoryChannel::new((stuck, LINES, Log::new().probe(obey)));
+    assert_eq!(channel.take_output(), b".");
+    let reason = channel.closing_reason().unwrap().to_string();
+    assert_eq!(reason, "error: a stage left its deadline in the past");
+}
+
+#[test]
+fn a_stage_may_catch_up_on_deadlines_that_it_missed() {
+    let late = Metronome(None, 3 * TICK);
+    let mut channel = MemoryChannel::new((late, LINES, Log::new().probe(obey)));
+    assert_eq!(channel.take_output(), b"....");
+    assert!(channel.closing_reason().is_none());
+}

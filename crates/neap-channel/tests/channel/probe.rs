@@ -6,7 +6,7 @@ use std::rc::Rc;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use neap_channel::{
-    CloseReason, Context, Drain, Error, Flushed, Handler, MemoryChannel, Pipeline, Result,
+    CloseReason, Context, Drain, Error, Flushed, Handler, Idle, MemoryChannel, Pipeline, Result,
 };
 
 use crate::stages::{Frames, HELLO, LINES, Records, seal};
@@ -123,6 +123,10 @@ impl Handler for Probe {
 
     fn timeout(&mut self, cx: &mut Cx<'_>) -> Result {
         self.call(cx, "timeout")
+    }
+
+    fn idle(&mut self, cx: &mut Cx<'_>, kind: Idle, first: bool) -> Result {
+        self.call(cx, &format!("{}idle {kind:?}", if first { "first " } else { "" }))
     }
 
     fn end_of_input(&mut self, cx: &mut Cx<'_>) -> Result {

@@ -53,7 +53,7 @@ pub(crate) struct Rig {
     pub(crate) inbox: Inbox<String>,
     host: Rc<Host<String>>,
     batch: Batch,
-    now: Instant,
+    pub(crate) now: Instant,
 }
 
 impl Rig {

@@ -1,13 +1,16 @@
-use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Read};
-use std::net::{Ipv4Addr, SocketAddr};
+mod setup;
+mod socket;
+
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use futures::executor::LocalPool;
 use futures::task::LocalSpawnExt;
 
-use crate::driver::{Batch, Channel, Host, Inbox, Round, Transport};
+pub use setup::MemorySetup;
+use socket::Socket;
+
+use crate::driver::{Batch, Channel, Host, Inbox, Round};
 use crate::{CloseReason, Drain, Handle, Limits, Pipeline};
 
 const READ_BYTES: usize = 64 * 1024;
@@ -16,7 +19,7 @@ const READ_BYTES: usize = 64 * 1024;
 ///
 /// It runs the same code as a real connection does. The test plays the peer, and each call returns
 /// when the pipeline, its events and its futures have nothing left to do. The peer's address is
-/// `127.0.0.1:50000`.
+/// `127.0.0.1:50000`, unless a [`MemorySetup`] says otherwise.
 ///
 /// ```
 /// use neap_channel::{Context, Handler, MemoryChannel, Raw, Result};
@@ -50,17 +53,6 @@ struct Connection<P: Pipeline> {
     now: Instant,
 }
 
-#[derive(Debug, Default)]
-struct Socket {
-    input: VecDeque<u8>,
-    input_ended: bool,
-    reset: bool,
-    output: Vec<u8>,
-    output_ended: bool,
-    window: Option<usize>,
-    writes: usize,
-}
-
 /// Making one, and what the peer does.
 impl<P: Pipeline> MemoryChannel<P> {
     /// Opens a connection with the default limits.
@@ -68,15 +60,22 @@ impl<P: Pipeline> MemoryChannel<P> {
         Self::with_limits(pipeline, Limits::default())
     }
 
-    /// Opens a connection.
+    /// Opens a connection. [`MemorySetup`] has further choices.
     pub fn with_limits(pipeline: P, limits: Limits) -> Self {
+        MemorySetup::default().limits(limits).open(pipeline)
+    }
+
+    fn open(pipeline: P, MemorySetup { limits, peer, tls, window }: MemorySetup) -> Self {
         let futures = LocalPool::new();
         let spawner = futures.spawner();
         let (host, inbox) = Host::new(limits, move |future| _ = spawner.spawn_local(future));
-        let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 50_000));
+        let mut channel = Channel::new(pipeline, host, 0, peer);
+        if tls.is_some() {
+            channel.state.rare().tls = tls;
+        }
         let connection = Connection {
-            channel: Channel::new(pipeline, host, 0, Some(peer)),
-            socket: Socket::default(),
+            channel,
+            socket: Socket { window, ..Socket::default() },
             batch: Batch::default(),
             // An `Instant` has no other source. Only `advance` moves it from here.
             now: Instant::now(),
@@ -111,6 +110,22 @@ impl<P: Pipeline> MemoryChannel<P> {
         mem::take(&mut self.connection.socket.output)
     }
 
+    /// Lets `peer` play the peer: carries output and EOF both ways until neither has more to say.
+    /// Each keeps its own clock.
+    pub fn exchange<Q: Pipeline>(&mut self, peer: &mut MemoryChannel<Q>) {
+        while self.carry_to(peer) | peer.carry_to(self) {}
+    }
+
+    fn carry_to<Q: Pipeline>(&mut self, peer: &mut MemoryChannel<Q>) -> bool {
+        let output = self.take_output();
+        let ended = self.is_output_closed() || self.connection.channel.is_closed();
+        let socket = &mut peer.connection.socket;
+        let has_news = !output.is_empty() || (ended && !socket.input_ended);
+        socket.input_ended |= ended;
+        peer.receive(output);
+        has_news
+    }
+
     /// The socket takes only so many more bytes, until the next call. `None`, the default, takes all.
     pub fn set_window(&mut self, bytes: impl Into<Option<usize>>) {
         self.connection.socket.window = bytes.into();
@@ -137,6 +152,20 @@ impl<P: Pipeline> MemoryChannel<P> {
         let answer = self.connection.round(|round| round.drain());
         self.run();
         answer.flatten()
+    }
+
+    /// Ends the connection at once, as a server does with [`CloseReason::Forced`] or
+    /// [`CloseReason::Shutdown`].
+    pub fn abort(&mut self, reason: CloseReason) {
+        self.run();
+        self.connection.round(|round| round.abort(reason));
+        self.run();
+    }
+
+    /// Runs `future` beside the pipeline, as the connection's loop would.
+    pub fn spawn(&mut self, future: impl Future<Output = ()> + 'static) {
+        _ = self.futures.spawner().spawn_local(future);
+        self.run();
     }
 
     /// A handle to the connection. What is sent through it arrives during the next call.
@@ -171,6 +200,16 @@ impl<P: Pipeline> MemoryChannel<P> {
         self.connection.now
     }
 
+    /// Whether the handshakes are over, so that the handler has been started.
+    pub fn is_active(&self) -> bool {
+        self.connection.channel.is_active()
+    }
+
+    /// When the pipeline next wants to be woken, if ever.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.connection.channel.deadline()
+    }
+
     /// How many bytes from the peer are still in the socket.
     pub fn unread(&self) -> usize {
         self.connection.socket.input.len()
@@ -189,6 +228,12 @@ impl<P: Pipeline> MemoryChannel<P> {
     /// Whether the peer has been sent EOF.
     pub fn is_output_closed(&self) -> bool {
         self.connection.socket.output_ended
+    }
+
+    /// Why the connection is closing or has ended. Unlike [`close_reason`](Self::close_reason), it
+    /// shows an error as soon as it happens, while the graceful close still waits for the peer.
+    pub fn closing_reason(&self) -> Option<&CloseReason> {
+        self.connection.channel.state.reason()
     }
 
     /// Why the connection ended, if it has. A graceful close ends only with the peer's EOF.
@@ -224,40 +269,5 @@ impl<P: Pipeline> Connection<P> {
         (readable && channel.wants_input())
             || (writable && channel.has_output())
             || channel.deadline().is_some_and(|at| at <= *now)
-    }
-}
-
-impl Transport for Socket {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if !self.input.is_empty() || self.input_ended {
-            self.input.make_contiguous();
-            self.input.read(buffer)
-        } else if self.reset {
-            Err(ErrorKind::ConnectionReset.into())
-        } else {
-            Err(ErrorKind::WouldBlock.into())
-        }
-    }
-
-    fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        if self.reset {
-            return Err(ErrorKind::BrokenPipe.into());
-        }
-        if self.window == Some(0) {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        let before = self.output.len();
-        for slice in slices {
-            let taken = slice.len().min(self.window.unwrap_or(usize::MAX));
-            self.output.extend_from_slice(&slice[..taken]);
-            self.window = self.window.map(|window| window - taken);
-        }
-        self.writes += 1;
-        Ok(self.output.len() - before)
-    }
-
-    fn shutdown(&mut self) -> io::Result<()> {
-        self.output_ended = true;
-        Ok(())
     }
 }
