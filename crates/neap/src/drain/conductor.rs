@@ -65,7 +65,7 @@ impl Conductor {
             let until = settle_by.min(Instant::now() + settle);
             let settled =
                 self.wait(until, || is_empty() && status.work() == 0) && self.close_outgoing(until);
-            self.abort_the_rest(end);
+            self.abort_the_rest(plan, end);
             settled
         });
 
@@ -112,11 +112,10 @@ impl Conductor {
         self.wait(by, || self.status.errands() == 0 && self.status.outgoing() == 0)
     }
 
-    fn abort_the_rest(&self, end: Instant) {
+    fn abort_the_rest(&self, plan: Arc<Plan>, end: Instant) {
         if self.status.open() > 0 {
             let by = Instant::now() + (time_until(end) / 4).min(PATIENCE);
-            let status = self.status.clone();
-            self.tell(&self.workers, by, move || notices::end(&status));
+            self.tell(&self.workers, by, move || notices::end(&plan));
             self.wait_for_errands(by);
             // Their `closed` callbacks may have started some last work.
             self.wait(by, || self.status.work() == 0);

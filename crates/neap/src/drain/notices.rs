@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use neap_executor::{sleep_until, spawn_local};
@@ -25,6 +25,8 @@ pub(super) struct Plan {
     pace: Option<(u32, Mutex<Window>)>,
     /// Connections that are still to be notified, on the loops that have begun.
     waiting: AtomicUsize,
+    /// The rest are being aborted, which is no notice.
+    over: AtomicBool,
     status: Arc<Status>,
 }
 
@@ -36,7 +38,14 @@ impl Plan {
         status: Arc<Status>,
     ) -> Self {
         let pace = rate.map(|rate| (rate, Mutex::new(Window::new(rate, settings.interval))));
-        Self { settings, connections, pace, waiting: AtomicUsize::new(0), status }
+        Self {
+            settings,
+            connections,
+            pace,
+            waiting: AtomicUsize::new(0),
+            over: AtomicBool::new(false),
+            status,
+        }
     }
 
     pub(super) fn waiting(&self) -> usize {
@@ -55,7 +64,9 @@ pub(super) fn begin(plan: Arc<Plan>) {
 }
 
 /// Aborts this loop's connections. In a hurry, they all get their notice first.
-pub(super) fn end(status: &Status) {
+pub(super) fn end(plan: &Plan) {
+    let Plan { status, over, .. } = plan;
+    over.store(true, SeqCst);
     if status.is_hurried() {
         Worker::current().deliver_mail();
         let answers = connections().filter_map(|Target { table, key }| table.ask(key));
@@ -98,7 +109,7 @@ impl Notices {
         let mut pace =
             plan.pace.as_ref().map(|(rate, window)| (Credit::new(*rate, interval), window));
         let mut next_batch = Instant::now();
-        loop {
+        while !plan.over.load(SeqCst) {
             let now = Instant::now();
             self.force_overdue(now);
             if now >= next_batch && self.waiting() > 0 {
