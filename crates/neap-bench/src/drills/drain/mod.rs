@@ -2,7 +2,7 @@
 
 mod verdict;
 
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -16,8 +16,8 @@ use crate::sys;
 
 const CHANNEL: &str = "drill";
 const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);
-/// How long the broadcast runs before the signal.
-const LEAD_IN: Duration = Duration::from_secs(1);
+/// The signal follows this many publications at once, while the last is still being delivered.
+const LEAD_IN: usize = 5;
 /// The gateway's default, as are the phases behind [`NOTIFY_TIME`].
 const DEADLINE: Duration = Duration::from_secs(25);
 /// What `grace`, `settle` and `stop` leave of the deadline. `--dev` does not announce.
@@ -87,7 +87,8 @@ fn drain(args: &Args, clients: Clients) -> Result<(Observed, String)> {
 
     let (stop, stopped) = mpsc::channel();
     let fault = args.fault;
-    let publisher = thread::spawn(move || broadcast(&api, fault, &stopped));
+    let (progress, published) = mpsc::channel();
+    let publisher = thread::spawn(move || broadcast(&api, fault, &progress, &stopped));
     let (release, released) = mpsc::channel::<()>();
     let reader = thread::spawn(move || {
         if clients == Clients::Deaf {
@@ -96,7 +97,8 @@ fn drain(args: &Args, clients: Clients) -> Result<(Observed, String)> {
         subscribers.listen()
     });
 
-    thread::sleep(LEAD_IN);
+    published.iter().take(LEAD_IN).for_each(drop);
+    let signal_time = SystemTime::now();
     let signalled = Instant::now();
     signal(&mut process, fault)?;
     let exit = process.wait_until(signalled + DEADLINE)?;
@@ -106,7 +108,7 @@ fn drain(args: &Args, clients: Clients) -> Result<(Observed, String)> {
     drop((stop, release));
     let broadcast = publisher.join().expect("the publisher does not panic");
     let transcripts = reader.join().expect("the reader does not panic")?;
-    Ok((Observed { transcripts, broadcast, exit }, log))
+    Ok((Observed { transcripts, broadcast, signal_time, exit }, log))
 }
 
 fn signal(gateway: &mut Process, fault: Option<Fault>) -> Result<()> {
@@ -118,7 +120,12 @@ fn signal(gateway: &mut Process, fault: Option<Fault>) -> Result<()> {
 }
 
 /// Publishes until the API fails, or the sender of `stopped` is dropped.
-fn broadcast(api: &Api, fault: Option<Fault>, stopped: &Receiver<()>) -> Broadcast {
+fn broadcast(
+    api: &Api,
+    fault: Option<Fault>,
+    progress: &Sender<()>,
+    stopped: &Receiver<()>,
+) -> Broadcast {
     let mut broadcast = Broadcast::default();
     for number in (1..).filter(|&number| !(fault == Some(Fault::Gap) && number == 2)) {
         let next = Instant::now() + PUBLISH_INTERVAL;
@@ -127,6 +134,7 @@ fn broadcast(api: &Api, fault: Option<Fault>, stopped: &Receiver<()>) -> Broadca
             break;
         }
         broadcast.acknowledged.push((SystemTime::now(), number));
+        _ = progress.send(());
         let pause = next.saturating_duration_since(Instant::now());
         if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
             break;

@@ -9,8 +9,9 @@ use crate::gateway::Transcript;
 const SECOND: Duration = Duration::from_secs(1);
 /// No second may hold more than this many times the planned rate of notices.
 const BURST: f64 = 1.2;
-/// A publication acknowledged less than this before a notice may still be on its way to the loop.
-const IN_TRANSIT: Duration = Duration::from_secs(1);
+/// A client is owed what was acknowledged before its turn, which cannot be seen from outside. The
+/// turn comes after the signal, and is taken to come at most this long before the notice.
+const TURN_TO_NOTICE: Duration = Duration::from_secs(1);
 
 pub(super) struct Plan {
     pub(super) rate: f64,
@@ -20,6 +21,7 @@ pub(super) struct Plan {
 pub(super) struct Observed {
     pub(super) transcripts: Vec<Transcript>,
     pub(super) broadcast: Broadcast,
+    pub(super) signal_time: SystemTime,
     /// The status and the time since the signal, unless the gateway outlived the deadline.
     pub(super) exit: Option<(ExitStatus, Duration)>,
 }
@@ -46,14 +48,14 @@ impl fmt::Display for Check {
 }
 
 pub(super) fn judge(plan: &Plan, observed: &Observed) -> [Check; 5] {
-    let Observed { transcripts, broadcast, exit } = observed;
+    let Observed { transcripts, broadcast, signal_time, exit } = observed;
     let mut notices: Vec<_> = transcripts.iter().filter_map(|client| client.notice).collect();
     notices.sort();
     [
         all_notified(transcripts),
         paced(&notices, plan.rate),
         kept_publishing(broadcast, &notices),
-        kept_receiving(transcripts, broadcast),
+        kept_receiving(transcripts, broadcast, *signal_time),
         exited_on_time(*exit, plan.deadline),
     ]
 }
@@ -90,9 +92,11 @@ fn kept_publishing(broadcast: &Broadcast, notices: &[SystemTime]) -> Check {
     Check { name: "broadcast", passed: in_drain > 0 && early_failure.is_none(), finding }
 }
 
-fn kept_receiving(clients: &[Transcript], broadcast: &Broadcast) -> Check {
+fn kept_receiving(clients: &[Transcript], broadcast: &Broadcast, signal_time: SystemTime) -> Check {
     let is_behind = |client: &&Transcript| {
-        let is_due = |at: SystemTime| client.notice.is_some_and(|notice| at + IN_TRANSIT <= notice);
+        let is_due = |at: SystemTime| {
+            client.notice.is_some_and(|notice| at <= signal_time || at + TURN_TO_NOTICE <= notice)
+        };
         broadcast.acknowledged.iter().any(|&(at, number)| number > client.last && is_due(at))
     };
     let behind = clients.iter().filter(is_behind).count();
@@ -128,6 +132,7 @@ mod tests {
         let mut observed = Observed {
             transcripts: (0..50).map(client).collect(),
             broadcast: Broadcast { acknowledged, failure: Some((at(5000), "refused".into())) },
+            signal_time: at(0),
             exit: Some((ExitStatus::default(), 5 * SECOND)),
         };
         spoil(&mut observed);
@@ -162,6 +167,11 @@ mod tests {
     fn a_gap_or_a_client_that_stopped_receiving_fails() {
         assert_eq!(failures(|seen| seen.transcripts[7].out_of_sequence = 1), ["delivery"]);
         assert_eq!(failures(|seen| seen.transcripts[49].last = 6), ["delivery"]);
+    }
+
+    #[test]
+    fn missing_what_was_acknowledged_just_before_the_signal_fails() {
+        assert_eq!(failures(|seen| seen.broadcast.acknowledged[0].0 = at(0)), ["delivery"]);
     }
 
     #[test]
