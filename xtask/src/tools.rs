@@ -18,6 +18,11 @@ pub(crate) struct Program {
 
 pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
 pub(crate) const NPM: Program = Program { name: "npm", package: "npm" };
+pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };
+pub(crate) const HAPROXY: Program = Program { name: HAPROXY_PATH, package: "haproxy" };
+
+/// Debian leaves this directory off the `PATH` of every user but root.
+pub(crate) const HAPROXY_PATH: &str = "/usr/sbin/haproxy";
 
 /// Installs those of `programs` that are not on `PATH`.
 pub(crate) fn install(sh: &Shell, programs: impl IntoIterator<Item = Program>) -> Result<()> {

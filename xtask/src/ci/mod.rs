@@ -1,6 +1,7 @@
 //! `cargo xtask ci`: every check of the project. A new check is a function and a row in [`STEPS`].
 
 mod features;
+mod interop;
 mod javascript;
 mod layering;
 mod load;
@@ -34,6 +35,7 @@ const STEPS: &[Step] = &[
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
+    Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step { name: "drills", needs: &[], run: load::drills },
     Step { name: "bench", needs: &[], run: load::bench },
 ];

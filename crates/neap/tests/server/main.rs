@@ -9,6 +9,8 @@ mod relays;
 mod serving;
 mod stopping;
 mod support;
+#[cfg(all(feature = "framing", feature = "tls"))]
+mod tls;
 mod transports;
 #[cfg(feature = "websocket")]
 mod websocket_echo;
