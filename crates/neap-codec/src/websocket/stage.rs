@@ -20,7 +20,7 @@ const DEFAULT_MAX_MESSAGE_BYTES: usize = 1024 * 1024;
 /// |---|---|
 /// | The peer's close frame | the peer's code |
 /// | A [`ProtocolError`](super::ProtocolError) | 1002, 1007 or 1009 |
-/// | A drain | 1001 |
+/// | A drain, or idleness | 1001 |
 /// | Any other error | 1011 |
 /// | Anything else | 1000 |
 #[derive(Debug)]
@@ -212,7 +212,7 @@ impl Stage for WebSocket {
             return Ok(());
         }
         let code = self.owed_code.unwrap_or(match reason {
-            CloseReason::Drained => Close::GOING_AWAY,
+            CloseReason::Drained | CloseReason::Idle(_) => Close::GOING_AWAY,
             reason if reason.is_orderly() => Close::NORMAL,
             _ => Close::INTERNAL_ERROR,
         });

@@ -1,4 +1,6 @@
-use neap_channel::{CloseReason, MemoryChannel};
+use std::time::Duration;
+
+use neap_channel::{CloseReason, Idle, MemoryChannel};
 use neap_codec::websocket::{Close, Frame, WebSocket, WriteError};
 
 use crate::peer::*;
@@ -40,6 +42,14 @@ fn the_close_code_fits_the_reason() {
     let mut drained = server();
     drained.drain();
     assert_eq!(drained.take_output(), farewell(1001));
+
+    let mut idle = server();
+    act(&mut idle, |cx| {
+        cx.set_idle(Idle::Reader, Duration::from_secs(1));
+        Ok(())
+    });
+    idle.advance(Duration::from_secs(1));
+    assert_eq!(idle.take_output(), farewell(1001));
 
     let mut failed = server();
     act(&mut failed, |_| Err("a secret".into()));
