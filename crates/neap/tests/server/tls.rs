@@ -71,7 +71,8 @@ fn answer(stream: &mut Stream) -> Option<u64> {
 fn a_drained_rpc_server_answers_every_call_that_it_executed() {
     let site = Site::start("rpc");
     let mut stream = site.connect();
-    call(&mut stream, 0, 3000);
+    // This one outlasts the 5 s for which a drain is announced.
+    call(&mut stream, 0, 6500);
     (1..8).for_each(|id| call(&mut stream, id, 20));
     // Calls start in order, so with any answer the slow one has started.
     let mut answered = BTreeSet::from([answer(&mut stream).unwrap()]);
