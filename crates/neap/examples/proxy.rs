@@ -2,6 +2,8 @@
 //!
 //! `cargo run --example proxy -- 127.0.0.1:7001 127.0.0.1:7000`
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use neap::{Address, CloseReason, ConnectError, Connector, Context, Handle, Handler, Raw};
 use neap::{Result, Server};
@@ -13,6 +15,7 @@ enum Event {
     Writable(bool),
     Eof,
     Gone,
+    Flushed,
 }
 
 /// Either side of a pair. The client's side starts with an address, and the other with a handle.
@@ -36,6 +39,7 @@ impl Handler for Side {
     type Event = Event;
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
+        cx.set_write_timeout(Duration::from_secs(60));
         match self {
             Self::Dialling(upstream) => {
                 let side = Self::Linked(cx.handle());
@@ -67,21 +71,25 @@ impl Handler for Side {
                 // The upstream may have spoken first, and a lot.
                 self.writability(cx)?;
             }
-            Event::Data(bytes) => cx.write(bytes)?,
+            // A peer that takes no more may have said why, so reading goes on after a failed write.
+            Event::Data(bytes) => _ = cx.write(bytes),
             Event::Writable(true) => cx.resume(),
             Event::Writable(false) => cx.pause(),
             Event::Eof => cx.close_output(),
-            Event::Gone => cx.close(),
+            // A close gives a slow reader only seconds, so it waits for the queue.
+            Event::Gone => {
+                let flushed = cx.flushed();
+                cx.wait(flushed.map(|_| Event::Flushed));
+            }
+            Event::Flushed => cx.close(),
         }
         Ok(())
     }
 
     fn closed(&mut self, _: &mut Context<Self>, reason: &CloseReason) {
-        match (self, reason) {
-            // Both directions have ended, so the other side ends too once its output is sent.
-            (_, CloseReason::Peer) => {}
-            (Self::Linked(other), _) => other.close(),
-            (Self::Dialling(_), _) => eprintln!("no upstream: {reason}"),
+        match self {
+            Self::Linked(_) => _ = self.tell_other(Event::Gone),
+            Self::Dialling(_) => eprintln!("no upstream: {reason}"),
         }
     }
 }

@@ -7,8 +7,9 @@ use socket2::{Domain, Socket, TcpKeepalive};
 
 /// Options for the sockets of a [`Listener`](crate::Listener) or a [`Connector`](crate::Connector).
 ///
-/// Accepted sockets inherit them from their listener, at no cost per connection. Those that are
-/// about TCP do not apply to Unix sockets. Whatever is not set keeps the system's default.
+/// Accepted TCP sockets inherit them from their listener, at no cost per connection. Accepted Unix
+/// sockets inherit none, and outgoing ones take those that are not about TCP. Whatever is not set
+/// keeps the system's default.
 #[derive(Clone, Default)]
 pub struct SocketOptions {
     nagle: bool,

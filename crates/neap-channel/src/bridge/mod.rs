@@ -98,6 +98,9 @@ where
     /// Does whatever the task has asked for since the last time.
     fn serve(&self, cx: &mut Context<Self>) {
         let shared = &mut *self.shared.borrow_mut();
+        if let Some(reason) = shared.failure.take_if(|it| matches!(it, CloseReason::Panicked)) {
+            cx.wire.state.abort(reason);
+        }
         for (kind, interval) in mem::take(&mut shared.timeouts) {
             match kind {
                 Some(kind) => cx.set_idle(kind, interval),
@@ -142,7 +145,6 @@ where
 
     fn close_if_done(shared: &mut Shared<In, Out>, cx: &mut Context<Self>) {
         match shared.failure.take() {
-            Some(CloseReason::Panicked) => cx.wire.state.abort(CloseReason::Panicked),
             Some(reason) => cx.wire.state.close(reason, cx.wire.now),
             None if shared.released || (shared.sink_closed && shared.draining) => cx.close(),
             None if shared.sink_closed => cx.close_output(),
@@ -198,7 +200,8 @@ where
     }
 
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
-        cx.wire.state.abort(CloseReason::Lingered);
+        let failure = self.shared.borrow_mut().failure.take();
+        cx.wire.state.abort(failure.unwrap_or(CloseReason::Lingered));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 use std::{fmt, mem};
@@ -123,6 +123,12 @@ impl<'a, P: Pipeline> Round<'a, P> {
         }
         self.settle();
         Some(if self.channel.is_notified() { Drain::Notified } else { Drain::Busy })
+    }
+
+    /// Reports that the transport has failed, where no read or write would find that out. Input that
+    /// had arrived can still be read, within the linger time.
+    pub fn fail(&mut self, error: io::Error) {
+        self.channel.state.fail_output(error, self.now);
     }
 
     /// Ends the channel at once.

@@ -206,6 +206,21 @@ fn the_tasks_end_decides_how_the_connection_closes() {
 }
 
 #[test]
+fn a_panic_aborts_at_once_though_output_is_stuck() {
+    let task = Bridge::run(async |mut connection: Lines| {
+        connection.feed("x".into()).await?;
+        connection.feed("y".into()).await?;
+        connection.next().await;
+        connection.start_send_unpin("z".into())?;
+        explode()
+    });
+    let stuck = MemorySetup::default().window(0).limits(Limits::default().water_marks(0, 0));
+    let mut channel = stuck.open((LINES, task));
+    channel.receive("go\n");
+    assert!(matches!(channel.close_reason(), Some(CloseReason::Panicked)));
+}
+
+#[test]
 fn a_drain_waits_for_the_reply_in_hand_and_takes_no_more() {
     let gates = Gates::new();
     let mut channel = gated(&gates);

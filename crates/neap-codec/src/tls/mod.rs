@@ -37,6 +37,7 @@
 //! | What happens | Result |
 //! |---|---|
 //! | This side closes gracefully, or ends its output | `close_notify` follows the last byte. |
+//! | An error of the handler or an inner stage closes it | What was written is sent, without `close_notify`. |
 //! | The peer sends `close_notify` | Input ends, and the handler may go on writing. |
 //! | The peer's EOF comes without `close_notify` | The same, and an unfinished record is dropped. |
 //! | The handshake fails, or a record is invalid | The peer gets an alert. The connection closes with a [`TlsError`]. |

@@ -123,7 +123,10 @@ impl Stage for Tls {
         if reason.is_orderly() && !session.held.is_empty() {
             return Err(TlsError::Interrupted.into());
         }
-        session.close(wire);
+        // After a failure the stream may be cut short, and must not pass for a whole one.
+        if !matches!(reason, CloseReason::Error(_)) {
+            session.close(wire);
+        }
         Ok(())
     }
 }

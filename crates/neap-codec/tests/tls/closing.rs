@@ -18,6 +18,14 @@ fn a_graceful_close_sends_close_notify_after_the_last_byte() {
 }
 
 #[test]
+fn output_that_an_error_cut_short_is_sent_without_close_notify() {
+    let (mut peer, mut server) = Peer::with(acceptor().accept(), VERSIONS[1]);
+    server.try_to(|cx| cx.write("half a file").and(Err("disk error".into())));
+    assert_eq!(peer.decrypt(&server.channel.take_output()).unwrap(), b"half a file");
+    assert!(!peer.has_close_notify() && server.channel.is_output_closed());
+}
+
+#[test]
 fn an_abort_sends_no_close_notify() {
     let (_, mut server) = Peer::with(acceptor().accept(), VERSIONS[1]);
     server.act(|cx| cx.abort());

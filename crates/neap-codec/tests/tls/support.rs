@@ -86,7 +86,10 @@ impl End {
         self.try_to(|cx| cx.write(bytes));
     }
 
-    fn try_to(&mut self, act: impl FnOnce(&mut Context<Probe>) -> Result + Send + 'static) {
+    pub(crate) fn try_to(
+        &mut self,
+        act: impl FnOnce(&mut Context<Probe>) -> Result + Send + 'static,
+    ) {
         assert!(self.channel.handle().send(Box::new(act)).is_ok());
         self.channel.run();
     }

@@ -10,9 +10,9 @@ use neap_reactor::Reactor;
 pub use backoff::Backoff;
 pub use connector::{ConnectError, Connector};
 
-use crate::Result;
 use crate::drain::Status;
 use crate::worker::Worker;
+use crate::{Phase, Result};
 
 /// How long [`run`] waits for its connections to close.
 const LAST_WORDS: Duration = Duration::from_secs(5);
@@ -21,7 +21,7 @@ const LAST_WORDS: Duration = Duration::from_secs(5);
 /// has ended.
 ///
 /// Connections that are still open then are drained, for 5 s at most, so that what was written to
-/// them arrives. A panic in `main` comes back as an error.
+/// them arrives. Output that could not be sent by then is an error, and so is a panic in `main`.
 pub fn run<T: Send + 'static>(main: impl AsyncFnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let executor = Reactor::builder().name("neap-client").build()?;
     let status = Arc::new(Status::default());
@@ -33,10 +33,14 @@ pub fn run<T: Send + 'static>(main: impl AsyncFnOnce() -> Result<T> + Send + 'st
     let outcome = task.wait();
 
     status.request(None);
+    status.enter(Phase::Settle);
     executor.call(|| Worker::current().close_outgoing()).wait()?;
     status.wait_until(Instant::now() + LAST_WORDS, |_| status.outgoing() == 0);
     executor.shutdown_gracefully(Duration::ZERO, LAST_WORDS).wait();
-    outcome?
+    match (outcome??, status.progress().unsent_bytes) {
+        (output, 0) => Ok(output),
+        (_, unsent) => Err(format!("{unsent} bytes were still unsent at the end").into()),
+    }
 }
 
 /// Runs a blocking call on a pool of threads, so that a loop can await it, as in

@@ -63,8 +63,12 @@ impl Conductor {
         });
         log.phase(Phase::Settle, || {
             let until = settle_by.min(Instant::now() + settle);
+            let is_quiet = || is_empty() && status.work() == 0;
+            // Outgoing connections go last, since the others may need them, but they get their turn.
+            self.wait(until - settle / 4, is_quiet);
+            self.tell(&self.workers, until, || Worker::current().close_outgoing());
             let settled =
-                self.wait(until, || is_empty() && status.work() == 0) && self.close_outgoing(until);
+                self.wait(until, || is_quiet() && status.errands() + status.outgoing() == 0);
             self.abort_the_rest(plan, end);
             settled
         });
@@ -104,12 +108,6 @@ impl Conductor {
         }
         self.status.plan(connections, rate);
         Arc::new(Plan::new(self.settings, connections, rate, self.status.clone()))
-    }
-
-    /// They go last, since the accepted connections may need them.
-    fn close_outgoing(&self, by: Instant) -> bool {
-        self.tell(&self.workers, by, || Worker::current().close_outgoing());
-        self.wait(by, || self.status.errands() == 0 && self.status.outgoing() == 0)
     }
 
     fn abort_the_rest(&self, plan: Arc<Plan>, end: Instant) {

@@ -68,7 +68,7 @@ pub struct Progress {
     pub left: usize,
     /// Connections that the drain aborted.
     pub forced: usize,
-    /// Output of those connections that never reached the kernel.
+    /// Output that never reached the kernel, of any connection that has ended since then.
     pub unsent_bytes: usize,
 }
 

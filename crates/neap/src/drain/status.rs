@@ -9,7 +9,6 @@ use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex};
 
 use super::{DrainReport, DrainSettings, Phase, Progress};
-use crate::CloseReason;
 use crate::stats::Meter;
 
 /// What a server's threads and handles share.
@@ -146,11 +145,10 @@ impl Status {
         self.board.lock().progress.notified += notices;
     }
 
-    pub(crate) fn count_close(&self, reason: &CloseReason, unsent: usize) {
+    pub(crate) fn count_close(&self, forced: bool, unsent: usize) {
         if self.draining.load(SeqCst) {
             let progress = &mut self.board.lock().progress;
             if progress.phase >= Phase::Notify {
-                let forced = matches!(reason, CloseReason::Forced | CloseReason::Shutdown);
                 progress.forced += usize::from(forced);
                 progress.unsent_bytes += unsent;
             }

@@ -174,10 +174,15 @@ impl<P: Pipeline> Table<P> {
             self.follow_up(key, connection);
             outcome
         }));
-        if served.is_err() || connection.channel.is_closed() {
+        let channel = &connection.channel;
+        // Lingering after a failed handshake would only keep its opener from hearing why.
+        let failed_to_open =
+            matches!(self.role, Role::Outgoing(_)) && channel.is_closing() && !channel.is_active();
+        if served.is_err() || channel.is_closed() || failed_to_open {
             let connection = connections.remove(key as usize);
             drop(connections);
-            self.bury(key, connection);
+            let cause = if served.is_err() { CloseReason::Panicked } else { CloseReason::Aborted };
+            self.bury(key, connection, cause);
         }
         served.ok()
     }
@@ -206,8 +211,9 @@ impl<P: Pipeline> Table<P> {
         }
     }
 
+    /// Ends a connection, for `cause` unless it has a reason of its own.
     #[cold]
-    fn bury(&self, key: u32, mut connection: Connection<P>) {
+    fn bury(&self, key: u32, mut connection: Connection<P>, cause: CloseReason) {
         self.deadlines.borrow_mut().disarm(key, connection.armed);
         self.worker.counters.closed.add(1);
         _ = catch_unwind(AssertUnwindSafe(move || {
@@ -215,7 +221,7 @@ impl<P: Pipeline> Table<P> {
             if !channel.is_closed() {
                 let batch = &mut self.worker.buffers.borrow_mut().batch;
                 let mut round = channel.round(stream, batch, Instant::now());
-                round.abort(CloseReason::Panicked);
+                round.abort(cause);
                 round.finish();
             }
             if let Some(reason) = channel.take_close_reason() {
@@ -228,10 +234,23 @@ impl<P: Pipeline> Table<P> {
     fn report(&self, channel: &Channel<P>, reason: CloseReason) {
         self.worker.counters.failed.add((!reason.is_orderly()).into());
         self.worker.log.closed(channel.peer_addr(), &reason);
-        match &self.role {
-            Role::Listener => self.worker.status.count_close(&reason, channel.unsent()),
-            Role::Outgoing(opened) => _ = opened.take().map(|opened| opened.send(Err(reason))),
+        let forced = matches!(self.role, Role::Listener)
+            && matches!(reason, CloseReason::Forced | CloseReason::Shutdown);
+        self.worker.status.count_close(forced, channel.unsent());
+        if let Role::Outgoing(opened) = &self.role {
+            _ = opened.take().map(|opened| opened.send(Err(reason)));
         }
+    }
+
+    /// The error of a socket that is not being read, and so would never show it.
+    #[inline]
+    fn unnoticed_error(&self, key: u32) -> Option<io::Error> {
+        let connections = self.connections.borrow();
+        let Connection { channel, stream: Stream(socket), .. } = connections.get(key as usize)?;
+        if channel.wants_input() || !socket.has_error() {
+            return None;
+        }
+        socket.get_ref().take_error().ok()?
     }
 
     fn set_timer(&self) {
@@ -251,7 +270,11 @@ impl<P: Pipeline> Table<P> {
 
 impl<P: Pipeline> Watcher for Table<P> {
     fn ready(self: Rc<Self>, key: u32) {
+        let error = self.unnoticed_error(key);
         self.serve(key, |round, buffer| {
+            if let Some(error) = error {
+                round.fail(error);
+            }
             for _ in 0..READS_PER_ROUND {
                 let count = round.read(buffer);
                 self.worker.counters.bytes_read.add(count as u64);

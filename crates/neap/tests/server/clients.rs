@@ -7,10 +7,11 @@ use std::rc::Rc;
 use std::sync::mpsc::Sender;
 use std::thread::{self, ThreadId};
 
+use futures::FutureExt;
 use futures::executor::block_on;
 use neap::{
-    Address, Backoff, CloseReason, ConnectError, Connector, Context, Handler, Input, Payload, Raw,
-    Result, Stage, Wire, unblock,
+    Address, Backoff, CloseReason, ConnectError, Connector, Context, Handler, Input, Limits,
+    Payload, Raw, Result, Stage, Wire, unblock,
 };
 use socket2::{Domain, Socket, Type};
 
@@ -151,7 +152,19 @@ fn connect_waits_for_the_handshake_and_run_for_the_last_words() {
 
 #[test]
 fn a_failed_handshake_gives_its_reason() {
-    let error = handshake(Connector::new(), "n").0.unwrap_err();
+    // The peer stays open, and the linger time is beyond the timeout.
+    let listener = TcpListener::bind(ANY_PORT).unwrap();
+    let address = listener.local_addr().unwrap();
+    let peer = thread::spawn(move || {
+        let mut stream = listener.accept().unwrap().0;
+        stream.write_all(b"n").unwrap();
+        stream
+    });
+    let connector = Connector::new().limits(Limits::default().linger(PATIENCE));
+    let pipeline = (Password(false), Raw, Greeter(log().0));
+    let error =
+        neap::run(async move || Ok(connector.connect(address, pipeline).await?)).unwrap_err();
+    drop(peer.join());
     assert!(error.to_string().ends_with("failed: error: wrong password"), "{error}");
 }
 
@@ -159,6 +172,61 @@ fn a_failed_handshake_gives_its_reason() {
 fn the_timeout_covers_the_handshake_and_closes_the_connection() {
     let (outcome, received) = handshake(Connector::new().timeout(millis(300)), "");
     assert_eq!((cause(outcome.unwrap_err()), &*received), (ErrorKind::TimedOut, ""));
+}
+
+struct Flood;
+
+impl Handler for Flood {
+    type Stage = Raw;
+    type Event = ();
+
+    fn active(&mut self, cx: &mut Context<Self>) -> Result {
+        cx.write(vec![0; 12 << 20])
+    }
+
+    fn read(&mut self, _: &mut Context<Self>, _: &[u8]) -> Result {
+        Ok(())
+    }
+}
+
+#[test]
+fn run_fails_if_it_has_to_drop_output() {
+    let deaf = TcpListener::bind(ANY_PORT).unwrap();
+    let address = deaf.local_addr().unwrap();
+    let outcome = neap::run(async move || Ok(Connector::new().connect(address, Flood).await?));
+    assert!(outcome.unwrap_err().to_string().contains("bytes were still unsent"));
+}
+
+/// Keeps a link to an upstream for as long as the loop runs.
+struct Subscriber(SocketAddr, Sender<(&'static str, &'static str, ThreadId)>);
+
+impl Handler for Subscriber {
+    type Stage = Raw;
+    type Event = ();
+
+    fn read(&mut self, cx: &mut Context<Self>, _: &[u8]) -> Result {
+        let sender = self.1.clone();
+        let pipeline = move |_| Some(Witness("outgoing", sender.clone()));
+        cx.detach(Connector::new().stay_connected(self.0, pipeline).map(drop));
+        cx.close();
+        Ok(())
+    }
+}
+
+#[test]
+fn outgoing_connections_are_drained_even_if_a_handlers_future_waits_for_them() {
+    let upstream = TcpListener::bind(ANY_PORT).unwrap();
+    let ((sender, closes), address) = (log(), upstream.local_addr().unwrap());
+    let subscriber = move || Subscriber(address, sender.clone());
+    let server = builder(subscriber).drain(patient().settle(millis(4_000))).start().unwrap();
+    assert_eq!(Client::connect(server.local_addr()).ask("subscribe"), "");
+    let mut stream = upstream.accept().unwrap().0;
+
+    server.handle().drain();
+    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    drop(stream);
+    assert_eq!(closes.next().1, "drained");
+    assert!(server.wait().is_clean());
 }
 
 #[test]

@@ -80,6 +80,25 @@ fn the_proxy_closes_one_side_when_the_other_goes() {
 }
 
 #[test]
+fn the_proxy_notices_a_reset_after_a_half_closure() {
+    let upstream = TcpListener::bind(ANY_PORT).unwrap();
+    let proxy = proxy_to(upstream.local_addr().unwrap());
+    let (idle, client) = (proxy.descriptors(), Client::connect(proxy.address));
+    let mut far = upstream.accept().unwrap().0;
+    client.stream().shutdown(Shutdown::Write).unwrap();
+    assert_eq!(far.read(&mut [0]).unwrap(), 0);
+    socket2::SockRef::from(client.stream()).set_linger(Some(millis(0))).unwrap();
+    drop(client);
+
+    // The upstream stays silent, so nothing but the count can show it.
+    let began = std::time::Instant::now();
+    while proxy.descriptors() == idle + 2 {
+        assert!(began.elapsed() < PATIENCE, "the client's socket is still open");
+        thread::sleep(millis(1));
+    }
+}
+
+#[test]
 fn a_drain_under_load_loses_no_answer_to_a_tokio_call() {
     let server = Example::start("await_tokio");
     let (started, starts) = log();
