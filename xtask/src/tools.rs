@@ -19,10 +19,14 @@ pub(crate) struct Program {
 pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
 pub(crate) const NPM: Program = Program { name: "npm", package: "npm" };
 pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };
-pub(crate) const HAPROXY: Program = Program { name: HAPROXY_PATH, package: "haproxy" };
+pub(crate) const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
 
-/// Debian leaves this directory off the `PATH` of every user but root.
-pub(crate) const HAPROXY_PATH: &str = "/usr/sbin/haproxy";
+/// Debian installs servers in `/usr/sbin`, which it leaves off the `PATH` of every user but root.
+pub(crate) fn extend_path(sh: &Shell) {
+    let mut path = sh.var_os("PATH").unwrap_or_default();
+    path.push(":/usr/sbin");
+    sh.set_var("PATH", path);
+}
 
 /// Installs those of `programs` that are not on `PATH`.
 pub(crate) fn install(sh: &Shell, programs: impl IntoIterator<Item = Program>) -> Result<()> {

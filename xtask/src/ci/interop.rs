@@ -10,7 +10,6 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::build::{self, Profile};
-use crate::tools::HAPROXY_PATH;
 
 /// The client's address. Only a PROXY header can carry it past HAProxy, which uses 127.0.0.1.
 const CLIENT: &str = "127.0.0.2";
@@ -101,7 +100,7 @@ impl Server {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let address = listener.local_addr()?.to_string();
         eprintln!("HAProxy on {address}, with {header}");
-        let mut command = Command::from(cmd!(sh, "{HAPROXY_PATH} -db -f haproxy.cfg"));
+        let mut command = Command::from(cmd!(sh, "haproxy -db -f haproxy.cfg"));
         Ok(Self { process: command.stdin(OwnedFd::from(listener)).spawn()?, address })
     }
 

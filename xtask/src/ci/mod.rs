@@ -45,6 +45,7 @@ pub(crate) fn run(sh: &Shell, names: &[String]) -> Result<()> {
     let steps = select(names)?;
     let start = Instant::now();
     let needs: BTreeSet<_> = steps.iter().flat_map(|step| step.needs).copied().collect();
+    tools::extend_path(sh);
     tools::install(sh, needs)?;
 
     let mut summary = Vec::new();
