@@ -2,15 +2,18 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use neap::{DrainReport, DrainSettings, Limits, Listener, Phase, Server};
 
+use crate::backend::BackendLink;
 use crate::client::FrontDoor;
 use crate::engine::Link;
+use crate::events::Events;
 use crate::node::Node;
 use crate::settings::{self, Settings};
-use crate::side::SideThread;
+use crate::side::{SideRuntime, SideThread};
 
 /// A running gateway, which drains on SIGTERM or SIGINT.
 #[derive(Debug)]
@@ -24,8 +27,11 @@ impl Gateway {
         if settings.threads > 0 {
             builder = builder.threads(settings.threads);
         }
+        let runtime = SideRuntime::new().context("cannot start the side thread")?;
+        let backend = BackendLink::new([], Duration::from_secs(1), 256, runtime.handle());
+        let events = Events::start("", &backend, &runtime.handle());
         let (engine, requests) = Link::new();
-        let node = Arc::new(Node { settings, engine, server: builder.handle() });
+        let node = Arc::new(Node { settings, engine, backend, events, server: builder.handle() });
 
         let limits = limits(&node.settings.clients);
         for listener in &node.settings.listeners {
@@ -39,7 +45,7 @@ impl Gateway {
             .with_context(|| format!("cannot listen on {address} for the API"))?
             .into();
         let api_address = api.local_addr()?;
-        let side = SideThread::start(Arc::clone(&node), api, requests)
+        let side = SideThread::start(runtime, Arc::clone(&node), api, requests)
             .context("cannot start the side thread")?;
 
         let server = builder.on_stop("API and engine", || side.stop()).start()?;

@@ -5,10 +5,12 @@
 //! side thread runs tokio for the HTTP API and the engine.
 
 mod api;
+pub mod backend;
 mod channel;
 mod cli;
 mod client;
 mod engine;
+mod events;
 mod gateway;
 mod node;
 mod refusal;

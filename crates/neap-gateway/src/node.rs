@@ -3,13 +3,17 @@
 use http::StatusCode;
 use neap::ServerHandle;
 
+use crate::backend::BackendLink;
 use crate::engine::Link;
+use crate::events::Events;
 use crate::settings::Settings;
 
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) settings: Settings,
     pub(crate) engine: Link,
+    pub(crate) backend: BackendLink,
+    pub(crate) events: Events,
     pub(crate) server: ServerHandle,
 }
 

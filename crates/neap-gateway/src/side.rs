@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use neap::ServerHandle;
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
 use crate::api;
@@ -19,6 +20,31 @@ use crate::settings::EngineKind;
 /// How long a stop waits for API calls under way. A caller that stalls must not fail the drain.
 const LAST_CALLS: Duration = Duration::from_millis(100);
 
+/// The side thread's runtime. What is spawned on it waits until the thread starts.
+#[derive(Debug)]
+pub(crate) struct SideRuntime(Option<Runtime>);
+
+impl SideRuntime {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self(Some(tokio::runtime::Builder::new_current_thread().enable_all().build()?)))
+    }
+
+    pub(crate) fn handle(&self) -> Handle {
+        self.get().handle().clone()
+    }
+
+    fn get(&self) -> &Runtime {
+        self.0.as_ref().expect("only `drop` takes the runtime")
+    }
+}
+
+impl Drop for SideRuntime {
+    /// A plain drop would wait for a name lookup that hangs, and panic inside another runtime.
+    fn drop(&mut self) {
+        self.0.take().map(Runtime::shutdown_background);
+    }
+}
+
 /// Dropping it also stops the thread, without waiting.
 #[derive(Debug)]
 pub(crate) struct SideThread {
@@ -27,14 +53,21 @@ pub(crate) struct SideThread {
 }
 
 impl SideThread {
-    pub(crate) fn start(node: Arc<Node>, api: TcpListener, requests: Requests) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    pub(crate) fn start(
+        runtime: SideRuntime,
+        node: Arc<Node>,
+        api: TcpListener,
+        requests: Requests,
+    ) -> io::Result<Self> {
         api.set_nonblocking(true)?;
-        let api = runtime.block_on(async { tokio::net::TcpListener::from_std(api) })?;
+        let api = {
+            let _inside = runtime.get().enter();
+            tokio::net::TcpListener::from_std(api)?
+        };
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new()
             .name("neap-side".into())
-            .spawn(move || runtime.block_on(run(node, api, requests, stopped)))?;
+            .spawn(move || runtime.get().block_on(run(node, api, requests, stopped)))?;
         Ok(Self { stop, thread })
     }
 

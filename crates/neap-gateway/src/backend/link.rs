@@ -1,0 +1,207 @@
+//! Carries calls from the loops to the backend, a bounded number at a time.
+
+use std::collections::HashMap;
+use std::error::Error as StdError;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use neap_protocol::Error;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::erased::{Answer, AnyBackend};
+use super::{
+    Approval, Call, Caller, ConnectRequest, Credentials, Event, Extension, Failure, Grant,
+    PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
+};
+use crate::refusal::Refusal;
+
+/// The most that the calls which wait for a turn may hold, in bytes.
+const MAX_WAITING: usize = 64 << 20;
+
+/// What a waiting call holds besides the client's own bytes.
+const CALL_OVERHEAD: usize = 2 << 10;
+
+/// Each kind of call logs its failures at most this often.
+const LOG_PERIOD: Duration = Duration::from_secs(1);
+
+const BUSY: Refusal = Refusal::new("too many calls wait for the backend", "backend.max_in_flight");
+
+/// The futures run on any executor, and dropping one cancels its call. Every failure of the
+/// backend is logged here, and comes out as a temporary error.
+#[derive(Debug, Clone)]
+pub(crate) struct BackendLink(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    routes: HashMap<Call, Arc<dyn AnyBackend>>,
+    side: Handle,
+    timeout: Duration,
+    turns: Semaphore,
+    waiting_bytes: Arc<Semaphore>,
+    /// When each call's failure may next be logged, and how many there were since the last.
+    failures: Mutex<HashMap<Call, (Instant, u64)>>,
+}
+
+impl BackendLink {
+    /// Each call goes to the last of `backends` that lists it.
+    pub(crate) fn new(
+        backends: impl IntoIterator<Item = Arc<dyn AnyBackend>>,
+        timeout: Duration,
+        max_in_flight: usize,
+        side: Handle,
+    ) -> Self {
+        let mut routes = HashMap::new();
+        for backend in backends {
+            routes.extend(backend.calls().into_iter().map(|call| (call, Arc::clone(&backend))));
+        }
+        Self(Arc::new(Shared {
+            routes,
+            side,
+            timeout,
+            turns: Semaphore::new(max_in_flight.min(Semaphore::MAX_PERMITS)),
+            waiting_bytes: Arc::new(Semaphore::new(MAX_WAITING)),
+            failures: Mutex::default(),
+        }))
+    }
+
+    /// Whether anybody takes this call. One that nobody takes gets error 108.
+    pub(crate) fn has(&self, call: Call) -> bool {
+        self.0.routes.contains_key(&call)
+    }
+
+    /// `None`: no credentials.
+    pub(crate) async fn connect(
+        &self,
+        request: ConnectRequest,
+    ) -> Result<Option<Credentials>, Rejection> {
+        let ConnectRequest { caller, name, version, data, channels } = &request;
+        let channels: usize = channels.iter().map(|name| size_of::<String>() + name.len()).sum();
+        let bytes = weight(caller) + name.len() + version.len() + data.len() + channels;
+        self.call(Call::Connect, bytes, |backend| backend.connect(request)).await
+    }
+
+    /// `None`: expired.
+    pub(crate) async fn refresh(
+        &self,
+        request: RefreshRequest,
+    ) -> Result<Option<Extension>, Rejection> {
+        self.call(Call::Refresh, weight(&request.caller), |backend| backend.refresh(request)).await
+    }
+
+    pub(crate) async fn subscribe(&self, request: SubscribeRequest) -> Result<Grant, Rejection> {
+        let bytes = weight(&request.caller) + request.token.len() + request.data.len();
+        self.call(Call::Subscribe, bytes, |backend| backend.subscribe(request)).await
+    }
+
+    /// `None`: expired.
+    pub(crate) async fn sub_refresh(
+        &self,
+        request: SubRefreshRequest,
+    ) -> Result<Option<Extension>, Rejection> {
+        let bytes = weight(&request.caller);
+        self.call(Call::SubRefresh, bytes, |backend| backend.sub_refresh(request)).await
+    }
+
+    pub(crate) async fn publish(&self, request: PublishRequest) -> Result<Approval, Rejection> {
+        let bytes = weight(&request.caller) + request.data.len();
+        self.call(Call::Publish, bytes, |backend| backend.publish(request)).await
+    }
+
+    pub(crate) async fn rpc(&self, request: RpcRequest) -> Result<Bytes, Rejection> {
+        let bytes = weight(&request.caller) + request.method.len() + request.data.len();
+        self.call(Call::Rpc, bytes, |backend| backend.rpc(request)).await
+    }
+
+    /// Whether the backend accepted them. It runs on the side thread, and takes no turn.
+    pub(crate) async fn events(&self, events: Vec<Event>) -> bool {
+        let deadline = Instant::now() + self.0.timeout;
+        self.0.ask(Call::Events, deadline, |backend| backend.events(events)).await.is_ok()
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        call: Call,
+        bytes: usize,
+        method: impl FnOnce(&dyn AnyBackend) -> Answer<'_, T> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let shared = Arc::clone(&self.0);
+        let deadline = Instant::now() + shared.timeout;
+        let bytes = bytes.min(MAX_WAITING) as u32;
+        let place = Arc::clone(&shared.waiting_bytes).try_acquire_many_owned(bytes);
+        let place = place.map_err(|_| busy())?;
+        let work = async move {
+            // Under lasting overload, calls that began with no time left would all fail halfway.
+            let turn = timeout_at(deadline - shared.timeout / 4, shared.turns.acquire()).await;
+            if turn.is_err() {
+                sleep_until(deadline).await;
+                return Err(busy());
+            }
+            drop(place);
+            shared.ask(call, deadline, method).await
+        };
+        let (mut answer, answered) = tokio::sync::oneshot::channel();
+        self.0.side.spawn(async move {
+            tokio::select! {
+                biased;
+                () = answer.closed() => {}
+                result = work => drop(answer.send(result)),
+            }
+        });
+        answered.await.unwrap_or_else(|_| Err(Rejection::Error(Error::internal())))
+    }
+}
+
+impl Shared {
+    async fn ask<T>(
+        &self,
+        call: Call,
+        deadline: Instant,
+        method: impl FnOnce(&dyn AnyBackend) -> Answer<'_, T>,
+    ) -> Result<T, Rejection> {
+        let backend =
+            self.routes.get(&call).ok_or_else(|| Rejection::Error(Error::not_available()))?;
+        let answer = AssertUnwindSafe(async { method(&**backend).await }).catch_unwind();
+        let failure = match timeout_at(deadline, answer).await {
+            Ok(Ok(Ok(result))) => return Ok(result),
+            Ok(Ok(Err(Failure(Ok(_))))) if call == Call::Events => "it rejected them".into(),
+            Ok(Ok(Err(failure))) => failure,
+            Ok(Err(_)) => "it panicked".into(),
+            Err(_) => "no answer within `backend.timeout`".into(),
+        };
+        Err(failure.into_rejection().unwrap_or_else(|cause| {
+            self.log(call, &*cause);
+            Rejection::Error(Error::internal())
+        }))
+    }
+
+    fn log(&self, call: Call, cause: &dyn StdError) {
+        let now = Instant::now();
+        let mut failures = self.failures.lock();
+        let (next, count) = failures.entry(call).or_insert((now, 0));
+        *count += 1;
+        if now >= *next {
+            let causes = std::iter::successors(Some(cause), |&cause| cause.source());
+            // Quoted, since it may repeat a client's text.
+            let cause = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            tracing::warn!(count, ?cause, "the backend's {call} call failed");
+            (*next, *count) = (now + LOG_PERIOD, 0);
+        }
+    }
+}
+
+fn weight(caller: &Caller) -> usize {
+    let headers: usize = caller.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+    CALL_OVERHEAD + headers + caller.meta.len()
+}
+
+/// For a call that was never made.
+fn busy() -> Rejection {
+    BUSY.log(Instant::now().into_std());
+    Rejection::Error(Error::too_many_requests())
+}

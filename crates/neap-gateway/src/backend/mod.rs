@@ -1,0 +1,121 @@
+//! The application behind the gateway: what it is asked, and what it may answer.
+//!
+//! The gateway reaches it over HTTP, at the URLs in `[backend]`, or through a [`Backend`] of the
+//! program that embeds it.
+
+mod erased;
+mod failure;
+mod link;
+mod requests;
+mod types;
+
+use std::fmt;
+
+use bytes::Bytes;
+
+pub use failure::{Failure, Rejection};
+pub(crate) use link::BackendLink;
+pub use requests::*;
+pub use types::*;
+
+pub use crate::events::{Event, EventKind};
+
+/// The application's own code, in place of HTTP calls.
+///
+/// Write each method that you need as an `async fn`, and list it in [`calls`](Self::calls).
+///
+/// The futures run on the gateway's tokio thread, which also carries every publication, so they
+/// must not block: use `tokio::task::spawn_blocking`. Each is dropped at `backend.timeout`, or when
+/// its client has gone. A panic counts as a [`Failure`].
+pub trait Backend: Send + Sync + 'static {
+    /// The methods to use. It is asked once. Other calls go to their URL in `[backend]`, if any.
+    fn calls(&self) -> Vec<Call>;
+
+    /// Signs in a client that has no token. `None` says that it has no credentials.
+    fn connect(
+        &self,
+        _request: ConnectRequest,
+    ) -> impl Future<Output = Result<Option<Credentials>, Failure>> + Send {
+        unwritten()
+    }
+
+    /// Extends a connection. `None` says that it has expired; a failure gives it another minute.
+    fn refresh(
+        &self,
+        _request: RefreshRequest,
+    ) -> impl Future<Output = Result<Option<Extension>, Failure>> + Send {
+        unwritten()
+    }
+
+    /// Allows a subscription, in a namespace with `subscribe_proxy_enabled`.
+    fn subscribe(
+        &self,
+        _request: SubscribeRequest,
+    ) -> impl Future<Output = Result<Grant, Failure>> + Send {
+        unwritten()
+    }
+
+    /// Extends a subscription, in a namespace with `sub_refresh_proxy_enabled`. `None` ends it.
+    fn sub_refresh(
+        &self,
+        _request: SubRefreshRequest,
+    ) -> impl Future<Output = Result<Option<Extension>, Failure>> + Send {
+        unwritten()
+    }
+
+    /// Allows a publication, in a namespace with `publish_proxy_enabled`.
+    fn publish(
+        &self,
+        _request: PublishRequest,
+    ) -> impl Future<Output = Result<Approval, Failure>> + Send {
+        unwritten()
+    }
+
+    /// Answers a client's call with a payload.
+    fn rpc(&self, _request: RpcRequest) -> impl Future<Output = Result<Bytes, Failure>> + Send {
+        unwritten()
+    }
+
+    /// Takes a batch of events. After a failure the same batch comes again, and no other before it.
+    fn events(&self, _events: Vec<Event>) -> impl Future<Output = Result<(), Failure>> + Send {
+        unwritten()
+    }
+}
+
+async fn unwritten<T>() -> Result<T, Failure> {
+    Err("`Backend::calls` lists it, but the method is not implemented".into())
+}
+
+/// One method of a [`Backend`]. `Display` gives its name, which is also its key in `[backend]`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Call {
+    /// [`Backend::connect`].
+    Connect,
+    /// [`Backend::refresh`].
+    Refresh,
+    /// [`Backend::subscribe`].
+    Subscribe,
+    /// [`Backend::sub_refresh`].
+    SubRefresh,
+    /// [`Backend::publish`].
+    Publish,
+    /// [`Backend::rpc`].
+    Rpc,
+    /// [`Backend::events`].
+    Events,
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Connect => "connect",
+            Self::Refresh => "refresh",
+            Self::Subscribe => "subscribe",
+            Self::SubRefresh => "sub_refresh",
+            Self::Publish => "publish",
+            Self::Rpc => "rpc",
+            Self::Events => "events",
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! What a backend is asked. An empty text or payload counts as absent.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+
+/// The connection on whose behalf a call is made.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Caller {
+    /// The connection's id.
+    pub client: String,
+    /// Empty if anonymous, and in a connect call.
+    pub user: String,
+    /// Empty if the credentials named none.
+    pub device: String,
+    /// From the socket, the PROXY header or a trusted `X-Forwarded-For`.
+    pub ip: Option<IpAddr>,
+    /// What carries the connection.
+    pub transport: Transport,
+    /// How the client encodes its messages.
+    pub protocol: Protocol,
+    /// The client's headers that `backend.forward_headers` lists, with names in lower case.
+    pub headers: Vec<(String, String)>,
+    /// From the connection's [`Credentials`](super::Credentials).
+    pub meta: Bytes,
+}
+
+impl Caller {
+    /// The first forwarded header of this name, in any letter case.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.headers.iter().find(|(given, _)| given.eq_ignore_ascii_case(name))?;
+        Some(value)
+    }
+}
+
+/// What carries a connection.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// WebSocket.
+    #[default]
+    WebSocket,
+    /// The bare Protobuf stream.
+    Tcp,
+}
+
+/// How a client encodes its messages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// Its payloads are JSON, and so must be those sent to it.
+    #[default]
+    Json,
+    /// Its payloads are any bytes.
+    Protobuf,
+}
+
+/// A client without a token wants to sign in.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConnectRequest {
+    /// The connection.
+    pub caller: Caller,
+    /// What the client calls itself.
+    pub name: String,
+    /// The client's version.
+    pub version: String,
+    /// The client's payload.
+    pub data: Bytes,
+    /// The server-side subscriptions that it would like to recover.
+    pub channels: Vec<String>,
+}
+
+/// A connection has reached its `expire_at`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RefreshRequest {
+    /// The connection.
+    pub caller: Caller,
+}
+
+/// A client wants to subscribe.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SubscribeRequest {
+    /// The connection.
+    pub caller: Caller,
+    /// The channel's name.
+    pub channel: String,
+    /// The token in the client's command, unchecked.
+    pub token: String,
+    /// The client's payload.
+    pub data: Bytes,
+}
+
+/// A subscription has reached its `expire_at`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SubRefreshRequest {
+    /// The connection.
+    pub caller: Caller,
+    /// The channel's name.
+    pub channel: String,
+}
+
+/// A client wants to publish.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PublishRequest {
+    /// The connection.
+    pub caller: Caller,
+    /// The channel's name.
+    pub channel: String,
+    /// The client's payload.
+    pub data: Bytes,
+}
+
+/// A client calls a method of the application.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RpcRequest {
+    /// The connection.
+    pub caller: Caller,
+    /// The method's name.
+    pub method: String,
+    /// The client's payload.
+    pub data: Bytes,
+}

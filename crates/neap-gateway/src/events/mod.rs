@@ -1,0 +1,109 @@
+//! Tells the backend of connects, disconnects and messages: in order, and until it accepts them.
+
+mod event;
+mod queue;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+
+pub(crate) use event::Subject;
+pub use event::{Event, EventKind};
+use queue::Queue;
+
+use crate::backend::{BackendLink, Call};
+use crate::refusal::Refusal;
+
+/// The pause before a retry doubles from the first to the second. In a flush it stays at the first.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+const OVERFLOW: Refusal =
+    Refusal::new("the queue of events overflowed, and lost its oldest", "backend.events");
+
+/// Empty if the backend wants no events.
+#[derive(Debug, Clone)]
+pub(crate) struct Events(Option<Arc<Shared>>);
+
+#[derive(Debug)]
+struct Shared {
+    node: String,
+    queue: Mutex<Queue>,
+    recorded: Notify,
+    accepted: Condvar,
+    flushing: watch::Sender<bool>,
+}
+
+impl Events {
+    /// Delivers on `side`, for as long as that runs.
+    pub(crate) fn start(node: &str, backend: &BackendLink, side: &Handle) -> Self {
+        Self(backend.has(Call::Events).then(|| {
+            let shared = Arc::new(Shared {
+                node: node.into(),
+                queue: Mutex::default(),
+                recorded: Notify::new(),
+                accepted: Condvar::new(),
+                flushing: watch::Sender::new(false),
+            });
+            side.spawn(Arc::clone(&shared).deliver(backend.clone()));
+            shared
+        }))
+    }
+
+    pub(crate) fn are_wanted(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Never waits for the backend, and does nothing if no events are wanted.
+    pub(crate) fn record(&self, subject: Subject<'_>, kind: EventKind) {
+        let Some(shared) = &self.0 else { return };
+        let event = Event::new(&shared.node, subject, kind);
+        let overflowed = shared.queue.lock().push(event);
+        shared.recorded.notify_one();
+        if overflowed {
+            OVERFLOW.log(std::time::Instant::now());
+        }
+    }
+
+    /// Blocks until the queue is empty, or the backend has accepted nothing for `patience`.
+    pub(crate) fn flush(&self, patience: Duration) -> neap::Result {
+        let Some(shared) = &self.0 else { return Ok(()) };
+        shared.flushing.send_replace(true);
+        let mut queue = shared.queue.lock();
+        while queue.undelivered() > 0 {
+            if shared.accepted.wait_for(&mut queue, patience).timed_out() {
+                let count = queue.undelivered();
+                return Err(format!("the backend did not accept the last {count} events").into());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Shared {
+    /// One batch at a time, which keeps the order, and makes the batches grow with the load.
+    async fn deliver(self: Arc<Self>, backend: BackendLink) {
+        let mut flushing = self.flushing.subscribe();
+        loop {
+            let batch = self.queue.lock().next_batch(&self.node);
+            self.accepted.notify_all();
+            if batch.is_empty() {
+                self.recorded.notified().await;
+                continue;
+            }
+            let mut pause = FIRST_PAUSE;
+            while !backend.events(batch.clone()).await {
+                // Nodes that lost the backend together should not come back together.
+                let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+                let _ = tokio::time::timeout(jittered, flushing.changed()).await;
+                let longest = if *flushing.borrow() { FIRST_PAUSE } else { LONGEST_PAUSE };
+                pause = longest.min(pause * 2);
+            }
+            // A backend that never waits must not keep the thread from its other work.
+            tokio::task::yield_now().await;
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The events that wait for the backend, bounded in bytes.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::{Event, EventKind, Subject};
+
+/// Holds a disconnect for each of 150,000 connections.
+pub(super) const MAX_QUEUED: usize = 64 << 20;
+
+/// Below the 100 kB that common web frameworks accept. One larger event travels alone.
+pub(super) const MAX_BATCH: usize = 64 << 10;
+
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    events: VecDeque<Event>,
+    bytes: usize,
+    /// How many were dropped since the last batch was taken.
+    dropped: u64,
+    /// How many the last batch stands for.
+    taken: u64,
+}
+
+impl Queue {
+    /// True if older events had to make room.
+    pub(super) fn push(&mut self, event: Event) -> bool {
+        self.bytes += event.weight();
+        self.events.push_back(event);
+        let overflows = self.bytes > MAX_QUEUED;
+        while self.bytes > MAX_QUEUED {
+            self.pop();
+            self.dropped += 1;
+        }
+        overflows
+    }
+
+    /// The oldest events, after a gap for any that were dropped. The batch before has been accepted.
+    pub(super) fn next_batch(&mut self, node: &str) -> Vec<Event> {
+        let mut batch = Vec::new();
+        self.taken = mem::take(&mut self.dropped);
+        if self.taken > 0 {
+            batch.push(Event::new(node, Subject::default(), EventKind::Gap { count: self.taken }));
+        }
+        let before = self.bytes;
+        while let Some(next) = self.events.front()
+            && (batch.is_empty() || before - self.bytes + next.weight() <= MAX_BATCH)
+        {
+            batch.extend(self.pop());
+            self.taken += 1;
+        }
+        if self.events.is_empty() {
+            // Gives back what an outage made it grow to.
+            self.events = VecDeque::new();
+        }
+        batch
+    }
+
+    /// How many recorded events the backend has neither accepted nor been told of by a gap.
+    pub(super) fn undelivered(&self) -> u64 {
+        self.taken + self.dropped + self.events.len() as u64
+    }
+
+    fn pop(&mut self) -> Option<Event> {
+        self.events.pop_front().inspect(|event| self.bytes -= event.weight())
+    }
+}
