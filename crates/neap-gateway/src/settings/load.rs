@@ -11,21 +11,7 @@ use toml::{Table, Value};
 use super::{Settings, SettingsError};
 
 /// Keys of features that do not exist yet, by table. Each is refused as such, and not as a typo.
-const PLANNED: &[(&str, &str)] = &[
-    ("", "backend data_dir node"),
-    ("listeners", "proxy_protocol tls trusted_proxies"),
-    ("auth", "audience hmac_previous_secret hmac_secret issuer jwks_url public_key"),
-    ("clients", "max_command_rate max_connect_rate max_connections max_total_queue"),
-    ("clients", "personal_channel"),
-    ("channels", "history_size history_ttl force_recovery allow_recovery"),
-    ("channels", "force_positioning allow_positioning allow_user_limited_channels"),
-    ("channels", "allow_history_for_client allow_history_for_subscriber"),
-    ("channels", "allow_history_for_anonymous presence join_leave force_push_join_leave"),
-    ("channels", "allow_presence_for_client allow_presence_for_subscriber"),
-    ("channels", "allow_presence_for_anonymous subscribe_proxy_enabled"),
-    ("channels", "publish_proxy_enabled sub_refresh_proxy_enabled"),
-    ("engine", "max_history prefix sentinel url"),
-];
+const PLANNED: &[(&str, &str)] = &[("", "data_dir"), ("engine", "prefix sentinel url")];
 
 impl Settings {
     /// Reads `file` and the process's `NEAP_` variables.
@@ -58,7 +44,11 @@ impl Settings {
             let name = name.to_string_lossy().into_owned();
             let Some(key) = name.strip_prefix("NEAP_").map(str::to_lowercase) else { continue };
             // Kubernetes injects the likes of NEAP_SERVICE_PORT.
-            if !key.contains("__") && tree.get(&key).is_none() && !is_planned("", &key) {
+            if !key.contains("__")
+                && tree.get(&key).is_none()
+                && key != "node"
+                && !is_planned("", &key)
+            {
                 continue;
             }
             let path: Vec<_> = key.split("__").map(str::to_owned).collect();
@@ -69,7 +59,10 @@ impl Settings {
             variables.insert(path, name);
         }
 
-        let settings = Self { dev, ..interpret(tree, &variables)? };
+        let mut settings = Self { dev, ..interpret(tree, &variables)? };
+        if settings.node.is_empty() {
+            settings.node = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        }
         settings.validate()?;
         Ok(settings)
     }

@@ -1,5 +1,6 @@
 //! What an operator can set. Each struct is one table of the TOML file.
 
+mod channels;
 mod load;
 #[cfg(test)]
 mod tests;
@@ -9,11 +10,14 @@ mod values;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use values::{Secret, Size};
+pub(crate) use channels::{Channels, Namespace, PersonalChannel};
+pub(crate) use values::{Endpoint, Secret, Size};
 
 /// The validated settings of one node. `Display` gives them as TOML, with secrets masked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -24,12 +28,16 @@ pub(crate) struct Settings {
     pub(crate) threads: usize,
     pub(crate) log_format: LogFormat,
     pub(crate) log_level: LogLevel,
+    /// This node's name. Loading puts the host's name in place of an empty one.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) node: String,
     pub(crate) listeners: Vec<Listener>,
     pub(crate) api: Api,
     pub(crate) auth: Auth,
     pub(crate) clients: Clients,
     pub(crate) channels: Channels,
     pub(crate) engine: Engine,
+    pub(crate) backend: Backend,
     pub(crate) drain: Drain,
 }
 
@@ -40,12 +48,14 @@ impl Default for Settings {
             threads: 0,
             log_format: LogFormat::Text,
             log_level: LogLevel::Info,
+            node: String::new(),
             listeners: vec![Listener::default()],
             api: Api::default(),
             auth: Auth::default(),
             clients: Clients::default(),
             channels: Channels::default(),
             engine: Engine::default(),
+            backend: Backend::default(),
             drain: Drain::default(),
         }
     }
@@ -94,18 +104,37 @@ pub(crate) enum LogLevel {
 pub(crate) struct Listener {
     pub(crate) address: SocketAddr,
     pub(crate) transport: Transport,
+    pub(crate) proxy_protocol: bool,
+    #[serde(deserialize_with = "values::networks")]
+    pub(crate) trusted_proxies: Vec<IpNet>,
+    pub(crate) tls: Option<Tls>,
 }
 
 impl Default for Listener {
     fn default() -> Self {
-        Self { address: (Ipv4Addr::UNSPECIFIED, 8000).into(), transport: Transport::WebSocket }
+        Self {
+            address: (Ipv4Addr::UNSPECIFIED, 8000).into(),
+            transport: Transport::WebSocket,
+            proxy_protocol: false,
+            trusted_proxies: Vec::new(),
+            tls: None,
+        }
     }
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+/// Two PEM files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Tls {
+    pub(crate) cert: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Transport {
     WebSocket,
+    Tcp,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -125,6 +154,14 @@ impl Default for Api {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct Auth {
+    #[serde(skip_serializing_if = "Secret::is_empty")]
+    pub(crate) hmac_secret: Secret,
+    #[serde(skip_serializing_if = "Secret::is_empty")]
+    pub(crate) hmac_previous_secret: Secret,
+    pub(crate) public_key: Option<PathBuf>,
+    pub(crate) jwks_url: Option<Endpoint>,
+    pub(crate) audience: Option<String>,
+    pub(crate) issuer: Option<String>,
     pub(crate) allow_anonymous: bool,
 }
 
@@ -140,7 +177,15 @@ pub(crate) struct Clients {
     pub(crate) login_timeout: Duration,
     pub(crate) max_message: Size,
     pub(crate) max_queue: Size,
+    pub(crate) max_total_queue: Size,
     pub(crate) max_channels: usize,
+    /// Per second and connection. Zero is no limit.
+    pub(crate) max_command_rate: u32,
+    /// Zero is what the descriptor limit allows.
+    pub(crate) max_connections: usize,
+    /// Per second. Zero is no limit.
+    pub(crate) max_connect_rate: u32,
+    pub(crate) personal_channel: PersonalChannel,
 }
 
 impl Clients {
@@ -159,39 +204,77 @@ impl Default for Clients {
             login_timeout: Duration::from_secs(10),
             max_message: Size(64 << 10),
             max_queue: Size(1 << 20),
+            max_total_queue: Size(1 << 30),
             max_channels: 128,
+            max_command_rate: 100,
+            max_connections: 0,
+            max_connect_rate: 0,
+            personal_channel: PersonalChannel::Enabled(true),
         }
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-pub(crate) struct Channels {
-    pub(crate) default: Namespace,
+pub(crate) struct Backend {
+    pub(crate) connect: Option<Endpoint>,
+    pub(crate) refresh: Option<Endpoint>,
+    pub(crate) subscribe: Option<Endpoint>,
+    pub(crate) sub_refresh: Option<Endpoint>,
+    pub(crate) publish: Option<Endpoint>,
+    pub(crate) rpc: Option<Endpoint>,
+    pub(crate) events: Option<Endpoint>,
+    #[serde(with = "values::duration")]
+    pub(crate) timeout: Duration,
+    pub(crate) max_in_flight: usize,
+    #[serde(with = "values::header_names")]
+    pub(crate) forward_headers: Vec<http::HeaderName>,
+    pub(crate) binary: bool,
+    pub(crate) include_meta: bool,
+    #[serde(skip_serializing_if = "Secret::is_empty")]
+    pub(crate) secret: Secret,
+    /// Validation ensures that each name and value fits in a header.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) namespaces: BTreeMap<String, Namespace>,
+    pub(crate) static_headers: BTreeMap<String, Secret>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub(crate) struct Namespace {
-    pub(crate) allow_subscribe_for_client: bool,
-    pub(crate) allow_subscribe_for_anonymous: bool,
-    pub(crate) allow_publish_for_client: bool,
-    pub(crate) allow_publish_for_subscriber: bool,
-    pub(crate) allow_publish_for_anonymous: bool,
+impl Default for Backend {
+    fn default() -> Self {
+        Self {
+            connect: None,
+            refresh: None,
+            subscribe: None,
+            sub_refresh: None,
+            publish: None,
+            rpc: None,
+            events: None,
+            timeout: Duration::from_secs(1),
+            max_in_flight: 256,
+            forward_headers: Vec::new(),
+            binary: false,
+            include_meta: false,
+            secret: Secret::default(),
+            static_headers: BTreeMap::new(),
+        }
+    }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct Engine {
     pub(crate) kind: EngineKind,
+    pub(crate) max_history: Size,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+impl Default for Engine {
+    fn default() -> Self {
+        Self { kind: EngineKind::Memory, max_history: Size(256 << 20) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum EngineKind {
-    #[default]
     Memory,
 }
 

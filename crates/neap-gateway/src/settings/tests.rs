@@ -34,7 +34,7 @@ fn the_environment_beats_the_file_which_beats_dev() {
     let settings = load(file, &variables, true).unwrap();
     assert_eq!((settings.threads, settings.drain.rate), (3, 2000));
     assert_eq!(settings.drain.announce, Duration::from_secs(1));
-    assert_eq!((settings.api.key.expose(), settings.log_format), ("012345", LogFormat::Json));
+    assert_eq!((&*settings.api.key.expose(), settings.log_format), ("012345", LogFormat::Json));
     let addresses: Vec<_> = settings.listeners.iter().map(|it| it.address.to_string()).collect();
     assert_eq!(addresses, ["127.0.0.1:8000", "127.0.0.1:1"]);
     assert_eq!(settings.clients.allowed_origins, ["https://a.example"]);
@@ -43,7 +43,7 @@ fn the_environment_beats_the_file_which_beats_dev() {
 
 #[test]
 fn the_manual_lists_every_key_with_its_default() {
-    let manual = include_str!("../../../../docs/gateway.md");
+    let manual = include_str!("../../../../docs/settings.md");
     let block = manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
     let listed: toml::Table = block.parse().unwrap();
     assert_eq!(listed, toml::Table::try_from(Settings::default()).unwrap());

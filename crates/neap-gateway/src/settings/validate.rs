@@ -21,9 +21,13 @@ impl Settings {
             "cannot travel in a header: it has a control character, or white space at an end",
         )?;
         require(
-            self.auth.allow_anonymous,
-            "auth.allow_anonymous",
-            "set it to true: this version has no other way to admit clients",
+            self.auth.allow_anonymous
+                || !self.auth.hmac_secret.is_empty()
+                || self.auth.public_key.is_some()
+                || self.auth.jwks_url.is_some()
+                || self.backend.connect.is_some(),
+            "auth",
+            "set auth.hmac_secret, auth.public_key, auth.jwks_url, backend.connect or auth.allow_anonymous",
         )?;
 
         require(

@@ -1,30 +1,36 @@
-//! Values with a spelling of their own: secrets, sizes and durations.
+//! Values with a spelling of their own: secrets, URLs, sizes, durations and the like.
 
 use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
+use ipnet::IpNet;
+use parking_lot::RwLock;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use subtle::ConstantTimeEq;
+use url::Url;
 
 const MASK: &str = "********";
 
-/// Text that is masked wherever it is printed.
+/// Text that is masked wherever it is printed. A reload changes it in place, for all its clones.
 #[derive(Clone, Default)]
-pub(crate) struct Secret(String);
+pub(crate) struct Secret(Arc<RwLock<String>>);
 
 impl Secret {
-    pub(crate) fn expose(&self) -> &str {
-        &self.0
+    /// The current text. Ask for each use, since a reload may change it.
+    pub(crate) fn expose(&self) -> String {
+        self.0.read().clone()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.read().is_empty()
     }
 
     /// Takes no longer for a guess that is partly right.
     pub(crate) fn matches(&self, guess: &[u8]) -> bool {
-        self.0.as_bytes().ct_eq(guess).into()
+        self.0.read().as_bytes().ct_eq(guess).into()
     }
 }
 
@@ -44,7 +50,84 @@ impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // serde's own message would quote the value.
         let unquoted = |_| D::Error::custom("expected a string in quotes");
-        String::deserialize(deserializer).map(Self).map_err(unquoted)
+        String::deserialize(deserializer).map(|text| Self(Arc::new(text.into()))).map_err(unquoted)
+    }
+}
+
+/// An HTTP or HTTPS URL. Its credentials and query are masked wherever it is printed.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Endpoint(Url);
+
+impl Endpoint {
+    pub(crate) fn expose(&self) -> &Url {
+        &self.0
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut url = self.0.clone();
+        // A name without a password is a token. Neither call fails on an HTTP URL.
+        if url.password().is_some() {
+            let _ = url.set_password(Some(MASK));
+        } else if !url.username().is_empty() {
+            let _ = url.set_username(MASK);
+        }
+        url.set_query(self.0.query().and(Some(MASK)));
+        url.fmt(f)
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Endpoint {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Endpoint {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The message of `Url` would quote the value.
+        String::deserialize(deserializer)
+            .ok()
+            .and_then(|text| Url::parse(&text).ok())
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .map(Self)
+            .ok_or_else(|| D::Error::custom("expected a URL that starts with http:// or https://"))
+    }
+}
+
+/// A bare address is a network of one.
+pub(super) fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
+    let network = |text: &String| {
+        text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
+            D::Error::custom(format!("expected a network such as \"10.0.0.0/8\", not {text:?}"))
+        })
+    };
+    Vec::<String>::deserialize(from)?.iter().map(network).collect()
+}
+
+pub(super) mod header_names {
+    use http::HeaderName;
+    use serde::de::Error as _;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(names: &[HeaderName], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(names.iter().map(HeaderName::as_str))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Vec<HeaderName>, D::Error> {
+        let name = |text: &String| {
+            text.parse().map_err(|_| D::Error::custom(format!("{text:?} is not a header's name")))
+        };
+        Vec::<String>::deserialize(from)?.iter().map(name).collect()
     }
 }
 

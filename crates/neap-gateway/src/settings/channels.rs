@@ -1,0 +1,103 @@
+//! The options of channels, by namespace.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::values;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Channels {
+    pub(crate) default: Namespace,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) namespaces: BTreeMap<String, Namespace>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Namespace {
+    pub(crate) history_size: usize,
+    #[serde(with = "values::duration")]
+    pub(crate) history_ttl: Duration,
+    pub(crate) force_recovery: bool,
+    pub(crate) allow_recovery: bool,
+    pub(crate) force_positioning: bool,
+    pub(crate) allow_positioning: bool,
+    pub(crate) presence: bool,
+    pub(crate) join_leave: bool,
+    pub(crate) force_push_join_leave: bool,
+    pub(crate) allow_user_limited_channels: bool,
+    pub(crate) allow_subscribe_for_client: bool,
+    pub(crate) allow_subscribe_for_anonymous: bool,
+    pub(crate) allow_publish_for_client: bool,
+    pub(crate) allow_publish_for_subscriber: bool,
+    pub(crate) allow_publish_for_anonymous: bool,
+    pub(crate) allow_presence_for_client: bool,
+    pub(crate) allow_presence_for_subscriber: bool,
+    pub(crate) allow_presence_for_anonymous: bool,
+    pub(crate) allow_history_for_client: bool,
+    pub(crate) allow_history_for_subscriber: bool,
+    pub(crate) allow_history_for_anonymous: bool,
+    pub(crate) subscribe_proxy_enabled: bool,
+    pub(crate) publish_proxy_enabled: bool,
+    pub(crate) sub_refresh_proxy_enabled: bool,
+}
+
+impl Namespace {
+    /// History, and so recovery, needs both a size and a time.
+    pub(crate) fn has_history(&self) -> bool {
+        self.history_size > 0 && !self.history_ttl.is_zero()
+    }
+}
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self {
+            history_size: 1000,
+            history_ttl: Duration::from_secs(5 * 60),
+            force_recovery: true,
+            allow_recovery: false,
+            force_positioning: false,
+            allow_positioning: false,
+            presence: false,
+            join_leave: false,
+            force_push_join_leave: false,
+            allow_user_limited_channels: false,
+            allow_subscribe_for_client: false,
+            allow_subscribe_for_anonymous: false,
+            allow_publish_for_client: false,
+            allow_publish_for_subscriber: false,
+            allow_publish_for_anonymous: false,
+            allow_presence_for_client: false,
+            allow_presence_for_subscriber: false,
+            allow_presence_for_anonymous: false,
+            allow_history_for_client: false,
+            allow_history_for_subscriber: false,
+            allow_history_for_anonymous: false,
+            subscribe_proxy_enabled: false,
+            publish_proxy_enabled: false,
+            sub_refresh_proxy_enabled: false,
+        }
+    }
+}
+
+/// Whether each user is subscribed to a channel of their own, and in which namespace.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected true, false or the name of a namespace")]
+pub(crate) enum PersonalChannel {
+    Enabled(bool),
+    Namespace(String),
+}
+
+impl PersonalChannel {
+    /// The name of the channel to which `user` is subscribed. An anonymous user has none.
+    pub(crate) fn of(&self, user: &str) -> Option<String> {
+        match self {
+            _ if user.is_empty() => None,
+            Self::Enabled(enabled) => enabled.then(|| format!("#{user}")),
+            Self::Namespace(namespace) => Some(format!("{namespace}:#{user}")),
+        }
+    }
+}
