@@ -2,36 +2,54 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use neap::{DrainReport, DrainSettings, Limits, Listener, Phase, Server};
 
-use crate::backend::BackendLink;
+use crate::backend::{AnyBackend, BackendLink, HttpBackend};
 use crate::client::FrontDoor;
+use crate::embed::{GatewayBuilder, GatewayHandle};
 use crate::engine::Link;
 use crate::events::Events;
 use crate::node::Node;
 use crate::settings::{self, Settings};
 use crate::side::{SideRuntime, SideThread};
 
-/// A running gateway, which drains on SIGTERM or SIGINT.
+/// A running gateway.
+///
+/// It ends through a drain. Dropping it hurries that drain and waits for it, so the last events are
+/// delivered and the stop hooks run.
 #[derive(Debug)]
-pub(crate) struct Gateway {
+#[must_use = "dropping a gateway stops it"]
+pub struct Gateway {
+    handle: GatewayHandle,
+    api_address: SocketAddr,
     server: Server,
 }
 
 impl Gateway {
+    /// Starts describing a gateway.
+    pub fn builder() -> GatewayBuilder {
+        GatewayBuilder::default()
+    }
+
+    /// The gateway of the `serve` command.
     pub(crate) fn start(settings: Settings) -> anyhow::Result<Self> {
-        let mut builder = Server::builder().drain((&settings.drain).into()).drain_on_signals();
+        Self::assemble(settings, Self::builder().drain_on_signals())
+    }
+
+    pub(crate) fn assemble(settings: Settings, parts: GatewayBuilder) -> anyhow::Result<Self> {
+        let handle = parts.handle();
+        let mut builder = parts.server.drain((&settings.drain).into());
         if settings.threads > 0 {
             builder = builder.threads(settings.threads);
         }
         let runtime = SideRuntime::new().context("cannot start the side thread")?;
-        let backend = BackendLink::new([], Duration::from_secs(1), 256, runtime.handle());
-        let events = Events::start("", &backend, &runtime.handle());
+        let backend = link_backend(&settings, parts.backend, &runtime)?;
+        let events = Events::start(&settings.node, &backend, &runtime.handle());
         let (engine, requests) = Link::new();
         let node = Arc::new(Node { settings, engine, backend, events, server: builder.handle() });
+        parts.node.get_or_init(|| Arc::downgrade(&node));
 
         let limits = limits(&node.settings.clients);
         for listener in &node.settings.listeners {
@@ -48,19 +66,65 @@ impl Gateway {
         let side = SideThread::start(runtime, Arc::clone(&node), api, requests)
             .context("cannot start the side thread")?;
 
-        let server = builder.on_stop("API and engine", || side.stop()).start()?;
+        // The last runs first: the events may need what a hook closes, and both need the side thread.
+        builder = builder.on_stop("API and engine", || side.stop());
+        for (name, hook) in parts.hooks {
+            builder = builder.on_stop(name, hook);
+        }
+        if node.events.are_wanted() {
+            let events = node.events.clone();
+            let patience = node.settings.drain.stop.max(node.settings.backend.timeout);
+            builder = builder.on_stop("events", move || events.flush(patience));
+        }
+        let server = builder.start()?;
         log_start(&node.settings, server.local_addrs(), api_address);
-        Ok(Self { server })
+        Ok(Self { handle, api_address, server })
     }
 
-    /// Blocks until a drain has begun and ended.
-    pub(crate) fn wait(self) -> DrainReport {
+    /// A handle for publishing and draining from elsewhere.
+    pub fn handle(&self) -> GatewayHandle {
+        self.handle.clone()
+    }
+
+    /// The addresses of the `listeners`, in order, with the ports that the system chose for port 0.
+    pub fn local_addrs(&self) -> &[SocketAddr] {
+        self.server.local_addrs()
+    }
+
+    /// The address of the HTTP API.
+    pub fn api_addr(&self) -> SocketAddr {
+        self.api_address
+    }
+
+    /// Starts a drain, and blocks until it is over.
+    pub fn drain(self) -> DrainReport {
+        self.server.drain()
+    }
+
+    /// Like [`wait`](Self::wait), as a future that any executor can await.
+    pub fn closed(&self) -> impl Future<Output = DrainReport> + Send + use<> {
+        self.server.closed()
+    }
+
+    /// Blocks until a signal or a handle has started a drain, and that is over.
+    pub fn wait(self) -> DrainReport {
         let server = self.server.handle();
         futures::executor::block_on(server.reached(Phase::Announce));
         let connections = server.progress().open;
         tracing::info!(connections, "draining; another signal skips the waiting");
         self.server.wait()
     }
+}
+
+fn link_backend(
+    settings: &Settings,
+    own: Option<Arc<dyn AnyBackend>>,
+    runtime: &SideRuntime,
+) -> anyhow::Result<BackendLink> {
+    let http = HttpBackend::new(settings).context("cannot prepare the calls to the backend")?;
+    let backends = [Arc::new(http) as _].into_iter().chain(own);
+    let settings::Backend { timeout, max_in_flight, .. } = settings.backend;
+    Ok(BackendLink::new(backends, timeout, max_in_flight, runtime.handle()))
 }
 
 /// The session closes a slow reader at `max_queue`, with a code. The channel's own cap, which also

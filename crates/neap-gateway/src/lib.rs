@@ -9,6 +9,7 @@ pub mod backend;
 mod channel;
 mod cli;
 mod client;
+mod embed;
 mod engine;
 mod events;
 mod gateway;
@@ -18,4 +19,8 @@ mod session;
 mod settings;
 mod side;
 
+pub use bytes::Bytes;
 pub use cli::run_cli;
+pub use embed::{GatewayBuilder, GatewayHandle, PublishError, Published, StartError};
+pub use gateway::Gateway;
+pub use neap::DrainReport;

@@ -16,7 +16,7 @@ use neap_protocol::{Error, json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use publish::PublishRequest;
+pub(crate) use publish::{PublishRequest, publish};
 
 use crate::channel::Denied;
 use crate::node::Node;

@@ -39,7 +39,7 @@ impl PublishRequest {
     }
 }
 
-pub(super) async fn publish(node: &Node, request: PublishRequest) -> Result<PublishResult, Denied> {
+pub(crate) async fn publish(node: &Node, request: PublishRequest) -> Result<PublishResult, Denied> {
     if let Some(field) = request.unsupported() {
         let message = format!("this version does not support `{field}`");
         return Err(Error { message, ..Error::not_available() }.into());

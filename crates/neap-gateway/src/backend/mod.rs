@@ -5,6 +5,7 @@
 
 mod erased;
 mod failure;
+mod http;
 mod link;
 mod requests;
 mod types;
@@ -13,6 +14,8 @@ use std::fmt;
 
 use bytes::Bytes;
 
+pub(crate) use self::http::{HttpBackend, is_reserved, signing_key};
+pub(crate) use erased::AnyBackend;
 pub use failure::{Failure, Rejection};
 pub(crate) use link::BackendLink;
 pub use requests::*;
@@ -28,7 +31,7 @@ pub use crate::events::{Event, EventKind};
 /// must not block: use `tokio::task::spawn_blocking`. Each is dropped at `backend.timeout`, or when
 /// its client has gone. A panic counts as a [`Failure`].
 pub trait Backend: Send + Sync + 'static {
-    /// The methods to use. It is asked once. Other calls go to their URL in `[backend]`, if any.
+    /// The methods to use. Other calls go to their URL in `[backend]`, if any.
     fn calls(&self) -> Vec<Call>;
 
     /// Signs in a client that has no token. `None` says that it has no credentials.
@@ -104,6 +107,18 @@ pub enum Call {
     Rpc,
     /// [`Backend::events`].
     Events,
+}
+
+impl Call {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Connect,
+        Self::Refresh,
+        Self::Subscribe,
+        Self::SubRefresh,
+        Self::Publish,
+        Self::Rpc,
+        Self::Events,
+    ];
 }
 
 impl fmt::Display for Call {

@@ -2,34 +2,50 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use serde_path_to_error::Segment;
 use toml::{Table, Value};
 
 use super::{Settings, SettingsError};
+use crate::backend::Call;
 
 /// Keys of features that do not exist yet, by table. Each is refused as such, and not as a typo.
 const PLANNED: &[(&str, &str)] = &[("", "data_dir"), ("engine", "prefix sentinel url")];
 
+/// Where the settings come from. The file's keys win over the text's.
+#[derive(Clone, Default)]
+pub(crate) struct Source {
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) text: String,
+    pub(crate) dev: bool,
+    pub(crate) embedded: Vec<Call>,
+}
+
+impl Source {
+    /// Reads the file and the process's `NEAP_` variables.
+    pub(crate) fn load(&self) -> Result<Settings, SettingsError> {
+        let mut tree = parse(&self.text, Path::new("settings"))?.into();
+        if let Some(path) = &self.file {
+            let unreadable = |error| SettingsError::new(path.display(), error);
+            merge(&mut tree, parse(&fs::read_to_string(path).map_err(unreadable)?, path)?.into());
+        }
+        let Value::Table(table) = tree else { unreachable!("two tables merge into a table") };
+        Settings::layer(table, env::vars_os(), self.dev, &self.embedded)
+    }
+}
+
 impl Settings {
-    /// Reads `file` and the process's `NEAP_` variables.
     pub(crate) fn load(file: Option<&Path>, dev: bool) -> Result<Self, SettingsError> {
-        let table = match file {
-            Some(path) => {
-                let unreadable = |error| SettingsError::new(path.display(), error);
-                parse(&fs::read_to_string(path).map_err(unreadable)?, path)?
-            }
-            None => Table::new(),
-        };
-        Self::layer(table, env::vars_os(), dev)
+        Source { file: file.map(Into::into), dev, ..Source::default() }.load()
     }
 
     pub(super) fn layer(
         file: Table,
         environment: impl IntoIterator<Item = (OsString, OsString)>,
         dev: bool,
+        embedded: &[Call],
     ) -> Result<Self, SettingsError> {
         let mut tree = Value::try_from(Self::default()).expect("the defaults fit TOML");
         if dev {
@@ -59,7 +75,7 @@ impl Settings {
             variables.insert(path, name);
         }
 
-        let mut settings = Self { dev, ..interpret(tree, &variables)? };
+        let mut settings = Self { dev, embedded: embedded.into(), ..interpret(tree, &variables)? };
         if settings.node.is_empty() {
             settings.node = rustix::system::uname().nodename().to_string_lossy().into_owned();
         }

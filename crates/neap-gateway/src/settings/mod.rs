@@ -17,7 +17,10 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use channels::{Channels, Namespace, PersonalChannel};
+pub(crate) use load::Source;
 pub(crate) use values::{Endpoint, Secret, Size};
+
+use crate::backend::Call;
 
 /// The validated settings of one node. `Display` gives them as TOML, with secrets masked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,6 +28,9 @@ pub(crate) use values::{Endpoint, Secret, Size};
 pub(crate) struct Settings {
     #[serde(skip)]
     pub(crate) dev: bool,
+    /// The calls that the embedding program's own backend takes.
+    #[serde(skip)]
+    pub(crate) embedded: Vec<Call>,
     pub(crate) threads: usize,
     pub(crate) log_format: LogFormat,
     pub(crate) log_level: LogLevel,
@@ -45,6 +51,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             dev: false,
+            embedded: Vec::new(),
             threads: 0,
             log_format: LogFormat::Text,
             log_level: LogLevel::Info,
@@ -58,6 +65,13 @@ impl Default for Settings {
             backend: Backend::default(),
             drain: Drain::default(),
         }
+    }
+}
+
+impl Settings {
+    /// Whether a URL or the embedding program takes this call.
+    pub(crate) fn has_call(&self, call: Call) -> bool {
+        self.embedded.contains(&call) || self.backend.url(call).is_some()
     }
 }
 
@@ -236,6 +250,21 @@ pub(crate) struct Backend {
     /// Validation ensures that each name and value fits in a header.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) static_headers: BTreeMap<String, Secret>,
+}
+
+impl Backend {
+    pub(crate) fn url(&self, call: Call) -> Option<&Endpoint> {
+        match call {
+            Call::Connect => &self.connect,
+            Call::Refresh => &self.refresh,
+            Call::Subscribe => &self.subscribe,
+            Call::SubRefresh => &self.sub_refresh,
+            Call::Publish => &self.publish,
+            Call::Rpc => &self.rpc,
+            Call::Events => &self.events,
+        }
+        .as_ref()
+    }
 }
 
 impl Default for Backend {

@@ -15,7 +15,7 @@ impl Settings {
 fn load(file: &str, variables: &[(&str, &str)], dev: bool) -> Result<Settings, String> {
     let environment = variables.iter().map(|(name, value)| (name.into(), value.into()));
     load::parse(file, Path::new("neap.toml"))
-        .and_then(|table| Settings::layer(table, environment, dev))
+        .and_then(|table| Settings::layer(table, environment, dev, &[]))
         .map_err(|error| error.to_string())
 }
 

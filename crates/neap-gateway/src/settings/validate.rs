@@ -25,7 +25,7 @@ impl Settings {
                 || !self.auth.hmac_secret.is_empty()
                 || self.auth.public_key.is_some()
                 || self.auth.jwks_url.is_some()
-                || self.backend.connect.is_some(),
+                || self.has_call(crate::backend::Call::Connect),
             "auth",
             "set auth.hmac_secret, auth.public_key, auth.jwks_url, backend.connect or auth.allow_anonymous",
         )?;

@@ -1,0 +1,164 @@
+//! The JSON that is posted.
+
+use std::net::IpAddr;
+use std::time::{Instant, UNIX_EPOCH};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use neap_protocol::Error;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::backend::{Caller, Event, EventKind, Protocol, Rejection, Transport};
+use crate::refusal::Refusal;
+
+const NOT_JSON: Refusal = Refusal::new("a payload for the backend is not JSON", "backend.binary");
+
+/// A client's bytes, under the key that says how they are written.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Payload<'a> {
+    Data(&'a RawValue),
+    B64data(String),
+}
+
+impl<'a> Payload<'a> {
+    /// Refuses rather than change the key: a backend that reads `data` would approve it unseen.
+    pub(super) fn of_call(bytes: &'a [u8], binary: bool) -> Result<Option<Self>, Rejection> {
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        match Self::new(bytes, binary) {
+            Self::B64data(_) if !binary => {
+                NOT_JSON.log(Instant::now());
+                Err(Rejection::Error(Error::bad_request()))
+            }
+            payload => Ok(Some(payload)),
+        }
+    }
+
+    fn new(bytes: &'a [u8], binary: bool) -> Self {
+        let json = if binary { None } else { serde_json::from_slice(bytes).ok() };
+        json.map_or_else(|| Self::B64data(BASE64_STANDARD.encode(bytes)), Self::Data)
+    }
+}
+
+/// What differs between the calls.
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Details<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(super) name: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(super) version: &'a str,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub(super) channels: &'a [String],
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(super) channel: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(super) token: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(super) method: &'a str,
+    #[serde(flatten)]
+    pub(super) data: Option<Payload<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct CallBody<'a> {
+    client: &'a str,
+    transport: &'static str,
+    protocol: &'static str,
+    encoding: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ip: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) user: Option<&'a str>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    device: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) meta: Option<&'a RawValue>,
+    #[serde(flatten)]
+    details: Details<'a>,
+}
+
+impl<'a> CallBody<'a> {
+    /// Without `user` and `meta`.
+    pub(super) fn new(caller: &'a Caller, details: Details<'a>, binary: bool) -> Self {
+        Self {
+            client: &caller.client,
+            transport: match caller.transport {
+                Transport::WebSocket => "websocket",
+                Transport::Tcp => "tcp",
+            },
+            protocol: match caller.protocol {
+                Protocol::Json => "json",
+                Protocol::Protobuf => "protobuf",
+            },
+            encoding: if binary { "binary" } else { "json" },
+            ip: caller.ip,
+            user: None,
+            device: &caller.device,
+            meta: None,
+            details,
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct EventsBody<'a> {
+    events: Vec<EventBody<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+struct EventBody<'a> {
+    id: &'a str,
+    #[serde(flatten)]
+    kind: Kind<'a>,
+    time: u128,
+    node: &'a str,
+    client: &'a str,
+    user: &'a str,
+    device: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ip: Option<IpAddr>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Kind<'a> {
+    Connect,
+    Disconnect {
+        code: u32,
+        reason: &'a str,
+    },
+    Message {
+        #[serde(flatten)]
+        data: Option<Payload<'a>>,
+    },
+    Gap {
+        count: u64,
+    },
+}
+
+impl<'a> EventsBody<'a> {
+    pub(super) fn new(events: &'a [Event], binary: bool) -> Self {
+        let body = |event: &'a Event| EventBody {
+            id: &event.id,
+            kind: match &event.kind {
+                EventKind::Connect => Kind::Connect,
+                EventKind::Disconnect { code, reason } => Kind::Disconnect { code: *code, reason },
+                // A message has no reply that could refuse it, so one that is not JSON is base64.
+                EventKind::Message { data } => {
+                    Kind::Message { data: (!data.is_empty()).then(|| Payload::new(data, binary)) }
+                }
+                EventKind::Gap { count } => Kind::Gap { count: *count },
+            },
+            time: event.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
+            node: &event.node,
+            client: &event.client,
+            user: &event.user,
+            device: &event.device,
+            ip: event.ip,
+        };
+        Self { events: events.iter().map(body).collect() }
+    }
+}

@@ -1,0 +1,196 @@
+//! The backend at the URLs in `[backend]`: one JSON POST for each call.
+
+mod bodies;
+mod replies;
+mod signature;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Response, redirect};
+use serde::Serialize;
+use uuid::Uuid;
+
+use bodies::{CallBody, Details, EventsBody, Payload};
+use replies::Outcome;
+pub(crate) use signature::signing_key;
+
+use super::{
+    Approval, Backend, Call, Caller, ConnectRequest, Credentials, Event, Extension, Failure, Grant,
+    PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
+};
+use crate::settings::{self, Settings};
+
+/// A reply may be as large as a client's queue, and at least this.
+const MAX_REPLY: usize = 1 << 20;
+
+/// Servers close idle connections after as little as 2 s, and a call that crosses that close fails.
+const MAX_IDLE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct HttpBackend {
+    client: Client,
+    settings: settings::Backend,
+    max_reply: usize,
+}
+
+impl HttpBackend {
+    pub(crate) fn new(settings: &Settings) -> reqwest::Result<Self> {
+        let mut client = Client::builder()
+            .user_agent(concat!("neap-gateway/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .no_proxy()
+            .pool_idle_timeout(MAX_IDLE);
+        let mut urls = Call::ALL.into_iter().filter_map(|call| settings.backend.url(call));
+        if urls.all(|url| url.expose().scheme() == "http") {
+            // A machine needs no root certificates for this.
+            client = client.tls_certs_only([]);
+        }
+        let max_reply = settings.clients.max_queue.0.max(MAX_REPLY);
+        Ok(Self { client: client.build()?, settings: settings.backend.clone(), max_reply })
+    }
+
+    async fn call(
+        &self,
+        call: Call,
+        caller: &Caller,
+        details: Details<'_>,
+    ) -> Result<Option<Outcome>, Failure> {
+        let mut body = CallBody::new(caller, details, self.settings.binary);
+        body.user = (call != Call::Connect).then_some(&caller.user);
+        if self.settings.include_meta && !caller.meta.is_empty() {
+            body.meta = Some(serde_json::from_slice(&caller.meta).or(Err("`meta` is not JSON"))?);
+        }
+        let response = self.post(call, &Uuid::new_v4().to_string(), &caller.headers, &body).await?;
+        match response.status() {
+            StatusCode::OK => replies::parse(&self.read(response).await?),
+            status => Err(format!("status {status}").into()),
+        }
+    }
+
+    async fn post(
+        &self,
+        call: Call,
+        id: &str,
+        forwarded: &[(String, String)],
+        body: &impl Serialize,
+    ) -> Result<Response, Failure> {
+        let url = self.settings.url(call).ok_or("it has no URL")?;
+        let body = serde_json::to_vec(body)?;
+        let mut headers = self.forward(forwarded);
+        for (name, value) in &self.settings.static_headers {
+            let name: HeaderName = name.parse()?;
+            if !is_reserved(&name) {
+                headers.insert(name, value.expose().parse()?);
+            }
+        }
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let secret = self.settings.secret.expose();
+        if !secret.is_empty() {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
+            let signature = signature::sign(&signing_key(&secret)?, id, now, &body);
+            headers.insert("webhook-id", id.parse()?);
+            headers.insert("webhook-timestamp", now.into());
+            headers.insert("webhook-signature", signature.parse()?);
+        }
+        let request = self.client.post(url.expose().clone()).headers(headers).body(body);
+        // A URL may hold a secret.
+        Ok(request.send().await.map_err(reqwest::Error::without_url)?)
+    }
+
+    /// Leaves out what is not listed, and what could not be one header's value.
+    fn forward(&self, given: &[(String, String)]) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        for name in self.settings.forward_headers.iter().filter(|name| !is_reserved(name)) {
+            let values = given.iter().filter(|(given, _)| name == given.as_str());
+            for value in values.filter_map(|(_, value)| value.parse().ok()) {
+                headers.append(name, value);
+            }
+        }
+        headers
+    }
+
+    async fn read(&self, mut response: Response) -> Result<Vec<u8>, Failure> {
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+            if body.len() + chunk.len() > self.max_reply {
+                let limit = self.max_reply;
+                return Err(format!("the reply is over {limit} bytes (clients.max_queue)").into());
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    fn payload<'a>(&self, data: &'a [u8]) -> Result<Option<Payload<'a>>, Rejection> {
+        Payload::of_call(data, self.settings.binary)
+    }
+}
+
+/// Whether a header describes the gateway's own request, so that nobody else may set it.
+pub(crate) fn is_reserved(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    name.starts_with("webhook-")
+        || name.starts_with("content-")
+        || matches!(name, "connection" | "keep-alive" | "upgrade" | "expect" | "accept-encoding")
+        || matches!(name, "host" | "transfer-encoding" | "te" | "trailer")
+}
+
+impl Backend for HttpBackend {
+    fn calls(&self) -> Vec<Call> {
+        Call::ALL.into_iter().filter(|&call| self.settings.url(call).is_some()).collect()
+    }
+
+    async fn connect(&self, request: ConnectRequest) -> Result<Option<Credentials>, Failure> {
+        let ConnectRequest { caller, name, version, data, channels } = &request;
+        let data = self.payload(data)?;
+        let details = Details { name, version, channels, data, ..Details::default() };
+        Ok(self.call(Call::Connect, caller, details).await?.map(Outcome::credentials))
+    }
+
+    async fn refresh(&self, request: RefreshRequest) -> Result<Option<Extension>, Failure> {
+        let outcome = self.call(Call::Refresh, &request.caller, Details::default()).await?;
+        Ok(outcome.and_then(Outcome::extension))
+    }
+
+    async fn subscribe(&self, request: SubscribeRequest) -> Result<Grant, Failure> {
+        let SubscribeRequest { caller, channel, token, data } = &request;
+        let details = Details { channel, token, data: self.payload(data)?, ..Details::default() };
+        Ok(self.call(Call::Subscribe, caller, details).await?.unwrap_or_default().grant())
+    }
+
+    async fn sub_refresh(&self, request: SubRefreshRequest) -> Result<Option<Extension>, Failure> {
+        let details = Details { channel: &request.channel, ..Details::default() };
+        let outcome = self.call(Call::SubRefresh, &request.caller, details).await?;
+        Ok(outcome.and_then(Outcome::extension))
+    }
+
+    async fn publish(&self, request: PublishRequest) -> Result<Approval, Failure> {
+        let PublishRequest { caller, channel, data } = &request;
+        let details = Details { channel, data: self.payload(data)?, ..Details::default() };
+        Ok(self.call(Call::Publish, caller, details).await?.unwrap_or_default().approval())
+    }
+
+    async fn rpc(&self, request: RpcRequest) -> Result<Bytes, Failure> {
+        let RpcRequest { caller, method, data } = &request;
+        let details = Details { method, data: self.payload(data)?, ..Details::default() };
+        Ok(self.call(Call::Rpc, caller, details).await?.unwrap_or_default().data())
+    }
+
+    async fn events(&self, events: Vec<Event>) -> Result<(), Failure> {
+        // A retry has the same events, and so the same id.
+        let Some(first) = events.first() else { return Ok(()) };
+        let body = EventsBody::new(&events, self.settings.binary);
+        let response = self.post(Call::Events, &first.id, &[], &body).await?;
+        if !response.status().is_success() {
+            return Err(format!("status {}", response.status()).into());
+        }
+        // Read only so that the connection can be used again.
+        let _ = self.read(response).await;
+        Ok(())
+    }
+}

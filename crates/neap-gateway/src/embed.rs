@@ -1,0 +1,197 @@
+//! Describes a gateway inside another program, and reaches it from that program's code.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
+
+use bytes::Bytes;
+use neap::{DrainReport, ServerBuilder, ServerHandle};
+use neap_protocol::Error;
+
+use crate::api::{self, PublishRequest};
+use crate::backend::{AnyBackend, Backend};
+use crate::gateway::Gateway;
+use crate::node::Node;
+use crate::settings::Source;
+
+type Hook = Box<dyn FnOnce() -> neap::Result + Send>;
+
+/// Describes a [`Gateway`]. `NEAP_` variables override its settings, as they do for the command.
+#[derive(Default)]
+#[must_use = "a builder does nothing until `start`"]
+pub struct GatewayBuilder {
+    source: Source,
+    pub(crate) server: ServerBuilder,
+    pub(crate) backend: Option<Arc<dyn AnyBackend>>,
+    pub(crate) hooks: Vec<(String, Hook)>,
+    pub(crate) node: Arc<OnceLock<Weak<Node>>>,
+}
+
+impl GatewayBuilder {
+    /// Reads the settings from a TOML file.
+    pub fn settings_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.source.file = Some(path.into());
+        self
+    }
+
+    /// Takes the settings from TOML text. If there is also a file, its keys win.
+    pub fn settings(mut self, toml: impl Into<String>) -> Self {
+        self.source.text = toml.into();
+        self
+    }
+
+    /// Starts from the settings of `--dev`, which are for trying it out.
+    pub fn dev(mut self) -> Self {
+        self.source.dev = true;
+        self
+    }
+
+    /// Gives `backend` the calls that it lists, in place of their URLs.
+    pub fn backend(mut self, backend: impl Backend) -> Self {
+        self.source.embedded = Backend::calls(&backend);
+        self.backend = Some(Arc::new(backend));
+        self
+    }
+
+    /// Makes SIGTERM and SIGINT start the drain, and a second signal hurry it.
+    ///
+    /// From then on these signals no longer end the process, even once the gateway is gone.
+    pub fn drain_on_signals(self) -> Self {
+        Self { server: self.server.drain_on_signals(), ..self }
+    }
+
+    /// Adds a hook that runs once the clients have gone and their last events are delivered.
+    ///
+    /// Hooks run from the last added to the first, each on a thread of its own that is given up on
+    /// at the drain's deadline.
+    pub fn on_stop(
+        mut self,
+        name: impl Into<String>,
+        hook: impl FnOnce() -> neap::Result + Send + 'static,
+    ) -> Self {
+        self.hooks.push((name.into(), Box::new(hook)));
+        self
+    }
+
+    /// Like [`on_stop`](Self::on_stop), for a future. It may use tokio's timers and sockets.
+    pub fn on_stop_async(
+        self,
+        name: impl Into<String>,
+        hook: impl Future<Output = neap::Result> + Send + 'static,
+    ) -> Self {
+        self.on_stop(name, || {
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(hook)
+        })
+    }
+
+    /// The handle of the gateway to come, for a backend or a hook that needs it.
+    pub fn handle(&self) -> GatewayHandle {
+        GatewayHandle { node: Arc::clone(&self.node), server: self.server.handle() }
+    }
+
+    /// Binds the addresses and starts the threads. It may be called inside a tokio runtime.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are wrong, or the system refuses an address or a thread.
+    pub fn start(self) -> Result<Gateway, StartError> {
+        let settings = self.source.load().map_err(|error| StartError(error.into()))?;
+        Gateway::assemble(settings, self).map_err(StartError)
+    }
+}
+
+impl fmt::Debug for GatewayBuilder {
+    /// The text of the settings may hold secrets.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GatewayBuilder").finish_non_exhaustive()
+    }
+}
+
+/// Why a gateway did not start. Its message names the setting or the address.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct StartError(anyhow::Error);
+
+/// Publishes and drains from any thread. It does not keep the gateway running.
+#[derive(Debug, Clone)]
+pub struct GatewayHandle {
+    node: Arc<OnceLock<Weak<Node>>>,
+    server: ServerHandle,
+}
+
+impl GatewayHandle {
+    /// Publishes as the API does. The future runs on any executor.
+    ///
+    /// `data` must be JSON if the channel has subscribers who speak JSON.
+    ///
+    /// # Errors
+    ///
+    /// As the API's `publish`, and error 100 if the gateway is not running.
+    pub async fn publish(
+        &self,
+        channel: impl Into<String>,
+        data: impl Into<Bytes>,
+    ) -> Result<Published, PublishError> {
+        let node = self.node.get().and_then(Weak::upgrade);
+        let node =
+            node.ok_or_else(|| PublishError(Error::new(100, "the gateway is not running")))?;
+        let published = api::publish(&node, PublishRequest::new(channel.into(), data.into())).await;
+        published.map_err(|denied| PublishError(denied.0))?;
+        Ok(Published::default())
+    }
+
+    /// Like [`publish`](Self::publish), for a thread that may block. Never call it in a [`Backend`].
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish).
+    pub fn blocking_publish(
+        &self,
+        channel: impl Into<String>,
+        data: impl Into<Bytes>,
+    ) -> Result<Published, PublishError> {
+        futures::executor::block_on(self.publish(channel, data))
+    }
+
+    /// Starts the drain, without waiting for it. False if it had been started already.
+    pub fn drain(&self) -> bool {
+        self.server.drain()
+    }
+
+    /// Resolves, on any executor, when the drain is over.
+    pub fn closed(&self) -> impl Future<Output = DrainReport> + Send + use<> {
+        self.server.closed()
+    }
+
+    /// The server's own handle, for its readiness, progress and counters.
+    pub fn server(&self) -> &ServerHandle {
+        &self.server
+    }
+}
+
+/// A publication's place in its channel's history.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Published {
+    /// Zero if the channel keeps no history.
+    pub offset: u64,
+    /// Empty if the channel keeps no history.
+    pub epoch: String,
+}
+
+/// Why a publication was refused.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("cannot publish: {} (error {})", .0.message, .0.code)]
+pub struct PublishError(Error);
+
+impl PublishError {
+    /// The protocol's error code, such as 102 for an unknown namespace.
+    pub fn code(&self) -> u32 {
+        self.0.code
+    }
+
+    /// Whether trying again may help.
+    pub fn is_temporary(&self) -> bool {
+        self.0.temporary
+    }
+}
