@@ -16,7 +16,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use bodies::{CallBody, Details, EventsBody, Payload};
-use replies::Outcome;
+pub(crate) use replies::Outcome;
 pub(crate) use signature::signing_key;
 
 use super::{

@@ -38,7 +38,7 @@ pub(super) fn parse(body: &[u8]) -> Result<Option<Outcome>, Failure> {
 /// The fields of all the calls' results.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, expecting = "an object")]
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     user: Option<Id>,
     device: Option<Id>,
     expired: Option<bool>,
@@ -59,7 +59,7 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn credentials(self) -> Credentials {
+    pub(crate) fn credentials(self) -> Credentials {
         let plain = self.channels.into_iter().flatten().map(|channel| (channel, None));
         let subs: BTreeMap<_, _> = plain.chain(self.subs.into_iter().flatten()).collect();
         let grant = |(channel, sub): (_, Option<Self>)| (channel, sub.unwrap_or_default().grant());
@@ -74,7 +74,7 @@ impl Outcome {
         }
     }
 
-    pub(super) fn grant(self) -> Grant {
+    pub(crate) fn grant(self) -> Grant {
         let switches = self.r#override.unwrap_or_default();
         let value = |switch: Option<Switch>| switch.map(|switch| switch.value);
         Grant {
