@@ -94,8 +94,9 @@ async fn run(
 ) {
     let _guard = DrainOnDrop(node.server.clone());
     let fanout = Rc::new(Fanout::default());
+    let (name, max_history) = (&node.settings.node, node.settings.engine.max_history.0);
     let engine = match node.settings.engine.kind {
-        EngineKind::Memory => MemoryEngine::new(Rc::clone(&fanout)),
+        EngineKind::Memory => MemoryEngine::new(Rc::clone(&fanout), name, max_history),
     };
     let stopped = stopped.map(drop).shared();
     let api = axum::serve(listener, api::router(node)).with_graceful_shutdown(stopped.clone());

@@ -7,6 +7,7 @@ use neap_protocol::{Error, Publication, PublishResult, json};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{self, Channel, Denied};
+use crate::engine::Publish;
 use crate::node::Node;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -49,6 +50,6 @@ pub(crate) async fn publish(node: &Node, request: PublishRequest) -> Result<Publ
     let publication =
         Publication { data, tags: tags.unwrap_or_default(), ..Publication::default() };
     channel::admit(&publication, &node.settings)?;
-    node.engine.publish(channel.into(), publication).await?;
+    node.engine.publish(channel.into(), Publish { publication, ..Publish::default() }).await?;
     Ok(PublishResult {})
 }

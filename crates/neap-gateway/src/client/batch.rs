@@ -1,45 +1,134 @@
-//! Turns the publications of one round into one encoded frame per channel.
+//! Groups what reaches a loop in one round by channel, to be encoded once for all subscribers.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use neap::codec::websocket::Frame;
-use neap_protocol::{Push, Reply, json};
+use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply, json};
 
-use crate::engine::Published;
+use super::Event;
+use crate::engine::{Change, Epoch, Item, Position};
 
-/// Consecutive publications of one channel, ready to be written to each subscriber.
+/// News of one channel: publications with consecutive offsets, or publications without offsets, or
+/// joins and leaves.
 #[derive(Debug)]
 pub(crate) struct Batch {
-    pub(super) channel: Arc<str>,
-    pub(super) json: Frame,
+    pub(crate) channel: Arc<str>,
+    epoch: Option<Epoch>,
+    publications: Vec<Arc<Publication>>,
+    members: Vec<(Change, Arc<ClientInfo>)>,
+    bytes: usize,
+    frames: OnceLock<Option<Frame>>,
+}
+
+impl Batch {
+    fn new(channel: Arc<str>) -> Self {
+        let (publications, members) = (Vec::new(), Vec::new());
+        Self { channel, epoch: None, publications, members, bytes: 0, frames: Default::default() }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of(channel: Arc<str>, epoch: Option<Epoch>, list: Vec<Publication>) -> Self {
+        let mut batch = Self::new(Arc::clone(&channel));
+        for publication in list {
+            batch.push(Item::Publication(Arc::clone(&channel), epoch, Arc::new(publication)));
+        }
+        batch
+    }
+
+    /// The position of the first publication, if they have positions.
+    pub(crate) fn first(&self) -> Option<Position> {
+        Some(Position { epoch: self.epoch?, offset: self.publications.first()?.offset })
+    }
+
+    /// Empty in a batch of joins and leaves.
+    pub(crate) fn publications(&self) -> &[Arc<Publication>] {
+        &self.publications
+    }
+
+    /// About what it takes to send.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The whole batch, ready to be written. `None` if a payload is not valid JSON.
+    pub(super) fn json(&self) -> Option<&Frame> {
+        let encode = || {
+            let mut text = Vec::new();
+            self.replies().iter().try_for_each(|reply| json::encode(reply, &mut text)).ok()?;
+            Some(Frame::text(str::from_utf8(&text).ok()?))
+        };
+        self.frames.get_or_init(encode).as_ref()
+    }
+
+    fn replies(&self) -> Vec<Reply> {
+        let blank = || Push { channel: self.channel.to_string(), ..Push::default() };
+        let publications = self
+            .publications
+            .iter()
+            .map(|publication| Push { r#pub: Some(Publication::clone(publication)), ..blank() });
+        let members = self.members.iter().map(|(change, info)| {
+            let info = Some(ClientInfo::clone(info));
+            match change {
+                Change::Join => Push { join: Some(Join { info }), ..blank() },
+                Change::Leave => Push { leave: Some(Leave { info }), ..blank() },
+            }
+        });
+        let reply = |push| Reply { push: Some(push), ..Reply::default() };
+        publications.chain(members).map(reply).collect()
+    }
+
+    pub(super) fn event(self: &Arc<Self>) -> Event {
+        let event = if self.members.is_empty() { Event::Publications } else { Event::Members };
+        event(Arc::clone(self))
+    }
+
+    fn is_continued_by(&self, item: &Item) -> bool {
+        let Item::Publication(_, epoch, next) = item else { return !self.members.is_empty() };
+        let follows = |last: &Arc<Publication>| epoch.is_none() || next.offset == last.offset + 1;
+        *epoch == self.epoch && self.publications.last().is_some_and(follows)
+    }
+
+    fn push(&mut self, item: Item) {
+        self.bytes += item.bytes();
+        match item {
+            Item::Publication(_, epoch, publication) => {
+                self.epoch = epoch;
+                self.publications.push(publication);
+            }
+            Item::Member(_, change, info) => self.members.push((change, info)),
+            Item::Control(_) | Item::Survey(_) => unreachable!("they belong to no channel"),
+        }
+    }
 }
 
 /// The batches of one round, while they are being filled.
 #[derive(Debug, Default)]
 pub(super) struct Batcher {
-    /// In the order of each channel's first publication.
-    texts: Vec<(Arc<str>, Vec<u8>)>,
+    /// In the order of their first items.
+    batches: Vec<Batch>,
+    /// Each channel's latest.
     places: HashMap<Arc<str>, usize>,
     bytes: usize,
 }
 
 impl Batcher {
-    pub(super) fn add(&mut self, Published { channel, publication }: &Published) {
-        let place = *self.places.entry(Arc::clone(channel)).or_insert_with(|| {
-            self.texts.push((Arc::clone(channel), Vec::new()));
-            self.texts.len() - 1
-        });
-        let text = &mut self.texts[place].1;
-        let before = text.len();
-        let r#pub = Some(publication.clone());
-        let push = Push { channel: channel.to_string(), r#pub, ..Push::default() };
-        json::encode(&Reply { push: Some(push), ..Reply::default() }, text)
-            .expect("every payload arrived as JSON");
-        self.bytes += text.len() - before;
+    /// Gives back an item that belongs to no channel.
+    pub(super) fn add(&mut self, item: Item) -> Option<Item> {
+        let (Item::Publication(channel, ..) | Item::Member(channel, ..)) = &item else {
+            return Some(item);
+        };
+        let place = self.places.entry(Arc::clone(channel)).or_insert(usize::MAX);
+        if !self.batches.get(*place).is_some_and(|batch| batch.is_continued_by(&item)) {
+            *place = self.batches.len();
+            self.batches.push(Batch::new(Arc::clone(channel)));
+        }
+        self.bytes += item.bytes();
+        self.batches[*place].push(item);
+        None
     }
 
-    /// What has been encoded in this round.
+    /// About what this round takes to send.
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -47,9 +136,6 @@ impl Batcher {
     pub(super) fn finish(&mut self) -> impl Iterator<Item = Batch> {
         self.bytes = 0;
         self.places.clear();
-        self.texts.drain(..).map(|(channel, text)| {
-            let text = str::from_utf8(&text).expect("JSON is UTF-8");
-            Batch { channel, json: Frame::text(text) }
-        })
+        self.batches.drain(..)
     }
 }

@@ -73,11 +73,14 @@ impl Handler for Connection {
     fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
         match event {
             Event::Publications(batch) => {
-                if self.session.is_subscribed(&batch.channel) {
-                    cx.write(&batch.json)?;
+                if self.session.is_subscribed(&batch.channel)
+                    && let Some(json) = batch.json()
+                {
+                    cx.write(json)?;
                 }
                 self.step(cx, |_, _| ())
             }
+            Event::Members(_) | Event::Control(_) => Ok(()),
             Event::Answered(result) => self
                 .step(cx, |session, step| session.answered(step, result.map_err(|error| *error))),
         }

@@ -1,9 +1,11 @@
-//! One loop's subscriptions, and the task that hands its connections their publications.
+//! One loop's subscriptions, and the task that hands its connections what the engine sends.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU64;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use neap::executor::{spawn_local, yield_now};
 use neap::{Handle, SendError};
@@ -12,16 +14,21 @@ use slab::Slab;
 
 use super::Event;
 use super::batch::{Batch, Batcher};
-use crate::engine::{Feed, Queue};
+use crate::engine::{
+    Census, Control, Feed, IdsByChannel, Item, Publish, Queue, Recovery, Subscribed, Survey,
+};
 use crate::node::Node;
 use crate::session::Call;
 
-/// A round takes no further publication once it has encoded this much.
+/// A round takes nothing further once it has about this much to send.
 const ROUND_BYTES: usize = 64 << 10;
 
 /// How many connections are written to before the loop's timers and sockets get a turn. Without
 /// this, a steady broadcast to a large channel leaves a drain one batch of notices per broadcast.
 const SLICE: usize = 256;
+
+/// The same for the channels that a census looks at.
+const CENSUS_SLICE: usize = 4096;
 
 thread_local! {
     /// A loop serves one gateway. The hub's task keeps it alive.
@@ -32,17 +39,35 @@ thread_local! {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Seat(u32);
 
+/// Stands for a user's id. Two that collide only see controls that are not meant for them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct UserHash(NonZeroU64);
+
+impl UserHash {
+    fn of(user: &str) -> Self {
+        /// All loops share it, so that a user who is on several counts once.
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(NonZeroU64::MIN | HASHER.hash_one(user))
+    }
+}
+
+#[derive(Debug)]
+struct Occupant {
+    handle: Handle<Event>,
+    user: Option<UserHash>,
+}
+
 #[derive(Debug)]
 pub(super) struct Hub {
     pub(super) node: Arc<Node>,
     feed: Feed,
-    /// How many of the feed's publications are in the mailboxes of all their subscribers.
+    /// How many of the feed's items are in the mailboxes of all whom they concern.
     handed: Cell<u64>,
     /// In a drain, what `handed` must reach before a seat's notice. Idle connections pay nothing.
     marks: RefCell<HashMap<Seat, u64>>,
-    connections: RefCell<Slab<Handle<Event>>>,
-    /// No set is empty.
-    channels: RefCell<HashMap<Arc<str>, BTreeSet<Seat>>>,
+    connections: RefCell<Slab<Occupant>>,
+    users: RefCell<BTreeSet<(UserHash, Seat)>>,
+    channels: RefCell<IdsByChannel>,
 }
 
 impl Hub {
@@ -50,12 +75,14 @@ impl Hub {
     pub(super) fn local(node: &Arc<Node>) -> Rc<Self> {
         HUB.with_borrow(Weak::upgrade).unwrap_or_else(|| {
             let (feed, queue) = Feed::new();
+            node.engine.register(&feed);
             let hub = Rc::new(Self {
                 node: Arc::clone(node),
                 feed,
                 handed: Cell::new(0),
                 marks: RefCell::default(),
                 connections: RefCell::default(),
+                users: RefCell::default(),
                 channels: RefCell::default(),
             });
             HUB.set(Rc::downgrade(&hub));
@@ -64,13 +91,22 @@ impl Hub {
         })
     }
 
-    pub(super) fn enter(&self, connection: Handle<Event>) -> Seat {
-        Seat(self.connections.borrow_mut().insert(connection) as u32)
+    pub(super) fn enter(&self, handle: Handle<Event>) -> Seat {
+        Seat(self.connections.borrow_mut().insert(Occupant { handle, user: None }) as u32)
+    }
+
+    /// From now on the seat gets its user's controls. It is called at most once, before the login.
+    pub(super) fn identify(&self, seat: Seat, user: &str) {
+        let user = UserHash::of(user);
+        self.connections.borrow_mut()[seat.0 as usize].user = Some(user);
+        self.users.borrow_mut().insert((user, seat));
     }
 
     /// The seat must have been detached from every channel.
     pub(super) fn leave(&self, seat: Seat) {
-        self.connections.borrow_mut().remove(seat.0 as usize);
+        if let Some(user) = self.connections.borrow_mut().remove(seat.0 as usize).user {
+            self.users.borrow_mut().remove(&(user, seat));
+        }
         self.marks.borrow_mut().remove(&seat);
     }
 
@@ -80,39 +116,35 @@ impl Hub {
         self.handed.get() < *self.marks.borrow_mut().entry(seat).or_insert(self.feed.pushed())
     }
 
+    /// Returns the name that the channel's subscribers share.
     pub(super) fn attach(&self, seat: Seat, channel: &str) -> Arc<str> {
-        let mut channels = self.channels.borrow_mut();
-        let shared = channels.get_key_value(channel).map(|(name, _)| Arc::clone(name));
-        let name = shared.unwrap_or_else(|| channel.into());
-        channels.entry(Arc::clone(&name)).or_default().insert(seat);
-        name
+        self.channels.borrow_mut().insert(channel.into(), seat.0)
     }
 
-    pub(super) fn detach(self: &Rc<Self>, seat: Seat, channel: &Arc<str>) {
-        let mut channels = self.channels.borrow_mut();
-        let Some(seats) = channels.get_mut(channel) else { return };
-        seats.remove(&seat);
-        if seats.is_empty() {
-            channels.remove(channel);
-            let (hub, channel) = (Rc::clone(self), Arc::clone(channel));
-            spawn_local(async move {
-                hub.node.engine.release(&channel, &hub.feed, || hub.wants(&channel)).await;
-            });
+    pub(super) fn detach(&self, seat: Seat, channel: &Arc<str>) {
+        if self.channels.borrow_mut().remove(channel, seat.0) {
+            self.node.engine.release(Arc::clone(channel), &self.feed);
         }
+    }
+
+    /// Has the engine feed a channel to which a seat has been attached.
+    pub(super) async fn subscribe(
+        &self,
+        channel: &Arc<str>,
+        recovery: Option<Recovery>,
+    ) -> Result<Subscribed, Error> {
+        let wanted = || self.channels.borrow().contains(channel);
+        self.node.engine.subscribe(channel, &self.feed, recovery, wanted).await
     }
 
     pub(super) async fn call(&self, call: Call) -> Result<(), Error> {
-        let engine = &self.node.engine;
         match call {
-            Call::Subscribe { channel } => {
-                engine.subscribe(&channel, &self.feed, || self.wants(&channel)).await
+            Call::Subscribe { channel } => self.subscribe(&channel, None).await.map(drop),
+            Call::Publish { channel, publication } => {
+                let publish = Publish { publication, ..Publish::default() };
+                self.node.engine.publish(channel, publish).await.map(drop)
             }
-            Call::Publish { channel, publication } => engine.publish(channel, publication).await,
         }
-    }
-
-    fn wants(&self, channel: &str) -> bool {
-        self.channels.borrow().contains_key(channel)
     }
 
     /// Takes whatever has queued up, and never waits for more: batches grow with the load.
@@ -121,50 +153,83 @@ impl Hub {
         let mut batcher = Batcher::default();
         let mut deliveries = Vec::new();
         while let Some(first) = queue.next().await {
-            batcher.add(&first);
-            drop(first);
-            while batcher.bytes() < budget
+            // What belongs to no channel ends the round, and so keeps its place in all of them.
+            let mut last = batcher.add(first);
+            while last.is_none()
+                && batcher.bytes() < budget
                 && let Some(next) = queue.try_next()
             {
-                batcher.add(&next);
+                last = batcher.add(next);
             }
-            let batches: Vec<_> = batcher.finish().map(Arc::new).collect();
-            self.address(&batches, &mut deliveries);
-            self.deliver(&batches, &deliveries).await;
+            self.deliver(batcher.finish().map(Arc::new).collect(), &mut deliveries).await;
+            if let Some(Item::Control(control)) = &last {
+                self.pass_on(control).await;
+            } else if let Some(Item::Survey(survey)) = &last {
+                // It fails only if the engine has stopped waiting.
+                let _ = survey.answers.send(self.census(survey).await);
+            }
+            drop(last);
             self.handed.set(queue.taken());
             yield_now().await;
         }
     }
 
-    /// Lists who gets which of `batches`, with each connection's together so that they share a write.
-    fn address(&self, batches: &[Arc<Batch>], deliveries: &mut Vec<(Seat, u32)>) {
-        let channels = self.channels.borrow();
+    /// Sends each connection's batches together, so that they share a write.
+    async fn deliver(&self, batches: Vec<Arc<Batch>>, deliveries: &mut Vec<(Seat, u32)>) {
         deliveries.clear();
         for (batch, index) in batches.iter().zip(0..) {
-            let seats = channels.get(&batch.channel).into_iter().flatten();
-            deliveries.extend(seats.map(|&seat| (seat, index)));
+            let channels = self.channels.borrow();
+            deliveries.extend(channels.get(&batch.channel).map(|seat| (Seat(seat), index)));
         }
         deliveries.sort_unstable();
-    }
-
-    async fn deliver(&self, batches: &[Arc<Batch>], deliveries: &[(Seat, u32)]) {
         for (served, share) in deliveries.chunk_by(|a, b| a.0 == b.0).enumerate() {
             if served > 0 && served % SLICE == 0 {
                 yield_now().await;
             }
             for &(seat, index) in share {
-                // A full mailbox holds up the queue, and so in the end the publishers.
-                while let Err(SendError::Full(_)) = self.send(seat, &batches[index as usize]) {
-                    yield_now().await;
-                }
+                self.send(seat, || batches[index as usize].event()).await;
             }
         }
     }
 
-    /// By now the seat may be empty, or another's, whose session ignores channels it is not in.
-    fn send(&self, seat: Seat, batch: &Arc<Batch>) -> Result<(), SendError<Event>> {
-        let connections = self.connections.borrow();
-        let Some(connection) = connections.get(seat.0 as usize) else { return Ok(()) };
-        connection.send(Event::Publications(Arc::clone(batch)))
+    async fn pass_on(&self, control: &Arc<Control>) {
+        let user = UserHash::of(&control.target.user);
+        let all = (user, Seat(0))..=(user, Seat(u32::MAX));
+        let seats: Vec<_> = self.users.borrow().range(all).map(|&(_, seat)| seat).collect();
+        for (served, seat) in seats.into_iter().enumerate() {
+            if served > 0 && served % SLICE == 0 {
+                yield_now().await;
+            }
+            self.send(seat, || Event::Control(Arc::clone(control))).await;
+        }
+    }
+
+    /// By now the seat may be empty, or another's, whose session ignores what does not concern it.
+    async fn send(&self, seat: Seat, event: impl Fn() -> Event) {
+        let send = || Some(self.connections.borrow().get(seat.0 as usize)?.handle.send(event()));
+        // A full mailbox holds up the queue, and so in the end the publishers.
+        while let Some(Err(SendError::Full(_))) = send() {
+            yield_now().await;
+        }
+    }
+
+    async fn census(&self, survey: &Survey) -> Census {
+        let mut census = Census { clients: self.users.borrow().len(), ..Census::default() };
+        if survey.pattern.is_none() {
+            census.users.extend(self.users.borrow().iter().map(|(user, _)| user.0.get()));
+            census.users.dedup();
+        }
+        let mut cursor = Some(Arc::<str>::from(""));
+        while let Some(after) = cursor.take() {
+            for (name, seats) in self.channels.borrow().after(&after).take(CENSUS_SLICE) {
+                census.subscriptions += seats;
+                if survey.pattern.as_ref().is_some_and(|pattern| pattern.matches(name)) {
+                    census.channels.push((Arc::clone(name), seats));
+                }
+                cursor = Some(Arc::clone(name));
+            }
+            yield_now().await;
+        }
+        census
     }
 }

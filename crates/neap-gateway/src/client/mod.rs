@@ -9,13 +9,17 @@ use std::sync::Arc;
 
 use neap_protocol::Error;
 
-use batch::Batch;
+use crate::engine::Control;
+pub(crate) use batch::Batch;
 pub(crate) use front_door::FrontDoor;
 
 /// What reaches a connection other than from its socket.
 #[derive(Debug)]
 pub(crate) enum Event {
     Publications(Arc<Batch>),
+    /// Joins and leaves.
+    Members(Arc<Batch>),
+    Control(Arc<Control>),
     /// The outcome of its session's call. The error is boxed to keep a delivery small.
     Answered(Result<(), Box<Error>>),
 }

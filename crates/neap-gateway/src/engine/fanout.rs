@@ -1,61 +1,92 @@
 //! Which loop wants which channel, and the publishers that wait for one of those loops.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use neap_protocol::{Error, Publication};
-use tokio::sync::Mutex;
+use neap_protocol::Error;
+use tokio::sync::{Mutex, mpsc};
 use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout_at};
+use wildmatch::WildMatch;
 
-use super::{Feed, Published, check_deadline};
+use super::{Census, Feed, IdsByChannel, Item, Result, Survey, check_deadline};
 
 #[derive(Debug, Default)]
 pub(crate) struct Fanout {
-    routes: RefCell<HashMap<Arc<str>, Vec<Feed>>>,
+    /// Every loop's, by id.
+    feeds: RefCell<BTreeMap<u32, Feed>>,
+    routes: RefCell<IdsByChannel>,
     /// The channels that have delayed publishers. The locks are fair, which keeps them in order.
     lines: RefCell<HashMap<Arc<str>, Rc<Mutex<()>>>>,
 }
 
 impl Fanout {
-    pub(super) fn add(&self, channel: Arc<str>, feed: Feed) {
-        let mut routes = self.routes.borrow_mut();
-        let feeds = routes.entry(channel).or_insert_with(|| Vec::with_capacity(1));
-        if !feeds.contains(&feed) {
-            feeds.push(feed);
-        }
+    pub(super) fn register(&self, feed: Feed) {
+        self.feeds.borrow_mut().insert(feed.id, feed);
+    }
+
+    /// Returns the route's own copy of the name.
+    pub(super) fn add(&self, channel: Arc<str>, feed: u32) -> Arc<str> {
+        self.routes.borrow_mut().insert(channel, feed)
     }
 
     /// Returns whether that was the last loop to want the channel.
-    pub(super) fn remove(&self, channel: &str, feed: &Feed) -> bool {
-        let mut routes = self.routes.borrow_mut();
-        let Some(feeds) = routes.get_mut(channel) else { return false };
-        feeds.retain(|other| other != feed);
-        feeds.is_empty() && routes.remove(channel).is_some()
+    pub(super) fn remove(&self, channel: &str, feed: u32) -> bool {
+        self.routes.borrow_mut().remove(channel, feed)
     }
 
-    /// Waits for room on every loop that wants `channel`, then calls `commit` and queues its result
-    /// to all of them in one step. From `deadline` on, it refuses and does not call `commit`.
-    pub(super) async fn deliver(
-        &self,
-        channel: Arc<str>,
-        deadline: Instant,
-        commit: impl FnOnce() -> Publication,
-    ) -> Result<(), Error> {
-        if self.lines.borrow().contains_key(&channel) || self.full_feed(&channel).is_some() {
-            let room = timeout_at(deadline, self.wait_for_room(&channel));
+    pub(super) fn wants(&self, channel: &str) -> bool {
+        self.routes.borrow().contains(channel)
+    }
+
+    pub(super) fn channels(&self) -> usize {
+        self.routes.borrow().channels()
+    }
+
+    /// Waits for room on every loop that wants `channel`, and refuses from `deadline` on. A caller
+    /// that then does not wait before its [`push`](Self::push) cannot be overtaken or lose the room.
+    pub(super) async fn room(&self, channel: &Arc<str>, deadline: Instant) -> Result<()> {
+        if self.lines.borrow().contains_key(channel) || self.full_feed(channel).is_some() {
+            let room = timeout_at(deadline, self.wait_for_room(channel));
             room.await.map_err(|_| Error::too_many_requests())?;
         }
-        // Nothing waits from here on, so nobody can overtake or take the room.
-        check_deadline(deadline)?;
-        let publication = commit();
-        if let Some(feeds) = self.routes.borrow().get(&channel) {
-            let published = Arc::new(Published { channel, publication });
-            feeds.iter().for_each(|feed| feed.push(Arc::clone(&published)));
+        check_deadline(deadline)
+    }
+
+    /// Queues `item` to every loop that wants `channel`, in one step.
+    pub(super) fn push(&self, channel: &str, item: &Item) {
+        let feeds = self.feeds.borrow();
+        self.routes.borrow().get(channel).for_each(|id| feeds[&id].push(item.clone()));
+    }
+
+    /// Queues `item` to every loop, or refuses.
+    pub(super) fn offer_to_all(&self, item: Item) -> Result<()> {
+        if self.feeds.borrow().values().any(Feed::is_full_for_controls) {
+            return Err(Error::too_many_requests());
         }
+        self.push_to_all(item);
         Ok(())
+    }
+
+    pub(super) fn push_to_all(&self, item: Item) {
+        self.feeds.borrow().values().for_each(|feed| feed.push(item.clone()));
+    }
+
+    /// This node's counts, with the channels that match `pattern` or else the users.
+    pub(super) async fn census(&self, pattern: Option<&str>, deadline: Instant) -> Result<Census> {
+        let (answers, mut answered) = mpsc::unbounded_channel();
+        let survey = Survey { pattern: pattern.map(WildMatch::new), answers };
+        self.offer_to_all(Item::Survey(Arc::new(survey)))?;
+        let sum = async {
+            let mut sum = Census::default();
+            while let Some(census) = answered.recv().await {
+                sum.add(census);
+            }
+            sum
+        };
+        timeout_at(deadline, sum).await.map_err(|_| Error::too_many_requests())
     }
 
     /// Holds no room on one loop while it waits for another, so other channels go on.
@@ -70,7 +101,8 @@ impl Fanout {
     }
 
     fn full_feed(&self, channel: &str) -> Option<Feed> {
-        self.routes.borrow().get(channel)?.iter().find(|feed| feed.is_full()).cloned()
+        let feeds = self.feeds.borrow();
+        self.routes.borrow().get(channel).map(|id| &feeds[&id]).find(|feed| feed.is_full()).cloned()
     }
 }
 
@@ -93,13 +125,26 @@ impl Drop for Place<'_> {
 #[cfg(test)]
 mod tests {
     use futures::future::{join, join_all};
+    use neap_protocol::Publication;
 
     use super::*;
     use crate::engine::feed::{CAPACITY, MAX_BYTES};
     use crate::engine::link::PATIENCE;
 
     async fn deliver(fanout: &Fanout, publication: Publication) -> Result<(), Error> {
-        fanout.deliver("c".into(), Instant::now() + PATIENCE, || publication).await
+        fanout.room(&"c".into(), Instant::now() + PATIENCE).await?;
+        fanout.push("c", &Item::Publication("c".into(), None, Arc::new(publication)));
+        Ok(())
+    }
+
+    fn route(fanout: &Fanout, feed: &Feed) {
+        fanout.register(feed.clone());
+        fanout.add("c".into(), feed.id);
+    }
+
+    fn offset_of(item: Option<Item>) -> u64 {
+        let Some(Item::Publication(.., publication)) = item else { panic!("got {item:?}") };
+        publication.offset
     }
 
     async fn publish(fanout: &Fanout, offset: u64) -> Result<(), Error> {
@@ -109,17 +154,17 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_full_queue_delays_publishers_and_keeps_their_order() {
         let (fanout, (feed, mut queue)) = (Fanout::default(), Feed::new());
-        fanout.add("c".into(), feed.clone());
-        fanout.add("c".into(), feed);
+        route(&fanout, &feed);
+        route(&fanout, &feed);
         let total = 3 * CAPACITY as u64;
         let reader = async {
             tokio::time::sleep(PATIENCE / 2).await;
-            assert_eq!(queue.try_next().unwrap().publication.offset, 0);
+            assert_eq!(offset_of(queue.try_next()), 0);
             // There is room now, but a latecomer still goes last.
             let rest = async {
                 for offset in 1..=total {
                     let next = tokio::time::timeout(PATIENCE, queue.next()).await.unwrap();
-                    assert_eq!(next.unwrap().publication.offset, offset);
+                    assert_eq!(offset_of(next), offset);
                 }
             };
             join(publish(&fanout, total), rest).await.0.unwrap();
@@ -134,8 +179,8 @@ mod tests {
     async fn a_refused_publication_reaches_no_loop() {
         let fanout = Fanout::default();
         let ((stuck, _stuck_queue), (idle, mut idle_queue)) = (Feed::new(), Feed::new());
-        fanout.add("c".into(), idle);
-        fanout.add("c".into(), stuck.clone());
+        route(&fanout, &idle);
+        route(&fanout, &stuck);
         for offset in 0..CAPACITY as u64 {
             publish(&fanout, offset).await.unwrap();
             idle_queue.try_next().unwrap();
@@ -144,7 +189,7 @@ mod tests {
         assert!(idle_queue.try_next().is_none());
         assert!(fanout.lines.borrow().is_empty());
 
-        assert!(!fanout.remove("c", &stuck));
+        assert!(!fanout.remove("c", stuck.id));
         publish(&fanout, 0).await.unwrap();
         assert!(idle_queue.try_next().is_some());
     }
@@ -152,7 +197,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_few_large_publications_fill_a_queue() {
         let (fanout, (feed, mut queue)) = (Fanout::default(), Feed::new());
-        fanout.add("c".into(), feed);
+        route(&fanout, &feed);
         let large = Publication { data: vec![b'1'; MAX_BYTES / 4].into(), ..Default::default() };
         for _ in 0..4 {
             deliver(&fanout, large.clone()).await.unwrap();

@@ -2,29 +2,49 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
-use neap_protocol::Publication;
+use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Notify, mpsc};
 
-use crate::channel;
+use super::{Control, Epoch, Survey, info_bytes, publication_bytes};
 
-/// A feed is full at this many publications,
+/// A feed is full at this many items,
 pub(super) const CAPACITY: usize = 1024;
 
 /// or at this many bytes. It is passed by at most one publication, so that any size fits.
 pub(super) const MAX_BYTES: usize = 8 << 20;
 
-#[derive(Debug)]
-pub(crate) struct Published {
-    pub(crate) channel: Arc<str>,
-    pub(crate) publication: Publication,
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Change {
+    Join,
+    Leave,
 }
 
-impl Published {
+#[derive(Debug, Clone)]
+pub(crate) enum Item {
+    /// It has an epoch if it has an offset.
+    Publication(Arc<str>, Option<Epoch>, Arc<Publication>),
+    Member(Arc<str>, Change, Arc<ClientInfo>),
+    Control(Arc<Control>),
+    Survey(Arc<Survey>),
+}
+
+impl Item {
+    /// About what it takes to hold, or to send.
+    pub(crate) fn bytes(&self) -> usize {
+        const PUSH: usize = r#"{"push":{"channel":"","leave":{}}}"#.len();
+        match self {
+            Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
+            Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
+            Self::Control(control) => control.bytes(),
+            Self::Survey(_) => 0,
+        }
+    }
+
     /// The least cost makes one sum enforce both limits.
     fn cost(&self) -> usize {
-        channel::weight(&self.publication).max(MAX_BYTES / CAPACITY)
+        self.bytes().max(MAX_BYTES / CAPACITY)
     }
 }
 
@@ -39,25 +59,37 @@ struct Gauge {
 /// The sending end.
 #[derive(Debug, Clone)]
 pub(crate) struct Feed {
-    sender: mpsc::UnboundedSender<Arc<Published>>,
+    pub(super) id: u32,
+    sender: mpsc::UnboundedSender<Item>,
     gauge: Arc<Gauge>,
 }
 
 impl Feed {
     pub(crate) fn new() -> (Self, Queue) {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let id = NEXT_ID.fetch_add(1, SeqCst);
         let (sender, receiver) = mpsc::unbounded_channel();
         let gauge = Arc::<Gauge>::default();
-        (Self { sender, gauge: Arc::clone(&gauge) }, Queue { receiver, gauge, taken: 0 })
+        (Self { id, sender, gauge: Arc::clone(&gauge) }, Queue { receiver, gauge, taken: 0 })
     }
 
-    /// How many publications it has ever been given. Each counts before it is acknowledged.
+    /// How many items it has ever been given. Each counts before it is acknowledged.
     pub(crate) fn pushed(&self) -> u64 {
         self.gauge.pushed.load(SeqCst)
     }
 
-    /// A loop that has stopped needs no room.
     pub(super) fn is_full(&self) -> bool {
-        self.gauge.load.load(SeqCst) >= MAX_BYTES && !self.sender.is_closed()
+        self.holds(MAX_BYTES)
+    }
+
+    /// Controls have as much room again, so that no flood of publications keeps a kick out.
+    pub(super) fn is_full_for_controls(&self) -> bool {
+        self.holds(2 * MAX_BYTES)
+    }
+
+    /// A loop that has stopped needs no room.
+    fn holds(&self, load: usize) -> bool {
+        self.gauge.load.load(SeqCst) >= load && !self.sender.is_closed()
     }
 
     /// Waits until it may no longer be full. That reserves nothing.
@@ -71,36 +103,30 @@ impl Feed {
         }
     }
 
-    /// The caller has seen that it is not full.
-    pub(super) fn push(&self, published: Arc<Published>) {
+    /// The caller has seen that it is not full, or the item undoes one that was let in.
+    pub(super) fn push(&self, item: Item) {
         self.gauge.pushed.fetch_add(1, SeqCst);
-        self.gauge.load.fetch_add(published.cost(), SeqCst);
+        self.gauge.load.fetch_add(item.cost(), SeqCst);
         // It fails only if the loop has stopped.
-        let _ = self.sender.send(published);
-    }
-}
-
-impl PartialEq for Feed {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.gauge, &other.gauge)
+        let _ = self.sender.send(item);
     }
 }
 
 /// The loop's end.
 #[derive(Debug)]
 pub(crate) struct Queue {
-    receiver: mpsc::UnboundedReceiver<Arc<Published>>,
+    receiver: mpsc::UnboundedReceiver<Item>,
     gauge: Arc<Gauge>,
     taken: u64,
 }
 
 impl Queue {
-    pub(crate) async fn next(&mut self) -> Option<Arc<Published>> {
-        self.receiver.recv().await.inspect(|published| self.count(published))
+    pub(crate) async fn next(&mut self) -> Option<Item> {
+        self.receiver.recv().await.inspect(|item| self.count(item))
     }
 
-    pub(crate) fn try_next(&mut self) -> Option<Arc<Published>> {
-        self.receiver.try_recv().ok().inspect(|published| self.count(published))
+    pub(crate) fn try_next(&mut self) -> Option<Item> {
+        self.receiver.try_recv().ok().inspect(|item| self.count(item))
     }
 
     /// How many of [`Feed::pushed`] have come out.
@@ -108,9 +134,9 @@ impl Queue {
         self.taken
     }
 
-    fn count(&mut self, published: &Published) {
+    fn count(&mut self, item: &Item) {
         self.taken += 1;
-        if self.gauge.load.fetch_sub(published.cost(), SeqCst) >= MAX_BYTES {
+        if self.gauge.load.fetch_sub(item.cost(), SeqCst) >= MAX_BYTES {
             self.gauge.relieved.notify_waiters();
         }
     }

@@ -1,126 +1,186 @@
-//! The queue from the loops and the API to the engine.
+//! The way from the loops and the API to the engine.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use neap_protocol::{Error, Publication};
-use tokio::sync::{mpsc, oneshot};
+use neap_protocol::{ClientInfo, Error, Publication};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
+use uuid::Uuid;
 
-use super::{Engine, Fanout, Feed, check_deadline};
+use super::request::{Caller, Notice, Question, Request};
+use super::{
+    Action, Admission, Feed, Login, NodeInfo, Position, PresenceStats, Publish, Query, Recovery,
+    Requests, Result, Retention, Subscribed, Target, Visibility,
+};
 
-/// Requests that may wait for the engine to take them up.
+/// Questions that may wait for the engine to take them up.
 const CAPACITY: usize = 1024;
 
-/// A request that has not been carried out this long after it was made is refused. SDKs wait 5 s
+/// A question that has not been answered this long after it was asked is refused. SDKs wait 5 s
 /// for a reply.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Debug)]
-struct Caller {
-    deadline: Instant,
-    answer: oneshot::Sender<Result<(), Error>>,
-}
-
-#[derive(Debug)]
-enum Request {
-    Publish(Arc<str>, Publication, Caller),
-    Subscribe(Arc<str>, Feed, Caller),
-    Release(Arc<str>, Feed),
-}
-
 /// The way to the engine from any thread. Its futures run on any executor, and wait while the queue
-/// is full.
+/// is full. Its other methods need no room, so they neither wait nor fail; each undoes a call that
+/// did need room, which bounds them. All reach the engine in the order in which they were queued.
 #[derive(Debug, Clone)]
-pub(crate) struct Link(mpsc::Sender<Request>);
+pub(crate) struct Link {
+    requests: mpsc::UnboundedSender<Request>,
+    room: Arc<Semaphore>,
+}
 
 impl Link {
     pub(crate) fn new() -> (Self, Requests) {
-        let (sender, receiver) = mpsc::channel(CAPACITY);
-        (Self(sender), Requests(receiver))
+        let (requests, receiver) = mpsc::unbounded_channel();
+        let room = Arc::new(Semaphore::new(CAPACITY));
+        (Self { requests, room: Arc::clone(&room) }, Requests { receiver, room })
     }
 
+    /// Gives the publication its place in the channel, and delivers it to all loops or none. A
+    /// repeated key returns the first position, and an old version the top; neither is delivered.
     pub(crate) async fn publish(
         &self,
         channel: Arc<str>,
-        publication: Publication,
-    ) -> Result<(), Error> {
-        self.ask(|caller| Some(Request::Publish(channel, publication, caller))).await
+        publish: Publish,
+    ) -> Result<Option<Position>> {
+        self.ask(|caller| Question::Publish(channel, Box::new(publish), caller)).await
     }
 
-    /// Routes `channel` to `feed`, unless it is no longer `wanted` once the queue has room.
+    /// Returns what was asked for, and the top.
+    pub(crate) async fn history(
+        &self,
+        channel: Arc<str>,
+        retention: Retention,
+        query: Query,
+    ) -> Result<(Vec<Publication>, Position)> {
+        self.ask(|caller| Question::History(channel, retention, query, caller)).await
+    }
+
+    /// The publications go, and the position stays.
+    pub(crate) async fn history_remove(&self, channel: Arc<str>) -> Result<()> {
+        self.ask(|caller| Question::HistoryRemove(channel, caller)).await
+    }
+
+    /// More than about `max_bytes` is error 106.
+    pub(crate) async fn presence(
+        &self,
+        channel: Arc<str>,
+        max_bytes: usize,
+    ) -> Result<Vec<ClientInfo>> {
+        self.ask(|caller| Question::Presence(channel, max_bytes, caller)).await
+    }
+
+    pub(crate) async fn presence_stats(&self, channel: Arc<str>) -> Result<PresenceStats> {
+        self.ask(|caller| Question::PresenceStats(channel, caller)).await
+    }
+
+    /// A refused join leaves no trace. The future must not be polled after its `leave`.
+    pub(crate) async fn join(
+        &self,
+        channel: Arc<str>,
+        info: ClientInfo,
+        visibility: Visibility,
+    ) -> Result<()> {
+        self.ask(|caller| Question::Join(channel, info, visibility, caller)).await
+    }
+
+    /// Undoes a `join`, however far that got.
+    pub(crate) fn leave(&self, channel: Arc<str>, client: Uuid) {
+        self.tell(Notice::Leave(channel, client));
+    }
+
+    /// The future must not be polled after its `logout`.
+    pub(crate) async fn login(&self, login: Login) -> Result<Admission> {
+        self.ask(|caller| Question::Login(login, caller)).await
+    }
+
+    /// Undoes a `login`, however far that got.
+    pub(crate) fn logout(&self, user: &str, device: &str, client: Uuid) {
+        if !device.is_empty() {
+            self.tell(Notice::Logout { user: user.into(), device: device.into(), client });
+        }
+    }
+
+    /// Sends an order to all loops or none, behind every publication acknowledged so far. It returns
+    /// when this node's connections have carried it out, or have had [`PATIENCE`] to.
+    pub(crate) async fn control(&self, target: Target, action: Action) -> Result<()> {
+        self.ask(|caller| Question::Control(Box::new((target, action)), caller)).await
+    }
+
+    /// Refuses the logins of one device, or of all if `device` is empty. It closes no connection.
+    /// It replaces an earlier block of the same user and device.
+    pub(crate) async fn block(
+        &self,
+        user: String,
+        device: String,
+        duration: Duration,
+    ) -> Result<()> {
+        self.ask(|caller| Question::Block { user, device, duration, caller }).await
+    }
+
+    /// The channels that have subscribers, sorted, each with their number. In `pattern`, `*` is any
+    /// text and `?` any character. An empty one matches all.
+    pub(crate) async fn channels(&self, pattern: String) -> Result<Vec<(Arc<str>, usize)>> {
+        let pattern = if pattern.is_empty() { "*".into() } else { pattern };
+        self.ask(|caller| Question::Channels(pattern, caller)).await
+    }
+
+    pub(crate) async fn nodes(&self) -> Result<Vec<NodeInfo>> {
+        self.ask(Question::Nodes).await
+    }
+
+    /// Makes a loop known, once and before it subscribes.
+    pub(crate) fn register(&self, feed: &Feed) {
+        self.tell(Notice::Register(feed.clone()));
+    }
+
+    /// Routes `channel` to `feed`, unless it is no longer `wanted` once the queue has room: its
+    /// release may have gone ahead, and the engine's last word from a loop must be true.
     pub(crate) async fn subscribe(
         &self,
         channel: &Arc<str>,
         feed: &Feed,
+        recovery: Option<Recovery>,
         wanted: impl FnOnce() -> bool,
-    ) -> Result<(), Error> {
-        let request = |caller| Request::Subscribe(Arc::clone(channel), feed.clone(), caller);
-        self.ask(|caller| wanted().then(|| request(caller))).await
+    ) -> Result<Subscribed> {
+        let question = |caller| Question::Subscribe(Arc::clone(channel), feed.id, recovery, caller);
+        self.ask_if(wanted, question).await
     }
 
-    /// Ends that route, unless it is `wanted` again once the queue has room. Both calls decide at
-    /// the last moment, so the engine's last word from a loop is always true.
-    pub(crate) async fn release(
+    /// Ends that route.
+    pub(crate) fn release(&self, channel: Arc<str>, feed: &Feed) {
+        self.tell(Notice::Release(channel, feed.id));
+    }
+
+    fn tell(&self, notice: Notice) {
+        // It fails only if the engine has stopped.
+        let _ = self.requests.send(Request::Notice(notice));
+    }
+
+    fn ask<T>(
         &self,
-        channel: &Arc<str>,
-        feed: &Feed,
+        question: impl FnOnce(Caller<T>) -> Question,
+    ) -> impl Future<Output = Result<T>> {
+        self.ask_if(|| true, question)
+    }
+
+    async fn ask_if<T>(
+        &self,
         wanted: impl FnOnce() -> bool,
-    ) {
-        if let Ok(room) = self.0.reserve().await
-            && !wanted()
-        {
-            room.send(Request::Release(Arc::clone(channel), feed.clone()));
-        }
-    }
-
-    async fn ask(&self, request: impl FnOnce(Caller) -> Option<Request>) -> Result<(), Error> {
+        question: impl FnOnce(Caller<T>) -> Question,
+    ) -> Result<T> {
         let deadline = Instant::now() + PATIENCE;
-        let room = self.0.reserve().await.map_err(|_| Error::internal())?;
-        let (answer, answered) = oneshot::channel();
-        room.send(request(Caller { deadline, answer }).ok_or_else(Error::internal)?);
-        answered.await.unwrap_or_else(|_| Err(Error::internal()))
-    }
-}
-
-/// The engine's end of the queue.
-#[derive(Debug)]
-pub(crate) struct Requests(mpsc::Receiver<Request>);
-
-impl Requests {
-    /// Runs until every [`Link`] is gone. One wake-up serves all the requests that are waiting.
-    ///
-    /// It works on any number at once, or delayed publishers would keep everyone else out. Each has
-    /// a caller that waits for it, and a deadline.
-    pub(crate) async fn serve(mut self, engine: &impl Engine, fanout: &Fanout) {
-        stream::poll_fn(|cx| self.0.poll_recv(cx))
-            .for_each_concurrent(None, |request| request.serve(engine, fanout))
-            .await;
-    }
-}
-
-impl Request {
-    /// An answer can fail to send only because its caller has stopped waiting.
-    async fn serve(self, engine: &impl Engine, fanout: &Fanout) {
-        match self {
-            Self::Publish(channel, publication, Caller { deadline, answer }) => {
-                let _ = answer.send(engine.publish(channel, publication, deadline).await);
-            }
-            Self::Subscribe(channel, feed, Caller { deadline, answer }) => {
-                let subscribe = async {
-                    check_deadline(deadline)?;
-                    fanout.add(Arc::clone(&channel), feed);
-                    engine.subscribe(&channel).await
-                };
-                let _ = answer.send(subscribe.await);
-            }
-            Self::Release(channel, feed) => {
-                if fanout.remove(&channel, &feed) {
-                    engine.unsubscribe(&channel).await;
-                }
-            }
+        let room = self.room.acquire().await.map_err(|_| Error::internal())?;
+        if !wanted() {
+            return Err(Error::internal());
         }
+        // The engine gives it back.
+        room.forget();
+        let (answer, answered) = oneshot::channel();
+        let request = Request::Question(question(Caller { deadline, answer }));
+        self.requests.send(request).map_err(|_| Error::internal())?;
+        answered.await.unwrap_or_else(|_| Err(Error::internal()))
     }
 }
 
@@ -132,32 +192,34 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::engine::{MemoryEngine, feed};
+    use crate::engine::{Fanout, MemoryEngine, feed};
 
     /// Runs `callers` against an engine that begins to serve after `stall`.
     async fn run(stall: Duration, callers: impl AsyncFnOnce(&Link)) {
         let ((link, requests), fanout) = (Link::new(), Rc::<Fanout>::default());
         let engine = async {
             sleep(stall).await;
-            requests.serve(&MemoryEngine::new(Rc::clone(&fanout)), &fanout).await;
+            requests.serve(&MemoryEngine::new(Rc::clone(&fanout), "node", 1 << 20), &fanout).await;
         };
         join(engine, async move { callers(&link).await }).await;
     }
 
     async fn publish(link: &Link, channel: &str) -> Result<(), Error> {
-        link.publish(channel.into(), Publication::default()).await
+        link.publish(channel.into(), Publish::default()).await.map(drop)
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_stuck_loop_delays_only_its_own_channels_and_only_for_the_patience() {
         let ((stuck, _stuck_queue), (idle, mut idle_queue)) = (Feed::new(), Feed::new());
         run(Duration::ZERO, async |link| {
-            link.subscribe(&"slow".into(), &stuck, || true).await.unwrap();
+            link.register(&stuck);
+            link.register(&idle);
+            link.subscribe(&"slow".into(), &stuck, None, || true).await.unwrap();
             let start = Instant::now();
             let flood = join_all((0..5 * CAPACITY).map(|_| publish(link, "slow")));
             let others = async {
                 sleep(PATIENCE / 3).await;
-                link.subscribe(&"fast".into(), &idle, || true).await.unwrap();
+                link.subscribe(&"fast".into(), &idle, None, || true).await.unwrap();
                 publish(link, "fast").await.unwrap();
                 assert!(start.elapsed() < PATIENCE / 2);
             };
@@ -173,10 +235,11 @@ mod tests {
     async fn requests_that_reach_the_engine_too_late_are_refused() {
         let ((feed, _queue), channel) = (Feed::new(), "c".into());
         run(2 * PATIENCE, async |link| {
+            link.register(&feed);
             // Half of them wait for room in the link.
             let flood = join_all((0..2 * CAPACITY).map(|_| publish(link, "c")));
             let (subscribed, published) =
-                join(link.subscribe(&channel, &feed, || true), flood).await;
+                join(link.subscribe(&channel, &feed, None, || true), flood).await;
             assert!(subscribed.unwrap_err().temporary);
             assert!(published.into_iter().all(|result| result.unwrap_err().temporary));
             publish(link, "c").await.unwrap();

@@ -1,47 +1,103 @@
-//! What puts a channel's publications in order. All of it runs on the side thread.
+//! All that connections share: the order of a channel's publications, history, presence and
+//! devices. It runs on the side thread.
 //!
 //! ```text
 //! session --Link--> serve --> Engine --> Fanout --Feed--> hub --> sessions
 //!             API ----^
 //! ```
+//!
+//! Tables that grow with the load are B-trees, which never stop a thread to rehash, and give their
+//! memory back.
 
+mod census;
+mod control;
 mod fanout;
 mod feed;
+mod ids;
 mod link;
 mod memory;
+mod request;
+mod types;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use neap_protocol::{Error, Publication};
+use neap_protocol::{ClientInfo, Error, Publication};
 use tokio::time::Instant;
+use uuid::Uuid;
 
+pub(crate) use census::{Census, Survey};
+pub(crate) use control::{Action, Control, Target};
 pub(crate) use fanout::Fanout;
-pub(crate) use feed::{Feed, Published, Queue};
-pub(crate) use link::{Link, Requests};
+pub(crate) use feed::{Change, Feed, Item, Queue};
+pub(crate) use ids::IdsByChannel;
+pub(crate) use link::Link;
 pub(crate) use memory::MemoryEngine;
+pub(crate) use request::Requests;
+pub(crate) use types::*;
 
-/// The source of publications for this node's [`Fanout`].
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What spans the nodes, and the source of all that this node's [`Fanout`] delivers. [`Link`]
+/// describes the calls.
 ///
-/// Calls overlap, and are first polled in the order in which they were made. A failure that may
-/// pass must be a temporary error, or SDKs give up.
+/// Calls overlap, and are first polled in the order in which they were made. Those about one
+/// client, and a channel's `subscribe` and `unsubscribe`, take effect in that order. None may take
+/// effect from its `deadline` on: the caller may have given up. Those that return nothing must not
+/// be lost. A failure that may pass must be a temporary error, or SDKs give up.
 pub(crate) trait Engine {
-    /// Gives the publication its place in the channel, and has every subscribed node deliver it.
-    /// It must not take that place from `deadline` on: the publisher may have given up.
     async fn publish(
         &self,
         channel: Arc<str>,
-        publication: Publication,
+        publish: Publish,
         deadline: Instant,
-    ) -> Result<(), Error>;
+    ) -> Result<Option<Position>>;
 
-    /// From when this returns, the node gets the channel's publications. It is called for every
-    /// new subscriber.
-    async fn subscribe(&self, channel: &str) -> Result<(), Error>;
+    /// It is called for every new subscriber. The node gets every publication after the top.
+    async fn subscribe(&self, channel: Arc<str>, recovery: Option<Recovery>) -> Result<Subscribed>;
 
     /// The channel's last subscriber on this node has gone.
     async fn unsubscribe(&self, channel: &str);
+
+    async fn history(
+        &self,
+        channel: Arc<str>,
+        retention: Retention,
+        query: Query,
+    ) -> Result<(Vec<Publication>, Position)>;
+
+    async fn history_remove(&self, channel: &str) -> Result<()>;
+
+    async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>>;
+
+    async fn presence_stats(&self, channel: &str) -> Result<PresenceStats>;
+
+    async fn join(
+        &self,
+        channel: Arc<str>,
+        info: ClientInfo,
+        visibility: Visibility,
+        deadline: Instant,
+    ) -> Result<()>;
+
+    async fn leave(&self, channel: Arc<str>, client: Uuid);
+
+    async fn login(&self, login: Login) -> Result<Admission>;
+
+    async fn logout(&self, user: &str, device: &str, client: Uuid);
+
+    async fn control(&self, target: Target, action: Action, deadline: Instant) -> Result<()>;
+
+    async fn block(&self, user: &str, device: &str, duration: Duration) -> Result<()>;
+
+    async fn channels(&self, pattern: &str, deadline: Instant) -> Result<Vec<(Arc<str>, usize)>>;
+
+    async fn nodes(&self, deadline: Instant) -> Result<Vec<NodeInfo>>;
+
+    /// The work that nobody asks for, such as forgetting what has expired. It never ends.
+    async fn maintain(&self);
 }
 
-fn check_deadline(deadline: Instant) -> Result<(), Error> {
+fn check_deadline(deadline: Instant) -> Result<()> {
     if Instant::now() < deadline { Ok(()) } else { Err(Error::too_many_requests()) }
 }

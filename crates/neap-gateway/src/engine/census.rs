@@ -1,0 +1,45 @@
+//! Counting by asking the loops, so that no connection pays for counts that are seldom wanted.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use wildmatch::WildMatch;
+
+/// A request to every loop for its [`Census`].
+#[derive(Debug)]
+pub(crate) struct Survey {
+    /// Asks for the channels that match, in place of the users.
+    pub(crate) pattern: Option<WildMatch>,
+    pub(crate) answers: mpsc::UnboundedSender<Census>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Census {
+    /// Connections that have authenticated.
+    pub(crate) clients: usize,
+    pub(crate) subscriptions: usize,
+    /// A hash of each user's id, sorted.
+    pub(crate) users: Vec<u64>,
+    /// Each with its number of subscribers, sorted.
+    pub(crate) channels: Vec<(Arc<str>, usize)>,
+}
+
+impl Census {
+    pub(super) fn add(&mut self, other: Self) {
+        self.clients += other.clients;
+        self.subscriptions += other.subscriptions;
+        // The stable sort merges two sorted runs in one pass.
+        self.users.extend(other.users);
+        self.users.sort();
+        self.users.dedup();
+        self.channels.extend(other.channels);
+        self.channels.sort();
+        self.channels.dedup_by(|(name, count), (kept, total)| {
+            let same = name == kept;
+            if same {
+                *total += *count;
+            }
+            same
+        });
+    }
+}

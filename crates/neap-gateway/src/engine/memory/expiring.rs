@@ -1,0 +1,65 @@
+//! A table of callers' keys, each kept for a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use tokio::time::Instant;
+
+/// Stands for a pair of texts, so that long ones cost no more than short ones.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Digest([u8; 16]);
+
+impl Digest {
+    pub(super) fn of(first: &str, second: &str) -> Self {
+        let mut hash = Context::new(&SHA256);
+        hash.update(&(first.len() as u64).to_le_bytes());
+        hash.update(first.as_bytes());
+        hash.update(second.as_bytes());
+        Self(*hash.finish().as_ref().first_chunk().expect("SHA-256 has 32 bytes"))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Expiring<V> {
+    entries: BTreeMap<Digest, (Instant, V)>,
+    ends: BTreeSet<(Instant, Digest)>,
+    capacity: usize,
+}
+
+impl<V: Copy> Expiring<V> {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { entries: BTreeMap::new(), ends: BTreeSet::new(), capacity }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn get(&self, key: Digest, now: Instant) -> Option<V> {
+        self.entries.get(&key).and_then(|&(end, value)| (now < end).then_some(value))
+    }
+
+    /// Returns whether `key` may be inserted. Nothing goes before its time.
+    pub(super) fn make_room(&mut self, key: Digest, now: Instant) -> bool {
+        self.entries.len() < self.capacity
+            || self.entries.contains_key(&key)
+            || self.expire_one(now)
+    }
+
+    pub(super) fn insert(&mut self, key: Digest, value: V, end: Instant) {
+        if let Some((earlier, _)) = self.entries.insert(key, (end, value)) {
+            self.ends.remove(&(earlier, key));
+        }
+        self.ends.insert((end, key));
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
+        self.ends.first().map(|&(end, _)| end)
+    }
+
+    /// Returns whether there was one to forget.
+    pub(super) fn expire_one(&mut self, now: Instant) -> bool {
+        self.next_expiry().is_some_and(|end| end <= now)
+            && self.ends.pop_first().and_then(|(_, key)| self.entries.remove(&key)).is_some()
+    }
+}

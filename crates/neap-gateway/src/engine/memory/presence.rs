@@ -1,0 +1,95 @@
+//! The members of each channel: those who are listed in its presence, or announced, or both.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use neap_protocol::{ClientInfo, Error};
+
+use crate::engine::{PresenceStats, Result, info_bytes};
+
+#[derive(Debug)]
+pub(super) struct Member {
+    pub(super) info: Arc<ClientInfo>,
+    pub(super) listed: bool,
+    /// Subscribers have been told of its join, and so are owed its leave.
+    pub(super) announced: bool,
+}
+
+/// Most are small, which suits a hash table better than a B-tree.
+#[derive(Debug, Default)]
+struct Room {
+    /// By client id.
+    members: HashMap<Box<str>, Member>,
+    /// How many listed members each user has,
+    users: HashMap<Box<str>, usize>,
+    /// all of them have,
+    listed: usize,
+    /// and what they take in a reply.
+    bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Rooms(BTreeMap<Arc<str>, Room>);
+
+/// A reply also has the client's id as a key.
+fn entry_bytes(info: &ClientInfo) -> usize {
+    info.client.len() + info_bytes(info)
+}
+
+impl Rooms {
+    /// The client must not be a member.
+    pub(super) fn add(&mut self, channel: &Arc<str>, member: Member) {
+        let room = self.0.entry(Arc::clone(channel)).or_default();
+        if member.listed {
+            *room.users.entry(member.info.user.as_str().into()).or_default() += 1;
+            room.listed += 1;
+            room.bytes += entry_bytes(&member.info);
+        }
+        room.members.insert(member.info.client.as_str().into(), member);
+    }
+
+    /// The member that was added with this very `info`, unless it has left.
+    pub(super) fn find(&mut self, channel: &str, info: &Arc<ClientInfo>) -> Option<&mut Member> {
+        let member = self.0.get_mut(channel)?.members.get_mut(&*info.client);
+        member.filter(|member| Arc::ptr_eq(&member.info, info))
+    }
+
+    pub(super) fn remove(&mut self, channel: &str, client: &str) -> Option<Member> {
+        let room = self.0.get_mut(channel)?;
+        let member = room.members.remove(client)?;
+        if member.listed {
+            room.listed -= 1;
+            room.bytes -= entry_bytes(&member.info);
+            match room.users.get_mut(&*member.info.user) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => _ = room.users.remove(&*member.info.user),
+            }
+        }
+        if room.members.is_empty() {
+            self.0.remove(channel);
+        } else if room.members.len() < room.members.capacity() / 8 {
+            room.members.shrink_to_fit();
+            room.users.shrink_to_fit();
+        }
+        Some(member)
+    }
+
+    pub(super) fn list(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
+        let Some(room) = self.0.get(channel) else { return Ok(Vec::new()) };
+        if room.bytes > max_bytes {
+            return Err(Error::limit_exceeded());
+        }
+        let listed = room.members.values().filter(|member| member.listed);
+        Ok(listed.map(|member| ClientInfo::clone(&member.info)).collect())
+    }
+
+    pub(super) fn stats(&self, channel: &str) -> PresenceStats {
+        let stats = |room: &Room| PresenceStats { clients: room.listed, users: room.users.len() };
+        self.0.get(channel).map(stats).unwrap_or_default()
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,152 @@
+//! What the engine is asked, and what it answers.
+
+use std::fmt::{self, Write};
+use std::num::NonZeroU64;
+use std::time::{Duration, SystemTime};
+
+use neap_protocol::{ClientInfo, Publication, StreamPosition};
+use uuid::Uuid;
+
+use crate::channel;
+
+/// Names one run of a channel's offsets. As text it is eight letters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Epoch(NonZeroU64);
+
+impl Epoch {
+    pub(crate) fn random(rng: &mut fastrand::Rng) -> Self {
+        let letters = std::array::from_fn(|_| rng.alphabetic() as u8);
+        Self(NonZeroU64::new(u64::from_le_bytes(letters)).expect("no letter is zero"))
+    }
+
+    /// Whether a caller that names the epoch `text` means this one. An empty text means any.
+    pub(crate) fn accepts(self, text: &str) -> bool {
+        text.is_empty() || text.as_bytes() == self.0.get().to_le_bytes()
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.get().to_le_bytes().into_iter().try_for_each(|letter| f.write_char(letter.into()))
+    }
+}
+
+/// A place in a channel's stream. No two publications of a channel ever have the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub(crate) epoch: Epoch,
+    pub(crate) offset: u64,
+}
+
+/// How many of a channel's publications are kept, and each for how long.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Retention {
+    pub(crate) size: usize,
+    pub(crate) ttl: Duration,
+}
+
+/// A publication and its terms. An empty text or a zero counts as absent.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Publish {
+    pub(crate) publication: Publication,
+    /// Without it, the publication gets no position, and its version is not looked at.
+    pub(crate) history: Option<Retention>,
+    pub(crate) idempotency_key: String,
+    pub(crate) version: u64,
+    pub(crate) version_epoch: String,
+}
+
+/// Which part of a channel's history to read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Query {
+    /// Exclusive. Another epoch is error 112, and offset 0 in reverse is error 107.
+    pub(crate) since: Option<StreamPosition>,
+    /// Zero reads only the top.
+    pub(crate) limit: usize,
+    /// Newest first.
+    pub(crate) reverse: bool,
+    /// A larger answer is error 106.
+    pub(crate) max_bytes: usize,
+}
+
+/// What a new subscriber wants from a channel's stream.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Recovery {
+    pub(crate) retention: Retention,
+    /// Without it, only the top is read.
+    pub(crate) since: Option<StreamPosition>,
+    /// More than this is not recovered.
+    pub(crate) max_bytes: usize,
+}
+
+/// Where a subscription begins.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Subscribed {
+    /// Every later publication is delivered, perhaps before this answer. So may earlier ones be.
+    pub(crate) top: Option<Position>,
+    /// Everything between the subscriber's position and the top, if all of it could be had.
+    pub(crate) recovered: Option<Vec<Publication>>,
+}
+
+/// How a subscriber shows to the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Visibility {
+    /// It is listed in the channel's presence.
+    pub(crate) presence: bool,
+    /// Subscribers are told when it joins and leaves.
+    pub(crate) announce: bool,
+}
+
+/// The size of a channel's presence.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct PresenceStats {
+    pub(crate) clients: usize,
+    pub(crate) users: usize,
+}
+
+/// A connection that has authenticated.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Login {
+    pub(crate) user: String,
+    /// Empty if there is none. An anonymous user's does not count.
+    pub(crate) device: String,
+    pub(crate) client: Uuid,
+    /// By the wall clock, since nodes compare it.
+    pub(crate) accepted: SystemTime,
+}
+
+/// The answer to a [`Login`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Admission {
+    /// An earlier connection of its device has been told to close with 3504.
+    Admitted,
+    /// Its device has a connection that was accepted later.
+    Superseded,
+    Blocked,
+}
+
+/// One node, for `info`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct NodeInfo {
+    /// New with every start.
+    pub(crate) uid: Uuid,
+    pub(crate) name: String,
+    pub(crate) version: String,
+    pub(crate) uptime: Duration,
+    pub(crate) clients: usize,
+    pub(crate) users: usize,
+    pub(crate) channels: usize,
+    pub(crate) subscriptions: usize,
+}
+
+/// About what a publication takes in a reply. JSON's escapes are not counted.
+pub(crate) fn publication_bytes(publication: &Publication) -> usize {
+    const SYNTAX: usize = r#"{"data":,"offset":1234567890,"tags":{}},"#.len();
+    SYNTAX + channel::weight(publication) + publication.info.as_ref().map_or(0, info_bytes)
+}
+
+/// The same for a client's description.
+pub(crate) fn info_bytes(info: &ClientInfo) -> usize {
+    const SYNTAX: usize = r#""info":{"user":"","client":"","conn_info":,"chan_info":},"#.len();
+    SYNTAX + info.user.len() + info.client.len() + info.conn_info.len() + info.chan_info.len()
+}
