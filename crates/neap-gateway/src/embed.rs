@@ -120,6 +120,10 @@ pub struct GatewayHandle {
 }
 
 impl GatewayHandle {
+    pub(crate) fn node(&self) -> Option<Arc<Node>> {
+        self.node.get().and_then(Weak::upgrade)
+    }
+
     /// Publishes as the API does. The future runs on any executor.
     ///
     /// `data` must be JSON if the channel has subscribers who speak JSON.
@@ -132,7 +136,7 @@ impl GatewayHandle {
         channel: impl Into<String>,
         data: impl Into<Bytes>,
     ) -> Result<Published, PublishError> {
-        let node = self.node.get().and_then(Weak::upgrade);
+        let node = self.node();
         let node =
             node.ok_or_else(|| PublishError(Error::new(100, "the gateway is not running")))?;
         let published = api::publish(&node, PublishRequest::new(channel.into(), data.into())).await;

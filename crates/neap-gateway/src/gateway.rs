@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use neap::{DrainReport, DrainSettings, Limits, Listener, Phase, Server};
 
+use crate::auth::Auth;
 use crate::backend::{AnyBackend, BackendLink, HttpBackend};
 use crate::client::FrontDoor;
 use crate::embed::{GatewayBuilder, GatewayHandle};
@@ -45,10 +46,12 @@ impl Gateway {
             builder = builder.threads(settings.threads);
         }
         let runtime = SideRuntime::new().context("cannot start the side thread")?;
+        let auth = Auth::new(&settings.auth, runtime.handle())?;
         let backend = link_backend(&settings, parts.backend, &runtime)?;
         let events = Events::start(&settings.node, &backend, &runtime.handle());
         let (engine, requests) = Link::new();
-        let node = Arc::new(Node { settings, engine, backend, events, server: builder.handle() });
+        let node =
+            Arc::new(Node { settings, auth, engine, backend, events, server: builder.handle() });
         parts.node.get_or_init(|| Arc::downgrade(&node));
 
         let limits = limits(&node.settings.clients);

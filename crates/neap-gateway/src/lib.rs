@@ -5,6 +5,7 @@
 //! side thread runs tokio for the HTTP API and the engine.
 
 mod api;
+mod auth;
 pub mod backend;
 mod channel;
 mod cli;

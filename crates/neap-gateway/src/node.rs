@@ -3,6 +3,7 @@
 use http::StatusCode;
 use neap::ServerHandle;
 
+use crate::auth::Auth;
 use crate::backend::BackendLink;
 use crate::engine::Link;
 use crate::events::Events;
@@ -11,6 +12,7 @@ use crate::settings::Settings;
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) settings: Settings,
+    pub(crate) auth: Auth,
     pub(crate) engine: Link,
     pub(crate) backend: BackendLink,
     pub(crate) events: Events,

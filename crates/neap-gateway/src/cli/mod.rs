@@ -2,6 +2,8 @@
 
 mod logging;
 mod publish;
+mod reload;
+mod token;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -14,8 +16,9 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use serde_json::value::RawValue;
 
+use crate::auth::configured_keys;
 use crate::gateway::Gateway;
-use crate::settings::Settings;
+use crate::settings::{Settings, SettingsError, Source};
 
 /// The exit code for bad settings, which is also clap's for bad usage.
 const BAD_SETTINGS: u8 = 2;
@@ -41,10 +44,12 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Run until SIGTERM or SIGINT, then drain
+    /// Run until SIGTERM or SIGINT, then drain. SIGHUP reloads certificates, keys and secrets
     Serve,
     /// Validate the settings and print the effective ones, with secrets masked
     Check,
+    /// Print a connection token, signed with auth.hmac_secret
+    Token(token::Request),
     /// Publish to a channel through the API of a running gateway
     Publish {
         /// The channel's name
@@ -59,25 +64,32 @@ enum Command {
 ///
 /// The exit code is 0 on success, 1 after a failure, and 2 for bad usage or settings.
 pub fn run_cli() -> ExitCode {
-    let cli = Cli::parse();
-    let settings = match Settings::load(cli.config.as_deref(), cli.dev) {
-        Ok(settings) => settings,
-        Err(error) => return fail(error, BAD_SETTINGS.into()),
-    };
-    let outcome = match cli.command {
-        Command::Serve => serve(settings),
-        Command::Check => check(&settings).map(|()| ExitCode::SUCCESS),
-        Command::Publish { channel, json } => {
-            publish::publish(&settings, channel, &json).map(|()| ExitCode::SUCCESS)
-        }
-    };
-    outcome.unwrap_or_else(|error| fail(error, ExitCode::FAILURE))
+    run(Cli::parse()).unwrap_or_else(|error| {
+        let code =
+            if error.is::<SettingsError>() { BAD_SETTINGS.into() } else { ExitCode::FAILURE };
+        fail(error, code)
+    })
 }
 
-fn serve(settings: Settings) -> anyhow::Result<ExitCode> {
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    let source = Source { file: cli.config, dev: cli.dev, ..Source::default() };
+    let settings = source.load()?;
+    match cli.command {
+        Command::Serve => return serve(settings, source),
+        Command::Check => check(&settings)?,
+        Command::Token(request) => token::token(&settings, request)?,
+        Command::Publish { channel, json } => publish::publish(&settings, channel, &json)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn serve(settings: Settings, source: Source) -> anyhow::Result<ExitCode> {
     let deadline = settings.drain.deadline;
     let log = logging::start(&settings)?;
-    let report = Gateway::start(settings)?.wait();
+    let hangups = reload::Hangups::catch()?;
+    let gateway = Gateway::start(settings)?;
+    hangups.reload(gateway.handle(), source)?;
+    let report = gateway.wait();
     let is_clean = report.is_clean();
 
     // Three writes may each meet a full pipe, and the last quarter is for exiting.
@@ -103,6 +115,7 @@ fn within(patience: Duration, write: impl FnOnce() + Send + 'static) {
 }
 
 fn check(settings: &Settings) -> anyhow::Result<()> {
+    configured_keys(&settings.auth)?;
     for warning in settings.warnings() {
         writeln!(io::stderr(), "warning: {warning}")?;
     }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::values;
+use crate::backend::Call;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -14,6 +15,18 @@ pub(crate) struct Channels {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) namespaces: BTreeMap<String, Namespace>,
 }
+
+impl Channels {
+    /// Every namespace, with the name of its table.
+    pub(super) fn tables(&self) -> impl Iterator<Item = (String, &Namespace)> {
+        let named = self.namespaces.iter();
+        let named = named.map(|(name, options)| (format!("channels.namespaces.{name}"), options));
+        [("channels.default".into(), &self.default)].into_iter().chain(named)
+    }
+}
+
+/// A call that a namespace turns on: its key in `[backend]`, the call, and the switch.
+type Proxy = (&'static str, Call, fn(&Namespace) -> bool);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -46,6 +59,12 @@ pub(crate) struct Namespace {
 }
 
 impl Namespace {
+    pub(super) const PROXIES: [Proxy; 3] = [
+        ("subscribe", Call::Subscribe, |options| options.subscribe_proxy_enabled),
+        ("publish", Call::Publish, |options| options.publish_proxy_enabled),
+        ("sub_refresh", Call::SubRefresh, |options| options.sub_refresh_proxy_enabled),
+    ];
+
     /// History, and so recovery, needs both a size and a time.
     pub(crate) fn has_history(&self) -> bool {
         self.history_size > 0 && !self.history_ttl.is_zero()
@@ -92,6 +111,14 @@ pub(crate) enum PersonalChannel {
 }
 
 impl PersonalChannel {
+    /// A variable is always text, so the text `false` must not name a namespace.
+    pub(super) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(match Self::deserialize(from)? {
+            Self::Namespace(text) => text.parse().map_or(Self::Namespace(text), Self::Enabled),
+            enabled => enabled,
+        })
+    }
+
     /// The name of the channel to which `user` is subscribed. An anonymous user has none.
     pub(crate) fn of(&self, user: &str) -> Option<String> {
         match self {

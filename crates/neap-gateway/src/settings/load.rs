@@ -37,10 +37,6 @@ impl Source {
 }
 
 impl Settings {
-    pub(crate) fn load(file: Option<&Path>, dev: bool) -> Result<Self, SettingsError> {
-        Source { file: file.map(Into::into), dev, ..Source::default() }.load()
-    }
-
     pub(super) fn layer(
         file: Table,
         environment: impl IntoIterator<Item = (OsString, OsString)>,
@@ -148,10 +144,14 @@ fn interpret(
             [table, .., key] => is_planned(table, key),
             [] => false,
         };
-        let problem = if planned {
-            "this version does not have that feature"
-        } else {
-            error.inner().message()
+        let message = error.inner().message();
+        let problem = match message.rsplit_once(", expected ") {
+            _ if planned => "this version does not have that feature".into(),
+            // serde quotes the text, which may be a secret in the wrong place.
+            Some((found, expected)) if found.starts_with("invalid type: string") => {
+                format!("invalid type: expected {expected}")
+            }
+            _ => message.to_owned(),
         };
         return Err(SettingsError::new(place, problem));
     }

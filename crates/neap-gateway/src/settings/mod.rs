@@ -2,10 +2,12 @@
 
 mod channels;
 mod load;
+mod reload;
 #[cfg(test)]
 mod tests;
 mod validate;
 mod values;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -91,7 +93,7 @@ pub(crate) struct SettingsError {
 }
 
 impl SettingsError {
-    fn new(place: impl fmt::Display, problem: impl fmt::Display) -> Self {
+    pub(crate) fn new(place: impl fmt::Display, problem: impl fmt::Display) -> Self {
         Self { place: place.to_string(), problem: problem.to_string() }
     }
 }
@@ -199,6 +201,7 @@ pub(crate) struct Clients {
     pub(crate) max_connections: usize,
     /// Per second. Zero is no limit.
     pub(crate) max_connect_rate: u32,
+    #[serde(deserialize_with = "PersonalChannel::read")]
     pub(crate) personal_channel: PersonalChannel,
 }
 

@@ -1,35 +1,98 @@
 //! The rules that a value's type cannot express.
 
+use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{Namespace, Settings, SettingsError, Size};
+use http::{HeaderName, HeaderValue};
+
+use super::values::MASK;
+use super::{Auth, Namespace, PersonalChannel, Secret, Settings, SettingsError, Size};
+use crate::backend::{Call, signing_key};
 
 const MAX_THREADS: usize = 1024;
+const MAX_IN_FLIGHT: usize = 1_000_000;
+const DEV_SECRET: &str = "neap-dev";
+
+type Checked = Result<(), SettingsError>;
 
 impl Settings {
-    pub(super) fn validate(&self) -> Result<(), SettingsError> {
-        let Self { api, clients, drain, .. } = self;
-        require(self.threads <= MAX_THREADS, "threads", &format!("must be at most {MAX_THREADS}"))?;
-        require(!self.listeners.is_empty(), "listeners", "needs at least one entry")?;
+    pub(super) fn validate(&self) -> Checked {
+        self.validate_listeners()?;
+        self.validate_credentials()?;
+        self.validate_limits()?;
+        self.validate_channels()?;
+        self.validate_backend()
+    }
 
-        let key = api.key.expose();
+    /// Every address to listen on, with its key.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = (String, SocketAddr)> {
+        let listeners = self.listeners.iter().enumerate();
+        listeners
+            .map(|(index, listener)| (format!("listeners[{index}].address"), listener.address))
+            .chain([("api.address".into(), self.api.address)])
+    }
+
+    /// Every secret, with its key.
+    pub(super) fn secrets(&self) -> impl Iterator<Item = (String, &Secret)> {
+        let named = [
+            ("api.key", &self.api.key),
+            ("auth.hmac_secret", &self.auth.hmac_secret),
+            ("auth.hmac_previous_secret", &self.auth.hmac_previous_secret),
+            ("backend.secret", &self.backend.secret),
+        ];
+        let headers = self.backend.static_headers.iter();
+        let headers =
+            headers.map(|(name, value)| (format!("backend.static_headers.{name}"), value));
+        named.map(|(key, secret)| (key.to_owned(), secret)).into_iter().chain(headers)
+    }
+
+    fn validate_listeners(&self) -> Checked {
+        require(!self.listeners.is_empty(), "listeners", "needs at least one entry")?;
+        let mut taken = HashSet::new();
+        for (key, address) in self.addresses() {
+            let is_free = address.port() == 0 || taken.insert(address);
+            require(is_free, &key, "is also the address of an earlier listener")?;
+        }
+        require(
+            self.node.len() <= 255 && !self.node.contains(char::is_control),
+            "node",
+            "must be one line of at most 255 bytes",
+        )
+    }
+
+    fn validate_credentials(&self) -> Checked {
+        let auth = &self.auth;
+        let key = self.api.key.expose();
         require(!key.is_empty(), "api.key", "set it (or NEAP_API__KEY), or try --dev")?;
-        require(self.dev || key != "neap-dev", "api.key", "set a key other than the one of --dev")?;
         require(
             key.trim() == key && !key.contains(char::is_control),
             "api.key",
             "cannot travel in a header: it has a control character, or white space at an end",
         )?;
+        for (key, secret) in self.secrets().filter(|_| !self.dev) {
+            let text = secret.expose();
+            require(text.trim() != DEV_SECRET, &key, "set your own: neap-dev is only for --dev")?;
+            require(
+                text != MASK,
+                &key,
+                "set the secret itself: this is the mask that `check` prints",
+            )?;
+        }
+        for (key, name) in [("auth.audience", &auth.audience), ("auth.issuer", &auth.issuer)] {
+            require(name.as_deref() != Some(""), key, "is empty; leave it out to accept any")?;
+        }
         require(
-            self.auth.allow_anonymous
-                || !self.auth.hmac_secret.is_empty()
-                || self.auth.public_key.is_some()
-                || self.auth.jwks_url.is_some()
-                || self.has_call(crate::backend::Call::Connect),
+            auth.has_keys() || auth.allow_anonymous || self.has_call(Call::Connect),
             "auth",
-            "set auth.hmac_secret, auth.public_key, auth.jwks_url, backend.connect or auth.allow_anonymous",
-        )?;
+            "no client could log in: set auth.hmac_secret (or NEAP_AUTH__HMAC_SECRET), \
+             auth.public_key, auth.jwks_url, backend.connect or auth.allow_anonymous, or try --dev",
+        )
+    }
 
+    fn validate_limits(&self) -> Checked {
+        let Self { clients, drain, backend, .. } = self;
+        require(self.threads <= MAX_THREADS, "threads", &format!("must be at most {MAX_THREADS}"))?;
         require(
             clients.ping_interval >= Duration::from_secs(1),
             "clients.ping_interval",
@@ -38,6 +101,7 @@ impl Settings {
         for (key, duration) in [
             ("clients.pong_timeout", clients.pong_timeout),
             ("clients.login_timeout", clients.login_timeout),
+            ("backend.timeout", backend.timeout),
             ("drain.interval", drain.interval),
             ("drain.deadline", drain.deadline),
         ] {
@@ -48,8 +112,21 @@ impl Settings {
         {
             require((1 << 10..=1 << 30).contains(&bytes), key, "must be from 1KiB to 1GiB")?;
         }
+        for (key, Size(bytes)) in [
+            ("clients.max_total_queue", clients.max_total_queue),
+            ("engine.max_history", self.engine.max_history),
+        ] {
+            require(bytes >= 1 << 10, key, "must be at least 1KiB")?;
+        }
         require(clients.max_channels > 0, "clients.max_channels", "must be above zero")?;
+        require(
+            (1..=MAX_IN_FLIGHT).contains(&backend.max_in_flight),
+            "backend.max_in_flight",
+            &format!("must be from 1 to {MAX_IN_FLIGHT}"),
+        )
+    }
 
+    fn validate_channels(&self) -> Checked {
         for name in self.channels.namespaces.keys() {
             let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
             require(
@@ -58,46 +135,52 @@ impl Settings {
                 "a namespace's name is made of ASCII letters, digits, `-`, `_` and `.`",
             )?;
         }
+        if let PersonalChannel::Namespace(name) = &self.clients.personal_channel {
+            require(
+                self.channels.namespaces.contains_key(name),
+                "clients.personal_channel",
+                &format!("must be true, false or a namespace, and there is none named {name:?}"),
+            )?;
+        }
+        // Not a warning: the operator counts on a check that nothing would make.
+        for (table, namespace) in self.channels.tables() {
+            for (name, call, is_enabled) in Namespace::PROXIES {
+                require(
+                    !is_enabled(namespace) || self.has_call(call),
+                    &format!("{table}.{name}_proxy_enabled"),
+                    &format!("needs backend.{name}"),
+                )?;
+            }
+        }
         Ok(())
     }
 
-    /// Settings that are valid, but cannot be what was meant.
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        let addresses = self.listeners.iter().map(|listener| listener.address);
-        for address in addresses.chain([self.api.address]) {
-            if self.dev && !address.ip().is_loopback() {
-                warnings.push(format!("--dev admits anyone, and {address} is not loopback"));
-            }
+    fn validate_backend(&self) -> Checked {
+        let mut names = HashSet::new();
+        for (name, value) in &self.backend.static_headers {
+            let key = format!("backend.static_headers.{name}");
+            require(name.parse::<HeaderName>().is_ok(), &key, "is not a header's name")?;
+            require(names.insert(name.to_lowercase()), &key, "is also set in another letter case")?;
+            require(
+                HeaderValue::try_from(value.expose()).is_ok(),
+                &key,
+                "has a control character",
+            )?;
         }
-        let named = self.channels.namespaces.iter();
-        let named = named.map(|(name, namespace)| (format!("namespaces.{name}"), namespace));
-        for (table, namespace) in named.chain([("default".into(), &self.channels.default)]) {
-            warnings.extend(namespace.idle_options().map(|(option, needs)| {
-                format!("channels.{table}.{option} has no effect without {needs}")
-            }));
-        }
-        warnings
+        let key = signing_key(&self.backend.secret.expose());
+        key.map(drop).map_err(|problem| SettingsError::new("backend.secret", problem))
     }
 }
 
-impl Namespace {
-    fn idle_options(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let subscribe = self.allow_subscribe_for_anonymous && !self.allow_subscribe_for_client;
-        let publish = self.allow_publish_for_anonymous
-            && !(self.allow_publish_for_client || self.allow_publish_for_subscriber);
-        [
-            subscribe.then_some(("allow_subscribe_for_anonymous", "allow_subscribe_for_client")),
-            publish.then_some((
-                "allow_publish_for_anonymous",
-                "allow_publish_for_client or allow_publish_for_subscriber",
-            )),
-        ]
-        .into_iter()
-        .flatten()
+impl Auth {
+    pub(super) fn has_keys(&self) -> bool {
+        !self.hmac_secret.is_empty()
+            || !self.hmac_previous_secret.is_empty()
+            || self.public_key.is_some()
+            || self.jwks_url.is_some()
     }
 }
 
-fn require(holds: bool, key: &str, problem: &str) -> Result<(), SettingsError> {
+fn require(holds: bool, key: &str, problem: &str) -> Checked {
     if holds { Ok(()) } else { Err(SettingsError::new(key, problem)) }
 }

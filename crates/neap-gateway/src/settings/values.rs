@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use subtle::ConstantTimeEq;
 use url::Url;
 
-const MASK: &str = "********";
+pub(super) const MASK: &str = "********";
 
 /// Text that is masked wherever it is printed. A reload changes it in place, for all its clones.
 #[derive(Clone, Default)]
@@ -22,6 +22,10 @@ impl Secret {
     /// The current text. Ask for each use, since a reload may change it.
     pub(crate) fn expose(&self) -> String {
         self.0.read().clone()
+    }
+
+    pub(super) fn replace(&self, text: String) {
+        *self.0.write() = text;
     }
 
     pub(crate) fn is_empty(&self) -> bool {

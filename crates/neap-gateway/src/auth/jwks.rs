@@ -1,0 +1,166 @@
+//! The keys of a key server, which the side thread keeps fresh.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use reqwest::Client;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::TokenError;
+use super::keys::Key;
+use super::token::Token;
+use crate::settings::Endpoint;
+
+/// From one fetch to the next, which is how long a withdrawn key may still work.
+const REFRESH: Duration = Duration::from_secs(5 * 60);
+/// The same, after a failure.
+const RETRY: Duration = Duration::from_secs(15);
+/// The least time from the start of one fetch to that of the next, whatever clients send.
+const SPACING: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_BYTES: usize = 256 << 10;
+
+/// The fetching stops when the last clone is dropped.
+#[derive(Debug, Clone)]
+pub(super) struct Jwks {
+    url: Endpoint,
+    state: watch::Receiver<State>,
+    wanted: Arc<Notify>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct State {
+    keys: Arc<[Key]>,
+    /// How many fetches have begun, and how many have ended.
+    begun: u64,
+    ended: u64,
+    /// Whether the last one to end brought no keys.
+    failed: bool,
+}
+
+impl Jwks {
+    pub(super) fn start(url: Endpoint, side: &Handle) -> reqwest::Result<Self> {
+        let secure = url.expose().scheme() == "https";
+        let client = Client::builder()
+            .no_proxy()
+            .timeout(TIMEOUT)
+            .pool_max_idle_per_host(0)
+            .user_agent(concat!("neap-gateway/", env!("CARGO_PKG_VERSION")));
+        // Plain HTTP must work on a host that has no root certificates.
+        let client = if secure { client.https_only(true) } else { client.tls_certs_only([]) };
+        let (client, source) = (client.build()?, url.clone());
+        Ok(Self::with(url, side, move || download(client.clone(), source.clone())))
+    }
+
+    pub(super) fn with<F: Future<Output = anyhow::Result<Vec<u8>>> + Send>(
+        url: Endpoint,
+        side: &Handle,
+        download: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self {
+        let (sender, state) = watch::channel(State::default());
+        let jwks = Self { url: url.clone(), state, wanted: Arc::default() };
+        let wanted = Arc::clone(&jwks.wanted);
+        side.spawn(async move {
+            tokio::select! {
+                () = keep_fresh(&url, download, &sender, &wanted) => {}
+                () = sender.closed() => {}
+            }
+        });
+        jwks
+    }
+
+    pub(super) fn url(&self) -> &Endpoint {
+        &self.url
+    }
+
+    /// Brings the next fetch forward.
+    pub(super) fn refresh(&self) {
+        self.wanted.notify_one();
+    }
+
+    /// The key may be new, even under an old id. So only a fetch that began after the token came
+    /// can show that it is invalid.
+    pub(super) async fn verify(&self, token: &Token<'_>) -> Result<(), TokenError> {
+        let is_signed = |state: &State| state.keys.iter().any(|key| key.has_signed(token));
+        let mut states = self.state.clone();
+        let on_arrival = states.borrow_and_update().clone();
+        if is_signed(&on_arrival) {
+            return Ok(());
+        }
+        self.refresh();
+        while states.changed().await.is_ok() {
+            let state = states.borrow_and_update().clone();
+            if is_signed(&state) {
+                return Ok(());
+            } else if state.failed {
+                break;
+            } else if state.ended > on_arrival.begun {
+                let cause = "none of the key server's keys has signed a token";
+                return Err(TokenError::Invalid.because(cause, "auth.jwks_url"));
+            }
+        }
+        Err(TokenError::Unavailable.because("a token's key cannot be fetched", "auth.jwks_url"))
+    }
+}
+
+async fn keep_fresh<F: Future<Output = anyhow::Result<Vec<u8>>>>(
+    url: &Endpoint,
+    download: impl Fn() -> F,
+    state: &watch::Sender<State>,
+    wanted: &Notify,
+) {
+    loop {
+        let began = Instant::now();
+        // Silently: those who wait have no use for this.
+        state.send_if_modified(|state| {
+            state.begun += 1;
+            false
+        });
+        let fetched = download().await.and_then(|body| parse(&body));
+        let failed = fetched.as_ref().map_or(true, Vec::is_empty);
+        match &fetched {
+            Err(error) => tracing::warn!(%url, "cannot fetch auth.jwks_url: {error:#}"),
+            Ok(_) if failed => tracing::warn!(%url, "auth.jwks_url has no key that can be used"),
+            Ok(keys) => tracing::debug!(%url, keys = keys.len(), "fetched auth.jwks_url"),
+        }
+        state.send_modify(|state| {
+            (state.ended, state.failed) = (state.begun, failed);
+            if let Ok(keys) = fetched {
+                state.keys = keys.into();
+            }
+        });
+        tokio::select! {
+            () = sleep(if failed { RETRY } else { REFRESH }) => {}
+            () = wanted.notified() => sleep_until(began + SPACING).await,
+        }
+    }
+}
+
+async fn download(client: Client, url: Endpoint) -> anyhow::Result<Vec<u8>> {
+    let request = client.get(url.expose().clone());
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    ensure!(response.status().is_success(), "it answered {}", response.status());
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        ensure!(body.len() + chunk.len() <= MAX_BYTES, "it sent over {}KiB", MAX_BYTES >> 10);
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// Skips the keys that cannot be used, as RFC 7517 asks.
+pub(super) fn parse(body: &[u8]) -> anyhow::Result<Vec<Key>> {
+    #[derive(Deserialize)]
+    struct Set {
+        keys: Vec<Box<RawValue>>,
+    }
+
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let set: Set = serde_json::from_slice(body).context("it sent no key set")?;
+    Ok(set.keys.iter().filter_map(|key| Key::from_jwk(key.get())).collect())
+}

@@ -1,0 +1,134 @@
+//! Verifies connection and subscription tokens, which are JWTs.
+
+mod claims;
+mod jwks;
+mod keys;
+mod token;
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use parking_lot::RwLock;
+use tokio::runtime::Handle;
+
+use crate::backend::{Credentials, Grant};
+use crate::refusal::Refusal;
+use crate::settings::{self, SettingsError};
+use claims::Claims;
+use jwks::Jwks;
+use keys::Key;
+pub(crate) use keys::configured_keys;
+use token::Token;
+pub(crate) use token::sign;
+
+/// Why a token was refused. The cause has been logged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TokenError {
+    /// Past its time, or well before it. A fresh token would do.
+    Expired,
+    Invalid,
+    /// The key server is out, so the token may well be good.
+    Unavailable,
+}
+
+impl TokenError {
+    fn because(self, cause: &'static str, setting: &'static str) -> Self {
+        Refusal::new(cause, setting).log(Instant::now());
+        self
+    }
+}
+
+/// What a subscription token allows. The caller checks that it fits the connection.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct SubscriptionToken {
+    pub(crate) user: String,
+    pub(crate) channel: String,
+    /// Empty if any of the user's connections may use the token.
+    pub(crate) client: String,
+    pub(crate) grant: Grant,
+}
+
+/// Usable from any thread. Its futures run on any executor, and wait only for a key server.
+#[derive(Debug)]
+pub(crate) struct Auth {
+    verifier: RwLock<Arc<Verifier>>,
+    side: Handle,
+}
+
+impl Auth {
+    pub(crate) fn new(settings: &settings::Auth, side: Handle) -> Result<Self, SettingsError> {
+        let verifier = Verifier::new(settings, None, &side)?;
+        Ok(Self { verifier: RwLock::new(Arc::new(verifier)), side })
+    }
+
+    pub(crate) async fn connection(&self, token: &str) -> Result<Credentials, TokenError> {
+        self.current().verify(token).await?.connection(SystemTime::now())
+    }
+
+    pub(crate) async fn subscription(&self, token: &str) -> Result<SubscriptionToken, TokenError> {
+        self.current().verify(token).await?.subscription(SystemTime::now())
+    }
+
+    /// Loads the keys of `settings`, and returns the step that puts them to use.
+    pub(crate) fn prepare(
+        &self,
+        settings: &settings::Auth,
+    ) -> Result<impl FnOnce(), SettingsError> {
+        let verifier = Verifier::new(settings, self.current().jwks.as_ref(), &self.side)?;
+        Ok(move || *self.verifier.write() = Arc::new(verifier))
+    }
+
+    fn current(&self) -> Arc<Verifier> {
+        Arc::clone(&self.verifier.read())
+    }
+}
+
+/// All that one reload replaces.
+#[derive(Debug)]
+struct Verifier {
+    keys: Vec<Key>,
+    jwks: Option<Jwks>,
+    audience: Option<String>,
+    issuer: Option<String>,
+}
+
+impl Verifier {
+    fn new(
+        settings: &settings::Auth,
+        running: Option<&Jwks>,
+        side: &Handle,
+    ) -> Result<Self, SettingsError> {
+        let keys = configured_keys(settings)?;
+        let jwks = settings.jwks_url.as_ref().map(|url| match running {
+            // Starting afresh would lose the keys, if the key server is out just now.
+            Some(jwks) if jwks.url() == url => {
+                jwks.refresh();
+                Ok(jwks.clone())
+            }
+            _ => Jwks::start(url.clone(), side),
+        });
+        let jwks = jwks.transpose().map_err(|error| {
+            SettingsError::new("auth.jwks_url", anyhow::Error::from(error).root_cause())
+        })?;
+        Ok(Self {
+            keys,
+            jwks,
+            audience: settings.audience.clone(),
+            issuer: settings.issuer.clone(),
+        })
+    }
+
+    async fn verify(&self, text: &str) -> Result<Claims, TokenError> {
+        let token = Token::parse(text)?;
+        if !self.keys.iter().any(|key| key.has_signed(&token)) {
+            let Some(jwks) = self.jwks.as_ref().filter(|_| !token.algorithm.is_symmetric()) else {
+                let cause = "none of the keys has signed a token";
+                return Err(TokenError::Invalid.because(cause, token.algorithm.setting()));
+            };
+            jwks.verify(&token).await?;
+        }
+        let claims = Claims::parse(&token.payload)?;
+        claims.check_parties(self.issuer.as_deref(), self.audience.as_deref())?;
+        Ok(claims)
+    }
+}

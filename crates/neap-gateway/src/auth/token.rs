@@ -1,0 +1,94 @@
+//! A JWT's three parts (RFC 7515).
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
+use jsonwebtoken::{AlgorithmFamily, EncodingKey};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::TokenError;
+
+/// There is no variant for `none`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Algorithm {
+    Common(jsonwebtoken::Algorithm),
+    /// `jsonwebtoken` lacks this one.
+    Es512,
+}
+
+impl Algorithm {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        match name {
+            "ES512" => Some(Self::Es512),
+            // The name that RFC 9864 prefers.
+            "Ed25519" => Some(Self::Common(jsonwebtoken::Algorithm::EdDSA)),
+            _ => name.parse().ok().map(Self::Common),
+        }
+    }
+
+    pub(super) fn family(self) -> AlgorithmFamily {
+        match self {
+            Self::Common(algorithm) => algorithm.family(),
+            Self::Es512 => AlgorithmFamily::Ec,
+        }
+    }
+
+    pub(super) fn is_symmetric(self) -> bool {
+        self.family() == AlgorithmFamily::Hmac
+    }
+
+    /// The setting that holds such a key.
+    pub(super) fn setting(self) -> &'static str {
+        if self.is_symmetric() { "auth.hmac_secret" } else { "auth.public_key" }
+    }
+}
+
+/// A token of the right shape, whose signature has not been checked.
+pub(super) struct Token<'a> {
+    pub(super) algorithm: Algorithm,
+    pub(super) key_id: Option<String>,
+    /// The text that the signature covers.
+    pub(super) signed: &'a [u8],
+    pub(super) payload: Vec<u8>,
+    pub(super) signature: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    alg: String,
+    kid: Option<String>,
+    /// Extensions that a reader must know. This one knows none.
+    crit: Option<IgnoredAny>,
+}
+
+impl<'a> Token<'a> {
+    pub(super) fn parse(text: &'a str) -> Result<Self, TokenError> {
+        let malformed = || TokenError::Invalid.because("a token is not a JWT", "auth");
+        let decode = |part| BASE64.decode(part).map_err(|_| malformed());
+        // A token read from a file or a command's output often keeps its newline.
+        let (signed, signature) = text.trim_ascii().rsplit_once('.').ok_or_else(malformed)?;
+        let (header, payload) = signed.split_once('.').ok_or_else(malformed)?;
+        let header: Header = serde_json::from_slice(&decode(header)?).map_err(|_| malformed())?;
+        let algorithm = Algorithm::named(&header.alg).filter(|_| header.crit.is_none());
+        let algorithm = algorithm.ok_or_else(|| {
+            TokenError::Invalid.because("a token's `alg` or `crit` is not supported", "auth")
+        })?;
+        Ok(Self {
+            algorithm,
+            key_id: header.kid,
+            signed: signed.as_bytes(),
+            payload: decode(payload)?,
+            signature: decode(signature)?,
+        })
+    }
+}
+
+/// Makes an HS256 token.
+pub(crate) fn sign(claims: &serde_json::Value, secret: &str) -> anyhow::Result<String> {
+    let header = BASE64.encode(r#"{"alg":"HS256","typ":"JWT"}"#);
+    let signed = format!("{header}.{}", BASE64.encode(claims.to_string()));
+    let key = EncodingKey::from_secret(secret.as_bytes())?;
+    let signer = (DEFAULT_PROVIDER.signer_factory)(&jsonwebtoken::Algorithm::HS256, &key)?;
+    Ok(format!("{signed}.{}", BASE64.encode(signer.try_sign(signed.as_bytes())?)))
+}

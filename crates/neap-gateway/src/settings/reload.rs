@@ -1,0 +1,66 @@
+//! What fresh settings mean for a node that runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use toml::Value;
+
+use super::Settings;
+use crate::backend::Call;
+
+impl Settings {
+    /// Takes over the values of the secrets that both have.
+    pub(crate) fn adopt_secrets(&self, fresh: &Self) {
+        let fresh: BTreeMap<_, _> = fresh.secrets().collect();
+        for (key, secret) in self.secrets() {
+            if let Some(newer) = fresh.get(&key) {
+                secret.replace(newer.expose());
+            }
+        }
+    }
+
+    /// The keys that differ in `fresh`, and that a reload does not apply.
+    pub(crate) fn needing_restart(&self, fresh: &Self) -> Vec<String> {
+        let (old, new) = (self.fixed_values(), fresh.fixed_values());
+        let keys = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
+        keys.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn fixed_values(&self) -> BTreeMap<String, Value> {
+        let mut values = BTreeMap::new();
+        flatten("", Value::try_from(self).expect("the settings fit TOML"), &mut values);
+        values.retain(|key, _| match key.split_once('.') {
+            Some(("auth", key)) => key == "allow_anonymous",
+            Some(("backend", "secret")) => false,
+            _ => true,
+        });
+        // Other files can be loaded, but a listener cannot gain or lose TLS.
+        for (index, listener) in self.listeners.iter().enumerate() {
+            let tls = format!("listeners[{index}].tls");
+            values.retain(|key, _| !key.starts_with(&tls));
+            values.extend(listener.tls.as_ref().map(|_| (tls, true.into())));
+        }
+        // The mask would hide a new password.
+        for call in Call::ALL {
+            if let Some(url) = self.backend.url(call) {
+                values.insert(format!("backend.{call}"), url.expose().as_str().into());
+            }
+        }
+        values
+    }
+}
+
+fn flatten(path: &str, value: Value, leaves: &mut BTreeMap<String, Value>) {
+    match value {
+        Value::Table(table) => {
+            for (key, value) in table {
+                flatten(format!("{path}.{key}").trim_start_matches('.'), value, leaves);
+            }
+        }
+        Value::Array(tables) if tables.first().is_some_and(Value::is_table) => {
+            for (index, table) in tables.into_iter().enumerate() {
+                flatten(&format!("{path}[{index}]"), table, leaves);
+            }
+        }
+        leaf => _ = leaves.insert(path.into(), leaf),
+    }
+}
