@@ -1,5 +1,6 @@
-//! The real gateway binary, as the drills start and use it.
+//! The real gateway binary, as the drills and benchmarks start and use it.
 
+mod client;
 mod subscriber;
 
 use std::net::SocketAddr;
@@ -10,6 +11,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub(crate) use self::client::Client;
 pub(crate) use self::subscriber::{Subscribers, Transcript};
 use crate::process::{PATIENCE, Process};
 

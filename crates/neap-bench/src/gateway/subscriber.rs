@@ -7,14 +7,14 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use serde::Deserialize;
-use serde_json::{Value, json};
-use tungstenite::protocol::WebSocketConfig;
+use serde_json::json;
 use tungstenite::{Message, WebSocket};
 
+use super::Client;
 use crate::process::PATIENCE;
 use crate::sys;
 
@@ -81,23 +81,9 @@ impl Subscribers {
 fn subscribe(address: SocketAddr, index: usize, channel: &str) -> Result<WebSocket<StampedStream>> {
     let stream = sys::connect(address, index, PATIENCE)?;
     sys::stamp_arrivals(&stream)?;
-    let (mut socket, _) = tungstenite::client::client_with_config(
-        format!("ws://{address}/connection/websocket"),
-        StampedStream { stream, arrival: None },
-        Some(WebSocketConfig::default().read_buffer_size(1024)),
-    )
-    .map_err(|error| anyhow!("the handshake failed: {error}"))?;
-
-    for (id, (name, request)) in
-        (1..).zip([("connect", json!({})), ("subscribe", json!({ "channel": channel }))])
-    {
-        socket.send(Message::text(json!({ "id": id, name: request }).to_string()))?;
-        let reply = socket.read()?;
-        let is_accepted = serde_json::from_str(reply.to_text()?)
-            .is_ok_and(|reply: Value| reply["id"] == id && reply.get(name).is_some());
-        ensure!(is_accepted, "{name} was answered with {reply:?}");
-    }
-    Ok(socket)
+    let mut client = Client::open(address, StampedStream { stream, arrival: None }, 1024)?;
+    client.call("subscribe", json!({ "channel": channel }))?;
+    Ok(client.socket)
 }
 
 impl Transcript {

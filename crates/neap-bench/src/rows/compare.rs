@@ -1,5 +1,6 @@
 //! The method that all rows share: interleaved repeats on pinned cores, and a table of medians.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
@@ -48,21 +49,38 @@ impl Bench {
         measure: impl Fn(&Process, SocketAddr) -> Result<[f64; N]>,
     ) -> Result<()> {
         println!("\n{title}\n");
-        let mut samples = vec![Vec::new(); peers.len()];
-        for repeat in 0..self.repeats {
-            // Each repeat starts with another peer, so that none always has the same place.
-            for (index, peer) in peers.iter().enumerate().cycle().skip(repeat).take(peers.len()) {
-                sys::pin_to(self.server_core)?;
-                let (server, address) = peer.start()?;
-                sys::pin_to(self.load_core)?;
-                let sample = measure(&server, address)
-                    .inspect_err(|_| eprintln!("{}", server.into_log()))
-                    .with_context(|| format!("measuring {peer}"))?;
-                samples[index].push(sample);
-            }
-        }
+        let samples = self.interleave(
+            peers,
+            |peer| peer.start(),
+            |_, (server, address)| {
+                measure(&server, address).inspect_err(|_| eprintln!("{}", server.into_log()))
+            },
+        )?;
         println!("{}", table(peers, &columns, &samples)?);
         Ok(())
+    }
+
+    /// Starts and measures a server for each subject in turn, once per repeat. Returns each
+    /// subject's samples.
+    pub(super) fn interleave<Subject: Display, Server, Sample: Clone>(
+        &self,
+        subjects: &[Subject],
+        start: impl Fn(&Subject) -> Result<Server>,
+        measure: impl Fn(&Subject, Server) -> Result<Sample>,
+    ) -> Result<Vec<Vec<Sample>>> {
+        let mut samples = vec![Vec::new(); subjects.len()];
+        for repeat in 0..self.repeats {
+            // Each repeat starts with another subject, so that none always has the same place.
+            let turns = subjects.iter().enumerate().cycle().skip(repeat).take(subjects.len());
+            for (index, subject) in turns {
+                sys::pin_to(self.server_core)?;
+                let server = start(subject)?;
+                sys::pin_to(self.load_core)?;
+                let sample = measure(subject, server);
+                samples[index].push(sample.with_context(|| format!("measuring {subject}"))?);
+            }
+        }
+        Ok(samples)
     }
 }
 
@@ -77,8 +95,7 @@ fn table<const N: usize>(
     let mut header = vec!["Server".to_owned()];
     header.extend(columns.iter().map(|column| column.title.to_owned()));
     header.insert(2, "neap / this".to_owned());
-    let rule = vec!["---".to_owned(); header.len()];
-    let mut lines = vec![header, rule];
+    let mut lines = Vec::new();
 
     for (peer, own) in peers.iter().zip(samples) {
         let mut line = vec![peer.to_string()];
@@ -90,17 +107,23 @@ fn table<const N: usize>(
         line.insert(2, if *peer == Peer::Neap { String::new() } else { spread(ratios, 2) });
         lines.push(line);
     }
+    Ok(markdown(header, lines))
+}
 
+pub(super) fn markdown(header: Vec<String>, body: Vec<Vec<String>>) -> String {
+    let rule = vec!["---".to_owned(); header.len()];
+    let lines = [vec![header, rule], body].concat();
     let width = |index: usize| lines.iter().map(|line| line[index].chars().count()).max();
     let render = |line: &Vec<String>| {
         let cells = line.iter().enumerate();
         let cells = cells.map(|(index, cell)| format!("| {cell:0$} ", width(index).unwrap_or(0)));
         cells.collect::<String>() + "|"
     };
-    Ok(lines.iter().map(render).collect::<Vec<_>>().join("\n"))
+    lines.iter().map(render).collect::<Vec<_>>().join("\n")
 }
 
-fn spread(values: impl Iterator<Item = f64>, decimals: usize) -> String {
+/// The median, the lowest and the highest.
+pub(super) fn spread(values: impl Iterator<Item = f64>, decimals: usize) -> String {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
     let last = values.len() - 1;

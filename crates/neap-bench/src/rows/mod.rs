@@ -3,11 +3,13 @@
 mod compare;
 mod echo;
 mod idle;
+mod scale;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
 use self::compare::Bench;
+use crate::gateway::Binary;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -19,6 +21,8 @@ pub(crate) struct Args {
     /// One short, small run, to show that a row works; its figures mean nothing
     #[arg(long, conflicts_with = "repeats")]
     quick: bool,
+    #[command(flatten)]
+    binary: Binary,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -27,6 +31,8 @@ enum Row {
     Echo,
     /// Resident bytes per idle TCP connection
     Idle,
+    /// The gateway's CPU time per member, channel and recovered publication, at two sizes
+    Scale,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -35,5 +41,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     rows.iter().try_for_each(|row| match row {
         Row::Echo => echo::run(&bench),
         Row::Idle => idle::run(&bench),
+        Row::Scale => scale::run(&bench, &args.binary),
     })
 }
