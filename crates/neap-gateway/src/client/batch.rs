@@ -139,3 +139,48 @@ impl Batcher {
         self.batches.drain(..)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn publication(channel: &str, epoch: Option<Epoch>, offset: u64) -> Item {
+        let publication = Publication { data: "1".into(), offset, ..Publication::default() };
+        Item::Publication(channel.into(), epoch, Arc::new(publication))
+    }
+
+    #[test]
+    fn a_batch_ends_where_its_offsets_stop_following_or_its_kind_changes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (old, new) = (Some(Epoch::random(&mut rng)), Some(Epoch::random(&mut rng)));
+        let member = |change| Item::Member("a".into(), change, Arc::default());
+        let mut batcher = Batcher::default();
+        for item in [
+            publication("a", old, 1),
+            publication("b", None, 0),
+            publication("a", old, 2),
+            publication("b", None, 0),
+            publication("a", old, 4),
+            publication("a", new, 5),
+            member(Change::Join),
+            member(Change::Leave),
+            publication("a", None, 0),
+            publication("a", new, 6),
+        ] {
+            assert!(batcher.add(item).is_none());
+        }
+        let shape = |batch: Batch| {
+            let first = batch.first().map_or(0, |position| position.offset);
+            format!(
+                "{} {first} {}+{}",
+                batch.channel,
+                batch.publications.len(),
+                batch.members.len()
+            )
+        };
+        let expected =
+            ["a 1 2+0", "b 0 2+0", "a 4 1+0", "a 5 1+0", "a 0 0+2", "a 0 1+0", "a 6 1+0"];
+        assert_eq!(batcher.finish().map(shape).collect::<Vec<_>>(), expected);
+        assert_eq!(batcher.bytes(), 0);
+    }
+}

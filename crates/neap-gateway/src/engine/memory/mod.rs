@@ -5,6 +5,8 @@ mod heap;
 mod presence;
 mod stream;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
