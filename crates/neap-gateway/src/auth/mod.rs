@@ -3,6 +3,8 @@
 mod claims;
 mod jwks;
 mod keys;
+#[cfg(test)]
+mod tests;
 mod token;
 
 use std::sync::Arc;

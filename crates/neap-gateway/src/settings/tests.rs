@@ -41,12 +41,50 @@ fn the_environment_beats_the_file_which_beats_dev() {
     assert!(settings.channels.namespaces["chat"].allow_publish_for_client);
 }
 
+/// The TOML blocks of a page.
+fn examples(page: &str) -> Vec<&str> {
+    page.split("```").filter_map(|block| block.strip_prefix("toml")).collect()
+}
+
 #[test]
 fn the_manual_lists_every_key_with_its_default() {
-    let manual = include_str!("../../../../docs/settings.md");
-    let block = manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
-    let listed: toml::Table = block.parse().unwrap();
-    assert_eq!(listed, toml::Table::try_from(Settings::default()).unwrap());
+    let listed = examples(include_str!("../../../../docs/settings.md")).concat();
+    let defaults = toml::Table::try_from(Settings::default()).unwrap();
+    assert_eq!(listed.parse::<toml::Table>().unwrap(), defaults);
+
+    // A key without a default is a comment there. The error for an unknown key lists them all.
+    let complete = listed.replace("\n# ", "\n");
+    load(&complete, &[], false).unwrap();
+    let complete: toml::Value = complete.parse::<toml::Table>().unwrap().into();
+    for header in ["", "[[listeners]]", "[api]", "[auth]", "[clients]", "[engine]", "[backend]"] {
+        let name = header.trim_matches(['[', ']']);
+        let table = complete.get(name).unwrap_or(&complete);
+        let table = table.get(0).unwrap_or(table);
+        let error = load(&format!("{header}\nx = 1"), &[], true).unwrap_err();
+        let keys: Vec<_> = error.split('`').skip(3).step_by(2).collect();
+        assert!(keys.len() > 1 && keys.iter().all(|key| table.get(key).is_some()), "{error}");
+    }
+}
+
+#[test]
+fn the_guide_to_migrating_restores_the_defaults_of_centrifugo() {
+    let file = examples(include_str!("../../../../docs/migrating.md"))[0];
+    let secrets = [("NEAP_API__KEY", "k"), ("NEAP_AUTH__HMAC_SECRET", "s")];
+    let settings = load(file, &secrets, false).unwrap();
+    assert_eq!(settings.warnings(), [""; 0]);
+    for (table, namespace) in settings.channels.tables() {
+        for (option, value) in toml::Table::try_from(namespace).unwrap() {
+            let is_off = [false.into(), 0.into(), "0s".into()].contains(&value);
+            assert!(is_off, "{table}.{option} is {value}");
+        }
+    }
+    let Settings { clients, backend, drain, .. } = settings;
+    assert_eq!(clients.personal_channel.of("ann"), None);
+    assert_eq!((clients.max_command_rate, clients.max_connect_rate), (0, 0));
+    assert_eq!((clients.max_message.0, clients.max_queue.0, clients.max_channels), (65_536, 1 << 20, 128));
+    let times = [clients.ping_interval, clients.pong_timeout, clients.login_timeout, backend.timeout];
+    assert_eq!(times.map(|time| time.as_secs()), [25, 8, 10, 1]);
+    assert_eq!((drain.announce.as_secs(), drain.rate, drain.deadline.as_secs()), (0, 0, 30));
 }
 
 #[test]
@@ -68,13 +106,24 @@ fn each_mistake_is_one_line_that_names_its_key() {
         ("[drain]\ninterval = '0s'", "drain.interval: must be above zero"),
         ("[clients]\nmax_queue = '1000'", "clients.max_queue: expected a size with a unit"),
         ("[[listeners]]\naddress = '8000'", "listeners[0].address: invalid socket address"),
-        ("[[listeners]]\ntransport = 'tcp'", "listeners[0].transport: unknown variant `tcp`"),
-        ("[engine]\nkind = 'redis'", "engine.kind: unknown variant `redis`"),
-        ("[auth]\nhmac_secret = 'x'", "auth.hmac_secret: this version does not have"),
-        ("[backend]\nrpc = 'x'", "backend: this version does not have"),
+        ("[[listeners]]\ntransport = 'udp'", "listeners[0].transport: unknown variant `udp`"),
+        ("[[listeners]]\n[[listeners]]", "listeners[1].address: is also the address"),
+        ("[[listeners]]\ntls.cert = 'a'", "listeners[0].tls: missing field `key`"),
+        ("[[listeners]]\ntrusted_proxies = ['lb']", "listeners[0].trusted_proxies: expected a net"),
+        ("engine.kind = 'redis'", "engine.kind: unknown variant `redis`"),
+        ("engine.url = 'redis://a'", "engine.url: this version does not have"),
+        ("engine.max_history = '0B'", "engine.max_history: must be at least"),
+        ("auth.audience = ''", "auth.audience: is empty"),
+        ("backend.rpc = 'localhost:80/rpc'", "backend.rpc: expected a URL"),
+        ("backend.max_in_flight = 0", "backend.max_in_flight: must be from 1"),
+        ("backend.secret = 'whsec_?'", "backend.secret: what follows"),
+        ("backend.forward_headers = ['a b']", "backend.forward_headers: \"a b\" is not"),
+        ("backend.static_headers.a = \"\\n\"", "backend.static_headers.a: has a control"),
+        ("backend.static_headers = { A = '', a = '' }", "backend.static_headers.a: is also set"),
+        ("clients.personal_channel = 'me'", "clients.personal_channel: must be true, false or"),
         (
-            "[channels.namespaces.a]\npresence = true",
-            "channels.namespaces.a.presence: this version",
+            "channels.namespaces.a.publish_proxy_enabled = true",
+            "channels.namespaces.a.publish_proxy_enabled: needs backend.publish",
         ),
         ("[channels.namespaces.\"a\\nb\"]", "channels.namespaces.a\\nb: a namespace's name"),
         ("\n\nthreads = ", "neap.toml, line 3: "),
@@ -95,28 +144,106 @@ fn each_mistake_is_one_line_that_names_its_key() {
 
 #[test]
 fn without_dev_it_says_what_to_set() {
-    let error = |file| load(file, &[], false).unwrap_err();
-    assert!(error("").starts_with("api.key: set it"));
-    assert!(error("api.key = 'neap-dev'").starts_with("api.key: set a key other"));
-    assert!(error("api.key = 'k'").starts_with("auth.allow_anonymous: set it"));
-    assert!(load("api.key = 'k'\nauth.allow_anonymous = true", &[], false).is_ok());
+    assert!(load("", &[], false).unwrap_err().starts_with("api.key: set it"));
+    let with_key = |file| load(file, &[("NEAP_API__KEY", "k")], false);
+    for (file, expected) in [
+        ("", "auth: no client could log in: set auth.hmac_secret"),
+        ("auth.hmac_secret = ''", "auth: no client could log in"),
+        ("auth.hmac_secret = 'neap-dev'", "auth.hmac_secret: set your own"),
+        ("auth.hmac_previous_secret = 'neap-dev'", "auth.hmac_previous_secret: set your own"),
+        ("auth.hmac_secret = '********'", "auth.hmac_secret: set the secret itself"),
+    ] {
+        assert!(with_key(file).unwrap_err().starts_with(expected), "{file}");
+    }
+    for file in [
+        "auth.allow_anonymous = true",
+        "auth.hmac_secret = 's'",
+        "auth.public_key = 'key.pem'",
+        "auth.jwks_url = 'https://keys.example'",
+        "backend.connect = 'http://backend.example'",
+    ] {
+        assert_eq!(with_key(file).unwrap().warnings(), [""; 0]);
+    }
+    assert!(load("api.key = 'neap-dev'", &[], false).unwrap_err().starts_with("api.key: set your"));
+}
+
+#[test]
+fn a_variable_can_switch_or_move_the_personal_channel() {
+    let of_ann = |value| {
+        let variables = [("NEAP_CLIENTS__PERSONAL_CHANNEL", value)];
+        load("[channels.namespaces.me]", &variables, true).unwrap().clients.personal_channel.of("ann")
+    };
+    assert_eq!(["false", "true", "me"].map(of_ann), [None, Some("#ann".into()), Some("me:#ann".into())]);
 }
 
 #[test]
 fn secrets_are_never_printed() {
-    let settings = Settings::for_test("api.key = '7654321'");
-    let mistyped = ["api.key = 7654321", "api.key = '7654321"];
-    let errors = mistyped.map(|file| load(file, &[], true).unwrap_err());
-    assert!(!format!("{settings} {settings:?} {errors:?}").contains("7654321"));
+    let settings = Settings::for_test(
+        "api.key = '7654321'
+        [auth]
+        hmac_secret = '7654321'
+        hmac_previous_secret = '7654321'
+        jwks_url = 'https://7654321@keys.example'
+        [backend]
+        secret = '7654321'
+        rpc = 'http://ann:7654321@backend.example/rpc?key=7654321'
+        static_headers.authorization = '7654321'",
+    );
+    let errors = [
+        "api.key = 7654321",
+        "api.key = '7654321",
+        "auth = '7654321'",
+        "backend.rpc = 'ftp://ann:7654321@a'",
+        "backend.static_headers = 'authorization: 7654321'",
+    ]
+    .map(|file| load(file, &[], true).unwrap_err());
+    let printed = format!("{settings} {settings:?} {errors:?} {:?}", settings.warnings());
+    assert!(!printed.contains("7654321") && printed.contains("backend.example/rpc"), "{printed}");
 }
 
 #[test]
 fn pointless_and_risky_settings_get_a_warning() {
-    assert!(Settings::for_test("").warnings().is_empty());
-    let file = "api.address = '0.0.0.0:1'\nchannels.default.allow_subscribe_for_client = false";
-    let [exposed, idle] = Settings::for_test(file).warnings().try_into().unwrap();
-    assert!(exposed.contains("0.0.0.0:1"));
-    assert!(idle.starts_with("channels.default.allow_subscribe_for_anonymous has no effect"));
+    assert_eq!(Settings::for_test("").warnings(), [""; 0]);
+    for (file, expected) in [
+        ("api.address = '0.0.0.0:1'", "0.0.0.0:1 is not loopback"),
+        ("auth = { hmac_secret = '', issuer = 'us' }", "auth.issuer has no effect"),
+        ("auth.hmac_secret = \"s\\n\"", "auth.hmac_secret has white space"),
+        ("clients.allowed_origins = ['https://a.example/']", "an origin has a scheme and no path"),
+        ("clients.allowed_origins = ['a.example']", "an origin has a scheme and no path"),
+        ("backend.secret = 's'", "backend.secret has no effect"),
+        ("backend.subscribe = 'http://a'", "without subscribe_proxy_enabled"),
+        ("backend = { rpc = 'http://a', forward_headers = ['Host'] }", "host has no effect"),
+        ("channels.default.allow_subscribe_for_client = false", "default.allow_subscribe_for_anon"),
+        ("channels.namespaces.a.allow_recovery = true", "a.allow_recovery has no effect with force"),
+        ("channels.namespaces.a.force_push_join_leave = true", "no effect without join_leave"),
+        ("channels.namespaces.a.allow_presence_for_client = true", "no effect without presence"),
+        ("[channels.namespaces.a]\nhistory_size = 0\nforce_positioning = true", "without history_size"),
+    ] {
+        let warnings = Settings::for_test(file).warnings();
+        assert!(matches!(&warnings[..], [only] if only.contains(expected)), "{file}: {warnings:?}");
+    }
+}
+
+#[test]
+fn a_reload_takes_the_secrets_and_names_the_rest() {
+    let file = |version: &str, more: &str| {
+        Settings::for_test(&format!(
+            "api.key = '{version}'
+            auth.issuer = '{version}'
+            backend.static_headers.x-key = '{version}'
+            backend.rpc = 'http://ann:{version}@backend.example'
+            {more}
+            [[listeners]]
+            tls = {{ cert = '{version}', key = '{version}' }}"
+        ))
+    };
+    let (running, fresh) = (file("old", ""), file("new", "backend.secret = 's'\ndrain.rate = 1"));
+    let backend = running.backend.clone();
+    running.adopt_secrets(&fresh);
+    let secrets = [&running.api.key, &backend.static_headers["x-key"], &backend.secret];
+    assert_eq!(secrets.map(Secret::expose), ["new", "new", "s"]);
+    assert_eq!(running.needing_restart(&fresh), ["backend.rpc", "drain.rate"]);
+    assert!(running.needing_restart(&Settings::for_test("")).contains(&"listeners[0].tls".into()));
 }
 
 proptest! {
