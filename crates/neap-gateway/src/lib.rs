@@ -1,8 +1,4 @@
-//! An IM gateway: it holds the WebSocket connections of browsers and apps, carries messages between
-//! them and a backend, and drains instead of dropping them when it stops.
-//!
-//! Clients speak the protocol in [`neap_protocol`]. Their connections run on [`neap`] loops, and one
-//! side thread runs tokio for the HTTP API and the engine.
+#![doc = include_str!("../README.md")]
 
 mod api;
 mod auth;
@@ -25,3 +21,7 @@ pub use cli::run_cli;
 pub use embed::{GatewayBuilder, GatewayHandle, PublishError, Published, StartError};
 pub use gateway::Gateway;
 pub use neap::DrainReport;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/backend.md")]
+struct Pages;

@@ -8,6 +8,8 @@ mod failure;
 mod http;
 mod link;
 mod requests;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use std::fmt;

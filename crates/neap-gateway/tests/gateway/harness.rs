@@ -103,16 +103,21 @@ impl Gateway {
 
     /// Waits for a successful exit, and returns the drain's report.
     pub(crate) fn report(&mut self) -> String {
+        self.exit_with(0)
+    }
+
+    /// Waits for an exit with this code, and returns the drain's report.
+    pub(crate) fn exit_with(&mut self, expected: i32) -> String {
         let code = self.process.exit_code();
         let mut report = String::new();
         self.process.0.stdout.take().unwrap().read_to_string(&mut report).unwrap();
-        assert_eq!(code, Some(0), "{report}");
+        assert_eq!(code, Some(expected), "{report}");
         report
     }
 }
 
 /// Killed when it is dropped.
-pub(crate) struct Process(Child);
+pub(crate) struct Process(pub(crate) Child);
 
 impl Process {
     pub(crate) fn signal(&self, signal: Signal) {

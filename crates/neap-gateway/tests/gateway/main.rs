@@ -1,7 +1,11 @@
 //! The real binary, driven over loopback.
 
 mod api;
+mod backend;
 mod cli;
 mod clients;
 mod drain;
+mod embedding;
+mod events;
 mod harness;
+mod mock;
