@@ -18,6 +18,7 @@ pub(crate) struct Program {
 
 pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
 pub(crate) const NPM: Program = Program { name: "npm", package: "npm" };
+pub(crate) const PYTHON: Program = Program { name: "python3", package: "python3" };
 pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };
 pub(crate) const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
 
@@ -39,7 +40,11 @@ pub(crate) fn install(sh: &Shell, programs: impl IntoIterator<Item = Program>) -
         return Ok(());
     }
 
-    let names = names.join(", ");
+    apt_install(sh, &names.join(", "), &packages)
+}
+
+/// Installs Debian `packages`. An error calls them `names`.
+pub(crate) fn apt_install(sh: &Shell, names: &str, packages: &[&str]) -> Result<()> {
     ensure!(is_on_path(sh, "apt-get"), "not on PATH, and there is no apt to install them: {names}");
     let is_root = cmd!(sh, "id -u").read()? == "0";
     let apt = |args: &[&str]| {
@@ -48,7 +53,7 @@ pub(crate) fn install(sh: &Shell, programs: impl IntoIterator<Item = Program>) -
     };
     apt(&["update"])
         .and_then(
-            |()| apt(&[&["install", "--yes", "--no-install-recommends"], &*packages].concat()),
+            |()| apt(&[&["install", "--yes", "--no-install-recommends"], packages].concat()),
         )
         .with_context(|| format!("cannot install {names}"))
 }

@@ -5,6 +5,7 @@ mod interop;
 mod javascript;
 mod layering;
 mod load;
+mod python;
 mod rust;
 
 use std::collections::BTreeSet;
@@ -28,6 +29,8 @@ const STEPS: &[Step] = &[
     Step { name: "layering", needs: &[], run: layering::check },
     Step { name: "js-lint", needs: &[NODE, NPM], run: javascript::lint },
     Step { name: "js-types", needs: &[NODE, NPM], run: javascript::types },
+    Step { name: "py-lint", needs: &[tools::PYTHON], run: python::lint },
+    Step { name: "py-types", needs: &[tools::PYTHON], run: python::types },
     Step { name: "clippy", needs: &[], run: rust::clippy },
     Step { name: "features", needs: &[], run: features::check },
     Step { name: "docs", needs: &[], run: rust::docs },
@@ -35,6 +38,7 @@ const STEPS: &[Step] = &[
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
+    Step { name: "py-clients", needs: &[tools::PYTHON], run: python::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step { name: "drills", needs: &[], run: load::drills },
     Step { name: "bench", needs: &[], run: load::bench },

@@ -1,0 +1,1 @@
+"""Runs the gateway, a backend and the SDKs for the tests."""
