@@ -1,36 +1,73 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
 
 import { Gateway } from "../harness/gateway.js";
-import { connect, subscribe } from "../harness/sdk.js";
+import { Sdk, inBothEncodings, received } from "../harness/sdk.js";
 
-test("a client's publication reaches every subscriber, and names its sender", async (t) => {
-  const gateway = await Gateway.start(t);
-  const sender = await connect(t, gateway.url);
-  const other = await connect(t, gateway.url);
-  const rooms = [await subscribe(sender.client, "room"), await subscribe(other.client, "room")];
+inBothEncodings("publications", {
+  async "one reaches subscribers of both encodings, and names its sender"(t, sdk) {
+    const gateway = await Gateway.start(t);
+    const ann = await sdk.login(gateway, "ann", { info: { name: "Ann" } });
+    const rooms = [await ann.subscribe("room")];
+    for (const encoding of ["json", "protobuf"]) {
+      rooms.push(await (await new Sdk(t, encoding).login(gateway, "bob")).subscribe("room"));
+    }
 
-  const message = { text: 'Grüße, 世界 👋\n"<b>"' };
-  await rooms[0].subscription.publish(message);
+    const message = { text: 'Grüße, 世界 👋\n"<b>"' };
+    await rooms[0].sdk.publish(sdk.encode(message));
 
-  for (const room of rooms) {
-    const { channel, data, info } = await room.publication.next();
-    assert.deepEqual([channel, data, info.client], ["room", message, sender.id]);
-  }
-});
+    for (const room of rooms) {
+      const { channel, data, offset, info } = await room.events.publication.next();
+      assert.deepEqual([channel, data, offset], ["room", message, 1]);
+      assert.deepEqual([info.user, info.client, info.connInfo], ["ann", ann.id, { name: "Ann" }]);
+    }
+  },
 
-test("the API's publications arrive in order, on their own channel alone", async (t) => {
-  const gateway = await Gateway.start(t);
-  const { client } = await connect(t, gateway.url);
-  const news = await subscribe(client, "news");
-  const sport = await subscribe(client, "sport");
+  async "the API's arrive in order, on their own channel alone"(t, sdk) {
+    const gateway = await Gateway.start(t);
+    const ann = await sdk.login(gateway, "ann");
+    const [news, sport] = [await ann.subscribe("news"), await ann.subscribe("sport")];
 
-  for (let number = 0; number < 20; number++) {
-    await gateway.call("publish", { channel: "news", data: { number } });
-  }
+    const messages = Array.from({ length: 20 }, (_, number) => ({ number }));
+    await gateway.publish("news", ...messages);
+    await gateway.call("broadcast", { channels: ["news", "sport"], data: "all", tags: { a: "b" } });
 
-  for (let number = 0; number < 20; number++) {
-    assert.deepEqual((await news.publication.next()).data, { number });
-  }
-  assert.deepEqual(sport.publication.take(), []);
+    assert.deepEqual(await received(news, 21), [...messages, "all"]);
+    const { data, tags } = await sport.events.publication.next();
+    assert.deepEqual([data, tags], ["all", { a: "b" }]);
+  },
+
+  async "a repeated idempotency key delivers nothing"(t, sdk) {
+    const gateway = await Gateway.start(t);
+    const room = await (await sdk.login(gateway, "ann")).subscribe("room");
+
+    for (const key of ["a", "a", "b"]) {
+      await gateway.call("publish", { channel: "room", data: key, idempotency_key: key });
+    }
+    assert.deepEqual(await received(room, 2), ["a", "b"]);
+  },
+
+  async "none is sent after an unsubscribe"(t, sdk) {
+    const gateway = await Gateway.start(t);
+    const ann = await sdk.login(gateway, "ann");
+    (await ann.subscribe("room")).sdk.unsubscribe();
+    await ann.subscribe("lobby");
+
+    const { channels } = await gateway.call("channels", {});
+    assert.deepEqual(Object.keys(channels).sort(), ["#ann", "lobby"]);
+  },
+
+  async "bytes that are not JSON reach Protobuf unchanged, and close JSON with 3506"(t, sdk) {
+    const gateway = await Gateway.start(t);
+    const ann = await sdk.login(gateway, "ann");
+    const room = await ann.subscribe("room");
+    const bytes = Buffer.from([0, 10, 255, 128]);
+    // The harness's own listener would parse the payload.
+    room.sdk.removeAllListeners("publication");
+    const arrived = new Promise((resolve) => room.sdk.on("publication", resolve));
+
+    await gateway.call("publish", { channel: "room", b64data: bytes.toString("base64") });
+
+    if (sdk.encoding === "json") assert.equal((await ann.events.disconnected.next()).code, 3506);
+    else assert.deepEqual(Buffer.from((await arrived).data), bytes);
+  },
 });

@@ -7,12 +7,33 @@ import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
+
+import { stringify } from "smol-toml";
 
 import { Inbox } from "./inbox.js";
+import { SECRET } from "./tokens.js";
 
 const BINARY = process.env.GATEWAY_BINARY ?? assert.fail("run this with `cargo xtask ci js-clients`");
+const API_KEY = "the tests' API key";
 
-/** `neap-gateway serve --dev` on free ports, killed when the test ends. */
+/** The options of a namespace in which every user may do everything. */
+export const OPEN = {
+  presence: true,
+  join_leave: true,
+  allow_subscribe_for_client: true,
+  allow_publish_for_client: true,
+  allow_presence_for_client: true,
+  allow_history_for_client: true,
+};
+
+/**
+ * The tables of the settings file, each of which replaces the harness's own. `listener` adds to
+ * the one entry of `listeners`, and `dev` is the flag.
+ * @typedef {{ dev?: boolean, listener?: { tls?: object }, [table: string]: unknown }} Settings
+ */
+
+/** `neap-gateway serve` on free ports, killed when the test ends. */
 export class Gateway {
   #test;
   #home;
@@ -24,15 +45,17 @@ export class Gateway {
 
   /**
    * @param {import("node:test").TestContext} test
-   * @param {string} [settings] TOML, without `listeners` and `api`.
+   * @param {Settings} [settings]
+   * @param {Record<string, string>} [files] What to write beside the settings file, by name.
    */
-  static async start(test, settings = "") {
+  static async start(test, settings = {}, files = {}) {
     const home = await mkdtemp(join(tmpdir(), "neap-"));
     const gateway = new Gateway(test, home, settings);
     test.after(async () => {
       await gateway.stop("SIGKILL");
       await rm(home, { recursive: true });
     });
+    for (const [name, body] of Object.entries(files)) await writeFile(join(home, name), body);
     await gateway.start();
     return gateway;
   }
@@ -40,7 +63,7 @@ export class Gateway {
   /**
    * @param {import("node:test").TestContext} test
    * @param {string} home
-   * @param {string} settings
+   * @param {Settings} settings
    */
   constructor(test, home, settings) {
     this.#test = test;
@@ -49,18 +72,25 @@ export class Gateway {
   }
 
   get url() {
-    return `ws://${this.#listener}/connection/websocket`;
+    const scheme = this.#settings.listener?.tls ? "wss" : "ws";
+    return `${scheme}://${this.#listener}/connection/websocket`;
   }
 
   /** Starts the process. After `stop`, it comes back on the same ports and directory. */
   async start() {
-    const listeners = `[[listeners]]\naddress = "${this.#listener}"`;
-    const api = `[api]\naddress = "${this.#api}"`;
-    await writeFile(join(this.#home, "neap.toml"), [this.#settings, listeners, api].join("\n"));
+    const { dev, listener, ...tables } = this.#settings;
+    const base = { auth: { hmac_secret: SECRET }, channels: { default: OPEN } };
+    const file = stringify({
+      threads: 2,
+      drain: { announce: "0s" },
+      ...(dev ? {} : base),
+      ...tables,
+      listeners: [{ address: this.#listener, ...listener }],
+      api: { address: this.#api, key: API_KEY },
+    });
+    await writeFile(join(this.#home, "neap.toml"), file);
 
-    // The caller's own `NEAP_` variables would override the file.
-    const options = { cwd: this.#home, env: {} };
-    const child = spawn(BINARY, ["serve", "--dev", "--config", "neap.toml"], options);
+    const child = this.#spawn("serve");
     this.#process = child;
     const [forListener, forApi] = ["websocket", "api"].map((name) => {
       return { name, addresses: new Inbox(`the ${name} address in the gateway's log`) };
@@ -98,12 +128,36 @@ export class Gateway {
   async call(method, request) {
     const response = await fetch(`http://${this.#api}/api/${method}`, {
       method: "POST",
-      headers: { "X-API-Key": "neap-dev", "Content-Type": "application/json" },
+      headers: { "X-API-Key": API_KEY, "Content-Type": "application/json" },
       body: JSON.stringify(request),
     });
     assert.equal(response.status, 200);
     const { result, error } = await response.json();
     assert.equal(error, undefined);
     return result;
+  }
+
+  /**
+   * Publishes each of `messages` in turn.
+   * @param {string} channel
+   * @param {...unknown} messages
+   */
+  async publish(channel, ...messages) {
+    for (const data of messages) await this.call("publish", { channel, data });
+  }
+
+  /**
+   * Runs another command of the binary with the same settings, and returns what it printed.
+   * @param {...string} words
+   */
+  async run(...words) {
+    return (await text(this.#spawn(...words).stdout)).trim();
+  }
+
+  /** @param {...string} words */
+  #spawn(...words) {
+    const flags = ["--config", "neap.toml", ...(this.#settings.dev ? ["--dev"] : [])];
+    // The caller's own `NEAP_` variables would override the file.
+    return spawn(BINARY, [...words, ...flags], { cwd: this.#home, env: {} });
   }
 }

@@ -1,4 +1,5 @@
-const PATIENCE_MS = 60_000;
+/** How long a test waits for what should come at once. */
+export const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 60_000);
 
 /**
  * Keeps events until a test asks for them, so that none is missed between two `await`s.
@@ -30,6 +31,27 @@ export class Inbox {
       });
     }
     return /** @type {T} */ (this.#items.shift());
+  }
+
+  /**
+   * Takes the next `count` items.
+   * @param {number} count
+   */
+  async several(count) {
+    const items = [];
+    while (items.length < count) items.push(await this.next());
+    return items;
+  }
+
+  /**
+   * Takes items until one passes `test`, and returns that one.
+   * @param {(item: T) => unknown} test
+   */
+  async find(test) {
+    for (;;) {
+      const item = await this.next();
+      if (test(item)) return item;
+    }
   }
 
   /** Takes all that has come so far. */
