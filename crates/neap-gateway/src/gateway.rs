@@ -4,11 +4,11 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::Context;
-use neap::{DrainReport, DrainSettings, Limits, Listener, Phase, Server};
+use neap::{DrainReport, DrainSettings, Phase, Server};
 
 use crate::auth::Auth;
 use crate::backend::{AnyBackend, BackendLink, HttpBackend};
-use crate::client::FrontDoor;
+use crate::client::{self, Admission, Certificates};
 use crate::embed::{GatewayBuilder, GatewayHandle};
 use crate::engine::Link;
 use crate::events::Events;
@@ -45,21 +45,19 @@ impl Gateway {
         if settings.threads > 0 {
             builder = builder.threads(settings.threads);
         }
+        let certificates = Certificates::load(&settings)?;
+        let admission = Admission::new(&settings);
         let runtime = SideRuntime::new().context("cannot start the side thread")?;
         let auth = Auth::new(&settings.auth, runtime.handle())?;
         let backend = link_backend(&settings, parts.backend, &runtime)?;
         let events = Events::start(&settings.node, &backend, &runtime.handle());
         let (engine, requests) = Link::new();
-        let node =
-            Arc::new(Node { settings, auth, engine, backend, events, server: builder.handle() });
+        let server = builder.handle();
+        let node = Node { settings, auth, engine, backend, events, admission, certificates, server };
+        let node = Arc::new(node);
         parts.node.get_or_init(|| Arc::downgrade(&node));
 
-        let limits = limits(&node.settings.clients);
-        for listener in &node.settings.listeners {
-            let node = Arc::clone(&node);
-            let listener = Listener::from(listener.address).limits(limits);
-            builder = builder.listen(listener, move || FrontDoor::pipeline(&node));
-        }
+        builder = client::listen(builder, &node);
 
         let address = node.settings.api.address;
         let api: TcpListener = neap::reactor::bind(address)
@@ -130,16 +128,8 @@ fn link_backend(
     Ok(BackendLink::new(backends, timeout, max_in_flight, runtime.handle()))
 }
 
-/// The session closes a slow reader at `max_queue`, with a code. The channel's own cap, which also
-/// charges for each queued entry, is only a backstop.
-fn limits(clients: &settings::Clients) -> Limits {
-    Limits::default().max_queued(clients.max_queue.0.saturating_mul(4).max(1 << 20))
-}
-
 fn log_start(settings: &Settings, listeners: &[SocketAddr], api: SocketAddr) {
-    for address in listeners {
-        tracing::info!("websocket listening on {address}");
-    }
+    client::log_listeners(settings, listeners);
     tracing::info!("api listening on {api}");
     if let Some(address) = listeners.first().filter(|_| settings.dev) {
         tracing::info!("open http://{address}/ in two tabs to chat; Ctrl-C drains");

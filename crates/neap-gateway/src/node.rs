@@ -1,10 +1,13 @@
 //! What the loops and the side thread of one gateway share.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 use neap::ServerHandle;
 
 use crate::auth::Auth;
 use crate::backend::BackendLink;
+use crate::client::{Admission, Certificates};
 use crate::engine::Link;
 use crate::events::Events;
 use crate::settings::Settings;
@@ -16,6 +19,8 @@ pub(crate) struct Node {
     pub(crate) engine: Link,
     pub(crate) backend: BackendLink,
     pub(crate) events: Events,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) certificates: Certificates,
     pub(crate) server: ServerHandle,
 }
 

@@ -5,32 +5,38 @@ use serde::{Deserialize, Serialize};
 use crate::json::is_default;
 
 /// Why a command failed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct Error {
     /// 100 to 112 are the protocol's; 400 to 1999 are free for applications.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(uint32, tag = 1)]
     pub code: u32,
     /// The code in words.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 2)]
     pub message: String,
     /// Whether to try again. Without it, SDKs give up a connect or subscribe unless the code is 109.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 3)]
     pub temporary: bool,
 }
 
 /// Why a connection ends. Over WebSocket, this is the close frame's code and reason.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct Disconnect {
     /// Decides whether the client comes back: see [`Disconnect::is_terminal`].
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(uint32, tag = 1)]
     pub code: u32,
     /// The code in words. Some SDKs fail on a reason that is empty or is JSON.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 2)]
     pub reason: String,
     /// Advice that SDKs ignore in favour of the code.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 3)]
     pub reconnect: bool,
 }
 

@@ -8,224 +8,271 @@ use serde::{Deserialize, Serialize};
 use crate::json::{is_default, payload};
 
 /// One request from a client. At most one of the request fields is set.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct Command {
     /// Echoed by the reply. Zero for `send` and for a pong, which get no reply.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(uint32, tag = 1)]
     pub id: u32,
     /// Logs in. It must be the first command.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 4)]
     pub connect: Option<ConnectRequest>,
     /// Joins a channel.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 5)]
     pub subscribe: Option<SubscribeRequest>,
     /// Leaves a channel.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 6)]
     pub unsubscribe: Option<UnsubscribeRequest>,
     /// Publishes to a channel.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 7)]
     pub publish: Option<PublishRequest>,
     /// Lists a channel's members.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 8)]
     pub presence: Option<PresenceRequest>,
     /// Counts a channel's members.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 9)]
     pub presence_stats: Option<PresenceStatsRequest>,
     /// Reads stored publications.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 10)]
     pub history: Option<HistoryRequest>,
     /// Passes a message to the backend, one way.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 12)]
     pub send: Option<SendRequest>,
     /// Calls the backend.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 13)]
     pub rpc: Option<RpcRequest>,
     /// Extends the connection.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 14)]
     pub refresh: Option<RefreshRequest>,
     /// Extends a subscription.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 15)]
     pub sub_refresh: Option<SubRefreshRequest>,
 }
 
 /// Opens a session.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct ConnectRequest {
     /// The connection token, or empty.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub token: String,
     /// For the backend's connect call.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
+    #[prost(bytes = "bytes", tag = 2)]
     pub data: Bytes,
     /// Where the client stands in its server-side subscriptions, by channel.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(btree_map = "string, message", tag = 3)]
     pub subs: BTreeMap<String, SubscribeRequest>,
     /// The client program's name.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 4)]
     pub name: String,
     /// The client program's version.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 5)]
     pub version: String,
     /// Stand-ins for the HTTP headers that a browser cannot set.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(btree_map = "string, string", tag = 6)]
     pub headers: BTreeMap<String, String>,
 }
 
 /// Joins a channel, possibly from an earlier position.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct SubscribeRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub channel: String,
     /// The subscription token, or empty.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 2)]
     pub token: String,
     /// Asks for what was published after `offset`.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 3)]
     pub recover: bool,
     /// The epoch that `offset` belongs to.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 6)]
     pub epoch: String,
     /// The last offset that the client saw.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(uint64, tag = 7)]
     pub offset: u64,
     /// For the backend's subscribe call.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
+    #[prost(bytes = "bytes", tag = 8)]
     pub data: Bytes,
     /// Asks the server to watch for gaps.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 9)]
     pub positioned: bool,
     /// Asks for a subscription that can be recovered later.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 10)]
     pub recoverable: bool,
     /// Asks to hear of members coming and going.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 11)]
     pub join_leave: bool,
     /// A tag filter. It is decoded only so that a server can refuse it.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 13)]
     pub tf: Option<FilterNode>,
     /// A bit set of client capabilities.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(int64, tag = 14)]
     pub flag: i64,
     /// Zero for an ordinary subscription. It is decoded only so that a server can refuse others.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(int32, tag = 15)]
     pub r#type: i32,
 }
 
 /// A tag filter, whose contents are skipped.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 pub struct FilterNode {}
 
 /// Leaves a channel.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct UnsubscribeRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub channel: String,
 }
 
 /// Publishes to a channel.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct PublishRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub channel: String,
     /// The payload.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
+    #[prost(bytes = "bytes", tag = 2)]
     pub data: Bytes,
 }
 
 /// Asks who is in a channel.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct PresenceRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub channel: String,
 }
 
 /// Asks how many are in a channel.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct PresenceStatsRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub channel: String,
 }
 
 /// Reads a channel's stored publications.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct HistoryRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub channel: String,
     /// The most to return. Zero asks for the position alone, a negative number for the maximum.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(int32, tag = 7)]
     pub limit: i32,
     /// Where to start, exclusive.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(message, optional, tag = 8)]
     pub since: Option<StreamPosition>,
     /// Newest first.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 9)]
     pub reverse: bool,
 }
 
 /// A place in a channel's history.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct StreamPosition {
     /// The number of a publication within its epoch.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(uint64, tag = 1)]
     pub offset: u64,
     /// Names one unbroken run of offsets.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 2)]
     pub epoch: String,
 }
 
 /// A message to the backend that gets no reply.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct SendRequest {
     /// The payload.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
+    #[prost(bytes = "bytes", tag = 1)]
     pub data: Bytes,
 }
 
 /// A call to the backend.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct RpcRequest {
     /// The argument.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
+    #[prost(bytes = "bytes", tag = 1)]
     pub data: Bytes,
     /// The application's name for the call.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 2)]
     pub method: String,
 }
 
 /// Presents a newer connection token.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct RefreshRequest {
     /// The new token.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub token: String,
 }
 
 /// Presents a newer subscription token.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct SubRefreshRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
     pub channel: String,
     /// The new token.
     #[serde(skip_serializing_if = "is_default")]
+    #[prost(string, tag = 2)]
     pub token: String,
 }

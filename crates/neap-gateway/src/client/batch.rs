@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use neap::codec::websocket::Frame;
-use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply, json};
+use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply};
 
 use super::Event;
+use super::transport::{Format, Frames};
 use crate::engine::{Change, Epoch, Item, Position};
 
 /// News of one channel: publications with consecutive offsets, or publications without offsets, or
@@ -18,7 +18,8 @@ pub(crate) struct Batch {
     publications: Vec<Arc<Publication>>,
     members: Vec<(Change, Arc<ClientInfo>)>,
     bytes: usize,
-    frames: OnceLock<Option<Frame>>,
+    /// By [`Format`].
+    frames: [OnceLock<Option<Frames>>; 3],
 }
 
 impl Batch {
@@ -51,14 +52,9 @@ impl Batch {
         self.bytes
     }
 
-    /// The whole batch, ready to be written. `None` if a payload is not valid JSON.
-    pub(super) fn json(&self) -> Option<&Frame> {
-        let encode = || {
-            let mut text = Vec::new();
-            self.replies().iter().try_for_each(|reply| json::encode(reply, &mut text)).ok()?;
-            Some(Frame::text(str::from_utf8(&text).ok()?))
-        };
-        self.frames.get_or_init(encode).as_ref()
+    /// The whole batch, ready to be written. `None` if `format` needs JSON and a payload is not.
+    pub(super) fn frames(&self, format: Format) -> Option<&Frames> {
+        self.frames[format as usize].get_or_init(|| Frames::new(format, self.replies())).as_ref()
     }
 
     fn replies(&self) -> Vec<Reply> {

@@ -1,15 +1,16 @@
 //! The handler of an open WebSocket. It feeds its session, and carries out what that decides.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use neap::codec::websocket::{Close, Message, Outbound, ProtocolError, WebSocket};
 use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
-use neap_protocol::{Disconnect, Reply, json};
+use neap_protocol::{Disconnect, Reply};
 use uuid::Uuid;
 
-use super::Event;
 use super::hub::{Hub, Seat};
+use super::transport::{Outbound, Transport};
+use super::{Arrival, Event};
 use crate::refusal::Refusal;
 use crate::session::{Call, Host, Session, Step};
 
@@ -24,12 +25,15 @@ const _: () = assert!(size_of::<Connection>() <= 96, "every idle client costs on
 
 impl Connection {
     /// Takes over from the handler of `cx`.
-    pub(super) fn upgrade(cx: &mut Context<impl Handler<Event = Event>>, hub: Rc<Hub>) {
+    pub(super) fn new(
+        cx: &mut Context<impl Handler<Event = Event>>,
+        hub: Rc<Hub>,
+        _: Arrival,
+    ) -> Self {
         let settings = &hub.node.settings;
-        let stage = WebSocket::server().max_message_bytes(settings.clients.max_message.0);
         let session = Session::new(Uuid::new_v4(), cx.now(), settings);
         let seat = hub.enter(cx.handle());
-        cx.upgrade((stage, Self { session, hub, seat }));
+        Self { session, hub, seat }
     }
 
     /// Whether a notice now would overtake publications that have been acknowledged.
@@ -57,7 +61,7 @@ impl Connection {
 }
 
 impl Handler for Connection {
-    type Stage = WebSocket;
+    type Stage = Transport;
     type Event = Event;
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
@@ -65,18 +69,17 @@ impl Handler for Connection {
         Ok(())
     }
 
-    fn read(&mut self, cx: &mut Context<Self>, message: Message<'_>) -> Result {
-        let Some(data) = message.data() else { return Ok(()) };
-        self.step(cx, |session, step| session.receive(step, data))
+    fn read(&mut self, cx: &mut Context<Self>, data: Cow<'_, [u8]>) -> Result {
+        self.step(cx, |session, step| session.receive(step, &data))
     }
 
     fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
         match event {
             Event::Publications(batch) => {
                 if self.session.is_subscribed(&batch.channel)
-                    && let Some(json) = batch.json()
+                    && let Some(frames) = batch.frames(cx.stage().format())
                 {
-                    cx.write(json)?;
+                    cx.write(frames)?;
                 }
                 self.step(cx, |_, _| ())
             }
@@ -98,15 +101,10 @@ impl Handler for Connection {
         Ok(if self.step(cx, Session::drain)? { Drain::Notified } else { Drain::Busy })
     }
 
-    fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
+    fn closed(&mut self, cx: &mut Context<Self>, _: &CloseReason) {
         // Ending writes nothing, and so cannot fail.
         let _ = self.step(cx, Session::end);
         self.hub.leave(self.seat);
-        if let CloseReason::Error(error) = reason
-            && error.downcast_ref().map(ProtocolError::close_code) == Some(Close::TOO_BIG)
-        {
-            Refusal::new("a client's message is too long", "clients.max_message").log(cx.now());
-        }
     }
 }
 
@@ -129,16 +127,11 @@ impl Effects<'_, '_> {
 
 impl Host for Effects<'_, '_> {
     fn send(&mut self, reply: &Reply) {
-        let mut text = Vec::with_capacity(128);
-        match json::encode(reply, &mut text) {
-            Ok(()) => self.write(Outbound::text(text)),
-            Err(error) => self.outcome = Err(error.into()),
-        }
+        self.write(reply);
     }
 
     fn close(&mut self, disconnect: Disconnect) {
-        let code = disconnect.code.try_into().unwrap_or(Close::INTERNAL_ERROR);
-        self.write(Close::new(code, &disconnect.reason));
+        self.write(&disconnect);
         self.cx.close();
     }
 

@@ -1,16 +1,22 @@
-//! The one HTTP request with which a connection to a listener begins.
+//! What happens before a session: the HTTP request, if the listener has one, and admission.
 
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::SystemTime;
 
+use ipnet::IpNet;
 use neap::codec::http::{Http, Request, Response};
 use neap::codec::websocket::Handshake;
-use neap::{Context, Handler, Result};
+use neap::{Context, Handler, Raw, Result};
+use neap_protocol::{Disconnect, Encoding};
 use wildmatch::WildMatch;
 
 use super::Event;
+use super::admission::Ticket;
 use super::connection::Connection;
 use super::hub::Hub;
+use super::transport::{self, Format, Pings, Transport};
 use crate::node::Node;
 use crate::refusal::Refusal;
 
@@ -24,40 +30,129 @@ const CHAT_PAGE: [(&str, &str, &str); 3] = [
     ("/chat.js", "text/javascript; charset=utf-8", include_str!("../../assets/chat.js")),
 ];
 
-#[derive(Debug)]
-pub(crate) struct FrontDoor {
-    hub: Rc<Hub>,
+/// What is known of a client before its first command.
+#[derive(Debug, Clone)]
+pub(crate) struct Arrival {
+    /// From the socket, the PROXY header or a trusted `X-Forwarded-For`.
+    pub(crate) ip: Option<IpAddr>,
+    pub(crate) format: Format,
+    /// When the socket was accepted, before any handshake.
+    pub(crate) accepted: SystemTime,
+    /// Those of the handshake that `backend.forward_headers` lists, with names in lower case.
+    pub(crate) headers: Vec<(String, String)>,
 }
 
-impl FrontDoor {
-    /// The pipeline of a new connection. Call it on that connection's loop.
-    pub(crate) fn pipeline(node: &Arc<Node>) -> (Http, Self) {
-        let http = Http::server().request_timeout(node.settings.clients.login_timeout);
-        (http, Self { hub: Hub::local(node) })
+/// A connection that has not been admitted yet.
+#[derive(Debug)]
+pub(super) struct Visitor {
+    hub: Rc<Hub>,
+    /// Its listener's place in the settings.
+    listener: usize,
+    accepted: SystemTime,
+}
+
+impl Visitor {
+    /// Call it on the connection's loop. It is boxed because a connection keeps the room for its
+    /// first handler for life.
+    pub(super) fn new(node: &Arc<Node>, listener: usize) -> Box<Self> {
+        Box::new(Self { hub: Hub::local(node), listener, accepted: SystemTime::now() })
     }
 
+    fn admit(&self, cx: &Context<impl Handler>) -> Option<Ticket> {
+        self.hub.node.admission.admit(cx.now()).inspect_err(|refusal| refusal.log(cx.now())).ok()
+    }
+
+    fn arrival(&self, cx: &Context<impl Handler>, format: Format) -> Arrival {
+        let ip = cx.peer_addr().map(|peer| peer.ip().to_canonical());
+        Arrival { ip, format, accepted: self.accepted, headers: Vec::new() }
+    }
+
+    /// Hands the connection over to a session.
+    fn enter(
+        &self,
+        cx: &mut Context<impl Handler<Event = Event>>,
+        ticket: Ticket,
+        pings: Pings,
+        arrival: Arrival,
+    ) {
+        let max_message = self.hub.node.settings.clients.max_message.0;
+        let transport = Transport::new(arrival.format, pings, max_message, ticket);
+        let connection = Connection::new(cx, Rc::clone(&self.hub), arrival);
+        cx.upgrade((transport, connection));
+    }
+}
+
+/// The first handler on a bare TCP listener. It acts as soon as PROXY and TLS are through.
+#[derive(Debug)]
+pub(super) struct TcpDoor(pub(super) Box<Visitor>);
+
+impl Handler for TcpDoor {
+    type Stage = Raw;
+    type Event = Event;
+
+    fn active(&mut self, cx: &mut Context<Self>) -> Result {
+        if let Some(ticket) = self.0.admit(cx) {
+            let arrival = self.0.arrival(cx, Format::Tcp);
+            self.0.enter(cx, ticket, Pings::Messages, arrival);
+            return Ok(());
+        }
+        let mut bytes = Vec::new();
+        Encoding::Protobuf
+            .encode(&transport::push(&Disconnect::too_many_requests()), &mut bytes)?;
+        cx.write(bytes)?;
+        cx.close();
+        Ok(())
+    }
+
+    fn read(&mut self, _: &mut Context<Self>, _: &[u8]) -> Result {
+        Err("bytes arrived before the connection was admitted".into())
+    }
+}
+
+/// The first handler on a WebSocket listener. It answers one HTTP request.
+#[derive(Debug)]
+pub(super) struct FrontDoor(pub(super) Box<Visitor>);
+
+impl FrontDoor {
     fn open_websocket(&self, cx: &mut Context<Self>, request: &Request) -> Result {
+        let settings = &self.0.hub.node.settings;
         let mut handshake = match Handshake::new(request) {
             Ok(handshake) => handshake,
             Err(error) => return cx.write(error.response()),
         };
-        if !origin_is_allowed(request, &self.hub.node.settings.clients.allowed_origins) {
+        if !origin_is_allowed(request, &settings.clients.allowed_origins) {
             Refusal::new("a page's origin is not allowed", "clients.allowed_origins").log(cx.now());
             return cx.write(Response::new(403).text("this origin is not allowed\n"));
         }
-        let mut parameters = request.query().unwrap_or_default().split('&');
-        if handshake.choose_protocol(&[JSON, PROTOBUF]) == Some(PROTOBUF)
-            || parameters.any(|pair| matches!(pair, "format=protobuf" | "cf_protocol=protobuf"))
-        {
-            return cx.write(Response::new(501).text("this version speaks JSON, not Protobuf\n"));
+        let Some(ticket) = self.0.admit(cx) else {
+            let response = Response::new(503).header("Retry-After", "1");
+            return cx.write(response.text("this node takes no more clients at the moment\n"));
+        };
+
+        let asks = |pair| request.query().unwrap_or_default().split('&').any(|it| it == pair);
+        let is_protobuf = handshake.choose_protocol(&[JSON, PROTOBUF]) == Some(PROTOBUF)
+            || asks("format=protobuf")
+            || asks("cf_protocol=protobuf");
+        let format = if is_protobuf { Format::Protobuf } else { Format::Json };
+        let pings = match asks("cf_ws_frame_ping_pong=true") {
+            true => Pings::Frames { is_outstanding: false },
+            false => Pings::Messages,
+        };
+
+        let mut arrival = self.0.arrival(cx, format);
+        let trusted = &settings.listeners[self.0.listener].trusted_proxies;
+        arrival.ip = arrival.ip.map(|peer| client_behind(peer, request, trusted));
+        for name in &settings.backend.forward_headers {
+            let values = request.values(name.as_str());
+            arrival.headers.extend(values.map(|value| (name.to_string(), value.to_owned())));
         }
         cx.write(handshake.response())?;
-        Connection::upgrade(cx, Rc::clone(&self.hub));
+        self.0.enter(cx, ticket, pings, arrival);
         Ok(())
     }
 
     fn page(&self, path: &str) -> Response<'static> {
-        let node = &self.hub.node;
+        let node = &self.0.hub.node;
         if path == "/readyz" {
             let (status, text) = node.readiness();
             return Response::new(status.as_u16()).text(text);
@@ -89,7 +184,35 @@ impl Handler for FrontDoor {
 
 fn origin_is_allowed(request: &Request, patterns: &[String]) -> bool {
     let Some(origin) = request.header("origin") else { return true };
-    let hosts = origin.split_once("://").zip(request.header("host"));
-    hosts.is_some_and(|((_, theirs), ours)| theirs.eq_ignore_ascii_case(ours))
+    request.header("host").is_some_and(|host| is_same_host(origin, host))
         || patterns.iter().any(|pattern| WildMatch::new_case_insensitive(pattern).matches(origin))
+}
+
+/// A browser leaves the scheme's usual port out of an origin, but a proxy may add it to `Host`.
+fn is_same_host(origin: &str, host: &str) -> bool {
+    let Some((scheme, theirs)) = origin.split_once("://") else { return false };
+    let usual_port = if scheme == "https" { ":443" } else { ":80" };
+    [Some(host), host.strip_suffix(usual_port)]
+        .into_iter()
+        .flatten()
+        .any(|ours| ours.eq_ignore_ascii_case(theirs))
+}
+
+/// Follows `X-Forwarded-For` from its end, for as long as the hop that wrote an entry is trusted.
+/// Whatever stands before that is the client's own invention.
+fn client_behind(peer: IpAddr, request: &Request, trusted: &[IpNet]) -> IpAddr {
+    let mut entries: Vec<_> = request.tokens("x-forwarded-for").collect();
+    let mut hop = peer;
+    while trusted.iter().any(|network| network.contains(&hop))
+        && let Some(earlier) = entries.pop().and_then(forwarded_address)
+    {
+        hop = earlier.to_canonical();
+    }
+    hop
+}
+
+/// Some balancers add the client's port, or brackets.
+fn forwarded_address(entry: &str) -> Option<IpAddr> {
+    let with_port = entry.parse().map(|address: SocketAddr| address.ip());
+    with_port.or_else(|_| entry.trim_matches(['[', ']']).parse()).ok()
 }

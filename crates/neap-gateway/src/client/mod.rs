@@ -1,17 +1,23 @@
 //! Client connections on the neap loops: the I/O around a [`Session`](crate::session::Session).
 
+mod admission;
 mod batch;
 mod connection;
 mod front_door;
 mod hub;
+mod listeners;
+mod transport;
 
 use std::sync::Arc;
 
 use neap_protocol::Error;
 
 use crate::engine::Control;
+pub(crate) use admission::Admission;
 pub(crate) use batch::Batch;
-pub(crate) use front_door::FrontDoor;
+pub(crate) use front_door::Arrival;
+pub(crate) use listeners::{Certificates, listen, log_listeners};
+pub(crate) use transport::Format;
 
 /// What reaches a connection other than from its socket.
 #[derive(Debug)]

@@ -1,0 +1,111 @@
+//! Turns each of the `listeners` settings into a socket and a pipeline.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use neap::codec::http::Http;
+use neap::codec::proxy::Proxy;
+use neap::codec::tls::{Pem, TlsAcceptor};
+use neap::{Handler, Limits, Listener, Raw, ServerBuilder};
+
+use super::front_door::{FrontDoor, TcpDoor, Visitor};
+use crate::node::Node;
+use crate::settings::{self, Settings, Transport};
+
+/// The certificate of each listener that has one, by its place in the settings.
+#[derive(Debug)]
+pub(crate) struct Certificates(Vec<Option<Certificate>>);
+
+#[derive(Debug)]
+struct Certificate {
+    address: SocketAddr,
+    files: settings::Tls,
+    acceptor: TlsAcceptor,
+}
+
+impl Certificates {
+    /// The error is one line that names the setting and the file.
+    pub(crate) fn load(settings: &Settings) -> anyhow::Result<Self> {
+        let each = settings.listeners.iter().enumerate().map(|(index, listener)| {
+            let Some(files) = listener.tls.clone() else { return Ok(None) };
+            let acceptor = read(index, &files)?;
+            Ok(Some(Certificate { address: listener.address, files, acceptor }))
+        });
+        each.collect::<anyhow::Result<_>>().map(Self)
+    }
+
+    /// Reads every certificate again, and returns the step that puts them all in use.
+    ///
+    /// The paths come from `fresh`, for each listener that still has its place and address there.
+    pub(crate) fn renew(&self, fresh: &Settings) -> anyhow::Result<impl FnOnce() + use<>> {
+        let mut renewed = Vec::new();
+        for (index, certificate) in self.0.iter().enumerate() {
+            let Some(Certificate { address, files, acceptor }) = certificate else { continue };
+            let listener = fresh.listeners.get(index).filter(|fresh| fresh.address == *address);
+            let files = listener.and_then(|listener| listener.tls.as_ref()).unwrap_or(files);
+            renewed.push((acceptor.clone(), read(index, files)?));
+        }
+        Ok(move || renewed.iter().for_each(|(acceptor, newer)| acceptor.replace(newer)))
+    }
+}
+
+fn read(index: usize, files: &settings::Tls) -> anyhow::Result<TlsAcceptor> {
+    let acceptor = TlsAcceptor::builder(Pem::file(&files.cert), Pem::file(&files.key)).build();
+    acceptor.map_err(|error| anyhow!("listeners[{index}].tls: {error}"))
+}
+
+/// Adds the node's listeners to `server`, in the order of the settings.
+pub(crate) fn listen(server: ServerBuilder, node: &Arc<Node>) -> ServerBuilder {
+    let timeout = node.settings.clients.login_timeout;
+    node.settings.listeners.iter().enumerate().fold(server, |server, (index, listener)| {
+        match listener.transport {
+            Transport::WebSocket => add(server, node, index, move |visitor| {
+                (Http::server().request_timeout(timeout), FrontDoor(visitor))
+            }),
+            Transport::Tcp => add(server, node, index, |visitor| (Raw, TcpDoor(visitor))),
+        }
+    })
+}
+
+fn add<H: Handler>(
+    server: ServerBuilder,
+    node: &Arc<Node>,
+    index: usize,
+    door: impl Fn(Box<Visitor>) -> (H::Stage, H) + Send + Sync + 'static,
+) -> ServerBuilder {
+    let settings::Listener { address, proxy_protocol, .. } = node.settings.listeners[index];
+    let listener = Listener::from(address).limits(limits(&node.settings.clients));
+    let acceptor = node.certificates.0[index].as_ref().map(|it| it.acceptor.clone());
+    let timeout = node.settings.clients.login_timeout;
+    let node = Arc::clone(node);
+    let door = move || door(Visitor::new(&node, index));
+    if !proxy_protocol && acceptor.is_none() {
+        return server.listen(listener, door);
+    }
+    server.listen(listener, move || {
+        let proxy = proxy_protocol.then(|| Proxy::server().header_timeout(timeout));
+        let tls = acceptor.as_ref().map(|acceptor| acceptor.accept().handshake_timeout(timeout));
+        let (stage, handler) = door();
+        (proxy, tls, stage, handler)
+    })
+}
+
+fn limits(clients: &settings::Clients) -> Limits {
+    Limits::default()
+        // The session closes a slow reader at `max_queue`, with a code. This cap, which also charges
+        // for each queued entry, is only a backstop.
+        .max_queued(clients.max_queue.0.saturating_mul(4).max(1 << 20))
+        // A connection hears when its queue begins and ends, and so keeps the node's total true.
+        .water_marks(0, 0)
+}
+
+/// `addresses` are those that the listeners were bound to.
+pub(crate) fn log_listeners(settings: &Settings, addresses: &[SocketAddr]) {
+    for (listener, address) in settings.listeners.iter().zip(addresses) {
+        match listener.transport {
+            Transport::WebSocket => tracing::info!("websocket listening on {address}"),
+            Transport::Tcp => tracing::info!("tcp listening on {address}"),
+        }
+    }
+}
