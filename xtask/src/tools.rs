@@ -52,9 +52,7 @@ pub(crate) fn apt_install(sh: &Shell, names: &str, packages: &[&str]) -> Result<
         env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]).args(args).run()
     };
     apt(&["update"])
-        .and_then(
-            |()| apt(&[&["install", "--yes", "--no-install-recommends"], packages].concat()),
-        )
+        .and_then(|()| apt(&[&["install", "--yes", "--no-install-recommends"], packages].concat()))
         .with_context(|| format!("cannot install {names}"))
 }
 

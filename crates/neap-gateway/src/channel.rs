@@ -2,8 +2,9 @@
 
 use neap_protocol::{Error, Publication};
 
+use crate::engine::Retention;
 use crate::refusal::Refusal;
-use crate::settings::{Namespace, Settings};
+use crate::settings::{Namespace, PersonalChannel, Settings};
 
 const MAX_NAME: usize = 255;
 
@@ -29,29 +30,67 @@ pub(crate) struct Channel<'a> {
     pub(crate) options: &'a Namespace,
     /// Named `$...`: subscribing takes a token.
     pub(crate) private: bool,
-    /// Named `#user` or `namespace:#user`: no other client may use it.
-    pub(crate) personal: bool,
+    pub(crate) audience: Audience<'a>,
+}
+
+/// Whom a channel's name admits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience<'a> {
+    Anyone,
+    /// The users of a user-limited channel, with commas between them.
+    Listed(&'a str),
+    /// The user whose personal channel it is. Nothing lets another client in.
+    Owner(&'a str),
+}
+
+impl Audience<'_> {
+    pub(crate) fn includes(self, user: &str) -> bool {
+        match self {
+            Self::Anyone => true,
+            _ if user.is_empty() => false,
+            Self::Listed(users) => users.split(',').any(|listed| listed == user),
+            Self::Owner(owner) => owner == user,
+        }
+    }
 }
 
 impl<'a> Channel<'a> {
-    pub(crate) fn resolve(name: &str, settings: &'a Settings) -> Result<Self, Denied> {
-        let bare = name.strip_prefix('$').unwrap_or(name);
-        // A user's id may hold a colon, so `#a:b` is in no namespace.
-        let (namespace, rest) = match bare.split_once(':') {
-            Some((namespace, rest)) if !bare.starts_with('#') => (Some(namespace), rest),
-            _ => (None, bare),
-        };
-        let personal = rest.starts_with('#');
-        if name.is_empty() || name.len() > MAX_NAME || !(personal || name.is_ascii()) {
+    pub(crate) fn resolve(name: &'a str, settings: &'a Settings) -> Result<Self, Denied> {
+        let owner = owner(name, &settings.clients.personal_channel);
+        // A personal channel is named after its user, and any user id has to work.
+        if owner.is_none() && (name.is_empty() || name.len() > MAX_NAME || !name.is_ascii()) {
             return Err(Error::bad_request().into());
         }
-        let options = match namespace {
+        let unowned = &name[..name.len() - owner.map_or(0, str::len)];
+        let options = match unowned.strip_prefix('$').unwrap_or(unowned).split_once(':') {
             None => &settings.channels.default,
-            Some(namespace) => settings.channels.namespaces.get(namespace).ok_or_else(|| {
-                Denied::by("channels.namespaces", "unknown namespace", Error::unknown_channel())
-            })?,
+            Some((namespace, _)) => {
+                settings.channels.namespaces.get(namespace).ok_or_else(|| {
+                    Denied::by("channels.namespaces", "unknown namespace", Error::unknown_channel())
+                })?
+            }
         };
-        Ok(Self { options, private: name.starts_with('$'), personal })
+        let audience = match (owner, name.rsplit_once('#')) {
+            (Some(owner), _) => Audience::Owner(owner),
+            (_, Some((_, users))) if options.allow_user_limited_channels => Audience::Listed(users),
+            _ => Audience::Anyone,
+        };
+        Ok(Self { options, private: name.starts_with('$'), audience })
+    }
+
+    /// What its history keeps, if it has one.
+    pub(crate) fn retention(&self) -> Option<Retention> {
+        let Namespace { history_size: size, history_ttl: ttl, .. } = *self.options;
+        self.options.has_history().then_some(Retention { size, ttl })
+    }
+}
+
+/// The user whose personal channel `name` is.
+fn owner<'a>(name: &'a str, personal: &PersonalChannel) -> Option<&'a str> {
+    match personal {
+        PersonalChannel::Enabled(false) => None,
+        PersonalChannel::Enabled(true) => name.strip_prefix('#'),
+        PersonalChannel::Namespace(namespace) => name.strip_prefix(namespace)?.strip_prefix(":#"),
     }
 }
 

@@ -53,7 +53,8 @@ impl Gateway {
         let events = Events::start(&settings.node, &backend, &runtime.handle());
         let (engine, requests) = Link::new();
         let server = builder.handle();
-        let node = Node { settings, auth, engine, backend, events, admission, certificates, server };
+        let node =
+            Node { settings, auth, engine, backend, events, admission, certificates, server };
         let node = Arc::new(node);
         parts.node.get_or_init(|| Arc::downgrade(&node));
 

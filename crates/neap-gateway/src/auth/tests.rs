@@ -55,8 +55,11 @@ impl Issuer {
                 BASE64.encode(hmac::sign(&hmac::Key::new(hash, secret), message))
             }
             Self::Rsa(key) => {
-                let padding =
-                    if algorithm == "PS384" { &crypto::RSA_PSS_SHA384 } else { &crypto::RSA_PKCS1_SHA256 };
+                let padding = if algorithm == "PS384" {
+                    &crypto::RSA_PSS_SHA384
+                } else {
+                    &crypto::RSA_PKCS1_SHA256
+                };
                 let mut signature = vec![0; key.public_modulus_len()];
                 key.sign(padding, &random, message, &mut signature).unwrap();
                 BASE64.encode(signature)
@@ -121,7 +124,8 @@ fn connection(claims: impl ToString) -> Result<Credentials, TokenError> {
 }
 
 fn subscription(claims: impl ToString) -> Result<SubscriptionToken, TokenError> {
-    Claims::parse(claims.to_string().as_bytes())?.subscription(UNIX_EPOCH + Duration::from_secs(NOW))
+    Claims::parse(claims.to_string().as_bytes())?
+        .subscription(UNIX_EPOCH + Duration::from_secs(NOW))
 }
 
 #[test]
@@ -139,7 +143,8 @@ fn each_kind_of_key_verifies_only_its_own_tokens_from_a_file_and_from_a_set() {
     let algorithms = ["RS256", "PS384", "ES256", "ES384", "ES512", "EdDSA"];
     let issuers = algorithms.map(|name| (name, Issuer::of(name)));
     for (name, issuer) in &issuers {
-        let from_file = with_pem(&format!("\u{feff}{}", issuer.pem().replace('\n', "\r\n"))).unwrap();
+        let from_file =
+            with_pem(&format!("\u{feff}{}", issuer.pem().replace('\n', "\r\n"))).unwrap();
         let from_set = Key::from_jwk(&issuer.jwk("k").to_string()).unwrap();
         for (alg, signer) in &issuers {
             let token = signer.token(json!({"alg": alg}));
@@ -202,7 +207,8 @@ fn a_key_file_that_cannot_work_says_why() {
 
 #[test]
 fn audience_and_issuer_must_match_if_they_are_set() {
-    let (strict, lax) = (verifier("audience = 'chat'\nissuer = 'us'").unwrap(), verifier("").unwrap());
+    let (strict, lax) =
+        (verifier("audience = 'chat'\nissuer = 'us'").unwrap(), verifier("").unwrap());
     for (claims, expected) in [
         (json!({"aud": "chat", "iss": "us"}), Ok(())),
         (json!({"aud": ["mail", "chat"], "iss": "us"}), Ok(())),
@@ -213,7 +219,11 @@ fn audience_and_issuer_must_match_if_they_are_set() {
         (json!({"iss": "us"}), Err(Invalid)),
     ] {
         let token = sign(&claims, "neap-dev").unwrap();
-        assert_eq!((accepts(&strict, &token), accepts(&lax, &token)), (expected, Ok(())), "{claims}");
+        assert_eq!(
+            (accepts(&strict, &token), accepts(&lax, &token)),
+            (expected, Ok(())),
+            "{claims}"
+        );
     }
 }
 
@@ -233,7 +243,8 @@ fn a_connection_token_becomes_credentials() {
 
     let listed = connection(json!({"sub": null, "subs": {}, "channels": ["a"]}));
     assert_eq!(listed, Ok(Credentials::default().subscribe("a", Grant::default())));
-    for claims in [json!({"sub": ["ann"]}), json!({"sub": 1.5}), json!({"exp": "soon"}), json!([])] {
+    for claims in [json!({"sub": ["ann"]}), json!({"sub": 1.5}), json!({"exp": "soon"}), json!([])]
+    {
         assert_eq!(connection(claims), Err(Invalid));
     }
 }

@@ -1,61 +1,85 @@
-//! The handler of an open WebSocket. It feeds its session, and carries out what that decides.
+//! The handler of an admitted client. It feeds its session, and tells it how the connection ended.
 
 use std::borrow::Cow;
 use std::rc::Rc;
-use std::sync::Arc;
 
+use futures::future::AbortHandle;
 use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
-use neap_protocol::{Disconnect, Reply};
+use neap_protocol::Disconnect;
 use uuid::Uuid;
 
+use super::effects::Effects;
 use super::hub::{Hub, Seat};
-use super::transport::{Outbound, Transport};
+use super::transport::{self, Transport};
 use super::{Arrival, Event};
-use crate::refusal::Refusal;
-use crate::session::{Call, Host, Session, Step};
+use crate::session::{News, Session, Step};
 
 #[derive(Debug)]
 pub(super) struct Connection {
     session: Session,
-    hub: Rc<Hub>,
-    seat: Seat,
+    place: Place,
 }
 
-const _: () = assert!(size_of::<Connection>() <= 96, "every idle client costs one");
+/// All of a connection but its session.
+#[derive(Debug)]
+pub(super) struct Place {
+    pub(super) hub: Rc<Hub>,
+    pub(super) seat: Seat,
+    pub(super) arrival: Arrival,
+    /// Cancels the call in flight.
+    pub(super) call: Option<AbortHandle>,
+}
+
+const _: () = assert!(size_of::<Connection>() <= 216, "every idle client costs one");
 
 impl Connection {
     /// Takes over from the handler of `cx`.
     pub(super) fn new(
         cx: &mut Context<impl Handler<Event = Event>>,
         hub: Rc<Hub>,
-        _: Arrival,
+        arrival: Arrival,
     ) -> Self {
-        let settings = &hub.node.settings;
-        let session = Session::new(Uuid::new_v4(), cx.now(), settings);
+        let encoding = arrival.format.encoding();
+        let session = Session::new(Uuid::new_v4(), encoding, cx.now(), &hub.node.settings);
         let seat = hub.enter(cx.handle());
-        Self { session, hub, seat }
+        Self { session, place: Place { hub, seat, arrival, call: None } }
     }
 
     /// Whether a notice now would overtake publications that have been acknowledged.
     fn is_behind(&self) -> bool {
+        let Place { hub, seat, .. } = &self.place;
         self.session.is_only_listening()
-            && self.hub.owes(self.seat)
+            && hub.owes(*seat)
             // A hurried drain asks once, in that phase, and then cuts off with or without a notice.
-            && self.hub.node.server.progress().phase < Phase::Settle
+            && hub.node.server.progress().phase < Phase::Settle
     }
 
-    /// Gives the session one input.
-    fn step<T>(
+    /// Gives the session one input, and follows its deadline.
+    fn step(
+        &mut self,
+        cx: &mut Context<Self>,
+        input: impl FnOnce(&mut Session, &mut Step),
+    ) -> Result {
+        let deadline = self.feed(cx, |session, step| {
+            input(session, step);
+            session.deadline(step)
+        })?;
+        cx.set_deadline(deadline);
+        Ok(())
+    }
+
+    /// Gives the session an input that cannot bring its deadline forward.
+    fn feed<T>(
         &mut self,
         cx: &mut Context<Self>,
         input: impl FnOnce(&mut Session, &mut Step) -> T,
     ) -> Result<T> {
-        let (now, queued, settings) = (cx.now(), cx.queued(), &self.hub.node.settings);
-        let mut host = Effects { cx, hub: &self.hub, seat: self.seat, outcome: Ok(()) };
-        let mut step = Step { now, settings, host: &mut host };
+        let (now, queued, hub) = (cx.now(), cx.queued(), Rc::clone(&self.place.hub));
+        let mut host = Effects { cx, place: &mut self.place, outcome: Ok(()) };
+        let mut step = Step { now, queued, settings: &hub.node.settings, host: &mut host };
         let output = input(&mut self.session, &mut step);
-        self.session.check_queue(&mut step, queued);
-        host.cx.set_deadline(self.session.deadline());
+        self.session.check_queue(&mut step);
+        Transport::report_queue(host.cx);
         host.outcome.map(|()| output)
     }
 }
@@ -65,8 +89,7 @@ impl Handler for Connection {
     type Event = Event;
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
-        cx.set_deadline(self.session.deadline());
-        Ok(())
+        self.step(cx, |_, _| ())
     }
 
     fn read(&mut self, cx: &mut Context<Self>, data: Cow<'_, [u8]>) -> Result {
@@ -76,17 +99,28 @@ impl Handler for Connection {
     fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
         match event {
             Event::Publications(batch) => {
-                if self.session.is_subscribed(&batch.channel)
-                    && let Some(frames) = batch.frames(cx.stage().format())
-                {
-                    cx.write(frames)?;
-                }
-                self.step(cx, |_, _| ())
+                self.feed(cx, |session, step| session.deliver(step, News::Publications, &batch))
             }
-            Event::Members(_) | Event::Control(_) => Ok(()),
-            Event::Answered(result) => self
-                .step(cx, |session, step| session.answered(step, result.map_err(|error| *error))),
+            Event::Members(batch) => {
+                self.feed(cx, |session, step| session.deliver(step, News::Members, &batch))
+            }
+            Event::Control(control) => {
+                self.step(cx, |session, step| session.control(step, control))
+            }
+            Event::Answered(answer) => {
+                self.place.call = None;
+                self.step(cx, |session, step| session.answered(step, *answer))
+            }
+            Event::Renewed(renewed) => {
+                self.step(cx, |session, step| session.renewed(step, *renewed))
+            }
+            Event::Cancelled => Ok(()),
         }
+    }
+
+    fn writability(&mut self, cx: &mut Context<Self>) -> Result {
+        Transport::report_queue(cx);
+        Ok(())
     }
 
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
@@ -98,57 +132,26 @@ impl Handler for Connection {
             self.session.stop_commands();
             return Ok(Drain::Busy);
         }
-        Ok(if self.step(cx, Session::drain)? { Drain::Notified } else { Drain::Busy })
+        Ok(if self.feed(cx, Session::drain)? { Drain::Notified } else { Drain::Busy })
     }
 
-    fn closed(&mut self, cx: &mut Context<Self>, _: &CloseReason) {
+    fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
         // Ending writes nothing, and so cannot fail.
-        let _ = self.step(cx, Session::end);
-        self.hub.leave(self.seat);
+        let _ = self.feed(cx, |session, step| session.end(step, &cause(reason)));
+        self.place.hub.leave(self.place.seat);
     }
 }
 
-/// The session's [`Host`] for the length of one callback.
-struct Effects<'a, 'cx> {
-    cx: &'a mut Context<'cx, Connection>,
-    hub: &'a Rc<Hub>,
-    seat: Seat,
-    /// An error from a write, which closes the connection when the callback returns.
-    outcome: Result,
-}
-
-impl Effects<'_, '_> {
-    fn write<'m>(&mut self, message: impl Into<Outbound<'m>>) {
-        if let Err(error) = self.cx.write(message) {
-            self.outcome = Err(error);
+/// What the backend is told of an end that the session did not choose.
+fn cause(reason: &CloseReason) -> Disconnect {
+    match reason {
+        CloseReason::Drained | CloseReason::Forced | CloseReason::Shutdown => {
+            Disconnect::shutdown()
         }
-    }
-}
-
-impl Host for Effects<'_, '_> {
-    fn send(&mut self, reply: &Reply) {
-        self.write(reply);
-    }
-
-    fn close(&mut self, disconnect: Disconnect) {
-        self.write(&disconnect);
-        self.cx.close();
-    }
-
-    fn call(&mut self, call: Call) {
-        let hub = Rc::clone(self.hub);
-        self.cx.wait(async move { Event::Answered(hub.call(call).await.map_err(Box::new)) });
-    }
-
-    fn attach(&mut self, channel: &str) -> Arc<str> {
-        self.hub.attach(self.seat, channel)
-    }
-
-    fn detach(&mut self, channel: &Arc<str>) {
-        self.hub.detach(self.seat, channel);
-    }
-
-    fn refused(&mut self, refusal: Refusal) {
-        refusal.log(self.cx.now());
+        // Only `max_total_queue` aborts.
+        CloseReason::Overflow | CloseReason::Aborted => Disconnect::slow(),
+        CloseReason::Error(error) => transport::refusal(error),
+        CloseReason::Panicked => Disconnect::internal(),
+        _ => Disconnect::new(3000, "connection closed"),
     }
 }

@@ -12,11 +12,11 @@ use neap::{Context, Handler, Raw, Result};
 use neap_protocol::{Disconnect, Encoding};
 use wildmatch::WildMatch;
 
-use super::Event;
 use super::admission::Ticket;
 use super::connection::Connection;
 use super::hub::Hub;
 use super::transport::{self, Format, Pings, Transport};
+use super::{Arrival, Event};
 use crate::node::Node;
 use crate::refusal::Refusal;
 
@@ -29,18 +29,6 @@ const CHAT_PAGE: [(&str, &str, &str); 3] = [
     ("/chat.css", "text/css; charset=utf-8", include_str!("../../assets/chat.css")),
     ("/chat.js", "text/javascript; charset=utf-8", include_str!("../../assets/chat.js")),
 ];
-
-/// What is known of a client before its first command.
-#[derive(Debug, Clone)]
-pub(crate) struct Arrival {
-    /// From the socket, the PROXY header or a trusted `X-Forwarded-For`.
-    pub(crate) ip: Option<IpAddr>,
-    pub(crate) format: Format,
-    /// When the socket was accepted, before any handshake.
-    pub(crate) accepted: SystemTime,
-    /// Those of the handshake that `backend.forward_headers` lists, with names in lower case.
-    pub(crate) headers: Vec<(String, String)>,
-}
 
 /// A connection that has not been admitted yet.
 #[derive(Debug)]

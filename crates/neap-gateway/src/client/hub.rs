@@ -15,10 +15,9 @@ use slab::Slab;
 use super::Event;
 use super::batch::{Batch, Batcher};
 use crate::engine::{
-    Census, Control, Feed, IdsByChannel, Item, Publish, Queue, Recovery, Subscribed, Survey,
+    Census, Control, Feed, IdsByChannel, Item, Queue, Recovery, Subscribed, Survey,
 };
 use crate::node::Node;
-use crate::session::Call;
 
 /// A round takes nothing further once it has about this much to send.
 const ROUND_BYTES: usize = 64 << 10;
@@ -135,16 +134,6 @@ impl Hub {
     ) -> Result<Subscribed, Error> {
         let wanted = || self.channels.borrow().contains(channel);
         self.node.engine.subscribe(channel, &self.feed, recovery, wanted).await
-    }
-
-    pub(super) async fn call(&self, call: Call) -> Result<(), Error> {
-        match call {
-            Call::Subscribe { channel } => self.subscribe(&channel, None).await.map(drop),
-            Call::Publish { channel, publication } => {
-                let publish = Publish { publication, ..Publish::default() };
-                self.node.engine.publish(channel, publish).await.map(drop)
-            }
-        }
     }
 
     /// Takes whatever has queued up, and never waits for more: batches grow with the load.

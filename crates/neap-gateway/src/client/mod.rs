@@ -1,8 +1,11 @@
 //! Client connections on the neap loops: the I/O around a [`Session`](crate::session::Session).
 
 mod admission;
+mod arrival;
 mod batch;
+mod calls;
 mod connection;
+mod effects;
 mod front_door;
 mod hub;
 mod listeners;
@@ -10,22 +13,23 @@ mod transport;
 
 use std::sync::Arc;
 
-use neap_protocol::Error;
+pub(crate) use admission::Admission;
+use arrival::Arrival;
+pub(crate) use batch::Batch;
+pub(crate) use listeners::{Certificates, listen, log_listeners};
 
 use crate::engine::Control;
-pub(crate) use admission::Admission;
-pub(crate) use batch::Batch;
-pub(crate) use front_door::Arrival;
-pub(crate) use listeners::{Certificates, listen, log_listeners};
-pub(crate) use transport::Format;
+use crate::session::{Answer, Renewed};
 
-/// What reaches a connection other than from its socket.
+/// What reaches a connection other than from its socket. The boxes keep a delivery small.
 #[derive(Debug)]
-pub(crate) enum Event {
+enum Event {
     Publications(Arc<Batch>),
     /// Joins and leaves.
     Members(Arc<Batch>),
     Control(Arc<Control>),
-    /// The outcome of its session's call. The error is boxed to keep a delivery small.
-    Answered(Result<(), Box<Error>>),
+    Answered(Box<Answer>),
+    Renewed(Box<Renewed>),
+    /// The end of a call whose session has ended.
+    Cancelled,
 }

@@ -109,10 +109,6 @@ impl Transport {
         Self { framing, format, pings, ticket }
     }
 
-    pub(super) fn format(&self) -> Format {
-        self.format
-    }
-
     /// Counts the connection's queue towards `max_total_queue`, which may abort it or another.
     /// Call it after writing, and when writability changes.
     pub(super) fn report_queue(cx: &mut Context<impl Handler<Stage = Self, Event = Event>>) {
@@ -161,10 +157,7 @@ impl Transport {
 
     /// Ends a bare stream whose framing is broken, with the code that a WebSocket would get.
     fn refuse(&mut self, error: neap::Error, wire: &mut Wire) -> Result {
-        let disconnect = match is_too_long(&error) {
-            true => Disconnect::new(Close::TOO_BIG.into(), "message too big"),
-            false => Disconnect::bad_request(),
-        };
+        let disconnect = refusal(&error);
         wire.fail(error);
         self.write_disconnect(&disconnect, wire)
     }
@@ -247,6 +240,14 @@ fn take_with_prefix<'a>(
     let (frame, rest) = bytes.split_at_mut(bytes.len() - left);
     *input = Input::new(rest);
     Ok(is_whole.then_some(frame))
+}
+
+/// The code for input that the framing refused.
+pub(super) fn refusal(error: &neap::Error) -> Disconnect {
+    match is_too_long(error) {
+        true => Disconnect::new(Close::TOO_BIG.into(), "message too big"),
+        false => Disconnect::bad_request(),
+    }
 }
 
 fn is_too_long(error: &neap::Error) -> bool {

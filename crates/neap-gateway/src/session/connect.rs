@@ -1,10 +1,36 @@
-//! Logging in.
+//! Logging in: credentials first, then the engine's admission, then server-side subscriptions.
 
-use neap_protocol::{ClientInfo, ConnectRequest, ConnectResult, Disconnect, Reply};
+use std::collections::BTreeMap;
 
-use super::dispatch::{Failure, Outcome};
-use super::{Phase, Session, Step};
+use bytes::Bytes;
+use neap_protocol::{
+    ConnectRequest, ConnectResult, Disconnect, Error, Reply, SubscribeRequest, SubscribeResult,
+};
+
+use super::dispatch::{Failure, Outcome, Waiting};
+use super::expiry::{announce, lifetime};
+use super::opening::Purpose;
+use super::permission::Gate;
+use super::{Call, Phase, Session, Step};
+use crate::auth::TokenError;
+use crate::backend::{self, Credentials, Grant};
+use crate::channel::{Channel, Denied};
+use crate::engine::Admission;
+use crate::events::EventKind;
 use crate::refusal::Refusal;
+
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Where the client says that it stands in the server-side subscriptions of its last connection.
+pub(super) type Positions = BTreeMap<String, SubscribeRequest>;
+
+/// What the reply to `connect` is made from.
+#[derive(Debug)]
+pub(super) struct Greeting {
+    data: Bytes,
+    grants: BTreeMap<String, Grant>,
+    positions: Positions,
+}
 
 impl Session {
     pub(super) fn connect(
@@ -12,28 +38,180 @@ impl Session {
         step: &mut Step,
         request: ConnectRequest,
     ) -> Result<Outcome, Failure> {
-        if !request.token.is_empty() {
-            step.host.refused(Refusal::new("there is no key to check a token with", "auth"));
-            return Err(Disconnect::invalid_token().into());
-        }
+        let ConnectRequest { token, data, subs, name, version, headers } = request;
+        let wanted = step.settings.backend.forward_headers.iter().filter_map(|name| {
+            let named = |(given, _): &(&String, _)| given.eq_ignore_ascii_case(name.as_str());
+            headers.iter().find(named).map(|(_, value)| (name.to_string(), value.clone()))
+        });
+        self.identity.keep_headers(wanted.collect());
+
+        let call = if !token.is_empty() {
+            Call::ConnectionToken(token)
+        } else if step.host.backend_has(backend::Call::Connect) {
+            let (caller, channels) = (self.identity.caller(), subs.keys().cloned().collect());
+            Call::Connect(backend::ConnectRequest { caller, name, version, data, channels })
+        } else {
+            return self.connect_anonymously(step, subs);
+        };
+        Ok(Outcome::Wait(Waiting::Credentials(subs), call))
+    }
+
+    pub(super) fn connect_by_token(
+        &mut self,
+        step: &mut Step,
+        positions: Positions,
+        verdict: Result<Credentials, TokenError>,
+    ) -> Result<Outcome, Failure> {
+        let mut credentials =
+            verdict.map_err(|error| refuse_token(error, Error::token_expired()))?;
+        self.expiry = lifetime(step, credentials.expire_at).ok_or_else(Error::token_expired)?;
+        regrant(step, &mut credentials, &positions)?;
+        self.sign_in(step, credentials, positions)
+    }
+
+    pub(super) fn connect_by_backend(
+        &mut self,
+        step: &mut Step,
+        positions: Positions,
+        credentials: Option<Credentials>,
+    ) -> Result<Outcome, Failure> {
+        let Some(credentials) = credentials else {
+            return self.connect_anonymously(step, positions);
+        };
+        self.expiry = lifetime(step, credentials.expire_at).ok_or_else(Error::expired)?;
+        self.sign_in(step, credentials, positions)
+    }
+
+    fn connect_anonymously(
+        &mut self,
+        step: &mut Step,
+        positions: Positions,
+    ) -> Result<Outcome, Failure> {
         if !step.settings.auth.allow_anonymous {
-            step.host.refused(Refusal::new("a client has no token", "auth.allow_anonymous"));
+            step.host.refused(Refusal::new("a client has no credentials", "auth.allow_anonymous"));
             return Err(Disconnect::bad_request().into());
         }
+        let mut credentials = Credentials::default();
+        regrant(step, &mut credentials, &positions)?;
+        self.sign_in(step, credentials, positions)
+    }
+
+    fn sign_in(
+        &mut self,
+        step: &mut Step,
+        credentials: Credentials,
+        positions: Positions,
+    ) -> Result<Outcome, Failure> {
+        let Credentials { user, device, info, data, meta, subscriptions, .. } = credentials;
+        let grants = server_side(step, &user, subscriptions)?;
+        let greeting = Greeting { data, grants, positions };
+        self.identity.sign_in(&user, &device);
+        self.identity.describe(&info, &meta);
+        // Before the admission, so that a kick or a newer connection cannot slip in between.
+        step.host.identify(&user);
+        self.phase = Phase::Identified;
+        if user.is_empty() {
+            return self.admit(step, greeting, Admission::Admitted);
+        }
+        let call = Call::Login { user, device, client: self.identity.client };
+        Ok(Outcome::Wait(Waiting::Admission(greeting), call))
+    }
+
+    pub(super) fn admit(
+        &mut self,
+        step: &mut Step,
+        Greeting { data, grants, mut positions }: Greeting,
+        admission: Admission,
+    ) -> Result<Outcome, Failure> {
+        match admission {
+            Admission::Admitted => {}
+            Admission::Superseded => return Err(Disconnect::connection_limit().into()),
+            Admission::Blocked => return Err(Disconnect::force_disconnect().into()),
+        }
+        let mut openings = Vec::new();
+        for (channel, grant) in grants {
+            let SubscribeRequest { recover, epoch, offset, .. } =
+                positions.remove(&channel).unwrap_or_default();
+            let request =
+                SubscribeRequest { channel, recover, epoch, offset, ..Default::default() };
+            openings.extend(self.prepare(step, &request, grant, true)?);
+        }
+        if openings.is_empty() {
+            return Ok(self.greet(step, data, BTreeMap::new()));
+        }
+        Ok(Self::open(openings, Purpose::Connect { data }))
+    }
+
+    pub(super) fn greet(
+        &mut self,
+        step: &mut Step,
+        data: Bytes,
+        subs: BTreeMap<String, SubscribeResult>,
+    ) -> Outcome {
         self.phase = Phase::Connected;
+        self.identity.record(step, EventKind::Connect);
         self.schedule_first_ping(step);
+        let client_renews = !step.host.backend_has(backend::Call::Refresh);
+        let (expires, ttl) = announce(step, self.expiry.filter(|_| client_renews));
         let result = ConnectResult {
-            client: self.client.to_string(),
-            version: env!("CARGO_PKG_VERSION").into(),
+            client: self.identity.client.to_string(),
+            version: VERSION.into(),
+            expires,
+            ttl,
+            data,
+            subs,
             ping: step.settings.clients.ping_interval.as_secs_f64().ceil() as u32,
             pong: true,
             ..ConnectResult::default()
         };
-        Ok(Outcome::Reply(Reply { connect: Some(result), ..Reply::default() }))
+        Outcome::Reply(Reply { connect: Some(result), ..Reply::default() })
     }
+}
 
-    /// This client as others see it.
-    pub(super) fn info(&self) -> ClientInfo {
-        ClientInfo { client: self.client.to_string(), ..ClientInfo::default() }
+/// A key server that cannot be reached is no reason for an SDK to give up.
+pub(super) fn refuse_token(error: TokenError, expired: impl Into<Failure>) -> Failure {
+    match error {
+        TokenError::Expired => expired.into(),
+        TokenError::Invalid => Disconnect::invalid_token().into(),
+        TokenError::Unavailable => Error::internal().into(),
     }
+}
+
+/// Adds those of the client's former channels that it could subscribe to by itself.
+fn regrant(step: &Step, credentials: &mut Credentials, former: &Positions) -> Result<(), Failure> {
+    // One place is left for the personal channel.
+    let room = step.settings.clients.max_channels.saturating_sub(1);
+    for name in former.keys() {
+        let channel =
+            Channel::resolve(name, step.settings).map_err(|_| Disconnect::bad_request())?;
+        if credentials.subscriptions.len() < room
+            && matches!(channel.gate(&credentials.user), Ok(Gate::Open))
+            && credentials.subscriptions.iter().all(|(granted, _)| granted != name)
+        {
+            credentials.subscriptions.push((name.clone(), Grant::default()));
+        }
+    }
+    Ok(())
+}
+
+/// The channels with which `user` begins, each once.
+fn server_side(
+    step: &mut Step,
+    user: &str,
+    granted: Vec<(String, Grant)>,
+) -> Result<BTreeMap<String, Grant>, Failure> {
+    let clients = &step.settings.clients;
+    let personal = clients.personal_channel.of(user).map(|name| (name, Grant::default()));
+    let mut grants = BTreeMap::new();
+    for (name, grant) in personal.into_iter().chain(granted) {
+        match Channel::resolve(&name, step.settings)?.guard(user) {
+            Ok(()) => drop(grants.insert(name, grant)),
+            Err(Denied(_, refusal)) => refusal.into_iter().for_each(|it| step.host.refused(it)),
+        }
+    }
+    if grants.len() > clients.max_channels {
+        step.host.refused(super::subscribe::TOO_MANY_CHANNELS);
+        return Err(Disconnect::channel_limit().into());
+    }
+    Ok(grants)
 }

@@ -1,10 +1,45 @@
 //! Takes commands out of messages, in order, and gives each one its single outcome.
 
-use bytes::Bytes;
-use neap_protocol::{Command, Disconnect, Error, Reply, json};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
-use super::{Call, InFlight, Phase, Session, Step, Waiting};
+use bytes::Bytes;
+use neap::Rate;
+use neap_protocol::{Command, Disconnect, Error, PublishRequest, Reply, SubscribeRequest};
+
+use super::connect::{Greeting, Positions};
+use super::delivery::Backlog;
+use super::opening::{Opening, Purpose};
+use super::{Answer, Call, Phase, Session, Step, requests};
+use crate::backend::Rejection;
 use crate::channel::Denied;
+use crate::engine::Control;
+
+/// The command that waits for a [`Call`], and all that has come up behind it.
+#[derive(Debug)]
+pub(super) struct InFlight {
+    /// Zero if it is a control, which has nobody to answer.
+    id: u32,
+    waiting: Waiting,
+    /// What followed it in the same message, still encoded, so no more than `max_message`.
+    held: Bytes,
+    pub(super) controls: VecDeque<Arc<Control>>,
+    pub(super) backlog: Backlog,
+}
+
+/// What a command will need once its call is answered.
+#[derive(Debug)]
+pub(super) enum Waiting {
+    Credentials(Positions),
+    Admission(Greeting),
+    Grant(SubscribeRequest),
+    Open(Vec<Opening>, Purpose),
+    Approval(PublishRequest),
+    Refresh,
+    SubRefresh(String),
+    /// The answer is all that the reply needs.
+    Result,
+}
 
 /// How a command ends, short of failing.
 #[expect(clippy::large_enum_variant, reason = "it is returned and matched, and never stored")]
@@ -41,29 +76,38 @@ impl Session {
         }
     }
 
-    /// Ends the command in flight, and goes on with those behind it.
-    pub(crate) fn answered(&mut self, step: &mut Step, result: Result<(), Error>) {
+    /// Goes on with the command in flight, and once that has ended, with what came up behind it.
+    pub(crate) fn answered(&mut self, step: &mut Step, answer: Answer) {
         let Some(in_flight) = self.in_flight.take() else { return };
-        let InFlight { id, command, held } = *in_flight;
-        let outcome = match command {
-            Waiting::Subscribe(subscription) => self.subscribed(step, subscription, result),
-            Waiting::Publish => Self::published(result),
-        };
+        let InFlight { id, waiting, held, mut controls, backlog } = *in_flight;
+        let outcome = backlog.check().and_then(|()| self.resume(step, waiting, answer));
         self.conclude(step, id, outcome);
+        self.catch_up(step, backlog);
+        self.allow_for_unread_pong(step);
 
-        if !held.is_empty() {
-            let rest = self.run(step, &held);
-            if let Some(in_flight) = &mut self.in_flight {
-                in_flight.held = held.slice_ref(rest);
-            }
+        while self.is_ready()
+            && let Some(control) = controls.pop_front()
+        {
+            self.carry_out(step, control);
         }
+        let rest = if held.is_empty() { &[] } else { self.run(step, &held) };
+        if let Some(in_flight) = &mut self.in_flight {
+            in_flight.held = held.slice_ref(rest);
+            in_flight.controls = controls;
+        }
+    }
+
+    /// Whether a command could begin now.
+    pub(super) fn is_ready(&self) -> bool {
+        self.in_flight.is_none()
+            && !self.draining
+            && matches!(self.phase, Phase::Connecting | Phase::Connected)
     }
 
     /// Runs commands until one has to wait, and returns those that remain.
     fn run<'a>(&mut self, step: &mut Step, mut input: &'a [u8]) -> &'a [u8] {
-        while self.in_flight.is_none() && matches!(self.phase, Phase::Connecting | Phase::Connected)
-        {
-            match json::decode::<Command>(&mut input) {
+        while self.is_ready() {
+            match self.encoding.decode::<Command>(&mut input) {
                 Ok(command) => {
                     let id = command.id;
                     let outcome = self.execute(step, command);
@@ -85,26 +129,89 @@ impl Session {
                 _ => Err(Disconnect::bad_request().into()),
             };
         }
+        if command.id == 0 && command.send.is_none() {
+            return self.pong(step);
+        }
+        self.count_command(step)?;
         match command {
-            Command { send: Some(_), .. } => Err(Disconnect::not_available().into()),
-            Command { id: 0, .. } => self.pong(step),
+            Command { send: Some(request), .. } => self.pass_on(step, request),
             Command { subscribe: Some(request), .. } => self.subscribe(step, request),
-            Command { unsubscribe: Some(request), .. } => self.unsubscribe(step, request),
+            Command { unsubscribe: Some(request), .. } => self.unsubscribe(step, &request.channel),
             Command { publish: Some(request), .. } => self.publish(step, request),
-            Command { presence: Some(_), .. }
-            | Command { presence_stats: Some(_), .. }
-            | Command { history: Some(_), .. } => Err(Error::not_available().into()),
-            Command { rpc: Some(_), .. } => Err(Error::method_not_found().into()),
-            // That includes a second connect, and a refresh of what never expires.
+            Command { presence: Some(request), .. } => self.presence(step, &request.channel),
+            Command { presence_stats: Some(request), .. } => {
+                self.presence_stats(step, &request.channel)
+            }
+            Command { history: Some(request), .. } => self.history(step, request),
+            Command { rpc: Some(request), .. } => self.rpc(step, request),
+            Command { refresh: Some(request), .. } => Self::refresh(step, request),
+            Command { sub_refresh: Some(request), .. } => self.sub_refresh(request),
+            // That includes a second connect.
             _ => Err(Disconnect::bad_request().into()),
         }
     }
 
-    fn conclude(&mut self, step: &mut Step, id: u32, outcome: Result<Outcome, Failure>) {
+    fn count_command(&mut self, step: &Step) -> Result<(), Denied> {
+        let clients = &step.settings.clients;
+        if clients.max_command_rate == 0 {
+            return Ok(());
+        }
+        // An SDK that has reconnected subscribes to all of its channels at once.
+        let channels = clients.max_channels.try_into().unwrap_or(u32::MAX);
+        let burst = clients.max_command_rate.saturating_add(channels);
+        let rate = Rate::per_second(clients.max_command_rate).burst(burst);
+        if self.commands.available(rate, step.now) == 0 {
+            let cause = "a client sends commands too fast";
+            return Err(Denied::by("clients.max_command_rate", cause, Error::too_many_requests()));
+        }
+        self.commands.take(rate, 1, step.now);
+        Ok(())
+    }
+
+    fn resume(
+        &mut self,
+        step: &mut Step,
+        waiting: Waiting,
+        answer: Answer,
+    ) -> Result<Outcome, Failure> {
+        match (waiting, answer) {
+            (_, Answer::Rejected(Rejection::Error(error))) => Err(error.into()),
+            (_, Answer::Rejected(Rejection::Disconnect(disconnect))) => Err(disconnect.into()),
+            (Waiting::Credentials(positions), Answer::ConnectionToken(verdict)) => {
+                self.connect_by_token(step, positions, verdict)
+            }
+            (Waiting::Credentials(positions), Answer::Connect(credentials)) => {
+                self.connect_by_backend(step, positions, credentials)
+            }
+            (Waiting::Admission(greeting), Answer::Login(admission)) => {
+                self.admit(step, greeting, admission)
+            }
+            (Waiting::Grant(request), Answer::SubscriptionToken(verdict)) => {
+                self.subscribe_by_token(step, &request, verdict)
+            }
+            (Waiting::Grant(request), Answer::Authorize(grant)) => {
+                self.subscribe_as_granted(step, &request, grant)
+            }
+            (Waiting::Open(openings, purpose), Answer::Open(starts)) => {
+                self.opened(step, openings, starts, purpose)
+            }
+            (Waiting::Approval(request), Answer::Approve(approval)) => {
+                self.publish_as_approved(step, request, approval)
+            }
+            (Waiting::Refresh, Answer::ConnectionToken(verdict)) => self.refreshed(step, verdict),
+            (Waiting::SubRefresh(channel), Answer::SubscriptionToken(verdict)) => {
+                self.sub_refreshed(step, &channel, verdict)
+            }
+            (_, answer) => requests::reply(step, answer),
+        }
+    }
+
+    pub(super) fn conclude(&mut self, step: &mut Step, id: u32, outcome: Result<Outcome, Failure>) {
         match outcome {
-            Ok(Outcome::Reply(reply)) => step.host.send(&Reply { id, ..reply }),
-            Ok(Outcome::Wait(command, call)) => {
-                self.in_flight = Some(Box::new(InFlight { id, command, held: Bytes::new() }));
+            Ok(Outcome::Reply(reply)) => self.send(step, &Reply { id, ..reply }),
+            Ok(Outcome::Wait(waiting, call)) => {
+                let (held, controls, backlog) = Default::default();
+                self.in_flight = Some(Box::new(InFlight { id, waiting, held, controls, backlog }));
                 step.host.call(call);
             }
             Ok(Outcome::NoReply) => {}
@@ -112,9 +219,29 @@ impl Session {
                 if let Some(refusal) = refusal {
                     step.host.refused(refusal);
                 }
-                step.host.send(&Reply { id, error: Some(error), ..Reply::default() });
+                self.fail(step, id, error);
             }
             Err(Failure::Close(disconnect)) => self.close(step, disconnect),
         }
     }
+
+    fn fail(&mut self, step: &mut Step, id: u32, error: Error) {
+        if id == 0 {
+            // A `send` or a control has no reply to carry the error, and must not be lost unseen.
+            let busy = error == Error::too_many_requests();
+            let cause = if busy { Disconnect::too_many_requests() } else { Disconnect::internal() };
+            return self.close(step, cause);
+        }
+        if self.phase == Phase::Connected {
+            self.subscriptions.remove_if(step, self.identity.client, |opening| !opening.live);
+        } else {
+            self.release(step, Phase::Refused);
+        }
+        self.send(step, &Reply { id, error: Some(error), ..Reply::default() });
+    }
+}
+
+/// A command that names no channel is malformed.
+pub(super) fn named(channel: &str) -> Result<&str, Disconnect> {
+    if channel.is_empty() { Err(Disconnect::bad_request()) } else { Ok(channel) }
 }

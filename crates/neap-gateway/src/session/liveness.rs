@@ -1,6 +1,6 @@
-//! The login timeout, and ping and pong.
+//! The session's one deadline: the login timeout, ping and pong, and expiry.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use neap_protocol::{Disconnect, Reply};
 
@@ -8,19 +8,37 @@ use super::dispatch::{Failure, Outcome};
 use super::{Phase, Session, Step};
 use crate::refusal::Refusal;
 
+/// Time to read what reached the socket during a call.
+const READING_TIME: Duration = Duration::from_secs(1);
+
 impl Session {
     /// When [`timeout`](Self::timeout) is next due. Any input may change it.
-    pub(crate) fn deadline(&self) -> Option<Instant> {
-        matches!(self.phase, Phase::Connecting | Phase::Connected).then_some(self.due)
+    pub(crate) fn deadline(&self, step: &Step) -> Option<Instant> {
+        match self.phase {
+            _ if self.draining => None,
+            Phase::Connecting | Phase::Identified | Phase::Refused => Some(self.due),
+            Phase::Connected => {
+                Some(self.next_expiry(step).map_or(self.due, |at| at.min(self.due)))
+            }
+            Phase::Closed => None,
+        }
     }
 
+    /// Does whatever is due, which may be nothing.
     pub(crate) fn timeout(&mut self, step: &mut Step) {
+        if self.phase == Phase::Connected && !self.draining {
+            self.expire(step);
+        }
+        if self.draining || step.now < self.due {
+            return;
+        }
         match self.phase {
-            Phase::Connecting => {
+            Phase::Connecting | Phase::Identified => {
                 step.host.refused(Refusal::new("a login took too long", "clients.login_timeout"));
                 // "Stale" would be more exact, but SDKs never come back from it.
                 self.close(step, Disconnect::too_many_requests());
             }
+            Phase::Refused => self.close(step, Disconnect::too_many_requests()),
             // During a call nothing is read, so the pong may be waiting in the socket.
             Phase::Connected if self.awaiting_pong && self.in_flight.is_none() => {
                 step.host.refused(Refusal::new("a ping got no answer", "clients.pong_timeout"));
@@ -28,20 +46,28 @@ impl Session {
             }
             Phase::Connected => {
                 if !self.awaiting_pong {
-                    step.host.send(&Reply::default());
+                    self.send(step, &Reply::default());
                 }
                 self.awaiting_pong = true;
                 self.due = step.now + step.settings.clients.pong_timeout;
             }
-            Phase::Draining | Phase::Closed => {}
+            Phase::Closed => {}
         }
     }
 
     /// Somewhere in the second half of the interval, so that clients that came together part ways.
     pub(super) fn schedule_first_ping(&mut self, step: &Step) {
         let half = step.settings.clients.ping_interval / 2;
-        let random = u32::from(self.client.as_u128() as u16);
+        let random = u32::from(self.identity.client.as_u128() as u16);
         self.due = step.now + half + half * random / (1 << 16);
+    }
+
+    /// For the end of a call, which may come just before the pong is due.
+    pub(super) fn allow_for_unread_pong(&mut self, step: &Step) {
+        if self.awaiting_pong {
+            self.due =
+                self.due.max(step.now + READING_TIME.min(step.settings.clients.pong_timeout));
+        }
     }
 
     pub(super) fn pong(&mut self, step: &Step) -> Result<Outcome, Failure> {

@@ -1,67 +1,59 @@
 //! One client's side of the protocol, as a state machine with no I/O and no clock.
 //!
 //! A [`Session`] is plain data. Each input comes with a [`Step`], which holds the time and the
-//! [`Host`] that carries out the effects. Commands run one at a time, in order: one that needs the
-//! engine makes a [`Call`], and the rest wait for [`Session::answered`].
+//! [`Host`] that carries out the effects. Commands run one at a time, in order: one that needs a
+//! key, the backend or the engine makes a [`Call`], and the rest wait for [`Session::answered`].
+//!
+//! The other inputs are [`receive`](Session::receive), [`deliver`](Session::deliver),
+//! [`control`](Session::control), [`renewed`](Session::renewed), [`timeout`](Session::timeout),
+//! [`drain`](Session::drain) and [`end`](Session::end).
 
 mod connect;
+mod control;
+mod delivery;
 mod dispatch;
+mod expiry;
+mod host;
+mod identity;
 mod liveness;
-mod publish;
+mod opening;
+mod permission;
+mod requests;
 mod subscribe;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
-use neap_protocol::{Disconnect, Publication, Reply};
+use neap::Limiter;
+use neap_protocol::{Disconnect, Encoding, Push, Reply};
 use uuid::Uuid;
 
+pub(crate) use delivery::News;
+use dispatch::InFlight;
+pub(crate) use host::{Answer, Call, Entry, Host, NotJson, Renewal, Renewed, Step};
+use identity::Identity;
+use subscriptions::Subscriptions;
+
+use crate::events::EventKind;
 use crate::refusal::Refusal;
 use crate::settings::Settings;
 
-/// What a session can do to the world.
-pub(crate) trait Host {
-    fn send(&mut self, reply: &Reply);
-
-    /// Tells the client why, after everything sent so far, and closes.
-    fn close(&mut self, disconnect: Disconnect);
-
-    /// Starts a call, and reads nothing more until it is answered.
-    fn call(&mut self, call: Call);
-
-    /// Begins to offer a channel's publications, and returns the loop's shared copy of its name.
-    fn attach(&mut self, channel: &str) -> Arc<str>;
-
-    fn detach(&mut self, channel: &Arc<str>);
-
-    fn refused(&mut self, refusal: Refusal);
-}
-
-/// Work that is done off the loop.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Call {
-    Subscribe { channel: Arc<str> },
-    Publish { channel: Arc<str>, publication: Publication },
-}
-
-/// The surroundings of one input.
-pub(crate) struct Step<'a> {
-    pub(crate) now: Instant,
-    pub(crate) settings: &'a Settings,
-    pub(crate) host: &'a mut dyn Host,
-}
-
 #[derive(Debug)]
 pub(crate) struct Session {
-    client: Uuid,
+    identity: Identity,
+    encoding: Encoding,
     phase: Phase,
+    /// The notice has to wait. Publications go on, but commands are discarded.
+    draining: bool,
     /// When the login, the next ping or the pong is due.
     due: Instant,
     awaiting_pong: bool,
-    subscriptions: Vec<Subscription>,
+    /// When the credentials run out.
+    expiry: Option<Instant>,
+    commands: Limiter,
+    subscriptions: Subscriptions,
     /// Boxed, because an idle session has none.
     in_flight: Option<Box<InFlight>>,
 }
@@ -69,59 +61,39 @@ pub(crate) struct Session {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Connecting,
+    /// The user is known, but `connect` has not been answered.
+    Identified,
+    /// `connect` got an error. Whatever follows is discarded, until the client leaves.
+    Refused,
     Connected,
-    /// The notice has to wait. Publications go on, but commands are discarded.
-    Draining,
     Closed,
-}
-
-#[derive(Debug)]
-struct Subscription {
-    channel: Arc<str>,
-}
-
-/// The command that waits for a [`Call`].
-#[derive(Debug)]
-struct InFlight {
-    id: u32,
-    command: Waiting,
-    /// What followed it in the same message, still encoded, so no more than `max_message`.
-    held: Bytes,
-}
-
-#[derive(Debug)]
-enum Waiting {
-    Subscribe(Subscription),
-    Publish,
 }
 
 impl Session {
     /// `client` must be random: it also spreads the pings.
-    pub(crate) fn new(client: Uuid, now: Instant, settings: &Settings) -> Self {
+    pub(crate) fn new(client: Uuid, encoding: Encoding, now: Instant, settings: &Settings) -> Self {
         Self {
-            client,
+            identity: Identity::new(client),
+            encoding,
             phase: Phase::Connecting,
+            draining: false,
             due: now + settings.clients.login_timeout,
             awaiting_pong: false,
-            subscriptions: Vec::new(),
+            expiry: None,
+            commands: Limiter::default(),
+            subscriptions: Subscriptions::default(),
             in_flight: None,
         }
     }
 
-    /// Whether the client is to get this channel's publications: only between the replies to its
-    /// subscribe and its unsubscribe.
-    pub(crate) fn is_subscribed(&self, channel: &str) -> bool {
-        self.subscriptions.iter().any(|subscription| *subscription.channel == *channel)
-    }
-
     /// Whether it has subscriptions, and no call that could add to what they are owed.
     pub(crate) fn is_only_listening(&self) -> bool {
-        self.in_flight.is_none() && !self.subscriptions.is_empty()
+        self.in_flight.is_none() && self.subscriptions.len() > 0
     }
 
     /// Discards every command from now on, ahead of the notice.
     pub(crate) fn stop_commands(&mut self) {
-        self.phase = Phase::Draining;
+        self.draining = true;
     }
 
     /// Sends the notice and returns true, unless a call has to be answered first.
@@ -134,31 +106,50 @@ impl Session {
         true
     }
 
-    /// Drops a client that has fallen too far behind, given the bytes that wait for it.
-    pub(crate) fn check_queue(&mut self, step: &mut Step, queued: usize) {
-        if queued > step.settings.clients.max_queue.0 && self.phase != Phase::Closed {
+    /// Drops a client that has fallen too far behind.
+    pub(crate) fn check_queue(&mut self, step: &mut Step) {
+        if step.queued > step.settings.clients.max_queue.0 && self.phase != Phase::Closed {
             step.host.refused(Refusal::new("a client reads too slowly", "clients.max_queue"));
             self.close(step, Disconnect::slow());
         }
     }
 
-    /// Lets go of everything, because the connection is ending.
-    pub(crate) fn end(&mut self, step: &mut Step) {
-        self.phase = Phase::Closed;
-        if let Some(in_flight) = self.in_flight.take()
-            && let Waiting::Subscribe(subscription) = in_flight.command
-        {
-            step.host.detach(&subscription.channel);
-        }
-        for subscription in self.subscriptions.drain(..) {
-            step.host.detach(&subscription.channel);
+    /// Ends the session, and tells the client why.
+    pub(crate) fn close(&mut self, step: &mut Step, disconnect: Disconnect) {
+        if self.phase != Phase::Closed {
+            self.end(step, &disconnect);
+            step.host.close(disconnect);
         }
     }
 
-    fn close(&mut self, step: &mut Step, disconnect: Disconnect) {
-        if self.phase != Phase::Closed {
-            self.end(step);
-            step.host.close(disconnect);
+    /// Lets go of everything, because the connection is ending. Only the first cause counts.
+    pub(crate) fn end(&mut self, step: &mut Step, cause: &Disconnect) {
+        if self.phase == Phase::Connected {
+            let kind = EventKind::Disconnect { code: cause.code, reason: cause.reason.clone() };
+            self.identity.record(step, kind);
         }
+        self.release(step, Phase::Closed);
+    }
+
+    fn release(&mut self, step: &mut Step, next: Phase) {
+        // First, so that no join or login can follow its own undoing.
+        if self.in_flight.take().is_some() {
+            step.host.cancel();
+        }
+        self.subscriptions.remove_if(step, self.identity.client, |_| true);
+        if matches!(self.phase, Phase::Identified | Phase::Connected) {
+            step.host.logout(&self.identity.user, self.identity.device(), self.identity.client);
+        }
+        self.phase = next;
+    }
+
+    fn send(&mut self, step: &mut Step, reply: &Reply) {
+        if self.phase != Phase::Closed && step.host.send(reply).is_err() {
+            self.close(step, Disconnect::inappropriate_protocol());
+        }
+    }
+
+    fn push(&mut self, step: &mut Step, push: Push) {
+        self.send(step, &Reply { push: Some(push), ..Reply::default() });
     }
 }

@@ -1,15 +1,22 @@
-//! Joining and leaving channels.
+//! A client's own subscribing and unsubscribing.
 
-use std::sync::Arc;
+use neap_protocol::{Disconnect, Error, Reply, SubscribeRequest, UnsubscribeResult};
 
-use neap_protocol::{
-    Disconnect, Error, Reply, SubscribeRequest, SubscribeResult, UnsubscribeRequest,
-    UnsubscribeResult,
-};
-
-use super::dispatch::{Failure, Outcome};
-use super::{Call, Session, Step, Subscription, Waiting};
+use super::dispatch::{Failure, Outcome, Waiting, named};
+use super::expiry::lifetime;
+use super::opening::Purpose;
+use super::permission::Gate;
+use super::{Call, Session, Step};
+use crate::auth::{SubscriptionToken, TokenError};
+use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
+use crate::refusal::Refusal;
+
+pub(super) const TOO_MANY_CHANNELS: Refusal =
+    Refusal::new("a client has too many channels", "clients.max_channels");
+
+/// The bit of a request's `flag` that asks for error 112 in place of `recovered: false`.
+const MUST_RECOVER: i64 = 2;
 
 impl Session {
     pub(super) fn subscribe(
@@ -17,73 +24,74 @@ impl Session {
         step: &mut Step,
         request: SubscribeRequest,
     ) -> Result<Outcome, Failure> {
-        if request.channel.is_empty() {
-            return Err(Disconnect::bad_request().into());
-        }
-        if self.is_subscribed(&request.channel) {
+        if self.subscriptions.get(named(&request.channel)?).is_some() {
             return Err(Error::already_subscribed().into());
         }
         if self.subscriptions.len() >= step.settings.clients.max_channels {
-            let cause = "a client wants too many channels";
-            return Err(Denied::by("clients.max_channels", cause, Error::limit_exceeded()).into());
+            return Err(Denied(Error::limit_exceeded(), Some(TOO_MANY_CHANNELS)).into());
         }
-        permit(&Channel::resolve(&request.channel, step.settings)?, &request)?;
+        let channel = Channel::resolve(&request.channel, step.settings)?;
+        if request.tf.is_some() {
+            return Err(Error::bad_request().into());
+        }
+        if request.r#type != 0 {
+            return Err(Error::permission_denied().into());
+        }
+        channel.guard(&self.identity.user)?;
 
-        let channel = step.host.attach(&request.channel);
-        let call = Call::Subscribe { channel: Arc::clone(&channel) };
-        let waiting = Waiting::Subscribe(Subscription { channel });
-        Ok(Outcome::Wait(waiting, call))
+        let call = if request.token.is_empty() {
+            match channel.gate(&self.identity.user)? {
+                Gate::Open => return self.subscribe_as_granted(step, &request, Grant::default()),
+                Gate::Backend => Call::Authorize(backend::SubscribeRequest {
+                    caller: self.identity.caller(),
+                    channel: request.channel.clone(),
+                    token: String::new(),
+                    data: request.data.clone(),
+                }),
+            }
+        } else {
+            Call::SubscriptionToken(request.token.clone())
+        };
+        Ok(Outcome::Wait(Waiting::Grant(request), call))
     }
 
-    pub(super) fn subscribed(
+    pub(super) fn subscribe_by_token(
         &mut self,
         step: &mut Step,
-        subscription: Subscription,
-        result: Result<(), Error>,
+        request: &SubscribeRequest,
+        verdict: Result<SubscriptionToken, TokenError>,
     ) -> Result<Outcome, Failure> {
-        if let Err(error) = result {
-            step.host.detach(&subscription.channel);
-            return Err(error.into());
-        }
-        // Most clients have one or two, and `push` would make room for four.
-        self.subscriptions.reserve_exact(1);
-        self.subscriptions.push(subscription);
-        Ok(Outcome::Reply(Reply {
-            subscribe: Some(SubscribeResult::default()),
-            ..Reply::default()
-        }))
+        let token = verdict.map_err(|error| match error {
+            TokenError::Expired => Error::token_expired(),
+            TokenError::Invalid => Error::permission_denied(),
+            TokenError::Unavailable => Error::internal(),
+        })?;
+        let grant = self.redeem(token, &request.channel)?;
+        lifetime(step, grant.expire_at).ok_or_else(Error::token_expired)?;
+        self.subscribe_as_granted(step, request, grant)
     }
 
-    pub(super) fn unsubscribe(
+    /// What a token grants, provided that it was made for this client and channel.
+    pub(super) fn redeem(&self, token: SubscriptionToken, channel: &str) -> Result<Grant, Failure> {
+        let fits = token.user == *self.identity.user
+            && token.channel == channel
+            && (token.client.is_empty() || token.client == self.identity.client.to_string());
+        if fits { Ok(token.grant) } else { Err(Disconnect::invalid_token().into()) }
+    }
+
+    pub(super) fn subscribe_as_granted(
         &mut self,
         step: &mut Step,
-        request: UnsubscribeRequest,
+        request: &SubscribeRequest,
+        grant: Grant,
     ) -> Result<Outcome, Failure> {
-        if request.channel.is_empty() {
-            return Err(Disconnect::bad_request().into());
-        }
-        let named = |subscription: &Subscription| *subscription.channel == *request.channel;
-        if let Some(index) = self.subscriptions.iter().position(named) {
-            step.host.detach(&self.subscriptions.swap_remove(index).channel);
-        }
+        let prepared = self.prepare(step, request, grant, false)?.ok_or_else(Error::expired)?;
+        let must_recover = request.flag & MUST_RECOVER != 0;
+        Ok(Self::open(vec![prepared], Purpose::Command { must_recover }))
+    }
+
+    pub(super) fn unsubscribe(&mut self, step: &mut Step, name: &str) -> Result<Outcome, Failure> {
+        self.subscriptions.remove(step, self.identity.client, named(name)?);
         Ok(Outcome::Reply(Reply { unsubscribe: Some(UnsubscribeResult {}), ..Reply::default() }))
     }
-}
-
-fn permit(channel: &Channel, request: &SubscribeRequest) -> Result<(), Denied> {
-    if request.tf.is_some() {
-        return Err(Error::bad_request().into());
-    }
-    // No token can be valid, and an anonymous client owns no channel.
-    if request.r#type != 0 || !request.token.is_empty() || channel.private || channel.personal {
-        return Err(Error::permission_denied().into());
-    }
-    let setting = if !channel.options.allow_subscribe_for_client {
-        "allow_subscribe_for_client"
-    } else if !channel.options.allow_subscribe_for_anonymous {
-        "allow_subscribe_for_anonymous"
-    } else {
-        return Ok(());
-    };
-    Err(Denied::by(setting, "a namespace forbids subscribing", Error::permission_denied()))
 }

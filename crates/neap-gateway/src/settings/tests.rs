@@ -81,8 +81,12 @@ fn the_guide_to_migrating_restores_the_defaults_of_centrifugo() {
     let Settings { clients, backend, drain, .. } = settings;
     assert_eq!(clients.personal_channel.of("ann"), None);
     assert_eq!((clients.max_command_rate, clients.max_connect_rate), (0, 0));
-    assert_eq!((clients.max_message.0, clients.max_queue.0, clients.max_channels), (65_536, 1 << 20, 128));
-    let times = [clients.ping_interval, clients.pong_timeout, clients.login_timeout, backend.timeout];
+    assert_eq!(
+        (clients.max_message.0, clients.max_queue.0, clients.max_channels),
+        (65_536, 1 << 20, 128)
+    );
+    let times =
+        [clients.ping_interval, clients.pong_timeout, clients.login_timeout, backend.timeout];
     assert_eq!(times.map(|time| time.as_secs()), [25, 8, 10, 1]);
     assert_eq!((drain.announce.as_secs(), drain.rate, drain.deadline.as_secs()), (0, 0, 30));
 }
@@ -171,9 +175,16 @@ fn without_dev_it_says_what_to_set() {
 fn a_variable_can_switch_or_move_the_personal_channel() {
     let of_ann = |value| {
         let variables = [("NEAP_CLIENTS__PERSONAL_CHANNEL", value)];
-        load("[channels.namespaces.me]", &variables, true).unwrap().clients.personal_channel.of("ann")
+        load("[channels.namespaces.me]", &variables, true)
+            .unwrap()
+            .clients
+            .personal_channel
+            .of("ann")
     };
-    assert_eq!(["false", "true", "me"].map(of_ann), [None, Some("#ann".into()), Some("me:#ann".into())]);
+    assert_eq!(
+        ["false", "true", "me"].map(of_ann),
+        [None, Some("#ann".into()), Some("me:#ann".into())]
+    );
 }
 
 #[test]
@@ -214,10 +225,16 @@ fn pointless_and_risky_settings_get_a_warning() {
         ("backend.subscribe = 'http://a'", "without subscribe_proxy_enabled"),
         ("backend = { rpc = 'http://a', forward_headers = ['Host'] }", "host has no effect"),
         ("channels.default.allow_subscribe_for_client = false", "default.allow_subscribe_for_anon"),
-        ("channels.namespaces.a.allow_recovery = true", "a.allow_recovery has no effect with force"),
+        (
+            "channels.namespaces.a.allow_recovery = true",
+            "a.allow_recovery has no effect with force",
+        ),
         ("channels.namespaces.a.force_push_join_leave = true", "no effect without join_leave"),
         ("channels.namespaces.a.allow_presence_for_client = true", "no effect without presence"),
-        ("[channels.namespaces.a]\nhistory_size = 0\nforce_positioning = true", "without history_size"),
+        (
+            "[channels.namespaces.a]\nhistory_size = 0\nforce_positioning = true",
+            "without history_size",
+        ),
     ] {
         let warnings = Settings::for_test(file).warnings();
         assert!(matches!(&warnings[..], [only] if only.contains(expected)), "{file}: {warnings:?}");

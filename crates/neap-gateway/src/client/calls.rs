@@ -1,0 +1,71 @@
+//! Takes a session's calls to the keys, the backend and the engine.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures::future::try_join_all;
+use neap_protocol::Error;
+
+use super::hub::Hub;
+use crate::backend::{BackendLink, RefreshRequest, Rejection, SubRefreshRequest};
+use crate::engine::{Login, Subscribed};
+use crate::node::Node;
+use crate::session::{Answer, Call, Entry, Renewal, Renewed};
+
+/// `accepted` decides between two connections of one device.
+pub(super) async fn answer(hub: Rc<Hub>, accepted: SystemTime, call: Call) -> Answer {
+    attempt(&hub, accepted, call).await.unwrap_or_else(Answer::Rejected)
+}
+
+async fn attempt(hub: &Hub, accepted: SystemTime, call: Call) -> Result<Answer, Rejection> {
+    let Node { auth, backend, engine, .. } = &*hub.node;
+    let answer = match call {
+        Call::ConnectionToken(token) => Ok(Answer::ConnectionToken(auth.connection(&token).await)),
+        Call::SubscriptionToken(token) => {
+            Ok(Answer::SubscriptionToken(auth.subscription(&token).await))
+        }
+
+        Call::Connect(request) => Ok(Answer::Connect(backend.connect(request).await?)),
+        Call::Authorize(request) => Ok(Answer::Authorize(backend.subscribe(request).await?)),
+        Call::Approve(request) => Ok(Answer::Approve(backend.publish(request).await?)),
+        Call::Rpc(request) => Ok(Answer::Rpc(backend.rpc(request).await?)),
+
+        Call::Login { user, device, client } => {
+            engine.login(Login { user, device, client, accepted }).await.map(Answer::Login)
+        }
+        Call::Open(entries) => {
+            try_join_all(entries.into_iter().map(|entry| open(hub, entry))).await.map(Answer::Open)
+        }
+        Call::Publish { channel, publish } => {
+            engine.publish(channel, publish).await.map(|_| Answer::Publish)
+        }
+        Call::History { channel, retention, query } => {
+            let history = engine.history(channel, retention, query).await;
+            history.map(|(publications, top)| Answer::History(publications, top))
+        }
+        Call::Presence { channel, max_bytes } => {
+            engine.presence(channel, max_bytes).await.map(Answer::Presence)
+        }
+        Call::PresenceStats { channel } => {
+            engine.presence_stats(channel).await.map(Answer::PresenceStats)
+        }
+    };
+    answer.map_err(Rejection::Error)
+}
+
+async fn open(hub: &Hub, Entry { channel, recovery, member }: Entry) -> Result<Subscribed, Error> {
+    let start = hub.subscribe(&channel, recovery).await?;
+    if let Some((info, visibility)) = member {
+        hub.node.engine.join(channel, info, visibility).await?;
+    }
+    Ok(start)
+}
+
+pub(super) async fn renew(backend: BackendLink, Renewal { caller, channel }: Renewal) -> Renewed {
+    let result = match channel.as_ref().map(Arc::to_string) {
+        None => backend.refresh(RefreshRequest { caller }).await,
+        Some(channel) => backend.sub_refresh(SubRefreshRequest { caller, channel }).await,
+    };
+    Renewed { channel, result }
+}

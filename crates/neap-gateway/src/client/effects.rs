@@ -1,0 +1,116 @@
+//! Carries out what a session decides.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures::FutureExt;
+use futures::future::abortable;
+use neap::{Context, Result};
+use neap_protocol::{Disconnect, Reply, json};
+use uuid::Uuid;
+
+use super::connection::{Connection, Place};
+use super::transport::Outbound;
+use super::{Batch, Event, calls};
+use crate::backend;
+use crate::events::{EventKind, Subject};
+use crate::node::Node;
+use crate::refusal::Refusal;
+use crate::session::{Call, Host, NotJson, Renewal};
+
+/// The session's [`Host`] for the length of one callback.
+pub(super) struct Effects<'a, 'cx> {
+    pub(super) cx: &'a mut Context<'cx, Connection>,
+    pub(super) place: &'a mut Place,
+    /// An error from a write, which closes the connection when the callback returns.
+    pub(super) outcome: Result,
+}
+
+impl Effects<'_, '_> {
+    fn node(&self) -> &Node {
+        &self.place.hub.node
+    }
+
+    fn write<'m>(&mut self, message: impl Into<Outbound<'m>>) -> Result<(), NotJson> {
+        match self.cx.write(message) {
+            Err(error) if error.is::<json::Error>() => return Err(NotJson),
+            Err(error) => self.outcome = Err(error),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+}
+
+impl Host for Effects<'_, '_> {
+    fn unix_time(&self) -> u64 {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+    }
+
+    fn backend_has(&self, call: backend::Call) -> bool {
+        self.node().backend.has(call)
+    }
+
+    fn send(&mut self, reply: &Reply) -> Result<(), NotJson> {
+        self.write(reply)
+    }
+
+    fn forward(&mut self, batch: &Batch) -> Result<(), NotJson> {
+        self.write(batch.frames(self.place.arrival.format).ok_or(NotJson)?)
+    }
+
+    fn close(&mut self, disconnect: Disconnect) {
+        self.write(&disconnect).expect("a disconnect has no payload");
+        self.cx.close();
+    }
+
+    fn call(&mut self, mut call: Call) {
+        let Place { hub, arrival, .. } = &*self.place;
+        if let Some(caller) = call.caller_mut() {
+            arrival.describe(caller);
+        }
+        let (answer, cancel) = abortable(calls::answer(Rc::clone(hub), arrival.accepted, call));
+        self.place.call = Some(cancel);
+        self.cx.wait(answer.map(|it| it.map_or(Event::Cancelled, |it| Event::Answered(it.into()))));
+    }
+
+    fn cancel(&mut self) {
+        if let Some(call) = self.place.call.take() {
+            call.abort();
+        }
+    }
+
+    fn renew(&mut self, mut renewal: Renewal) {
+        self.place.arrival.describe(&mut renewal.caller);
+        let renewed = calls::renew(self.node().backend.clone(), renewal);
+        self.cx.spawn(renewed.map(|renewed| Event::Renewed(renewed.into())));
+    }
+
+    fn identify(&mut self, user: &str) {
+        self.place.hub.identify(self.place.seat, user);
+    }
+
+    fn logout(&mut self, user: &str, device: &str, client: Uuid) {
+        self.node().engine.logout(user, device, client);
+    }
+
+    fn attach(&mut self, channel: &str) -> Arc<str> {
+        self.place.hub.attach(self.place.seat, channel)
+    }
+
+    fn detach(&mut self, channel: &Arc<str>) {
+        self.place.hub.detach(self.place.seat, channel);
+    }
+
+    fn leave(&mut self, channel: &Arc<str>, client: Uuid) {
+        self.node().engine.leave(Arc::clone(channel), client);
+    }
+
+    fn record(&mut self, subject: Subject<'_>, kind: EventKind) {
+        self.node().events.record(Subject { ip: self.place.arrival.ip, ..subject }, kind);
+    }
+
+    fn refused(&mut self, refusal: Refusal) {
+        refusal.log(self.cx.now());
+    }
+}

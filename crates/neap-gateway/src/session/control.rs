@@ -1,0 +1,126 @@
+//! Orders from the API, and from a newer connection of the same device.
+
+use std::sync::Arc;
+
+use neap_protocol::{Disconnect, Push, Refresh, SubscribeRequest};
+
+use super::delivery::Revocation;
+use super::dispatch::{Failure, Outcome};
+use super::expiry::{announce, lifetime};
+use super::opening::Purpose;
+use super::subscribe::TOO_MANY_CHANNELS;
+use super::{Phase, Session, Step};
+use crate::backend::Grant;
+use crate::channel::{Channel, Denied};
+use crate::engine::{Action, Control};
+use crate::refusal::Refusal;
+
+/// How many controls may wait for a call, beyond one for each channel that a client may have.
+const SPARE_CONTROLS: usize = 128;
+
+impl Session {
+    /// Handles a control for any client. Whatever takes something away does so at once, and the
+    /// rest waits for the command in flight.
+    pub(crate) fn control(&mut self, step: &mut Step, control: Arc<Control>) {
+        let identity = &self.identity;
+        if !matches!(self.phase, Phase::Identified | Phase::Connected)
+            || !control.target.matches(&identity.user, identity.device(), identity.client)
+        {
+            return;
+        }
+        let can_wait = match &control.action {
+            Action::Disconnect(_) | Action::Refresh { expired: true, .. } => false,
+            Action::Refresh { .. } => self.phase == Phase::Identified,
+            Action::Subscribe { .. } => true,
+            // It also waits, in case the command in flight is what subscribes.
+            Action::Unsubscribe { channel } => {
+                self.unsubscribe_as_ordered(step, channel);
+                true
+            }
+        };
+        match &mut self.in_flight {
+            Some(in_flight) if can_wait => {
+                in_flight.controls.push_back(control);
+                if in_flight.controls.len() > step.settings.clients.max_channels + SPARE_CONTROLS {
+                    let cause = "too many API calls wait for one client";
+                    step.host.refused(Refusal::new(cause, "clients.max_channels"));
+                    self.close(step, Disconnect::too_many_requests());
+                }
+            }
+            _ => self.carry_out(step, control),
+        }
+    }
+
+    pub(super) fn carry_out(&mut self, step: &mut Step, control: Arc<Control>) {
+        match &control.action {
+            Action::Disconnect(disconnect) => self.close(step, disconnect.clone()),
+            Action::Unsubscribe { channel } => self.unsubscribe_as_ordered(step, channel),
+            Action::Refresh { expired, expire_at, info } => {
+                let Some(expiry) = lifetime(step, *expire_at).filter(|_| !expired) else {
+                    return self.close(step, Disconnect::connection_expired());
+                };
+                self.expiry = expiry;
+                self.identity.describe(info, &[]);
+                let (expires, ttl) = announce(step, expiry);
+                self.push(
+                    step,
+                    Push { refresh: Some(Refresh { expires, ttl }), ..Push::default() },
+                );
+            }
+            Action::Subscribe { channel, grant, since } if self.is_ready() => {
+                let recover = since.is_some();
+                let since = since.clone().unwrap_or_default();
+                let request = SubscribeRequest {
+                    channel: channel.clone(),
+                    recover,
+                    epoch: since.epoch,
+                    offset: since.offset,
+                    ..SubscribeRequest::default()
+                };
+                let mut grant = grant.clone();
+                if recover {
+                    grant.overrides.force_recovery.get_or_insert(true);
+                }
+                let outcome = self.subscribe_as_ordered(step, &request, grant, control);
+                self.conclude(step, 0, outcome);
+            }
+            Action::Subscribe { .. } => {}
+        }
+    }
+
+    fn subscribe_as_ordered(
+        &mut self,
+        step: &mut Step,
+        request: &SubscribeRequest,
+        grant: Grant,
+        _order: Arc<Control>,
+    ) -> Result<Outcome, Failure> {
+        if self.subscriptions.get(&request.channel).is_some() {
+            return Ok(Outcome::NoReply);
+        }
+        let rules = Channel::resolve(&request.channel, step.settings);
+        if let Err(Denied(_, refusal)) = rules.and_then(|it| it.guard(&self.identity.user)) {
+            refusal.into_iter().for_each(|refusal| step.host.refused(refusal));
+            return Ok(Outcome::NoReply);
+        }
+        if self.subscriptions.len() >= step.settings.clients.max_channels {
+            step.host.refused(TOO_MANY_CHANNELS);
+            return Err(Disconnect::channel_limit().into());
+        }
+        Ok(match self.prepare(step, request, grant, true)? {
+            Some(prepared) => Self::open(vec![prepared], Purpose::Control { _order }),
+            None => Outcome::NoReply,
+        })
+    }
+
+    /// An empty `channel` means all of them.
+    fn unsubscribe_as_ordered(&mut self, step: &mut Step, channel: &str) {
+        if !channel.is_empty() {
+            return self.revoke(step, channel, Revocation::Ordered);
+        }
+        let all: Vec<_> = self.subscriptions.live().map(|it| Arc::clone(&it.channel)).collect();
+        for channel in all {
+            self.revoke(step, &channel, Revocation::Ordered);
+        }
+    }
+}

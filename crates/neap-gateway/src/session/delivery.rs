@@ -1,0 +1,115 @@
+//! Passes a channel's batches on: each publication once, in order, or else the client is told.
+
+use std::sync::Arc;
+
+use neap_protocol::{Disconnect, Error, Publication, Push, Unsubscribe};
+
+use super::dispatch::Failure;
+use super::{Session, Step};
+use crate::channel::Denied;
+use crate::client::Batch;
+
+/// What a batch holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum News {
+    Publications,
+    /// Joins and leaves.
+    Members,
+}
+
+/// The batches that came for subscriptions of which the client has not been told yet.
+#[derive(Debug, Default)]
+pub(super) struct Backlog {
+    batches: Vec<(News, Arc<Batch>)>,
+    bytes: usize,
+    overflowed: bool,
+}
+
+impl Backlog {
+    fn hold(&mut self, news: News, batch: &Arc<Batch>, max_bytes: usize) {
+        self.bytes += batch.bytes();
+        self.overflowed = self.bytes > max_bytes;
+        if self.overflowed {
+            self.batches.clear();
+        } else {
+            self.batches.push((news, Arc::clone(batch)));
+        }
+    }
+
+    /// Has the client try again if anything was lost.
+    pub(super) fn check(&self) -> Result<(), Failure> {
+        if !self.overflowed {
+            return Ok(());
+        }
+        let cause = "more was published during a subscribe than a client's queue holds";
+        Err(Denied::by("clients.max_queue", cause, Error::too_many_requests()).into())
+    }
+}
+
+impl Session {
+    /// Handles a batch of any channel. It never brings the deadline forward.
+    pub(crate) fn deliver(&mut self, step: &mut Step, news: News, batch: &Arc<Batch>) {
+        let Some(subscription) = self.subscriptions.get_mut(&batch.channel) else { return };
+        if news == News::Members && !subscription.hears_members {
+            return;
+        }
+        if !subscription.live {
+            if let Some(in_flight) = &mut self.in_flight {
+                in_flight.backlog.hold(news, batch, step.settings.clients.max_queue.0);
+            }
+            return;
+        }
+        if let (Some(position), Some(first)) = (&mut subscription.position, batch.first()) {
+            if first.epoch != position.epoch || first.offset > position.offset + 1 {
+                return self.revoke(step, &batch.channel, Revocation::Gap);
+            }
+            let known = (position.offset + 1 - first.offset).try_into().unwrap_or(usize::MAX);
+            let fresh = batch.publications().get(known..).unwrap_or_default();
+            position.offset += fresh.len() as u64;
+            if known > 0 {
+                for publication in fresh {
+                    let (channel, r#pub) =
+                        (batch.channel.to_string(), Some(Publication::clone(publication)));
+                    self.push(step, Push { channel, r#pub, ..Push::default() });
+                }
+                return;
+            }
+        }
+        if step.host.forward(batch).is_err() {
+            self.close(step, Disconnect::inappropriate_protocol());
+        }
+    }
+
+    pub(super) fn catch_up(&mut self, step: &mut Step, backlog: Backlog) {
+        for (news, batch) in backlog.batches {
+            self.deliver(step, news, &batch);
+        }
+    }
+
+    /// Ends a subscription that the client did not ask to end.
+    pub(super) fn revoke(&mut self, step: &mut Step, channel: &str, why: Revocation) {
+        let Some(subscription) = self.subscriptions.get(channel).filter(|it| it.live) else {
+            return;
+        };
+        // An SDK can only get a server-side subscription back by connecting again.
+        let (code, reason) = match (why, subscription.server_side) {
+            (Revocation::Gap, true) => return self.close(step, Disconnect::insufficient_state()),
+            (Revocation::Expired, true) => {
+                return self.close(step, Disconnect::subscription_expired());
+            }
+            (Revocation::Ordered, _) => (2000, "server unsubscribe"),
+            (Revocation::Gap, false) => (2500, "insufficient state"),
+            (Revocation::Expired, false) => (2501, "subscription expired"),
+        };
+        self.subscriptions.remove(step, self.identity.client, channel);
+        let unsubscribe = Some(Unsubscribe { code, reason: reason.into() });
+        self.push(step, Push { channel: channel.into(), unsubscribe, ..Push::default() });
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Revocation {
+    Ordered,
+    Gap,
+    Expired,
+}

@@ -1,0 +1,150 @@
+//! What a session asks of the world, and what it is told in return.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use neap_protocol::{ClientInfo, Disconnect, Publication, Reply};
+use uuid::Uuid;
+
+use crate::auth::{SubscriptionToken, TokenError};
+use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
+use crate::client::Batch;
+use crate::engine::{
+    Admission, Position, PresenceStats, Publish, Query, Recovery, Retention, Subscribed, Visibility,
+};
+use crate::events::{EventKind, Subject};
+use crate::refusal::Refusal;
+use crate::settings::Settings;
+
+/// The surroundings of one input.
+pub(crate) struct Step<'a> {
+    pub(crate) now: Instant,
+    /// The bytes that wait for the client to read them.
+    pub(crate) queued: usize,
+    pub(crate) settings: &'a Settings,
+    pub(crate) host: &'a mut dyn Host,
+}
+
+/// What a session can do to the world. The host adds what it knows of the connection, such as its
+/// address, to each [`Caller`] and [`Subject`].
+pub(crate) trait Host {
+    /// Seconds since 1970.
+    fn unix_time(&self) -> u64;
+
+    fn backend_has(&self, call: backend::Call) -> bool;
+
+    fn send(&mut self, reply: &Reply) -> Result<(), NotJson>;
+
+    /// Sends all of a batch, in the encoded form that its subscribers share.
+    fn forward(&mut self, batch: &Batch) -> Result<(), NotJson>;
+
+    /// Tells the client why, after everything sent so far, and closes.
+    fn close(&mut self, disconnect: Disconnect);
+
+    /// Starts a call, and reads nothing more until it is answered.
+    fn call(&mut self, call: Call);
+
+    /// Makes sure that the call in flight does nothing further.
+    fn cancel(&mut self);
+
+    /// Asks the backend for more time, while commands go on.
+    fn renew(&mut self, renewal: Renewal);
+
+    /// Begins to offer the controls for this user.
+    fn identify(&mut self, user: &str);
+
+    /// Undoes a [`Call::Login`], if there was one.
+    fn logout(&mut self, user: &str, device: &str, client: Uuid);
+
+    /// Begins to offer a channel's batches, and returns the loop's shared copy of its name.
+    fn attach(&mut self, channel: &str) -> Arc<str>;
+
+    fn detach(&mut self, channel: &Arc<str>);
+
+    /// Undoes an [`Entry::member`], if it got that far.
+    fn leave(&mut self, channel: &Arc<str>, client: Uuid);
+
+    fn record(&mut self, subject: Subject<'_>, kind: EventKind);
+
+    fn refused(&mut self, refusal: Refusal);
+}
+
+/// A payload that a JSON client cannot be given. Nothing was sent.
+#[derive(Debug)]
+pub(crate) struct NotJson;
+
+/// Work that a command waits for. Its [`Answer`] has the same name, or is `Rejected`.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Call {
+    ConnectionToken(String),
+    SubscriptionToken(String),
+
+    // To the backend.
+    Connect(backend::ConnectRequest),
+    Authorize(backend::SubscribeRequest),
+    Approve(backend::PublishRequest),
+    Rpc(backend::RpcRequest),
+
+    // To the engine.
+    Login { user: String, device: String, client: Uuid },
+    Open(Vec<Entry>),
+    Publish { channel: Arc<str>, publish: Publish },
+    History { channel: Arc<str>, retention: Retention, query: Query },
+    Presence { channel: Arc<str>, max_bytes: usize },
+    PresenceStats { channel: Arc<str> },
+}
+
+impl Call {
+    /// On whose behalf it goes to the backend, if it does.
+    pub(crate) fn caller_mut(&mut self) -> Option<&mut Caller> {
+        match self {
+            Self::Connect(request) => Some(&mut request.caller),
+            Self::Authorize(request) => Some(&mut request.caller),
+            Self::Approve(request) => Some(&mut request.caller),
+            Self::Rpc(request) => Some(&mut request.caller),
+            _ => None,
+        }
+    }
+}
+
+/// The engine's part in subscribing to one attached channel.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Entry {
+    pub(crate) channel: Arc<str>,
+    pub(crate) recovery: Option<Recovery>,
+    /// Joins after subscribing, so that the subscriber hears of its own join.
+    pub(crate) member: Option<(ClientInfo, Visibility)>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    ConnectionToken(Result<Credentials, TokenError>),
+    SubscriptionToken(Result<SubscriptionToken, TokenError>),
+    Connect(Option<Credentials>),
+    Authorize(Grant),
+    Approve(Approval),
+    Rpc(Bytes),
+    Login(Admission),
+    /// One for each entry, in order.
+    Open(Vec<Subscribed>),
+    Publish,
+    History(Vec<Publication>, Position),
+    Presence(Vec<ClientInfo>),
+    PresenceStats(PresenceStats),
+    Rejected(Rejection),
+}
+
+/// A request to extend the subscription to `channel`, or without one, the connection.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Renewal {
+    pub(crate) caller: Caller,
+    pub(crate) channel: Option<Arc<str>>,
+}
+
+/// The backend's answer to a [`Renewal`].
+#[derive(Debug)]
+pub(crate) struct Renewed {
+    pub(crate) channel: Option<Arc<str>>,
+    pub(crate) result: Result<Option<Extension>, Rejection>,
+}

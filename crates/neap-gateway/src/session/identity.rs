@@ -1,0 +1,91 @@
+//! Who a connection belongs to.
+
+use bytes::Bytes;
+use neap_protocol::ClientInfo;
+use uuid::Uuid;
+
+use super::Step;
+use crate::backend::Caller;
+use crate::events::{EventKind, Subject};
+
+#[derive(Debug)]
+pub(super) struct Identity {
+    pub(super) client: Uuid,
+    /// Empty if anonymous.
+    pub(super) user: Box<str>,
+    details: Option<Box<Details>>,
+}
+
+/// What many connections do without.
+#[derive(Debug, Default)]
+struct Details {
+    device: Box<str>,
+    info: Box<[u8]>,
+    meta: Box<[u8]>,
+    /// Those of the `connect` command that the backend is to see.
+    headers: Box<[(String, String)]>,
+}
+
+impl Identity {
+    pub(super) fn new(client: Uuid) -> Self {
+        Self { client, user: Box::default(), details: None }
+    }
+
+    pub(super) fn device(&self) -> &str {
+        self.details.as_ref().map_or("", |details| &details.device)
+    }
+
+    pub(super) fn sign_in(&mut self, user: &str, device: &str) {
+        self.user = user.into();
+        if !device.is_empty() {
+            self.details.get_or_insert_default().device = device.into();
+        }
+    }
+
+    /// Replaces each of the two that is not empty.
+    pub(super) fn describe(&mut self, info: &[u8], meta: &[u8]) {
+        if !info.is_empty() {
+            self.details.get_or_insert_default().info = info.into();
+        }
+        if !meta.is_empty() {
+            self.details.get_or_insert_default().meta = meta.into();
+        }
+    }
+
+    pub(super) fn keep_headers(&mut self, headers: Box<[(String, String)]>) {
+        if !headers.is_empty() {
+            self.details.get_or_insert_default().headers = headers;
+        }
+    }
+
+    /// This client as others see it.
+    pub(super) fn info(&self, chan_info: Bytes) -> ClientInfo {
+        let conn_info = self.details.as_ref().map(|details| details.info.clone().into());
+        ClientInfo {
+            user: self.user.to_string(),
+            client: self.client.to_string(),
+            conn_info: conn_info.unwrap_or_default(),
+            chan_info,
+        }
+    }
+
+    /// This client as the backend sees it.
+    pub(super) fn caller(&self) -> Caller {
+        let details = self.details.as_deref();
+        Caller {
+            client: self.client.to_string(),
+            user: self.user.to_string(),
+            device: self.device().into(),
+            headers: details.map(|details| details.headers.to_vec()).unwrap_or_default(),
+            meta: details.map(|details| details.meta.clone().into()).unwrap_or_default(),
+            ..Caller::default()
+        }
+    }
+
+    pub(super) fn record(&self, step: &mut Step, kind: EventKind) {
+        let mut buffer = Uuid::encode_buffer();
+        let client = self.client.hyphenated().encode_lower(&mut buffer);
+        step.host
+            .record(Subject { client, user: &self.user, device: self.device(), ip: None }, kind);
+    }
+}

@@ -1,0 +1,190 @@
+//! Makes a granted subscription live, whoever asked for it.
+//!
+//! The channel is attached first, and its batches are held back. The engine then reads the top of
+//! the stream, and whatever is to be recovered up to there. Once the client has been told, the held
+//! batches follow, less what the top already covers. So nothing falls between the two.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use neap_protocol::{
+    Error, Push, Reply, StreamPosition, Subscribe, SubscribeRequest, SubscribeResult,
+};
+
+use super::dispatch::{Failure, Outcome, Waiting};
+use super::expiry::{announce, lifetime};
+use super::permission::Access;
+use super::requests::ensure_room;
+use super::subscriptions::Subscription;
+use super::{Call, Entry, Session, Step};
+use crate::backend::{self, Grant};
+use crate::channel::{Channel, Denied};
+use crate::engine::{Control, Recovery, Subscribed, Visibility, publication_bytes};
+use crate::refusal::Refusal;
+
+/// A subscription that waits for the engine, and as much of its result as is known before.
+#[derive(Debug)]
+pub(super) struct Opening {
+    channel: Arc<str>,
+    result: SubscribeResult,
+}
+
+/// How the client is to be told.
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Connect {
+        data: Bytes,
+    },
+    Command {
+        must_recover: bool,
+    },
+    /// The control's sender waits until it is dropped.
+    Control {
+        _order: Arc<Control>,
+    },
+}
+
+impl Session {
+    /// Settles the terms and attaches the channel, unless the grant has already expired.
+    pub(super) fn prepare(
+        &mut self,
+        step: &mut Step,
+        request: &SubscribeRequest,
+        Grant { expire_at, info, data, overrides }: Grant,
+        server_side: bool,
+    ) -> Result<Option<(Opening, Entry)>, Denied> {
+        let rules = Channel::resolve(&request.channel, step.settings)?;
+        let Some(expiry) = lifetime(step, expire_at) else { return Ok(None) };
+        let options = rules.options;
+        let may = |access| rules.permit(access, &self.identity.user, true).is_ok();
+
+        let recoverable = overrides.force_recovery.unwrap_or(options.force_recovery)
+            || (request.recoverable && (options.allow_recovery || may(Access::History)));
+        let positioned = recoverable
+            || overrides.force_positioning.unwrap_or(options.force_positioning)
+            || (request.positioned && (options.allow_positioning || may(Access::History)));
+        let since = StreamPosition { offset: request.offset, epoch: request.epoch.clone() };
+        let recovery = rules.retention().filter(|_| positioned).map(|retention| Recovery {
+            retention,
+            since: (recoverable && request.recover).then_some(since),
+            max_bytes: step.settings.clients.max_queue.0,
+        });
+
+        let visibility = Visibility {
+            presence: overrides.presence.unwrap_or(options.presence),
+            announce: overrides.join_leave.unwrap_or(options.join_leave),
+        };
+        let hears_members =
+            overrides.force_push_join_leave.unwrap_or(options.force_push_join_leave)
+                || (request.join_leave && visibility.announce && may(Access::Presence));
+        let member = (visibility.presence || visibility.announce)
+            .then(|| (self.identity.info(info.clone()), visibility));
+
+        let backend_renews =
+            options.sub_refresh_proxy_enabled && step.host.backend_has(backend::Call::SubRefresh);
+        let (expires, ttl) = announce(step, expiry.filter(|_| !backend_renews && !server_side));
+        let result = SubscribeResult {
+            expires,
+            ttl,
+            data,
+            recoverable: recoverable && recovery.is_some(),
+            was_recovering: request.recover,
+            offset: request.offset,
+            ..SubscribeResult::default()
+        };
+
+        let channel = step.host.attach(&request.channel);
+        let mut subscription = Subscription {
+            channel: Arc::clone(&channel),
+            position: None,
+            live: false,
+            server_side,
+            member: member.is_some(),
+            hears_members,
+            backend_renews,
+            terms: None,
+        };
+        subscription.extend(expiry, &info);
+        self.subscriptions.insert(subscription);
+        let opening = Opening { channel: Arc::clone(&channel), result };
+        Ok(Some((opening, Entry { channel, recovery, member })))
+    }
+
+    pub(super) fn open(prepared: Vec<(Opening, Entry)>, purpose: Purpose) -> Outcome {
+        let (openings, entries) = prepared.into_iter().unzip();
+        Outcome::Wait(Waiting::Open(openings, purpose), Call::Open(entries))
+    }
+
+    pub(super) fn opened(
+        &mut self,
+        step: &mut Step,
+        mut openings: Vec<Opening>,
+        starts: Vec<Subscribed>,
+        purpose: Purpose,
+    ) -> Result<Outcome, Failure> {
+        // All of them go into one reply, so they share one queue's worth.
+        let max_queue = step.settings.clients.max_queue.0;
+        let mut room = max_queue;
+        for (Opening { channel, result }, start) in openings.iter_mut().zip(starts) {
+            if let Some(subscription) = self.subscriptions.get_mut(channel) {
+                subscription.position = start.top;
+            }
+            complete(step, result, start, &mut room);
+            if matches!(purpose, Purpose::Command { must_recover: true })
+                && result.was_recovering
+                && !result.recovered
+            {
+                return Err(Error::unrecoverable_position().into());
+            }
+        }
+        if matches!(purpose, Purpose::Command { .. }) {
+            ensure_room(step, max_queue - room)?;
+        }
+        for Opening { channel, .. } in &openings {
+            if let Some(subscription) = self.subscriptions.get_mut(channel) {
+                subscription.live = true;
+            }
+        }
+
+        let mut results = openings.into_iter().map(|it| (it.channel.to_string(), it.result));
+        Ok(match purpose {
+            Purpose::Connect { data } => self.greet(step, data, results.collect()),
+            Purpose::Command { .. } => {
+                let subscribe = results.next().map(|(_, result)| result);
+                Outcome::Reply(Reply { subscribe, ..Reply::default() })
+            }
+            Purpose::Control { .. } => {
+                results.for_each(|(channel, result)| self.push_subscription(step, channel, result));
+                Outcome::NoReply
+            }
+        })
+    }
+
+    /// The push has no place for what was recovered, so that follows as if it were new.
+    fn push_subscription(&mut self, step: &mut Step, channel: String, result: SubscribeResult) {
+        let SubscribeResult { recoverable, epoch, offset, positioned, data, .. } = result;
+        let about = Push { channel, ..Push::default() };
+        let subscribe = Some(Subscribe { recoverable, epoch, offset, positioned, data });
+        self.push(step, Push { subscribe, ..about.clone() });
+        for publication in result.publications {
+            self.push(step, Push { r#pub: Some(publication), ..about.clone() });
+        }
+    }
+}
+
+/// Adds the engine's answer to a result, and takes what was recovered out of `room`.
+fn complete(step: &mut Step, result: &mut SubscribeResult, start: Subscribed, room: &mut usize) {
+    if let Some(top) = start.top {
+        result.positioned = true;
+        result.epoch = top.epoch.to_string();
+    }
+    if let Some(publications) = start.recovered {
+        if let Some(left) = room.checked_sub(publications.iter().map(publication_bytes).sum()) {
+            // The offset stays the client's own: its SDK counts up as it handles each of these.
+            (*room, result.recovered, result.publications) = (left, true, publications);
+            return;
+        }
+        step.host.refused(Refusal::new("a recovery is too large", "clients.max_queue"));
+    }
+    result.offset = start.top.map_or(0, |top| top.offset);
+}

@@ -1,0 +1,101 @@
+//! What a user may do in a channel.
+
+use neap_protocol::Error;
+
+use crate::channel::{Audience, Channel, Denied};
+
+/// Who decides on a subscription that comes without a token.
+pub(super) enum Gate {
+    Open,
+    Backend,
+}
+
+/// What a client may want besides subscribing.
+#[derive(Clone, Copy)]
+pub(super) enum Access {
+    Publish,
+    Presence,
+    History,
+}
+
+/// Gives one kind of access's options for clients, subscribers and the anonymous, with the names of
+/// the two that a refusal can point to.
+macro_rules! options {
+    ($options:expr, $client:ident, $subscriber:ident, $anonymous:ident) => {
+        (
+            ($options.$client, stringify!($client)),
+            $options.$subscriber,
+            ($options.$anonymous, stringify!($anonymous)),
+        )
+    };
+}
+
+impl Channel<'_> {
+    /// Keeps others out of a personal channel. No option, token or backend overrules it.
+    pub(super) fn guard(&self, user: &str) -> Result<(), Denied> {
+        let foreign = matches!(self.audience, Audience::Owner(_)) && !self.audience.includes(user);
+        require(!foreign, "clients.personal_channel", "a personal channel is another user's")
+    }
+
+    pub(super) fn gate(&self, user: &str) -> Result<Gate, Denied> {
+        let options = self.options;
+        self.guard(user)?;
+        if self.private {
+            return Err(Error::permission_denied().into());
+        }
+        if self.audience != Audience::Anyone {
+            return self.check_list(user).map(|()| Gate::Open);
+        }
+        if options.subscribe_proxy_enabled {
+            return Ok(Gate::Backend);
+        }
+        let cause = "a namespace forbids subscribing";
+        require(options.allow_subscribe_for_client, "allow_subscribe_for_client", cause)?;
+        let welcome = !user.is_empty() || options.allow_subscribe_for_anonymous;
+        require(welcome, "allow_subscribe_for_anonymous", cause).map(|()| Gate::Open)
+    }
+
+    pub(super) fn permit(
+        &self,
+        access: Access,
+        user: &str,
+        subscribed: bool,
+    ) -> Result<(), Denied> {
+        let ((clients, for_clients), subscribers, (anonymous, for_anonymous)) = match access {
+            Access::Publish => options!(
+                self.options,
+                allow_publish_for_client,
+                allow_publish_for_subscriber,
+                allow_publish_for_anonymous
+            ),
+            Access::Presence => options!(
+                self.options,
+                allow_presence_for_client,
+                allow_presence_for_subscriber,
+                allow_presence_for_anonymous
+            ),
+            Access::History => options!(
+                self.options,
+                allow_history_for_client,
+                allow_history_for_subscriber,
+                allow_history_for_anonymous
+            ),
+        };
+        self.guard(user)?;
+        if !subscribed {
+            self.check_list(user)?;
+        }
+        let cause = "a namespace forbids a command";
+        require(clients || (subscribed && subscribers), for_clients, cause)?;
+        require(anonymous || !user.is_empty(), for_anonymous, cause)
+    }
+
+    fn check_list(&self, user: &str) -> Result<(), Denied> {
+        let cause = "a user-limited channel does not list the user";
+        require(self.audience.includes(user), "allow_user_limited_channels", cause)
+    }
+}
+
+fn require(allowed: bool, setting: &'static str, cause: &'static str) -> Result<(), Denied> {
+    if allowed { Ok(()) } else { Err(Denied::by(setting, cause, Error::permission_denied())) }
+}

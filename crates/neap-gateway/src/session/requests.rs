@@ -1,0 +1,155 @@
+//! The commands that leave the session as it was: publish, presence, history, rpc and send.
+
+use neap_protocol::{
+    Disconnect, Error, HistoryRequest, HistoryResult, PresenceResult, PresenceStatsResult,
+    Publication, PublishRequest, PublishResult, Reply, RpcRequest, RpcResult, SendRequest,
+};
+
+use super::dispatch::{Failure, Outcome, Waiting, named};
+use super::permission::Access;
+use super::subscriptions::Subscription;
+use super::{Answer, Call, Session, Step};
+use crate::backend::{self, Approval};
+use crate::channel::{self, Channel, Denied};
+use crate::engine::{Publish, Query, info_bytes, publication_bytes};
+use crate::events::EventKind;
+use crate::refusal::Refusal;
+
+/// The most publications in one reply to `history`.
+const MAX_HISTORY: usize = 300;
+
+impl Session {
+    pub(super) fn publish(&self, step: &Step, request: PublishRequest) -> Result<Outcome, Failure> {
+        let channel = Channel::resolve(named(&request.channel)?, step.settings)?;
+        if !channel.options.publish_proxy_enabled {
+            self.permit(&channel, &request.channel, Access::Publish)?;
+            return self.publish_as_approved(step, request, Approval::default());
+        }
+        channel.guard(&self.identity.user)?;
+        let PublishRequest { channel, data } = request.clone();
+        channel::admit(&Publication { data: data.clone(), ..Default::default() }, step.settings)?;
+        let question = backend::PublishRequest { caller: self.identity.caller(), channel, data };
+        Ok(Outcome::Wait(Waiting::Approval(request), Call::Approve(question)))
+    }
+
+    pub(super) fn publish_as_approved(
+        &self,
+        step: &Step,
+        PublishRequest { channel, data }: PublishRequest,
+        approval: Approval,
+    ) -> Result<Outcome, Failure> {
+        let Approval { skip_history, tags, idempotency_key, version, version_epoch, .. } = approval;
+        let chan_info = self.subscriptions.get(&channel).map(Subscription::info);
+        let publication = Publication {
+            data: if approval.data.is_empty() { data } else { approval.data },
+            info: Some(self.identity.info(chan_info.unwrap_or_default())),
+            offset: 0,
+            tags,
+        };
+        channel::admit(&publication, step.settings)?;
+        let history = Channel::resolve(&channel, step.settings)?.retention();
+        let history = history.filter(|_| !skip_history);
+        let publish = Publish { publication, history, idempotency_key, version, version_epoch };
+        Ok(Outcome::Wait(Waiting::Result, Call::Publish { channel: channel.into(), publish }))
+    }
+
+    pub(super) fn presence(&self, step: &Step, name: &str) -> Result<Outcome, Failure> {
+        self.permit_presence(step, name)?;
+        let max_bytes = step.settings.clients.max_queue.0;
+        Ok(Outcome::Wait(Waiting::Result, Call::Presence { channel: name.into(), max_bytes }))
+    }
+
+    pub(super) fn presence_stats(&self, step: &Step, name: &str) -> Result<Outcome, Failure> {
+        self.permit_presence(step, name)?;
+        Ok(Outcome::Wait(Waiting::Result, Call::PresenceStats { channel: name.into() }))
+    }
+
+    fn permit_presence(&self, step: &Step, name: &str) -> Result<(), Failure> {
+        let channel = Channel::resolve(named(name)?, step.settings)?;
+        if !channel.options.presence {
+            let cause = "a namespace keeps no presence";
+            return Err(Denied::by("presence", cause, Error::not_available()).into());
+        }
+        Ok(self.permit(&channel, name, Access::Presence)?)
+    }
+
+    pub(super) fn history(&self, step: &Step, request: HistoryRequest) -> Result<Outcome, Failure> {
+        let HistoryRequest { channel: name, limit, since, reverse } = request;
+        let channel = Channel::resolve(named(&name)?, step.settings)?;
+        let retention = channel.retention().ok_or_else(|| {
+            Denied::by("history_size", "a namespace keeps no history", Error::not_available())
+        })?;
+        self.permit(&channel, &name, Access::History)?;
+        let limit = usize::try_from(limit).map_or(MAX_HISTORY, |limit| limit.min(MAX_HISTORY));
+        let query = Query { since, limit, reverse, max_bytes: step.settings.clients.max_queue.0 };
+        Ok(Outcome::Wait(Waiting::Result, Call::History { channel: name.into(), retention, query }))
+    }
+
+    pub(super) fn rpc(&self, step: &Step, request: RpcRequest) -> Result<Outcome, Failure> {
+        if !step.host.backend_has(backend::Call::Rpc) {
+            let cause = "nothing answers a client's rpc";
+            return Err(Denied::by("backend.rpc", cause, Error::method_not_found()).into());
+        }
+        let RpcRequest { method, data } = request;
+        let question = backend::RpcRequest { caller: self.identity.caller(), method, data };
+        Ok(Outcome::Wait(Waiting::Result, Call::Rpc(question)))
+    }
+
+    /// The `send` command.
+    pub(super) fn pass_on(
+        &self,
+        step: &mut Step,
+        request: SendRequest,
+    ) -> Result<Outcome, Failure> {
+        if !step.host.backend_has(backend::Call::Events) {
+            step.host.refused(Refusal::new("nothing takes a client's send", "backend.events"));
+            return Err(Disconnect::not_available().into());
+        }
+        self.identity.record(step, EventKind::Message { data: request.data });
+        Ok(Outcome::NoReply)
+    }
+
+    fn permit(&self, channel: &Channel, name: &str, access: Access) -> Result<(), Denied> {
+        channel.permit(access, &self.identity.user, self.subscriptions.get(name).is_some())
+    }
+}
+
+/// The reply to one of these commands.
+pub(super) fn reply(step: &Step, answer: Answer) -> Result<Outcome, Failure> {
+    let mut reply = Reply::default();
+    match answer {
+        Answer::Publish => reply.publish = Some(PublishResult {}),
+        Answer::Rpc(data) => reply.rpc = Some(RpcResult { data }),
+        Answer::History(publications, top) => {
+            ensure_room(step, publications.iter().map(publication_bytes).sum())?;
+            let (epoch, offset) = (top.epoch.to_string(), top.offset);
+            reply.history = Some(HistoryResult { publications, epoch, offset });
+        }
+        Answer::Presence(members) => {
+            ensure_room(step, members.iter().map(|it| it.client.len() + info_bytes(it)).sum())?;
+            let presence = members.into_iter().map(|it| (it.client.clone(), it)).collect();
+            reply.presence = Some(PresenceResult { presence });
+        }
+        Answer::PresenceStats(stats) => {
+            let [num_clients, num_users] =
+                [stats.clients, stats.users].map(|count| count.try_into().unwrap_or(u32::MAX));
+            reply.presence_stats = Some(PresenceStatsResult { num_clients, num_users });
+        }
+        _ => unreachable!("the host answered another call than the one in flight"),
+    }
+    Ok(Outcome::Reply(reply))
+}
+
+/// Refuses a reply that would get its client dropped as slow: for good if no queue could hold it,
+/// and for now if it only has to wait for the client to read.
+pub(super) fn ensure_room(step: &Step, bytes: usize) -> Result<(), Denied> {
+    let max_queue = step.settings.clients.max_queue.0;
+    let error = if bytes > max_queue {
+        Error::limit_exceeded()
+    } else if bytes + step.queued > max_queue {
+        Error::too_many_requests()
+    } else {
+        return Ok(());
+    };
+    Err(Denied::by("clients.max_queue", "a reply does not fit into a client's queue", error))
+}

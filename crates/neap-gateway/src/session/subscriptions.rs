@@ -1,0 +1,110 @@
+//! The channels of one session.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use super::Step;
+use crate::engine::Position;
+
+/// Sorted by channel. Each is attached for as long as it is in here.
+#[derive(Debug, Default)]
+pub(super) struct Subscriptions(Vec<Subscription>);
+
+#[derive(Debug)]
+pub(super) struct Subscription {
+    pub(super) channel: Arc<str>,
+    /// The last publication that the client has, if it is watched for gaps.
+    pub(super) position: Option<Position>,
+    /// The client has been told of it. Until then its batches are held back.
+    pub(super) live: bool,
+    pub(super) server_side: bool,
+    /// It has joined, and so has to leave.
+    pub(super) member: bool,
+    pub(super) hears_members: bool,
+    /// The backend extends it, and the client cannot.
+    pub(super) backend_renews: bool,
+    pub(super) terms: Option<Box<Terms>>,
+}
+
+const _: () = assert!(size_of::<Subscription>() <= 48, "an idle client has several");
+
+/// What most subscriptions do without.
+#[derive(Debug, Default)]
+pub(super) struct Terms {
+    expiry: Option<Instant>,
+    info: Bytes,
+}
+
+impl Subscription {
+    pub(super) fn expiry(&self) -> Option<Instant> {
+        self.terms.as_ref()?.expiry
+    }
+
+    pub(super) fn info(&self) -> Bytes {
+        self.terms.as_ref().map(|terms| terms.info.clone()).unwrap_or_default()
+    }
+
+    /// An empty `info` keeps the old one.
+    pub(super) fn extend(&mut self, expiry: Option<Instant>, info: &[u8]) {
+        let info = if info.is_empty() { self.info() } else { Bytes::copy_from_slice(info) };
+        self.terms = (expiry.is_some() || !info.is_empty()).then(|| Terms { expiry, info }.into());
+    }
+
+    fn release(&self, step: &mut Step, client: Uuid) {
+        if self.member {
+            step.host.leave(&self.channel, client);
+        }
+        step.host.detach(&self.channel);
+    }
+}
+
+impl Subscriptions {
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn live(&self) -> impl Iterator<Item = &Subscription> {
+        self.0.iter().filter(|subscription| subscription.live)
+    }
+
+    pub(super) fn get(&self, channel: &str) -> Option<&Subscription> {
+        self.find(channel).ok().map(|index| &self.0[index])
+    }
+
+    pub(super) fn get_mut(&mut self, channel: &str) -> Option<&mut Subscription> {
+        self.find(channel).ok().map(|index| &mut self.0[index])
+    }
+
+    pub(super) fn insert(&mut self, subscription: Subscription) {
+        let index = self.find(&subscription.channel).expect_err("a channel is held only once");
+        // Most clients have one or two, and `insert` would make room for four.
+        if self.0.len() < 4 {
+            self.0.reserve_exact(1);
+        }
+        self.0.insert(index, subscription);
+    }
+
+    pub(super) fn remove(&mut self, step: &mut Step, client: Uuid, channel: &str) {
+        if let Ok(index) = self.find(channel) {
+            self.0.remove(index).release(step, client);
+        }
+    }
+
+    pub(super) fn remove_if(
+        &mut self,
+        step: &mut Step,
+        client: Uuid,
+        condition: impl Fn(&Subscription) -> bool,
+    ) {
+        for subscription in self.0.extract_if(.., |subscription| condition(subscription)) {
+            subscription.release(step, client);
+        }
+    }
+
+    fn find(&self, channel: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|subscription| (*subscription.channel).cmp(channel))
+    }
+}
