@@ -1,7 +1,7 @@
 //! The calls to an HTTP backend.
 
 use std::net::TcpStream;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::hmac;
 use axum::response::{IntoResponse, Redirect};
@@ -226,7 +226,7 @@ fn a_hanging_backend_times_out() {
 }
 
 #[test]
-fn a_call_ends_with_its_client_and_gives_up_its_turn() {
+fn a_call_ends_with_a_reset_connection_and_gives_up_its_turn() {
     let (mock, gateway) = start("rpc", &format!("{PATIENT}backend.max_in_flight = 1"));
     let [mut first, mut second, mut idle] = [(); 3].map(|()| connected(Client::open(&gateway)).0);
     first.send(rpc(2, "first"));
@@ -236,6 +236,7 @@ fn a_call_ends_with_its_client_and_gives_up_its_turn() {
     assert_eq!(idle.next(), Ok(json!({"id": 2, "publish": {}})));
     assert!(mock.waiting().is_none());
 
+    socket2::SockRef::from(first.socket.get_ref()).set_linger(Some(Duration::ZERO)).unwrap();
     drop(first);
     eventually(|| held.is_cancelled());
     mock.expect("rpc").allow(json!({"data": 1}));

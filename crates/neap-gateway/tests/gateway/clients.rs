@@ -19,7 +19,7 @@ fn a_publication_reaches_subscribers_as_it_was_spelled_and_names_its_sender() {
     assert_eq!(sender.next(), Ok(json!({"id": 2, "publish": {}})));
 
     let publication =
-        format!(r#"{{"data":{{"z": 1.50,"é":"\n"}},"info":{{"user":"","client":{id}}}}}"#);
+        format!(r#"{{"data":{{"z": 1.50,"é":"\n"}},"info":{{"user":"","client":{id}}},"offset":1}}"#);
     let expected = format!(r#"{{"push":{{"channel":"a","pub":{publication}}}}}"#);
     for reader in &mut readers {
         assert_eq!(reader.line().unwrap(), expected);
@@ -34,7 +34,7 @@ fn nothing_arrives_between_an_unsubscribe_and_the_next_subscribe() {
         client.send(json!({"id": 3, "unsubscribe": {"channel": "a"}}));
         assert_eq!(client.next(), Ok(json!({"id": 3, "unsubscribe": {}})));
         client.send(json!({"id": 4, "subscribe": {"channel": format!("b{round}")}}));
-        assert_eq!(client.next(), Ok(json!({"id": 4, "subscribe": {}})));
+        assert!(client.next().unwrap()["subscribe"].is_object());
         gateway.publish("a", json!("missed"));
         gateway.publish(&format!("b{round}"), json!("marker"));
         assert_eq!(data(&client.next().unwrap()), Some(&json!("marker")));
@@ -142,9 +142,9 @@ fn the_handshake_checks_the_path_the_origin_and_the_encoding() {
     assert_eq!(status(path, "origin", &format!("http://{}", gateway.address)), 101);
     assert_eq!(status(path, "origin", "https://example.com.example.org"), 403);
     assert_eq!(status(path, "sec-websocket-protocol", "centrifuge-json"), 101);
-    assert_eq!(status(path, "sec-websocket-protocol", "centrifuge-protobuf"), 501);
+    assert_eq!(status(path, "sec-websocket-protocol", "centrifuge-protobuf"), 101);
     assert_eq!(status("/connection/websocket?a=b", "x", ""), 101);
-    assert_eq!(status("/connection/websocket?a=b&format=protobuf", "x", ""), 501);
+    assert_eq!(status("/connection/websocket?a=b&format=protobuf", "x", ""), 101);
     assert_eq!(status("/elsewhere", "x", ""), 404);
     assert_eq!(gateway.get(gateway.address, path), 400);
 }

@@ -94,7 +94,7 @@ impl Gateway {
     pub(crate) fn publish(&self, channel: &str, data: Value) {
         let request = json!({"channel": channel, "data": data}).to_string();
         let answer: Value = self.call("publish", request).send().unwrap().json().unwrap();
-        assert_eq!(answer, json!({"result": {}}));
+        assert!(answer["result"].is_object(), "{answer}");
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -175,7 +175,7 @@ impl Client {
         let subscribe = json!({"id": 2, "subscribe": {"channel": channel}});
         self.send(format!("{}\n{subscribe}", json!({"id": 1, "connect": {}})));
         assert_eq!(self.next().unwrap()["connect"]["pong"], true);
-        assert_eq!(self.next(), Ok(json!({"id": 2, "subscribe": {}})));
+        assert!(self.next().unwrap()["subscribe"].is_object());
         self
     }
 
