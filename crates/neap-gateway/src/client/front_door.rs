@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use ipnet::IpNet;
@@ -17,7 +16,6 @@ use super::connection::Connection;
 use super::hub::Hub;
 use super::transport::{self, Format, Pings, Transport};
 use super::{Arrival, Event};
-use crate::node::Node;
 use crate::refusal::Refusal;
 
 const JSON: &str = "centrifuge-json";
@@ -40,10 +38,9 @@ pub(super) struct Visitor {
 }
 
 impl Visitor {
-    /// Call it on the connection's loop. It is boxed because a connection keeps the room for its
-    /// first handler for life.
-    pub(super) fn new(node: &Arc<Node>, listener: usize) -> Box<Self> {
-        Box::new(Self { hub: Hub::local(node), listener, accepted: SystemTime::now() })
+    /// It is boxed because a connection keeps the room for its first handler for life.
+    pub(super) fn new(hub: Rc<Hub>, listener: usize) -> Box<Self> {
+        Box::new(Self { hub, listener, accepted: SystemTime::now() })
     }
 
     fn admit(&self, cx: &Context<impl Handler>) -> Option<Ticket> {

@@ -73,21 +73,27 @@ impl Hub {
     /// This loop's hub, which is made on first use.
     pub(super) fn local(node: &Arc<Node>) -> Rc<Self> {
         HUB.with_borrow(Weak::upgrade).unwrap_or_else(|| {
-            let (feed, queue) = Feed::new();
-            node.engine.register(&feed);
-            let hub = Rc::new(Self {
-                node: Arc::clone(node),
-                feed,
-                handed: Cell::new(0),
-                marks: RefCell::default(),
-                connections: RefCell::default(),
-                users: RefCell::default(),
-                channels: RefCell::default(),
-            });
+            let (hub, pump) = Self::new(node);
             HUB.set(Rc::downgrade(&hub));
-            spawn_local(Rc::clone(&hub).pump(queue));
+            spawn_local(pump);
             hub
         })
+    }
+
+    /// Its connections get nothing from the engine unless the future runs.
+    pub(super) fn new(node: &Arc<Node>) -> (Rc<Self>, impl Future<Output = ()> + use<>) {
+        let (feed, queue) = Feed::new();
+        node.engine.register(&feed);
+        let hub = Rc::new(Self {
+            node: Arc::clone(node),
+            feed,
+            handed: Cell::new(0),
+            marks: RefCell::default(),
+            connections: RefCell::default(),
+            users: RefCell::default(),
+            channels: RefCell::default(),
+        });
+        (Rc::clone(&hub), hub.pump(queue))
     }
 
     pub(super) fn enter(&self, handle: Handle<Event>) -> Seat {

@@ -10,6 +10,7 @@ use neap::codec::tls::{Pem, TlsAcceptor};
 use neap::{Handler, Limits, Listener, Raw, ServerBuilder};
 
 use super::front_door::{FrontDoor, TcpDoor, Visitor};
+use super::hub::Hub;
 use crate::node::Node;
 use crate::settings::{self, Settings, Transport};
 
@@ -79,7 +80,7 @@ fn add<H: Handler>(
     let acceptor = node.certificates.0[index].as_ref().map(|it| it.acceptor.clone());
     let timeout = node.settings.clients.login_timeout;
     let node = Arc::clone(node);
-    let door = move || door(Visitor::new(&node, index));
+    let door = move || door(Visitor::new(Hub::local(&node), index));
     if !proxy_protocol && acceptor.is_none() {
         return server.listen(listener, door);
     }

@@ -9,6 +9,8 @@ mod effects;
 mod front_door;
 mod hub;
 mod listeners;
+#[cfg(test)]
+mod simulation;
 mod transport;
 
 use std::sync::Arc;

@@ -8,7 +8,8 @@ use super::*;
 impl Settings {
     /// The settings of `--dev` under this file.
     pub(crate) fn for_test(file: &str) -> Self {
-        load(file, &[], true).unwrap()
+        let table = load::parse(file, Path::new("neap.toml")).unwrap();
+        Self::layer(table, [], true, &crate::backend::Call::ALL).unwrap()
     }
 }
 

@@ -18,8 +18,9 @@ fn a_publication_reaches_subscribers_as_it_was_spelled_and_names_its_sender() {
         .send("{\"id\":2,\"publish\":{\"channel\":\"a\",\"data\":{\"z\": 1.50,\n\"é\":\"\\n\"}}}");
     assert_eq!(sender.next(), Ok(json!({"id": 2, "publish": {}})));
 
-    let publication =
-        format!(r#"{{"data":{{"z": 1.50,"é":"\n"}},"info":{{"user":"","client":{id}}},"offset":1}}"#);
+    let publication = format!(
+        r#"{{"data":{{"z": 1.50,"é":"\n"}},"info":{{"user":"","client":{id}}},"offset":1}}"#
+    );
     let expected = format!(r#"{{"push":{{"channel":"a","pub":{publication}}}}}"#);
     for reader in &mut readers {
         assert_eq!(reader.line().unwrap(), expected);
