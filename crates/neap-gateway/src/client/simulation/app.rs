@@ -9,6 +9,7 @@ use neap_protocol::{
     Command, ConnectRequest, Disconnect, Encoding, Error, HistoryRequest, Publication,
     PublishRequest, Push, Reply, RpcRequest, SubscribeRequest, SubscribeResult, UnsubscribeRequest,
 };
+use serde_json::{Value, json};
 
 use super::machine::{Machine, Socket};
 use super::model::{Model, number};
@@ -58,6 +59,10 @@ enum Asked {
     Trespass,
 }
 
+fn token(claims: &Value) -> String {
+    sign(claims, "neap-dev").unwrap()
+}
+
 /// What an app does.
 impl App {
     pub(super) fn new(user: &'static str) -> Self {
@@ -87,7 +92,7 @@ impl App {
         request.subs.insert(personal(USERS[rng.usize(..USERS.len())]), SubscribeRequest::default());
         request.subs.insert(own.clone(), self.request(&own));
         if rng.bool() {
-            request.token = sign(&serde_json::json!({"sub": self.user}), "neap-dev").unwrap();
+            request.token = token(&json!({"sub": self.user}));
         }
         self.send(Asked::Connect, Command { connect: Some(request), ..Command::default() });
         self.channels.get_mut(&own).unwrap().state = State::Asked(self.last_id);
@@ -132,7 +137,10 @@ impl App {
                     0 => command.publish = Some(PublishRequest { channel, data }),
                     1 => command.history = Some(HistoryRequest { channel, ..Default::default() }),
                     _ => {
-                        command.subscribe = Some(SubscribeRequest { channel, ..Default::default() })
+                        let token = token(&json!({"sub": self.user, "channel": channel}));
+                        let token = if rng.bool() { token } else { String::new() };
+                        let request = SubscribeRequest { channel, token, ..Default::default() };
+                        command.subscribe = Some(request);
                     }
                 }
                 Asked::Trespass

@@ -79,8 +79,8 @@ impl World {
                 }
             }
             840..910 if app.home() == *draining => app.be_drained(model),
-            910..970 => self.pass_random(..40),
-            970..972 => self.pass_random(..12_000),
+            910..970 => self.pass_up_to(40),
+            970..972 => self.pass_up_to(12_000),
             972..982 => app.stall(rng.bool()),
             982..988 => app.drop_connection(),
             988..992 => machine.backend.set_outage(rng.u8(..3) == 0),
@@ -90,8 +90,8 @@ impl World {
         }
     }
 
-    fn pass_random(&mut self, millis: std::ops::RangeTo<u64>) {
-        let time = Duration::from_millis(self.rng.u64(millis));
+    fn pass_up_to(&mut self, millis: u64) {
+        let time = Duration::from_millis(self.rng.u64(..millis));
         self.pass(time);
     }
 
