@@ -4,12 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use futures::future::try_join_all;
 use neap_protocol::Error;
 
 use super::hub::Hub;
 use crate::backend::{BackendLink, RefreshRequest, Rejection, SubRefreshRequest};
-use crate::engine::{Login, Subscribed};
+use crate::engine::{Login, Subscribed, publication_bytes};
 use crate::node::Node;
 use crate::session::{Answer, Call, Entry, Renewal, Renewed};
 
@@ -34,9 +33,7 @@ async fn attempt(hub: &Hub, accepted: SystemTime, call: Call) -> Result<Answer, 
         Call::Login { user, device, client } => {
             engine.login(Login { user, device, client, accepted }).await.map(Answer::Login)
         }
-        Call::Open(entries) => {
-            try_join_all(entries.into_iter().map(|entry| open(hub, entry))).await.map(Answer::Open)
-        }
+        Call::Open(entries) => open(hub, entries).await.map(Answer::Open),
         Call::Publish { channel, publish } => {
             engine.publish(channel, publish).await.map(|_| Answer::Publish)
         }
@@ -54,12 +51,21 @@ async fn attempt(hub: &Hub, accepted: SystemTime, call: Call) -> Result<Answer, 
     answer.map_err(Rejection::Error)
 }
 
-async fn open(hub: &Hub, Entry { channel, recovery, member }: Entry) -> Result<Subscribed, Error> {
-    let start = hub.subscribe(&channel, recovery).await?;
-    if let Some((info, visibility)) = member {
-        hub.node.engine.join(channel, info, visibility).await?;
+/// One after the other, so that together they recover no more than one of them may.
+async fn open(hub: &Hub, entries: Vec<Entry>) -> Result<Vec<Subscribed>, Error> {
+    let (mut starts, mut spent) = (Vec::new(), 0);
+    for Entry { channel, mut recovery, member } in entries {
+        if let Some(recovery) = &mut recovery {
+            recovery.max_bytes = recovery.max_bytes.saturating_sub(spent);
+        }
+        let start = hub.subscribe(&channel, recovery).await?;
+        spent += start.recovered.iter().flatten().map(publication_bytes).sum::<usize>();
+        starts.push(start);
+        if let Some((info, visibility)) = member {
+            hub.node.engine.join(channel, info, visibility).await?;
+        }
     }
-    Ok(start)
+    Ok(starts)
 }
 
 pub(super) async fn renew(backend: BackendLink, Renewal { caller, channel }: Renewal) -> Renewed {

@@ -93,7 +93,11 @@ impl Handler for Connection {
     }
 
     fn read(&mut self, cx: &mut Context<Self>, data: Cow<'_, [u8]>) -> Result {
-        self.step(cx, |session, step| session.receive(step, &data))
+        self.step(cx, |session, step| session.receive(step, &data))?;
+        if self.session.held() > self.place.hub.node.settings.clients.max_message.0 {
+            cx.pause();
+        }
+        Ok(())
     }
 
     fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
@@ -109,6 +113,7 @@ impl Handler for Connection {
             }
             Event::Answered(answer) => {
                 self.place.call = None;
+                cx.resume();
                 self.step(cx, |session, step| session.answered(step, *answer))
             }
             Event::Renewed(renewed) => {

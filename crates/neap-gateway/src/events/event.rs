@@ -65,7 +65,7 @@ pub(crate) struct Subject<'a> {
 }
 
 impl Event {
-    pub(super) fn new(node: &str, subject: Subject<'_>, kind: EventKind) -> Self {
+    pub(crate) fn new(node: &str, subject: Subject<'_>, kind: EventKind) -> Self {
         let kind = match kind {
             // A slice would keep its whole read buffer alive.
             EventKind::Message { data } => EventKind::Message { data: data.to_vec().into() },

@@ -1,11 +1,14 @@
 //! Takes commands out of messages, in order, and gives each one its single outcome.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use neap::Rate;
-use neap_protocol::{Command, Disconnect, Error, PublishRequest, Reply, SubscribeRequest};
+use neap_protocol::{
+    Command, Disconnect, Encoding, Error, PublishRequest, Reply, SubscribeRequest,
+};
 
 use super::connect::{Greeting, Positions};
 use super::delivery::Backlog;
@@ -21,7 +24,7 @@ pub(super) struct InFlight {
     /// Zero if it is a control, which has nobody to answer.
     id: u32,
     waiting: Waiting,
-    /// What followed it in the same message, still encoded, so no more than `max_message`.
+    /// The commands that followed it, still encoded.
     held: Bytes,
     pub(super) controls: VecDeque<Arc<Control>>,
     pub(super) backlog: Backlog,
@@ -68,8 +71,17 @@ impl From<Disconnect> for Failure {
 }
 
 impl Session {
-    /// Handles one transport message. None may come while a call is in flight.
+    /// Handles one transport message, or holds it if a call is in flight.
     pub(crate) fn receive(&mut self, step: &mut Step, message: &[u8]) {
+        if let Some(in_flight) = &mut self.in_flight {
+            let mut held = BytesMut::from(mem::take(&mut in_flight.held));
+            if self.encoding == Encoding::Json {
+                held.extend_from_slice(b"\n");
+            }
+            held.extend_from_slice(message);
+            in_flight.held = held.freeze();
+            return;
+        }
         let rest = self.run(step, message);
         if let Some(in_flight) = &mut self.in_flight {
             in_flight.held = Bytes::copy_from_slice(rest);
@@ -95,6 +107,11 @@ impl Session {
             in_flight.held = held.slice_ref(rest);
             in_flight.controls = controls;
         }
+    }
+
+    /// The bytes of the commands that wait for a call.
+    pub(crate) fn held(&self) -> usize {
+        self.in_flight.as_ref().map_or(0, |in_flight| in_flight.held.len())
     }
 
     /// Whether a command could begin now.

@@ -90,7 +90,8 @@ impl Session {
             Ok(extension) => extension.and_then(|it| Some((lifetime(step, it.expire_at)?, it))),
             Err(Rejection::Disconnect(disconnect)) => return self.close(step, disconnect),
             // The reprieve stands.
-            Err(Rejection::Error(_)) => return,
+            Err(Rejection::Error(error)) if error.temporary => return,
+            Err(Rejection::Error(_)) => None,
         };
         match (channel, extension) {
             (None, None) => self.close(step, Disconnect::connection_expired()),

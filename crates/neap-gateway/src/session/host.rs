@@ -42,7 +42,7 @@ pub(crate) trait Host {
     /// Tells the client why, after everything sent so far, and closes.
     fn close(&mut self, disconnect: Disconnect);
 
-    /// Starts a call, and reads nothing more until it is answered.
+    /// Starts a call. Only during [`Call::Connect`] may further messages be received.
     fn call(&mut self, call: Call);
 
     /// Makes sure that the call in flight does nothing further.
@@ -87,12 +87,29 @@ pub(crate) enum Call {
     Rpc(backend::RpcRequest),
 
     // To the engine.
-    Login { user: String, device: String, client: Uuid },
+    Login {
+        user: String,
+        device: String,
+        client: Uuid,
+    },
+    /// They go into one reply, and so share their `max_bytes`.
     Open(Vec<Entry>),
-    Publish { channel: Arc<str>, publish: Publish },
-    History { channel: Arc<str>, retention: Retention, query: Query },
-    Presence { channel: Arc<str>, max_bytes: usize },
-    PresenceStats { channel: Arc<str> },
+    Publish {
+        channel: Arc<str>,
+        publish: Publish,
+    },
+    History {
+        channel: Arc<str>,
+        retention: Retention,
+        query: Query,
+    },
+    Presence {
+        channel: Arc<str>,
+        max_bytes: usize,
+    },
+    PresenceStats {
+        channel: Arc<str>,
+    },
 }
 
 impl Call {

@@ -20,7 +20,6 @@ use super::{Call, Entry, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
 use crate::engine::{Control, Recovery, Subscribed, Visibility, publication_bytes};
-use crate::refusal::Refusal;
 
 /// A subscription that waits for the engine, and as much of its result as is known before.
 #[derive(Debug)]
@@ -122,14 +121,13 @@ impl Session {
         starts: Vec<Subscribed>,
         purpose: Purpose,
     ) -> Result<Outcome, Failure> {
-        // All of them go into one reply, so they share one queue's worth.
-        let max_queue = step.settings.clients.max_queue.0;
-        let mut room = max_queue;
+        let recovered = starts.iter().flat_map(|start| start.recovered.iter().flatten());
+        let bytes = recovered.map(publication_bytes).sum();
         for (Opening { channel, result }, start) in openings.iter_mut().zip(starts) {
             if let Some(subscription) = self.subscriptions.get_mut(channel) {
                 subscription.position = start.top;
             }
-            complete(step, result, start, &mut room);
+            complete(result, start);
             if matches!(purpose, Purpose::Command { must_recover: true })
                 && result.was_recovering
                 && !result.recovered
@@ -138,7 +136,7 @@ impl Session {
             }
         }
         if matches!(purpose, Purpose::Command { .. }) {
-            ensure_room(step, max_queue - room)?;
+            ensure_room(step, bytes)?;
         }
         for Opening { channel, .. } in &openings {
             if let Some(subscription) = self.subscriptions.get_mut(channel) {
@@ -172,19 +170,15 @@ impl Session {
     }
 }
 
-/// Adds the engine's answer to a result, and takes what was recovered out of `room`.
-fn complete(step: &mut Step, result: &mut SubscribeResult, start: Subscribed, room: &mut usize) {
+/// Adds the engine's answer to a result.
+fn complete(result: &mut SubscribeResult, start: Subscribed) {
     if let Some(top) = start.top {
         result.positioned = true;
         result.epoch = top.epoch.to_string();
     }
-    if let Some(publications) = start.recovered {
-        if let Some(left) = room.checked_sub(publications.iter().map(publication_bytes).sum()) {
-            // The offset stays the client's own: its SDK counts up as it handles each of these.
-            (*room, result.recovered, result.publications) = (left, true, publications);
-            return;
-        }
-        step.host.refused(Refusal::new("a recovery is too large", "clients.max_queue"));
+    match start.recovered {
+        // The offset stays the client's own: its SDK counts up as it handles each of these.
+        Some(publications) => (result.recovered, result.publications) = (true, publications),
+        None => result.offset = start.top.map_or(0, |top| top.offset),
     }
-    result.offset = start.top.map_or(0, |top| top.offset);
 }

@@ -217,6 +217,26 @@ fn a_bad_answer_or_an_outage_is_a_temporary_error_with_its_cause_in_the_log() {
 }
 
 #[test]
+fn a_client_that_gives_up_during_the_connect_call_replaces_nobody() {
+    let (mock, gateway) = start("connect", PATIENT);
+    let [mut live, mut quitter] = [(); 2].map(|()| Client::open(&gateway));
+    let [first, second] = [&mut live, &mut quitter].map(|client| {
+        client.send(json!({"id": 1, "connect": {}}));
+        let call = mock.expect("connect");
+        client.send(publish(2, "a", json!(1)));
+        client.send(publish(3, "a", json!(1)));
+        call
+    });
+    first.allow(json!({"user": "ann", "device": "phone"}));
+    assert_eq!([(); 3].map(|()| live.next().unwrap()["id"].take()), [1, 2, 3]);
+
+    quitter.socket.close(None).unwrap();
+    eventually(|| second.is_cancelled());
+    live.send(publish(4, "a", json!(1)));
+    assert_eq!(live.next().unwrap()["id"], 4);
+}
+
+#[test]
 fn a_hanging_backend_times_out() {
     let (_mock, mut gateway) = start("connect", "backend.timeout = '50ms'");
     let mut client = Client::open(&gateway);

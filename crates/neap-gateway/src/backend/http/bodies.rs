@@ -37,6 +37,13 @@ impl<'a> Payload<'a> {
         }
     }
 
+    /// A message has no reply that could refuse it, and one that the backend cannot parse would hold
+    /// up all events. So it is base64 unless a strict parser with a limit on nesting takes it.
+    fn of_event(bytes: &'a [u8], binary: bool) -> Option<Self> {
+        let is_awkward = || serde_json::from_slice::<serde_json::Value>(bytes).is_err();
+        (!bytes.is_empty()).then(|| Self::new(bytes, binary || is_awkward()))
+    }
+
     fn new(bytes: &'a [u8], binary: bool) -> Self {
         let json = if binary { None } else { serde_json::from_slice(bytes).ok() };
         json.map_or_else(|| Self::B64data(BASE64_STANDARD.encode(bytes)), Self::Data)
@@ -146,9 +153,8 @@ impl<'a> EventsBody<'a> {
             kind: match &event.kind {
                 EventKind::Connect => Kind::Connect,
                 EventKind::Disconnect { code, reason } => Kind::Disconnect { code: *code, reason },
-                // A message has no reply that could refuse it, so one that is not JSON is base64.
                 EventKind::Message { data } => {
-                    Kind::Message { data: (!data.is_empty()).then(|| Payload::new(data, binary)) }
+                    Kind::Message { data: Payload::of_event(data, binary) }
                 }
                 EventKind::Gap { count } => Kind::Gap { count: *count },
             },

@@ -90,3 +90,16 @@ proptest! {
         prop_assert!(parse(&body[..cut.index(body.len())]).is_err());
     }
 }
+
+#[test]
+fn a_message_that_could_break_the_backends_parser_is_base64() {
+    use crate::events::{EventKind, Subject};
+
+    let deep = "[".repeat(200) + &"]".repeat(200);
+    for (data, key) in [("[[1]]", "data"), (&deep, "b64data"), (r#""\ud800""#, "b64data")] {
+        let kind = EventKind::Message { data: data.to_owned().into() };
+        let events = [Event::new("node", Subject::default(), kind)];
+        let body = serde_json::to_value(EventsBody::new(&events, false)).unwrap();
+        assert!(body["events"][0].get(key).is_some(), "{body}");
+    }
+}

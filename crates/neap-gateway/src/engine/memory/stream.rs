@@ -43,6 +43,8 @@ pub(super) struct Standing {
     pub(super) expiry: Option<Instant>,
     /// When to forget a stream that has neither publications nor subscribers.
     pub(super) end: Option<Instant>,
+    /// Nothing was ever published to it.
+    pub(super) is_blank: bool,
     /// What counts towards `engine.max_history`.
     pub(super) bytes: usize,
 }
@@ -64,6 +66,7 @@ impl Stream {
             oldest,
             expiry: oldest.map(|stored| after(stored, rest.ttl)),
             end: rest.lease.filter(|_| oldest.is_none()),
+            is_blank: self.top.offset == 0,
             bytes: FIXED + heap::block(heap::ARC + name.len()) + log + rest.bytes,
         }
     }

@@ -52,6 +52,9 @@ struct Ledger {
     expiries: Schedule,
     ends: Schedule,
     bytes: usize,
+    /// The same two for the blank streams alone.
+    blank_ends: Schedule,
+    blank_bytes: usize,
 }
 
 impl Ledger {
@@ -60,6 +63,9 @@ impl Ledger {
         self.expiries.update(name, from.expiry, to.expiry);
         self.ends.update(name, from.end, to.end);
         self.bytes = self.bytes + to.bytes - from.bytes;
+        let [from, to] = [from, to].map(|it| if it.is_blank { it } else { Standing::default() });
+        self.blank_ends.update(name, from.end, to.end);
+        self.blank_bytes = self.blank_bytes + to.bytes - from.bytes;
     }
 }
 
@@ -109,9 +115,7 @@ impl Streams {
             stream.set_lease((!subscribed).then(|| after(now, ttl)));
             output
         });
-        while self.ledger.bytes > self.max_bytes
-            && self.drop_one(self.ledger.oldest.first(), self.ledger.ends.first())
-        {}
+        while self.ledger.bytes > self.max_bytes && self.evict_one() {}
         output
     }
 
@@ -122,6 +126,14 @@ impl Streams {
     /// Returns whether there was a publication or a position to forget.
     pub(super) fn expire_one(&mut self, now: Instant) -> bool {
         self.drop_one(self.ledger.expiries.due(now), self.ledger.ends.due(now))
+    }
+
+    fn evict_one(&mut self) -> bool {
+        // Any client can make blank streams, and they must not push out everybody's history.
+        if self.ledger.blank_bytes > self.max_bytes / 4 {
+            return self.drop_one(None, self.ledger.blank_ends.first());
+        }
+        self.drop_one(self.ledger.oldest.first(), self.ledger.ends.first())
     }
 
     /// Drops the oldest publication of the one channel, or else the position of the other.

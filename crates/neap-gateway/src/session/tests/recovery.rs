@@ -25,15 +25,13 @@ fn wherever_the_top_falls_among_racing_publications_each_comes_once_and_after_th
 }
 
 #[test]
-fn a_recovery_that_is_missing_or_too_large_starts_at_the_top_or_fails_on_request() {
-    for recovered in [None, Some(publications(2..=900))] {
-        let mut rig = Rig::anonymous("clients.max_queue = '16KiB'");
-        rig.receive(recover(1));
-        rig.answer(Answer::Open(vec![start(900, recovered)]));
-        let result = rig.host.replies[0].subscribe.as_ref().unwrap();
-        assert_eq!((result.was_recovering, result.recovered, result.offset), (true, false, 900));
-        assert!(result.publications.is_empty());
-    }
+fn a_failed_recovery_starts_at_the_top_or_is_an_error_on_request() {
+    let mut rig = Rig::anonymous("");
+    rig.receive(recover(1));
+    rig.answer(Answer::Open(vec![start(900, None)]));
+    let result = rig.host.replies[0].subscribe.as_ref().unwrap();
+    assert_eq!((result.was_recovering, result.recovered, result.offset), (true, false, 900));
+
     let (mut rig, mut command) = (Rig::anonymous(""), recover(1));
     command["subscribe"]["flag"] = 3.into();
     assert_eq!((rig.code(command), rig.host.attached.len()), (112, 0));

@@ -54,13 +54,14 @@ fn a_refresh_cannot_change_the_user() {
 }
 
 #[test]
-fn the_backend_extends_a_connection_and_its_outage_ends_none() {
+fn the_backend_extends_a_connection_and_its_refusal_ends_it_but_not_its_outage() {
     let mut rig = Rig::new(NO_PINGS);
     rig.host.backend.push(backend::Call::Refresh);
     assert_eq!(rig.sign_in(Credentials::new("ann").expire_at(START + 10))["expires"], Value::Null);
     let longer = Extension { expire_at: Some(START + 500), ..Extension::default() };
     let outage = Err(Rejection::Error(Error::internal()));
-    for (after, result) in [(10, outage), (60, Ok(Some(longer))), (430, Ok(None))] {
+    let refusal = Err(Rejection::Error(Error::new(403, "revoked")));
+    for (after, result) in [(10, outage), (60, Ok(Some(longer))), (430, refusal)] {
         assert_eq!((rig.wait(), rig.host.closed), (seconds(after), None));
         let Renewal { channel, .. } = rig.host.renewals.pop().unwrap();
         rig.step(|session, step| session.renewed(step, Renewed { channel, result }));

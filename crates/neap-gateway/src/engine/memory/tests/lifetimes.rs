@@ -86,6 +86,18 @@ fn the_oldest_publications_go_first_and_then_unsubscribed_positions() {
 }
 
 #[test]
+fn naming_channels_does_not_push_out_history() {
+    run(100_000, async |rig| {
+        rig.publish("c", 3).await;
+        for number in 0..1000 {
+            rig.history(&number.to_string()).await;
+        }
+        assert_eq!(rig.history("c").await.0, [1, 2, 3]);
+        assert!(rig.size().1 <= 100_000);
+    });
+}
+
+#[test]
 fn no_position_is_issued_twice_and_every_recovery_is_whole() {
     run(4000, async |rig| {
         let mut rng = fastrand::Rng::with_seed(4);
