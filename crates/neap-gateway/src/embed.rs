@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use neap::{DrainReport, ServerBuilder, ServerHandle};
-use neap_protocol::Error;
+use neap_protocol::{Error, StreamPosition};
 
 use crate::api::{self, PublishRequest};
 use crate::backend::{AnyBackend, Backend};
@@ -140,8 +140,8 @@ impl GatewayHandle {
         let node =
             node.ok_or_else(|| PublishError(Error::new(100, "the gateway is not running")))?;
         let published = api::publish(&node, PublishRequest::new(channel.into(), data.into())).await;
-        published.map_err(|denied| PublishError(denied.0))?;
-        Ok(Published::default())
+        let StreamPosition { offset, epoch } = published.map_err(PublishError)?;
+        Ok(Published { offset, epoch })
     }
 
     /// Like [`publish`](Self::publish), for a thread that may block. Never call it in a [`Backend`].

@@ -1,37 +1,41 @@
 //! The HTTP API for backends, and the probes. It runs on the side thread.
 
+mod batch;
+mod census;
+mod control;
+mod key;
+mod methods;
 mod publish;
+mod reading;
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
-use axum::middleware::{self, Next};
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Json, Router, middleware};
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode, header};
-use neap_protocol::{Error, json};
-use serde::de::DeserializeOwned;
+use http::{HeaderMap, StatusCode};
+use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 
+use methods::Failure;
 pub(crate) use publish::{PublishRequest, publish};
 
-use crate::channel::Denied;
 use crate::node::Node;
-use crate::refusal::Refusal;
 
-/// What a request's body may hold besides the largest publication.
-const ENVELOPE: usize = 64 << 10;
+/// A request's body may be this much over `clients.max_queue`, for a long broadcast or batch.
+const BODY_ALLOWANCE: usize = 8 << 20;
 
 pub(crate) fn router(node: Arc<Node>) -> Router {
     Router::new()
         .route("/api/{method}", post(call))
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&node), authorize))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&node), key::require))
+        .route("/health", get(async || Json(Empty {})))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async |State(node): State<Arc<Node>>| node.readiness()))
-        .layer(DefaultBodyLimit::max(node.settings.clients.max_publication() + ENVELOPE))
+        .layer(DefaultBodyLimit::max(max_body(&node)))
         .with_state(node)
 }
 
@@ -43,68 +47,52 @@ pub(crate) enum Answer<T> {
     Error(Error),
 }
 
-/// Runs before the body is read.
-async fn authorize(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
-    if presented_key(&request).is_some_and(|key| node.settings.api.key.matches(&key)) {
-        return next.run(request).await;
-    }
-    Refusal::new("an API call has no key, or a wrong one", "api.key").log(Instant::now());
-    (StatusCode::UNAUTHORIZED, "the API key is missing or wrong\n").into_response()
-}
+/// A request or a result with no fields.
+#[derive(Debug, Serialize, Deserialize)]
+struct Empty {}
 
-fn presented_key(request: &Request) -> Option<Vec<u8>> {
-    #[derive(Deserialize)]
-    struct Parameters {
-        api_key: String,
-    }
-
-    let headers = request.headers();
-    let authorization = || {
-        let (scheme, key) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("apikey").then(|| key.trim_start().into())
-    };
-    let query = || Some(Query::<Parameters>::try_from_uri(request.uri()).ok()?.0.api_key.into());
-    headers.get("x-api-key").map(|key| key.as_bytes().into()).or_else(authorization).or_else(query)
+fn max_body(node: &Node) -> usize {
+    node.settings.clients.max_queue.0 + BODY_ALLOWANCE
 }
 
 async fn call(
     State(node): State<Arc<Node>>,
     Path(method): Path<String>,
     headers: HeaderMap,
-    body: Bytes,
-) -> Result<Response, (StatusCode, String)> {
-    Ok(match method.as_str() {
-        "publish" => respond(&headers, publish::publish(&node, parse(&body)?).await),
-        _ => respond::<()>(&headers, Err(Error::method_not_found().into())),
-    })
+    body: Result<Bytes, BytesRejection>,
+) -> Response {
+    let body = match body {
+        Ok(body) => body,
+        Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+            let message = format!("the request body is over {} bytes\n", max_body(&node));
+            return (rejection.status(), message).into_response();
+        }
+        Err(rejection) => return rejection.into_response(),
+    };
+    let answer = if method == "batch" {
+        batch::batch(&node, &body).await.map(|replies| Json(replies).into_response())
+    } else {
+        let result = methods::call(&node, &method, &body).await;
+        result.map(|result| Json(Answer::Result(result)).into_response())
+    };
+    let as_status = headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
+    match answer {
+        Ok(response) => response,
+        Err(Failure::Malformed(problem)) => {
+            (StatusCode::BAD_REQUEST, format!("bad request body: {problem}\n")).into_response()
+        }
+        Err(Failure::Refused(error)) if as_status => (status(&error), Json(error)).into_response(),
+        Err(Failure::Refused(error)) => Json(Answer::<Empty>::Error(error)).into_response(),
+    }
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, (StatusCode, String)> {
-    let mut rest = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let problem = match json::decode(&mut rest) {
-        Ok(request) if rest.is_empty() => return Ok(request),
-        Ok(_) => "text follows the JSON object".into(),
-        Err(error) => error.to_string(),
-    };
-    Err((StatusCode::BAD_REQUEST, format!("bad request body: {problem}\n")))
-}
-
-fn respond<T: Serialize>(headers: &HeaderMap, result: Result<T, Denied>) -> Response {
-    let Denied(error, refusal) = match result {
-        Ok(result) => return Json(Answer::Result(result)).into_response(),
-        Err(denied) => denied,
-    };
-    if let Some(refusal) = refusal {
-        refusal.log(Instant::now());
-    }
-    if headers.get("x-centrifugo-error-mode").is_none_or(|mode| mode != "transport") {
-        return Json(Answer::<()>::Error(error)).into_response();
-    }
-    let status = match error.code {
+fn status(error: &Error) -> StatusCode {
+    match error.code {
         102 | 104 => StatusCode::NOT_FOUND,
+        103 => StatusCode::FORBIDDEN,
         106..=108 => StatusCode::BAD_REQUEST,
         111 => StatusCode::TOO_MANY_REQUESTS,
+        112 => StatusCode::RANGE_NOT_SATISFIABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
-    };
-    (status, Json(error)).into_response()
+    }
 }

@@ -91,7 +91,7 @@ impl Outcome {
         }
     }
 
-    pub(super) fn extension(self) -> Option<Extension> {
+    pub(crate) fn extension(self) -> Option<Extension> {
         (self.expired != Some(true)).then(|| Extension {
             expire_at: expiry(self.expire_at),
             info: payload(self.info, self.b64info),

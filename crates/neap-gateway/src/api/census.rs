@@ -1,0 +1,86 @@
+//! `channels` and `info`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use neap_protocol::Error;
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use crate::node::Node;
+
+#[derive(Debug, Deserialize)]
+pub(super) struct ChannelsRequest {
+    pattern: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Channels {
+    channels: BTreeMap<String, Subscribers>,
+}
+
+#[derive(Debug, Serialize)]
+struct Subscribers {
+    num_clients: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Info {
+    nodes: Vec<Description>,
+}
+
+#[derive(Debug, Serialize)]
+struct Description {
+    uid: String,
+    name: String,
+    version: String,
+    num_clients: usize,
+    num_users: usize,
+    num_channels: usize,
+    num_subs: usize,
+    uptime: u64,
+    /// Known only for the node that answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process: Option<Process>,
+}
+
+#[derive(Debug, Serialize)]
+struct Process {
+    /// Percent of one core, on average since the start.
+    cpu: f64,
+    /// In bytes.
+    rss: u64,
+}
+
+pub(super) async fn channels(node: &Node, request: ChannelsRequest) -> Result<Channels, Error> {
+    let found = node.engine.channels(request.pattern.unwrap_or_default()).await?.into_iter();
+    let channels = found.map(|(name, num_clients)| (name.to_string(), Subscribers { num_clients }));
+    Ok(Channels { channels: channels.collect() })
+}
+
+pub(super) async fn info(node: &Node) -> Result<Info, Error> {
+    let nodes = node.engine.nodes().await?.into_iter().map(|info| Description {
+        process: (info.name == node.settings.node).then(|| Process::measure(info.uptime)).flatten(),
+        uid: info.uid.to_string(),
+        name: info.name,
+        version: info.version,
+        num_clients: info.clients,
+        num_users: info.users,
+        num_channels: info.channels,
+        num_subs: info.subscriptions,
+        uptime: info.uptime.as_secs(),
+    });
+    Ok(Info { nodes: nodes.collect() })
+}
+
+impl Process {
+    /// `None` where there is no `/proc`.
+    fn measure(uptime: Duration) -> Option<Self> {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        let kib =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+        let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).ok()?;
+        let cpu = 100.0 * used.div_duration_f64(uptime.max(Duration::from_secs(1)));
+        Some(Self { cpu, rss: kib.trim().parse::<u64>().ok()? * 1024 })
+    }
+}
