@@ -75,7 +75,8 @@ async fn call(
         let result = methods::call(&node, &method, &body).await;
         result.map(|result| Json(Answer::Result(result)).into_response())
     };
-    let as_status = headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
+    let as_status = node.settings.api.transport_errors
+        || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
     match answer {
         Ok(response) => response,
         Err(Failure::Malformed(problem)) => {

@@ -159,11 +159,14 @@ pub(crate) struct Api {
     pub(crate) address: SocketAddr,
     #[serde(skip_serializing_if = "Secret::is_empty")]
     pub(crate) key: Secret,
+    /// Errors come as HTTP statuses, whether or not the caller asks for that.
+    pub(crate) transport_errors: bool,
 }
 
 impl Default for Api {
     fn default() -> Self {
-        Self { address: (Ipv4Addr::LOCALHOST, 9000).into(), key: Secret::default() }
+        let address = (Ipv4Addr::LOCALHOST, 9000).into();
+        Self { address, key: Secret::default(), transport_errors: false }
     }
 }
 
