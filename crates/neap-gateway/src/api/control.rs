@@ -1,6 +1,6 @@
 //! Orders to a user's connections: `subscribe`, `unsubscribe`, `disconnect` and `refresh`.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use neap_protocol::{Disconnect, Error, StreamPosition};
 use serde::Deserialize;
@@ -60,8 +60,12 @@ pub(super) async fn subscribe(
     if matches!(audience, Audience::Owner(_)) && !audience.includes(&target.user) {
         return Err(because(Error::permission_denied(), "it is another user's personal channel"));
     }
-    let action = Action::Subscribe { channel, grant: terms.grant(), since: order.recover_since };
-    send(node, target, action).await
+    let grant = terms.grant();
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    if grant.expire_at.is_some_and(|expire_at| expire_at <= now) {
+        return Err(bad_request("`expire_at`, in seconds since 1970, has passed"));
+    }
+    send(node, target, Action::Subscribe { channel, grant, since: order.recover_since }).await
 }
 
 /// Without a channel, it ends all the subscriptions.
