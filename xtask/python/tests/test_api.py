@@ -40,10 +40,12 @@ async def test_repeats_and_old_versions_are_not_delivered(world: World) -> None:
 
 @one_encoding
 async def test_base64_carries_any_bytes(world: World) -> None:
-    await world.start()
+    api = await world.start()
     peer = await world.login("ann")
     await world.publish("#ann", None, b64data=base64.b64encode(b"\xff\n\x00").decode())
     assert (await peer.events.next("publication")).pub.data == b"\xff\n\x00"
+    (stored,) = (await api.history(cent.HistoryRequest(channel="#ann", limit=1))).publications
+    assert (stored.data, base64.b64decode(stored.b64data)) == (None, b"\xff\n\x00")
 
 
 async def test_a_broadcast_answers_for_each_channel(world: World) -> None:
@@ -173,3 +175,24 @@ async def test_a_batch_answers_in_order(world: World) -> None:
     requests = [cent.PublishRequest(channel=channel, data=1) for channel in "ab"]
     replies = (await api.batch(cent.BatchRequest(requests=requests, parallel=True))).replies
     assert [reply.offset for reply in replies] == [2, 1]
+
+
+async def test_an_order_reaches_only_the_client_or_device_that_it_names(world: World) -> None:
+    api = await world.start()
+    phone, pc = await world.login("ann", device="phone"), await world.login("ann", device="pc")
+
+    async def members() -> dict[str, object]:
+        presence = (await api.presence(cent.PresenceRequest(channel="a"))).presence
+        return {client: member.chan_info for client, member in presence.items()}
+
+    await api.subscribe(cent.SubscribeRequest(user="ann", channel="a", device="phone", info=1))
+    assert await members() == {phone.client.client_id: 1}
+    await api.subscribe(
+        cent.SubscribeRequest(user="ann", channel="a", client=pc.client.client_id, b64info="Mg==")
+    )
+    await api.unsubscribe(cent.UnsubscribeRequest(user="ann", channel="a", device="phone"))
+    assert await members() == {pc.client.client_id: 2}
+    await api.disconnect(cent.DisconnectRequest(user="ann", client=pc.client.client_id))
+    assert (await pc.events.next("disconnected")).code == 3503
+    await world.publish("#ann", "still here")
+    assert await phone.received() == "still here"

@@ -103,3 +103,44 @@ async def test_the_backend_hears_of_a_connection_and_of_its_end_in_a_drain(world
         ("disconnect", "ann", "phone", client),
     ]
     assert events[1]["code"] == 3001
+
+
+async def test_the_backend_ends_a_subscription_that_it_does_not_refresh(world: World) -> None:
+    backend = world.backend
+    namespace = """
+        [channels.namespaces.chat]
+        subscribe_proxy_enabled = true
+        sub_refresh_proxy_enabled = true
+    """
+    await world.start(backend.settings("subscribe", "sub_refresh") + namespace)
+    peer = await world.login("ann")
+    backend.answers["subscribe"] = {"result": {"expire_at": int(time.time()) + 5}}
+    backend.answers["sub_refresh"] = {"result": {"expired": True}}
+    lobby = await peer.join("chat:lobby")
+    await lobby.events.next("subscribing")
+    assert (await lobby.events.next("subscribing")).code == 2501
+    assert (await backend.call("sub_refresh"))["channel"] == "chat:lobby"
+
+
+async def test_a_client_keeps_receiving_and_retries_while_the_backend_is_down(world: World) -> None:
+    backend = world.backend
+    namespace = "[channels.namespaces.chat]\nsubscribe_proxy_enabled = true"
+    await world.start(backend.settings("subscribe", "rpc") + namespace)
+    peer = await world.login("ann")
+    lobby = await peer.subscribe("chat:lobby", max_resubscribe_delay=0.5)
+    assert (await lobby.events.next("error")).error.temporary
+    with pytest.raises(centrifuge.ReplyError, match="100"):
+        await peer.client.rpc("add", peer.encode([1]))
+    await world.publish("#ann", "meanwhile")
+    assert await peer.received() == "meanwhile"
+    backend.answers["subscribe"] = {"result": {}}
+    await lobby.events.next("subscribed")
+
+
+async def test_the_backend_is_told_the_address_that_a_trusted_proxy_gives(world: World) -> None:
+    backend = world.backend
+    await world.start(backend.settings("rpc") + "listeners = [{trusted_proxies = ['127.0.0.0/8']}]")
+    backend.answers["rpc"] = {"result": {"data": 1}}
+    peer = await world.dial(token=token("ann"), headers={"X-Forwarded-For": "192.0.2.7"})
+    await peer.client.rpc("where", peer.encode(1))
+    assert (await backend.call("rpc"))["ip"] == "192.0.2.7"

@@ -142,3 +142,26 @@ async def test_a_token_subscribes_its_holder_on_the_server_side(world: World) ->
     assert await ann.received() == "extra"
     await bob.client.disconnect()
     assert (await ann.events.next("leave")).info.user == "bob"
+
+
+async def test_a_personal_channel_is_read_by_its_owner_alone(world: World) -> None:
+    await world.start()
+    ann, bob = await world.login("ann"), await world.login("bob")
+    await world.publish("#ann", "private")
+    (stored,) = (await ann.client.history("#ann", limit=-1)).publications
+    assert ann.decode(stored.data) == "private"
+    assert list((await ann.client.presence("#ann")).clients) == [ann.client.client_id]
+    for read in [bob.client.history, bob.client.presence, bob.client.presence_stats]:
+        with pytest.raises(centrifuge.ReplyError, match="103"):
+            await read("#ann")
+
+
+async def test_deltas_fall_back_to_whole_payloads_and_a_filter_is_refused(world: World) -> None:
+    await world.start()
+    peer = await world.login("ann")
+    room = await peer.join("room", delta=centrifuge.DeltaType.FOSSIL, positioned=True)
+    for text in ["first", "second"]:
+        await world.publish("room", text, delta=True)
+        assert await peer.received(room) == text
+    filtered = await peer.subscribe("other", tags_filter=centrifuge.Filter.eq("k", "v"))
+    assert (await filtered.events.next("unsubscribed")).code == 107

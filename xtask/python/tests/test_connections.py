@@ -1,15 +1,20 @@
 """`centrifuge-python`: logging in, staying in, and being sent away."""
 
 import asyncio
+import json
+import signal
 import ssl
 
+import centrifuge
 import jwt
+import pytest
 import trustme
+import websockets
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.algorithms import RSAAlgorithm
 
-from harness.gateway import PATIENCE, token
+from harness.gateway import BINARY, ENVIRONMENT, PATIENCE, read_until, running, token
 from harness.world import World
 
 
@@ -130,3 +135,55 @@ async def test_after_a_restart_a_client_is_back_and_told_what_it_may_have_missed
     assert (again.was_recovering, again.recovered) == (True, False)
     await world.publish("room", "after")
     assert await peer.received(room) == "after"
+
+
+async def test_a_client_that_answers_pings_outlasts_one_that_does_not(world: World) -> None:
+    await world.start("clients.ping_interval = '1s'\nclients.pong_timeout = '3s'")
+    peer = await world.login("ann")
+    # First pings come at random, so only the second is sure to time out after the SDK would.
+    for _ in range(2):
+        async with websockets.connect(world.gateway.url, proxy=None) as mute:
+            await mute.send(json.dumps({"id": 1, "connect": {"token": token("bob")}}))
+            await asyncio.wait_for(mute.wait_closed(), PATIENCE)
+            assert mute.close_code == 3012
+    await world.publish("#ann", "alive")
+    assert (await peer.received(), peer.events.unread("connected")) == ("alive", 0)
+
+
+async def test_a_large_publication_is_refused_and_a_larger_message_closes(world: World) -> None:
+    await world.start("clients.max_queue = '16KiB'\nclients.max_message = '8KiB'")
+    peer = await world.login("ann")
+    with pytest.raises(centrifuge.ReplyError, match="106"):
+        await peer.client.publish("room", peer.encode("x" * 5000))
+    with pytest.raises(centrifuge.CentrifugeError):
+        await peer.client.publish("room", peer.encode("x" * 9000))
+    # Unlike the JavaScript SDK, this one comes back after close code 1009.
+    await peer.events.next("connecting")
+    assert "size" in (await peer.events.next("connecting")).reason
+
+
+async def test_the_token_command_signs_a_client_in(world: World) -> None:
+    await world.start()
+    async with running(BINARY, "token", "--user", "zoë", env=ENVIRONMENT) as command:
+        printed = await read_until(command.stdout, "eyJ")
+    peer = await world.dial(token=printed)
+    assert (await peer.events.next("subscribed")).channel == "#zoë"
+
+
+async def test_a_reload_replaces_a_key_and_keeps_the_connections(world: World) -> None:
+    old, new = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    pem = world.directory / "key.pem"
+    pem.write_bytes(old.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+    await world.start(f"auth.public_key = '{pem}'")
+    stayer = await world.dial(token=jwt.encode({"sub": "ann"}, old, "ES256"))
+    await stayer.events.next("subscribed")
+
+    pem.write_bytes(new.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+    world.gateway.process.send_signal(signal.SIGHUP)
+    await read_until(world.gateway.process.stdout, "reloaded")
+    newcomer = await world.dial(token=jwt.encode({"sub": "bob"}, new, "ES256"))
+    await newcomer.events.next("connected")
+    latecomer = await world.dial(token=jwt.encode({"sub": "eve"}, old, "ES256"))
+    assert (await latecomer.events.next("disconnected")).code == 3500
+    await world.publish("#ann", "still here")
+    assert await stayer.received() == "still here"
