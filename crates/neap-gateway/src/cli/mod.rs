@@ -17,6 +17,7 @@ use clap::{Parser, Subcommand};
 use serde_json::value::RawValue;
 
 use crate::auth::configured_keys;
+use crate::client::Certificates;
 use crate::gateway::Gateway;
 use crate::settings::{Settings, SettingsError, Source};
 
@@ -115,6 +116,7 @@ fn within(patience: Duration, write: impl FnOnce() + Send + 'static) {
 }
 
 fn check(settings: &Settings) -> anyhow::Result<()> {
+    Certificates::load(settings)?;
     configured_keys(&settings.auth)?;
     for warning in settings.warnings() {
         writeln!(io::stderr(), "warning: {warning}")?;

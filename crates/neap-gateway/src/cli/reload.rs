@@ -33,7 +33,9 @@ impl Hangups {
 /// Everything is loaded before anything is replaced.
 fn reload(node: &Node, source: &Source) -> anyhow::Result<()> {
     let fresh = source.load()?;
+    let use_certificates = node.certificates.renew(&fresh)?;
     let use_keys = node.auth.prepare(&fresh.auth)?;
+    use_certificates();
     use_keys();
     node.settings.adopt_secrets(&fresh);
 

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use neap::codec::http::Http;
 use neap::codec::proxy::Proxy;
 use neap::codec::tls::{Pem, TlsAcceptor};
@@ -12,7 +11,7 @@ use neap::{Handler, Limits, Listener, Raw, ServerBuilder};
 use super::front_door::{FrontDoor, TcpDoor, Visitor};
 use super::hub::Hub;
 use crate::node::Node;
-use crate::settings::{self, Settings, Transport};
+use crate::settings::{self, Settings, SettingsError, Transport};
 
 /// The certificate of each listener that has one, by its place in the settings.
 #[derive(Debug)]
@@ -27,19 +26,19 @@ struct Certificate {
 
 impl Certificates {
     /// The error is one line that names the setting and the file.
-    pub(crate) fn load(settings: &Settings) -> anyhow::Result<Self> {
+    pub(crate) fn load(settings: &Settings) -> Result<Self, SettingsError> {
         let each = settings.listeners.iter().enumerate().map(|(index, listener)| {
             let Some(files) = listener.tls.clone() else { return Ok(None) };
             let acceptor = read(index, &files)?;
             Ok(Some(Certificate { address: listener.address, files, acceptor }))
         });
-        each.collect::<anyhow::Result<_>>().map(Self)
+        each.collect::<Result<_, _>>().map(Self)
     }
 
     /// Reads every certificate again, and returns the step that puts them all in use.
     ///
     /// The paths come from `fresh`, for each listener that still has its place and address there.
-    pub(crate) fn renew(&self, fresh: &Settings) -> anyhow::Result<impl FnOnce() + use<>> {
+    pub(crate) fn renew(&self, fresh: &Settings) -> Result<impl FnOnce() + use<>, SettingsError> {
         let mut renewed = Vec::new();
         for (index, certificate) in self.0.iter().enumerate() {
             let Some(Certificate { address, files, acceptor }) = certificate else { continue };
@@ -51,9 +50,9 @@ impl Certificates {
     }
 }
 
-fn read(index: usize, files: &settings::Tls) -> anyhow::Result<TlsAcceptor> {
+fn read(index: usize, files: &settings::Tls) -> Result<TlsAcceptor, SettingsError> {
     let acceptor = TlsAcceptor::builder(Pem::file(&files.cert), Pem::file(&files.key)).build();
-    acceptor.map_err(|error| anyhow!("listeners[{index}].tls: {error}"))
+    acceptor.map_err(|error| SettingsError::new(format_args!("listeners[{index}].tls"), error))
 }
 
 /// Adds the node's listeners to `server`, in the order of the settings.

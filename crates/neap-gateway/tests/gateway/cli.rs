@@ -29,6 +29,41 @@ fn a_bad_setting_is_one_line_and_exit_code_2() {
 }
 
 #[test]
+fn a_bad_certificate_names_its_setting_and_its_file() {
+    let home = tempfile::tempdir().unwrap();
+    let [ours, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed([]).unwrap());
+    for (name, text) in [
+        ("cert.pem", ours.cert.pem()),
+        ("key.pem", ours.signing_key.serialize_pem()),
+        ("other.pem", other.signing_key.serialize_pem()),
+        ("junk.pem", "junk".into()),
+    ] {
+        std::fs::write(home.path().join(name), text).unwrap();
+    }
+    let with = |subcommand, cert, key| {
+        let (mut command, _file) = command(&format!(
+            "[[listeners]]\n[[listeners]]\naddress = '127.0.0.1:0'\n\
+             tls = {{ cert = '{cert}', key = '{key}' }}"
+        ));
+        run(command.arg(subcommand).current_dir(&home))
+    };
+    assert_eq!(with("check", "cert.pem", "key.pem").0, 0);
+    for (cert, key, culprit) in [
+        ("missing.pem", "key.pem", "missing.pem"),
+        ("junk.pem", "key.pem", "junk.pem"),
+        ("cert.pem", "junk.pem", "junk.pem"),
+        ("cert.pem", "other.pem", "other.pem"),
+    ] {
+        for subcommand in ["check", "serve"] {
+            let (code, _, errors) = with(subcommand, cert, key);
+            assert_eq!((code, errors.lines().count()), (2, 1), "{subcommand}: {errors}");
+            assert!(errors.starts_with("error: listeners[1].tls: "), "{errors}");
+            assert!(errors.contains(culprit), "{errors}");
+        }
+    }
+}
+
+#[test]
 fn a_port_in_use_is_one_line_and_exit_code_1() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
