@@ -7,7 +7,8 @@ use crate::build::{self, Profile};
 
 pub(super) fn drills(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
-    Ok(cmd!(sh, "{bench} drill drain --connections 400 --rate 100").run()?)
+    cmd!(sh, "{bench} drill drain --connections 400 --rate 100").run()?;
+    Ok(cmd!(sh, "{bench} drill slow-reader --readers 2").run()?)
 }
 
 /// Shows that every row still runs and that every byte comes back. It judges no figure.

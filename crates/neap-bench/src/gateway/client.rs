@@ -28,6 +28,11 @@ impl<S: Read + Write> Client<S> {
         Ok(client)
     }
 
+    /// Waits for a message that answers no command.
+    pub(crate) fn read(&mut self) -> tungstenite::Result<Message> {
+        self.socket.read()
+    }
+
     pub(crate) fn call(&mut self, method: &str, request: Value) -> Result<Value> {
         Ok(self.call_all(method, [request])?.swap_remove(0))
     }

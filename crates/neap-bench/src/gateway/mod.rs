@@ -65,13 +65,13 @@ impl Api {
         Ok(Self { address, http })
     }
 
-    /// Publishes the message that [`Subscribers`] record as `number`.
-    pub(crate) fn publish(&self, channel: &str, number: u64) -> Result<()> {
+    /// Publishes the message that [`Subscribers`] record as `number`, made longer by `padding`.
+    pub(crate) fn publish(&self, channel: &str, number: u64, padding: &str) -> Result<()> {
         let reply: Value = self
             .http
             .post(format!("http://{}/api/publish", self.address))
             .header("X-API-Key", "neap-dev")
-            .json(&json!({ "channel": channel, "data": { "number": number } }))
+            .json(&json!({ "channel": channel, "data": { "number": number, "padding": padding } }))
             .send()?
             .error_for_status()?
             .json()?;

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 
 use self::verdict::{Broadcast, Observed, Plan};
+use super::check;
 use crate::gateway::{Api, Binary, Gateway, Subscribers};
 use crate::process::Process;
 use crate::sys;
@@ -64,15 +65,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     for (clients, what) in [(Clients::Reading, "read"), (Clients::Deaf, "never read or close")] {
         println!("Draining {} clients that {what}, at {:.0} a second", args.connections, plan.rate);
         let (observed, log) = drain(args, clients)?;
-        let checks = verdict::judge(&plan, &observed);
-        for check in &checks {
-            println!("  {check}");
-        }
-        let failed = checks.iter().filter(|check| !check.passed).count();
-        if failed > 0 {
-            println!("The gateway printed:\n{log}\n");
-        }
-        failures += failed;
+        failures += check::report(&verdict::judge(&plan, &observed), &log);
     }
     ensure!(failures == 0, "the drill failed {failures} of its checks");
     Ok(())
@@ -129,7 +122,7 @@ fn broadcast(
     let mut broadcast = Broadcast::default();
     for number in (1..).filter(|&number| !(fault == Some(Fault::Gap) && number == 2)) {
         let next = Instant::now() + PUBLISH_INTERVAL;
-        if let Err(error) = api.publish(CHANNEL, number) {
+        if let Err(error) = api.publish(CHANNEL, number, "") {
             broadcast.failure = Some((SystemTime::now(), format!("{error:#}")));
             break;
         }

@@ -1,9 +1,9 @@
 //! Judges a drain by what its clients, its publisher and its parent process saw.
 
-use std::fmt;
 use std::process::ExitStatus;
 use std::time::{Duration, SystemTime};
 
+use crate::drills::check::Check;
 use crate::gateway::Transcript;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -32,19 +32,6 @@ pub(super) struct Broadcast {
     pub(super) acknowledged: Vec<(SystemTime, u64)>,
     /// The failed call that ended the broadcast.
     pub(super) failure: Option<(SystemTime, String)>,
-}
-
-pub(super) struct Check {
-    name: &'static str,
-    pub(super) passed: bool,
-    finding: String,
-}
-
-impl fmt::Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let outcome = if self.passed { "ok" } else { "FAILED" };
-        write!(f, "{outcome:<8}{:<11}{}", self.name, self.finding)
-    }
 }
 
 pub(super) fn judge(plan: &Plan, observed: &Observed) -> [Check; 5] {
