@@ -59,6 +59,23 @@ impl Gateway {
         Self { process: Process(process), log, http: http(), address, api }
     }
 
+    /// Runs a [`command`] that the test has adjusted. Also returns every listener's address.
+    pub(crate) fn launch<const N: usize>(mut command: Command) -> (Self, [SocketAddr; N]) {
+        command.arg("serve").stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = Process(command.spawn().unwrap());
+        let mut log = BufReader::new(process.0.stderr.take().unwrap()).lines();
+        let mut next =
+            || find(&mut log, "listening on").rsplit(' ').next().unwrap().parse().unwrap();
+        let listeners = [(); N].map(|()| next());
+        (Self { process, address: listeners[0], api: next(), log, http: http() }, listeners)
+    }
+
+    /// Sends SIGHUP, and returns the line of the log that tells the outcome.
+    pub(crate) fn reload(&mut self) -> String {
+        self.signal(Signal::HUP);
+        self.logged(" reload")
+    }
+
     /// One whose standard output and error are both full, and are never read again.
     pub(crate) fn clogged(settings: &str) -> (Process, UnixStream) {
         let (mut command, _file) = command(settings);

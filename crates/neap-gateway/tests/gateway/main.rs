@@ -8,4 +8,8 @@ mod drain;
 mod embedding;
 mod events;
 mod harness;
+mod limits;
 mod mock;
+mod peer;
+mod tokens;
+mod transports;
