@@ -2,12 +2,18 @@
 // The chat page of `--dev`. It speaks the protocol itself, so that it needs no SDK and no internet.
 
 /**
- * @typedef {{ data: unknown, info?: { client: string } }} Publication
+ * @typedef {{ data: unknown, offset?: number, info?: { client: string } }} Publication
+ * @typedef {object} Subscribed
+ * @property {string} [epoch]
+ * @property {number} [offset]
+ * @property {boolean} [recovered]
+ * @property {Publication[]} [publications]
+ *
  * @typedef {object} Reply
  * @property {number} [id]
  * @property {{ message: string }} [error]
  * @property {{ client: string, ping: number }} [connect]
- * @property {object} [subscribe]
+ * @property {Subscribed} [subscribe]
  * @property {{ pub?: Publication }} [push]
  */
 
@@ -38,6 +44,11 @@ let socket;
 let client = "";
 let lastId = 0;
 let attempts = 0;
+/**
+ * The last publication seen, from which the next connection recovers.
+ * @type {{ epoch: string, offset: number } | undefined}
+ */
+let position;
 /**
  * The text of each publish that has no answer yet, by command id.
  * @type {Map<number, string>}
@@ -72,7 +83,8 @@ function showNotice(text) {
 }
 
 /** @param {Publication} publication */
-function showPublication({ data, info }) {
+function showPublication({ data, offset, info }) {
+  if (position && offset) position.offset = offset;
   /** @type {{ name?: unknown, text?: unknown }} */
   const { name, text } = typeof data === "object" && data !== null ? data : {};
   const sender = typeof name === "string" && name ? name : info ? "anonymous" : "API";
@@ -122,7 +134,10 @@ function handle(reply) {
   } else if (reply.connect) {
     client = reply.connect.client;
   } else if (reply.subscribe) {
-    if (attempts > 0) showNotice("Connected again");
+    const { epoch, offset = 0, recovered, publications = [] } = reply.subscribe;
+    if (attempts > 0) showNotice(`Connected again${recovered ? "" : ". Messages may be missing"}`);
+    position = epoch ? { epoch, offset } : undefined;
+    publications.forEach(showPublication);
     attempts = 0;
     setState("connected");
   }
@@ -146,7 +161,7 @@ function connect() {
   socket = new WebSocket(`${location.origin.replace("http", "ws")}/connection/websocket`);
   socket.addEventListener("open", () => {
     send({ connect: { name: "neap-chat" } });
-    send({ subscribe: { channel: CHANNEL } });
+    send({ subscribe: { channel: CHANNEL, recover: position !== undefined, ...position } });
   });
   socket.addEventListener("message", (/** @type {MessageEvent<string>} */ event) => {
     for (const line of event.data.split("\n")) {
