@@ -137,4 +137,28 @@ inBothEncodings("channels", {
     assert.equal((await room.events.leave.next()).info.client, laptop.id);
     assert.deepEqual(await room.sdk.presenceStats(), { numClients: 1, numUsers: 1 });
   },
+
+  async "a namespace or a token can push joins to those who did not ask"(t, sdk) {
+    const namespaces = { loud: { ...OPEN, force_push_join_leave: true } };
+    const gateway = await Gateway.start(t, { channels: { default: OPEN, namespaces } });
+    const override = { force_push_join_leave: { value: true } };
+    const ann = await sdk.login(gateway, "ann", { subs: { team: { override } } });
+    const bob = await sdk.login(gateway, "bob");
+
+    for (const [channel, receiver] of [["team", ann], ["loud:room", await ann.subscribe("loud:room")]]) {
+      await bob.subscribe(channel);
+      const join = await receiver.events.join.find(({ info }) => info.user === "bob");
+      assert.deepEqual([join.channel, join.info.client], [channel, bob.id]);
+    }
+  },
+
+  async "the personal channel can be in a namespace"(t, sdk) {
+    const [clients, channels] = [{ personal_channel: "me" }, { namespaces: { me: OPEN } }];
+    const gateway = await Gateway.start(t, { clients, channels });
+    const ann = await sdk.login(gateway, "ann");
+
+    await gateway.publish("me:#ann", "private");
+    assert.deepEqual(await received(ann), ["private"]);
+    assert.equal(await ann.refusal("me:#bob"), 103);
+  },
 });

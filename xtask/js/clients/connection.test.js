@@ -2,9 +2,11 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { generateKeyPairSync } from "node:crypto";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
+import { Backend } from "../harness/backend.js";
 import { Gateway } from "../harness/gateway.js";
 import { inBothEncodings, received } from "../harness/sdk.js";
 import { sign } from "../harness/tokens.js";
@@ -84,6 +86,62 @@ inBothEncodings("connections", {
 
     await ann.pings.several(3);
     await ann.subscribe("room");
+    ann.assertUndisturbed();
+  },
+
+  async "SIGHUP puts a new certificate in use, and closes nothing"(t, sdk) {
+    const [first, second] = [selfSigned(), selfSigned()];
+    const gateway = await Gateway.start(t, { listener: { tls: { cert: "cert", key: "key" } } }, first);
+    const token = await sign({ sub: "ann" });
+    const ann = await sdk.connect(gateway, { token, socket: { ca: first.cert } });
+
+    await gateway.reload({}, second);
+    await sdk.connect(gateway, { token, socket: { ca: second.cert } });
+    await ann.subscribe("room");
+    ann.assertUndisturbed();
+  },
+
+  async "the backend learns the address from PROXY, or a trusted X-Forwarded-For"(t, sdk) {
+    const backend = await Backend.start(t, { connect: () => ({ result: { user: "ann" } }) });
+    const forwarded = { headers: { "X-Forwarded-For": "192.0.2.7" } };
+    const proxied = {
+      createConnection({ host, port }) {
+        const socket = connect(port, host);
+        socket.write(`PROXY TCP4 192.0.2.8 127.0.0.1 4000 ${port}\r\n`);
+        return socket;
+      },
+    };
+
+    for (const [listener, socket, ip] of [
+      [{}, forwarded, "127.0.0.1"],
+      [{ trusted_proxies: ["127.0.0.0/8"] }, forwarded, "192.0.2.7"],
+      [{ proxy_protocol: true }, proxied, "192.0.2.8"],
+    ]) {
+      await sdk.connect(await Gateway.start(t, { listener, backend: backend.settings }), { socket });
+      assert.equal((await backend.calls.connect.next()).ip, ip);
+    }
+  },
+
+  async "a login beyond login_timeout is tried again"(t, sdk) {
+    const backend = await Backend.start(t, { connect: () => ({ result: { user: "ann" } }) });
+    const clients = { login_timeout: "2s" };
+    backend.hanging = true;
+    const ann = sdk.dial(await Gateway.start(t, { clients, backend: backend.settings }));
+
+    // The SDK reports no close code while it is still connecting.
+    await backend.calls.connect.several(2);
+    backend.hanging = false;
+    await ann.events.connected.next();
+    assert.deepEqual(ann.events.disconnected.take(), []);
+  },
+
+  async "commands beyond max_command_rate get a temporary error"(t, sdk) {
+    const clients = { max_command_rate: 1, max_channels: 1 };
+    const ann = await sdk.login(await Gateway.start(t, { clients }), "ann");
+
+    const flood = Array.from({ length: 100 }, () => ann.sdk.presenceStats("room"));
+    await assert.rejects(Promise.all(flood), { code: 111, temporary: true });
+    await flood[0];
     ann.assertUndisturbed();
   },
 });

@@ -91,4 +91,18 @@ inBothEncodings("control through the API, and devices", {
     assert.equal((await ann.events.connecting.next()).code, 3005);
     await ann.events.connected.next();
   },
+
+  async "the API subscribes one device, until its connection ends"(t, sdk) {
+    const gateway = await Gateway.start(t, { channels: {} });
+    const phone = await sdk.login(gateway, "ann", { device: "phone" });
+    const laptop = await sdk.login(gateway, "ann", { device: "laptop" });
+
+    await gateway.call("subscribe", { user: "ann", device: "phone", channel: "team" });
+    await gateway.publish("team", "hello");
+    assert.deepEqual(await received(phone), ["hello"]);
+    await assertStillServed(gateway, "ann", laptop);
+
+    await phone.offline(async () => {});
+    assert.equal((await phone.events.unsubscribed.next()).channel, "team");
+  },
 });

@@ -110,4 +110,44 @@ inBothEncodings("history and recovery", {
     await gateway.call("history_remove", { channel: "room" });
     assert.deepEqual(await read({ limit: -1 }), { epoch, offset: 5, publications: [] });
   },
+
+  async "a reader that stalls is dropped, comes back, and has no silent gap"(t, sdk) {
+    const gateway = await Gateway.start(t);
+    const ann = await sdk.login(gateway, "ann");
+    const room = await ann.subscribe("room");
+    const padding = "x".repeat(100_000);
+
+    // Only the kernel knows how much its buffers hold.
+    let published = 0;
+    await ann.stalled(async () => {
+      while ((await gateway.call("presence_stats", { channel: "room" })).num_clients > 0) {
+        assert.ok(published < 500, "the reader was never dropped");
+        await gateway.publish("room", [++published, padding]);
+      }
+    });
+
+    const result = await outcome(room);
+    await gateway.publish("room", ["end"]);
+    const got = [];
+    await room.events.publication.find(({ data: [mark] }) => mark === "end" || !got.push(mark));
+    assert.deepEqual(got, numbers(result === "recovered" ? published : got.length));
+    assert.deepEqual(ann.events.disconnected.take(), []);
+  },
+
+  async "recovery and positions that are not forced go to those who ask"(t, sdk) {
+    const options = { allow_subscribe_for_client: true, force_recovery: false };
+    const namespaces = { asked: { ...options, allow_recovery: true, allow_positioning: true } };
+    const gateway = await Gateway.start(t, { channels: { default: options, namespaces } });
+    const ann = await sdk.login(gateway, "ann");
+
+    for (const [channel, request, expected] of [
+      ["asked:a", {}, [false, false]],
+      ["asked:b", { positioned: true }, [true, false]],
+      ["asked:c", { recoverable: true }, [true, true]],
+      ["room", { positioned: true, recoverable: true }, [false, false]],
+    ]) {
+      const { positioned, recoverable } = (await ann.subscribe(channel, request)).result;
+      assert.deepEqual([positioned, recoverable], expected, channel);
+    }
+  },
 });

@@ -142,4 +142,26 @@ inBothEncodings("tokens", {
     ann.request("$other", { token });
     for (const { events } of [ann, bob]) assert.equal((await events.disconnected.next()).code, 3500);
   },
+
+  async "SIGHUP rotates the secret, and closes nothing"(t, sdk) {
+    const gateway = await Gateway.start(t);
+    const ann = await sdk.login(gateway, "ann");
+    const newer = "the next secret";
+    const [old, fresh] = [await sign({ sub: "bob" }), await sign({ sub: "bob" }, Buffer.from(newer))];
+
+    await gateway.reload({ auth: { hmac_secret: newer, hmac_previous_secret: SECRET } });
+    for (const token of [old, fresh]) await sdk.connect(gateway, { token });
+    await gateway.reload({ auth: { hmac_secret: newer } });
+    assert.equal((await sdk.dial(gateway, { token: old }).events.disconnected.next()).code, 3500);
+
+    await ann.subscribe("room");
+    ann.assertUndisturbed();
+  },
+
+  async "a numeric user from an issuer whose clock is ahead logs in"(t, sdk) {
+    const claims = { iat: inSeconds(20), nbf: inSeconds(20) };
+    const user = await sdk.login(await Gateway.start(t), 42, claims);
+
+    assert.equal((await user.events.subscribed.next()).channel, "#42");
+  },
 });

@@ -35,6 +35,8 @@ export const OPEN = {
 
 /** `neap-gateway serve` on free ports, killed when the test ends. */
 export class Gateway {
+  /** @type {Inbox<string>} */
+  log = new Inbox("a line of the gateway's log");
   #test;
   #home;
   #settings;
@@ -55,7 +57,7 @@ export class Gateway {
       await gateway.stop("SIGKILL");
       await rm(home, { recursive: true });
     });
-    for (const [name, body] of Object.entries(files)) await writeFile(join(home, name), body);
+    await gateway.#writeFiles(files);
     await gateway.start();
     return gateway;
   }
@@ -78,18 +80,7 @@ export class Gateway {
 
   /** Starts the process. After `stop`, it comes back on the same ports and directory. */
   async start() {
-    const { dev, listener, ...tables } = this.#settings;
-    const base = { auth: { hmac_secret: SECRET }, channels: { default: OPEN } };
-    const file = stringify({
-      threads: 2,
-      drain: { announce: "0s" },
-      ...(dev ? {} : base),
-      ...tables,
-      listeners: [{ address: this.#listener, ...listener }],
-      api: { address: this.#api, key: API_KEY },
-    });
-    await writeFile(join(this.#home, "neap.toml"), file);
-
+    await this.#writeSettings();
     const child = this.#spawn("serve");
     this.#process = child;
     const [forListener, forApi] = ["websocket", "api"].map((name) => {
@@ -98,6 +89,7 @@ export class Gateway {
     for (const input of [child.stdout, child.stderr]) {
       createInterface({ input }).on("line", (line) => {
         this.#test.diagnostic(line);
+        this.log.push(line);
         const address = line.match(/listening.*?(127\.0\.0\.1:\d+)/)?.[1];
         for (const { name, addresses } of [forListener, forApi]) {
           if (address && line.includes(name)) addresses.push(address);
@@ -107,6 +99,19 @@ export class Gateway {
     await once(child, "spawn");
     this.#listener = await forListener.addresses.next();
     this.#api = await forApi.addresses.next();
+  }
+
+  /**
+   * Changes the settings and the files beside them, and has the running process read them again.
+   * @param {Settings} settings
+   * @param {Record<string, string>} [files]
+   */
+  async reload(settings, files = {}) {
+    Object.assign(this.#settings, settings);
+    await this.#writeSettings();
+    await this.#writeFiles(files);
+    this.#process?.kill("SIGHUP");
+    assert.match(await this.log.find((line) => line.includes("reload")), /reloaded/);
   }
 
   /**
@@ -152,6 +157,25 @@ export class Gateway {
    */
   async run(...words) {
     return (await text(this.#spawn(...words).stdout)).trim();
+  }
+
+  async #writeSettings() {
+    const { dev, listener, ...tables } = this.#settings;
+    const base = { auth: { hmac_secret: SECRET }, channels: { default: OPEN } };
+    const file = stringify({
+      threads: 2,
+      drain: { announce: "0s" },
+      ...(dev ? {} : base),
+      ...tables,
+      listeners: [{ address: this.#listener, ...listener }],
+      api: { address: this.#api, key: API_KEY },
+    });
+    await this.#writeFiles({ "neap.toml": file });
+  }
+
+  /** @param {Record<string, string>} files */
+  async #writeFiles(files) {
+    for (const [name, body] of Object.entries(files)) await writeFile(join(this.#home, name), body);
   }
 
   /** @param {...string} words */

@@ -182,6 +182,16 @@ class Client {
     await this.events.connected.next();
   }
 
+  /**
+   * Reads nothing from the socket until `meanwhile` is done.
+   * @param {() => Promise<unknown>} meanwhile
+   */
+  async stalled(meanwhile) {
+    this.#socket?.pause();
+    await meanwhile();
+    this.#socket?.resume();
+  }
+
   /** Fails if the connection has ended since it was made. */
   assertUndisturbed() {
     assert.deepEqual([...this.events.connecting.take(), ...this.events.disconnected.take()], []);
