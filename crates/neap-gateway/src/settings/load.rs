@@ -85,7 +85,11 @@ pub(super) fn parse(text: &str, path: &Path) -> Result<Table, SettingsError> {
     text.parse().map_err(|error: toml::de::Error| {
         let before = error.span().map_or(0, |span| span.start);
         let line = 1 + text.bytes().take(before).filter(|&byte| byte == b'\n').count();
-        SettingsError::new(format_args!("{}, line {line}", path.display()), error.message())
+        // Text pasted from a web page has these, and they look like the spaces that TOML wants.
+        let has_nbsp = text.lines().nth(line - 1).is_some_and(|text| text.contains('\u{a0}'));
+        let hint = if has_nbsp { " (the line has a no-break space)" } else { "" };
+        let place = format!("{}, line {line}", path.display());
+        SettingsError::new(place, format_args!("{}{hint}", error.message()))
     })
 }
 
@@ -149,11 +153,23 @@ fn interpret(
             _ if planned => "this version does not have that feature".into(),
             // serde quotes the text, which may be a secret in the wrong place.
             Some((found, expected)) if found.starts_with("invalid type: string") => {
-                format!("invalid type: expected {expected}")
+                format!("invalid type: expected {}, not text", in_words(expected))
             }
-            _ => message.to_owned(),
+            Some((found, expected)) => format!("{found}, expected {}", in_words(expected)),
+            None => message.to_owned(),
         };
         return Err(SettingsError::new(place, problem));
+    }
+}
+
+/// serde names Rust's types, which an operator need not know.
+fn in_words(expected: &str) -> &str {
+    match expected {
+        "usize" => "a whole number from 0",
+        "u32" => "a whole number from 0 to 4294967295",
+        "a boolean" => "true or false",
+        "a sequence" => "a list in [brackets]",
+        other => other,
     }
 }
 

@@ -102,10 +102,21 @@ fn a_file_saved_on_windows_means_the_same() {
 }
 
 #[test]
+fn a_pasted_no_break_space_is_named() {
+    let error = load("node = 'a\u{a0}b'\nthreads =\u{a0}2", &[], true).unwrap_err();
+    assert!(error.starts_with("neap.toml, line 2") && error.contains("no-break"), "{error}");
+    assert!(!load("node = 'a\u{a0}b'\nthreads =", &[], true).unwrap_err().contains("no-break"));
+}
+
+#[test]
 fn each_mistake_is_one_line_that_names_its_key() {
     for (file, expected) in [
         ("[drain]\nrat = 1", "drain.rat: unknown field `rat`"),
         ("[drain]\nrate = -1", "drain.rate: invalid value"),
+        ("threads = '2'", "threads: invalid type: expected a whole number from 0, not text"),
+        ("threads = 1.5", "threads: invalid type: floating point `1.5`, expected a whole number"),
+        ("backend.binary = 'yes'", "backend.binary: invalid type: expected true or false"),
+        ("clients.allowed_origins = '*'", "clients.allowed_origins: invalid type: expected a list"),
         ("[drain]\ngrace = 2", "drain.grace: expected a duration with a unit"),
         ("[drain]\ngrace = '9999years'", "drain.grace: must be at most"),
         ("[drain]\ninterval = '0s'", "drain.interval: must be above zero"),
