@@ -126,7 +126,8 @@ inBothEncodings("channels", {
     assert.equal((await room.events.join.next()).info.client, laptop.id);
     const { clients } = plain(await room.sdk.presence());
     assert.deepEqual(Object.keys(clients).sort(), [ann.id, phone.id, laptop.id].sort());
-    assert.deepEqual(clients[phone.id], info);
+    const { user, client, connInfo } = clients[phone.id];
+    assert.deepEqual([user, client, connInfo], ["bob", phone.id, { name: "Bob" }]);
     assert.deepEqual(await room.sdk.presenceStats(), { numClients: 3, numUsers: 2 });
 
     onPhone.sdk.unsubscribe();
