@@ -1,5 +1,7 @@
 //! What a server answers.
 
+mod connect;
+
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -67,44 +69,35 @@ pub struct Reply {
 }
 
 /// The terms of a new session.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ConnectResult {
     /// The id of this connection.
     #[serde(skip_serializing_if = "is_default")]
-    #[prost(string, tag = 1)]
     pub client: String,
     /// The server's version.
     #[serde(skip_serializing_if = "is_default")]
-    #[prost(string, tag = 2)]
     pub version: String,
     /// Whether the client has to refresh.
     #[serde(skip_serializing_if = "is_default")]
-    #[prost(bool, tag = 3)]
     pub expires: bool,
     /// Seconds until it has to.
     #[serde(skip_serializing_if = "is_default")]
-    #[prost(uint32, tag = 4)]
     pub ttl: u32,
     /// From the backend's connect call.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
-    #[prost(bytes = "bytes", tag = 5)]
     pub data: Bytes,
     /// The server-side subscriptions, by channel.
     #[serde(skip_serializing_if = "is_default")]
-    #[prost(btree_map = "string, message", tag = 6)]
     pub subs: BTreeMap<String, SubscribeResult>,
     /// Seconds between the server's pings.
     #[serde(skip_serializing_if = "is_default")]
-    #[prost(uint32, tag = 7)]
     pub ping: u32,
     /// Whether pings must be answered.
     #[serde(skip_serializing_if = "is_default")]
-    #[prost(bool, tag = 8)]
     pub pong: bool,
     /// The server's clock, in Unix milliseconds.
     #[serde(skip_serializing_if = "is_default")]
-    #[prost(int64, tag = 11)]
     pub time: i64,
 }
 
