@@ -41,7 +41,9 @@ impl SideRuntime {
 impl Drop for SideRuntime {
     /// A plain drop would wait for a name lookup that hangs, and panic inside another runtime.
     fn drop(&mut self) {
-        self.0.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -93,6 +93,7 @@ proptest! {
 
 #[test]
 fn a_message_that_could_break_the_backends_parser_is_base64() {
+    use super::bodies::EventsBody;
     use crate::events::{EventKind, Subject};
 
     let deep = "[".repeat(200) + &"]".repeat(200);
