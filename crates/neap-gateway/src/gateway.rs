@@ -10,10 +10,10 @@ use crate::auth::Auth;
 use crate::backend::{AnyBackend, BackendLink, HttpBackend};
 use crate::client::{self, Admission, Certificates};
 use crate::embed::{GatewayBuilder, GatewayHandle};
-use crate::engine::Link;
+use crate::engine::{Link, redis};
 use crate::events::Events;
 use crate::node::Node;
-use crate::settings::{self, Settings};
+use crate::settings::{self, EngineKind, Settings};
 use crate::side::{SideRuntime, SideThread};
 
 /// A running gateway.
@@ -49,12 +49,23 @@ impl Gateway {
         let admission = Admission::new(&settings);
         let runtime = SideRuntime::new().context("cannot start the side thread")?;
         let auth = Auth::new(&settings.auth, runtime.handle())?;
-        let backend = link_backend(&settings, parts.backend, &runtime)?;
+        let is_shared = settings.engine.kind == EngineKind::Redis;
+        let (redis, jobs) = is_shared.then(redis::Client::new).unzip();
+        let backend = link_backend(&settings, redis.as_ref(), parts.backend, &runtime)?;
         let events = Events::start(&settings.node, &backend, &runtime.handle());
         let (engine, requests) = Link::new();
         let server = builder.handle();
-        let node =
-            Node { settings, auth, engine, backend, events, admission, certificates, server };
+        let node = Node {
+            settings,
+            auth,
+            engine,
+            redis,
+            backend,
+            events,
+            admission,
+            certificates,
+            server,
+        };
         let node = Arc::new(node);
         parts.node.get_or_init(|| Arc::downgrade(&node));
 
@@ -65,8 +76,7 @@ impl Gateway {
             .with_context(|| format!("cannot listen on {address} for the API"))?
             .into();
         let api_address = api.local_addr()?;
-        let side = SideThread::start(runtime, Arc::clone(&node), api, requests)
-            .context("cannot start the side thread")?;
+        let side = SideThread::start(runtime, Arc::clone(&node), api, requests, jobs)?;
 
         // The last runs first: the events may need what a hook closes, and both need the side thread.
         builder = builder.on_stop("API and engine", || side.stop());
@@ -120,11 +130,15 @@ impl Gateway {
 
 fn link_backend(
     settings: &Settings,
+    redis: Option<&redis::Client>,
     own: Option<Arc<dyn AnyBackend>>,
     runtime: &SideRuntime,
 ) -> anyhow::Result<BackendLink> {
     let http = HttpBackend::new(settings).context("cannot prepare the calls to the backend")?;
-    let backends = [Arc::new(http) as _].into_iter().chain(own);
+    let stream = redis.cloned().zip(settings.backend.events_stream.clone()).map(|(client, key)| {
+        Arc::new(redis::EventStream { client, key, binary: settings.backend.binary }) as _
+    });
+    let backends = [Arc::new(http) as _].into_iter().chain(stream).chain(own);
     let settings::Backend { timeout, max_in_flight, .. } = settings.backend;
     Ok(BackendLink::new(backends, timeout, max_in_flight, runtime.handle()))
 }

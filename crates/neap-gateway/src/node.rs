@@ -8,7 +8,7 @@ use neap::ServerHandle;
 use crate::auth::Auth;
 use crate::backend::BackendLink;
 use crate::client::{Admission, Certificates};
-use crate::engine::Link;
+use crate::engine::{Link, redis};
 use crate::events::Events;
 use crate::settings::Settings;
 
@@ -17,6 +17,8 @@ pub(crate) struct Node {
     pub(crate) settings: Settings,
     pub(crate) auth: Auth,
     pub(crate) engine: Link,
+    /// With the Redis engine.
+    pub(crate) redis: Option<redis::Client>,
     pub(crate) backend: BackendLink,
     pub(crate) events: Events,
     pub(crate) admission: Arc<Admission>,

@@ -3,19 +3,20 @@
 use std::io;
 use std::net::TcpListener;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use anyhow::Context;
 use futures::FutureExt;
 use neap::ServerHandle;
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
 use crate::api;
-use crate::engine::{Fanout, MemoryEngine, Requests};
+use crate::engine::redis::{self, RedisEngine};
+use crate::engine::{Engine, Fanout, MemoryEngine, Requests};
 use crate::node::Node;
-use crate::settings::EngineKind;
 
 /// How long a stop waits for API calls under way. A caller that stalls must not fail the drain.
 const LAST_CALLS: Duration = Duration::from_millis(100);
@@ -55,21 +56,28 @@ pub(crate) struct SideThread {
 }
 
 impl SideThread {
+    /// Returns when the engine is ready.
     pub(crate) fn start(
         runtime: SideRuntime,
         node: Arc<Node>,
         api: TcpListener,
         requests: Requests,
-    ) -> io::Result<Self> {
+        jobs: Option<redis::Jobs>,
+    ) -> anyhow::Result<Self> {
         api.set_nonblocking(true)?;
-        let api = {
+        let listener = {
             let _inside = runtime.get().enter();
             tokio::net::TcpListener::from_std(api)?
         };
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new()
-            .name("neap-side".into())
-            .spawn(move || runtime.get().block_on(run(node, api, requests, stopped)))?;
+        let (started, has_started) = mpsc::channel();
+        let run = move || {
+            let duties = Duties { node, fanout: Rc::default(), listener, requests, stopped };
+            runtime.get().block_on(duties.run(jobs, started));
+        };
+        let thread = thread::Builder::new().name("neap-side".into()).spawn(run);
+        let thread = thread.context("cannot start the side thread")?;
+        has_started.recv().context("the side thread panicked")??;
         Ok(Self { stop, thread })
     }
 
@@ -88,23 +96,52 @@ impl Drop for DrainOnDrop {
     }
 }
 
-async fn run(
+/// What the side thread serves, whichever the engine.
+struct Duties {
     node: Arc<Node>,
+    fanout: Rc<Fanout>,
     listener: tokio::net::TcpListener,
     requests: Requests,
     stopped: oneshot::Receiver<()>,
-) {
-    let _guard = DrainOnDrop(node.server.clone());
-    let fanout = Rc::new(Fanout::default());
-    let (name, max_history) = (&node.settings.node, node.settings.engine.max_history.0);
-    let engine = match node.settings.engine.kind {
-        EngineKind::Memory => MemoryEngine::new(Rc::clone(&fanout), name, max_history),
-    };
-    let stopped = stopped.map(drop).shared();
-    let api = axum::serve(listener, api::router(node)).with_graceful_shutdown(stopped.clone());
-    tokio::select! {
-        () = requests.serve(&engine, &fanout) => {}
-        _ = api => {}
-        () = stopped.then(|()| tokio::time::sleep(LAST_CALLS)) => {}
+}
+
+impl Duties {
+    async fn run(self, jobs: Option<redis::Jobs>, started: mpsc::Sender<anyhow::Result<()>>) {
+        let (node, fanout) = (Arc::clone(&self.node), Rc::clone(&self.fanout));
+        let Node { settings, events, redis, .. } = &*node;
+        // Sending fails only if the starting thread has panicked.
+        let Some(queue) = redis.clone().zip(jobs) else {
+            let engine = MemoryEngine::new(fanout, &settings.node, settings.engine.max_history.0);
+            let _ = started.send(Ok(()));
+            return self.serve(&engine).await;
+        };
+        match RedisEngine::connect(fanout, settings, events.clone(), queue).await {
+            Ok(engine) => {
+                let _ = started.send(Ok(()));
+                self.serve(&engine).await;
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    }
+
+    async fn serve(self, engine: &impl Engine) {
+        let Self { node, fanout, listener, requests, stopped } = self;
+        let _guard = DrainOnDrop(node.server.clone());
+        let stopped = stopped.map(drop).shared();
+        let router = api::router(Arc::clone(&node));
+        let api = axum::serve(listener, router).with_graceful_shutdown(stopped.clone());
+        let serve_and_stop = async {
+            tokio::select! {
+                _ = api => {}
+                () = stopped.then(|()| tokio::time::sleep(LAST_CALLS)) => {}
+            }
+            if node.engine.stop().await.is_err() {
+                tracing::warn!("Redis was not told that this node stops; its presence will expire");
+            }
+        };
+        tokio::select! {
+            () = requests.serve(engine, &fanout) => {}
+            () = serve_and_stop => {}
+        }
     }
 }

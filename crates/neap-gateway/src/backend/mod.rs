@@ -16,7 +16,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-pub(crate) use self::http::{HttpBackend, Outcome, is_reserved, signing_key};
+pub(crate) use self::http::{HttpBackend, Outcome, event_json, is_reserved, signing_key};
 pub(crate) use erased::AnyBackend;
 pub use failure::{Failure, Rejection};
 pub(crate) use link::BackendLink;

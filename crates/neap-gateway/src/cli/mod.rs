@@ -18,6 +18,7 @@ use serde_json::value::RawValue;
 
 use crate::auth::configured_keys;
 use crate::client::Certificates;
+use crate::engine::redis;
 use crate::gateway::Gateway;
 use crate::settings::{Settings, SettingsError, Source};
 
@@ -117,6 +118,7 @@ fn within(patience: Duration, write: impl FnOnce() + Send + 'static) {
 
 fn check(settings: &Settings) -> anyhow::Result<()> {
     Certificates::load(settings)?;
+    redis::Server::new(&settings.engine)?;
     configured_keys(&settings.auth)?;
     for warning in settings.warnings() {
         writeln!(io::stderr(), "warning: {warning}")?;

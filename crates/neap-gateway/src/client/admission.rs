@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use neap::{Handle, Limiter, Rate};
 use parking_lot::Mutex;
@@ -31,6 +31,9 @@ pub(crate) struct Admission {
     max_total_queue: usize,
     gate: Mutex<Gate>,
     ledger: Mutex<Ledger>,
+    /// The time between two paced closes, and the latest that has been given out.
+    close_spacing: Duration,
+    last_close: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, Default)]
@@ -84,7 +87,18 @@ impl Admission {
             max_total_queue: clients.max_total_queue.0,
             gate: Mutex::default(),
             ledger: Mutex::default(),
+            close_spacing: Duration::from_secs(1)
+                .checked_div(settings.drain.rate)
+                .unwrap_or_default(),
+            last_close: Mutex::default(),
         })
+    }
+
+    /// Spaces closes as a drain does, so that the clients do not all come back at once.
+    pub(super) fn turn_to_close(&self, now: Instant) -> Instant {
+        let mut last = self.last_close.lock();
+        let turn = last.map_or(now, |last| now.max(last + self.close_spacing));
+        *last.insert(turn)
     }
 
     /// A client that is refused uses up nothing.

@@ -7,14 +7,15 @@ use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply};
 
 use super::Event;
 use super::transport::{Format, Frames};
-use crate::engine::{Change, Epoch, Item, Position};
+use crate::engine::{Change, Item, Position};
 
 /// News of one channel: publications with consecutive offsets, or publications without offsets, or
-/// joins and leaves.
+/// joins and leaves, or only where its top is.
 #[derive(Debug)]
 pub(crate) struct Batch {
     pub(crate) channel: Arc<str>,
-    epoch: Option<Epoch>,
+    /// That of the first publication, or of the next one if the batch only tells the top.
+    first: Option<Position>,
     publications: Vec<Arc<Publication>>,
     members: Vec<(Change, Arc<ClientInfo>)>,
     bytes: usize,
@@ -25,11 +26,15 @@ pub(crate) struct Batch {
 impl Batch {
     fn new(channel: Arc<str>) -> Self {
         let (publications, members) = (Vec::new(), Vec::new());
-        Self { channel, epoch: None, publications, members, bytes: 0, frames: Default::default() }
+        Self { channel, first: None, publications, members, bytes: 0, frames: Default::default() }
     }
 
     #[cfg(test)]
-    pub(crate) fn of(channel: Arc<str>, epoch: Option<Epoch>, list: Vec<Publication>) -> Self {
+    pub(crate) fn of(
+        channel: Arc<str>,
+        epoch: Option<crate::engine::Epoch>,
+        list: Vec<Publication>,
+    ) -> Self {
         let mut batch = Self::new(Arc::clone(&channel));
         for publication in list {
             batch.push(Item::Publication(Arc::clone(&channel), epoch, Arc::new(publication)));
@@ -37,9 +42,16 @@ impl Batch {
         batch
     }
 
-    /// The position of the first publication, if they have positions.
+    #[cfg(test)]
+    pub(crate) fn of_top(channel: Arc<str>, top: Position) -> Self {
+        let mut batch = Self::new(Arc::clone(&channel));
+        batch.push(Item::Top(channel, top));
+        batch
+    }
+
+    /// Where the publications begin, if they have positions.
     pub(crate) fn first(&self) -> Option<Position> {
-        Some(Position { epoch: self.epoch?, offset: self.publications.first()?.offset })
+        self.first
     }
 
     /// Empty in a batch of joins and leaves.
@@ -80,18 +92,23 @@ impl Batch {
     }
 
     fn is_continued_by(&self, item: &Item) -> bool {
-        let Item::Publication(_, epoch, next) = item else { return !self.members.is_empty() };
+        let Item::Publication(_, epoch, next) = item else {
+            return matches!(item, Item::Member(..)) && !self.members.is_empty();
+        };
         let follows = |last: &Arc<Publication>| epoch.is_none() || next.offset == last.offset + 1;
-        *epoch == self.epoch && self.publications.last().is_some_and(follows)
+        *epoch == self.first.map(|first| first.epoch)
+            && self.publications.last().is_some_and(follows)
     }
 
     fn push(&mut self, item: Item) {
         self.bytes += item.bytes();
         match item {
             Item::Publication(_, epoch, publication) => {
-                self.epoch = epoch;
+                let position = epoch.map(|epoch| Position { epoch, offset: publication.offset });
+                self.first = self.first.or(position);
                 self.publications.push(publication);
             }
+            Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
             Item::Member(_, change, info) => self.members.push((change, info)),
             Item::Control(_) | Item::Survey(_) => unreachable!("they belong to no channel"),
         }
@@ -111,7 +128,9 @@ pub(super) struct Batcher {
 impl Batcher {
     /// Gives back an item that belongs to no channel.
     pub(super) fn add(&mut self, item: Item) -> Option<Item> {
-        let (Item::Publication(channel, ..) | Item::Member(channel, ..)) = &item else {
+        let (Item::Publication(channel, ..) | Item::Top(channel, _) | Item::Member(channel, ..)) =
+            &item
+        else {
             return Some(item);
         };
         let place = self.places.entry(Arc::clone(channel)).or_insert(usize::MAX);
@@ -139,6 +158,7 @@ impl Batcher {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::Epoch;
 
     fn publication(channel: &str, epoch: Option<Epoch>, offset: u64) -> Item {
         let publication = Publication { data: "1".into(), offset, ..Publication::default() };

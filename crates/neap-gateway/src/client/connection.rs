@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::future::AbortHandle;
 use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
@@ -11,7 +12,7 @@ use uuid::Uuid;
 use super::effects::Effects;
 use super::hub::{Hub, Seat};
 use super::transport::{self, Transport};
-use super::{Arrival, Event};
+use super::{Arrival, Batch, Event};
 use crate::session::{News, Session, Step};
 
 #[derive(Debug)]
@@ -68,7 +69,13 @@ impl Connection {
         Ok(())
     }
 
-    /// Gives the session an input that cannot bring its deadline forward.
+    /// The hot path, which leaves the deadline alone if it can.
+    fn deliver(&mut self, cx: &mut Context<Self>, news: News, batch: &Arc<Batch>) -> Result {
+        let is_due_earlier = self.feed(cx, |session, step| session.deliver(step, news, batch))?;
+        if is_due_earlier { self.step(cx, |_, _| ()) } else { Ok(()) }
+    }
+
+    /// Gives the session one input.
     fn feed<T>(
         &mut self,
         cx: &mut Context<Self>,
@@ -102,12 +109,8 @@ impl Handler for Connection {
 
     fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
         match event {
-            Event::Publications(batch) => {
-                self.feed(cx, |session, step| session.deliver(step, News::Publications, &batch))
-            }
-            Event::Members(batch) => {
-                self.feed(cx, |session, step| session.deliver(step, News::Members, &batch))
-            }
+            Event::Publications(batch) => self.deliver(cx, News::Publications, &batch),
+            Event::Members(batch) => self.deliver(cx, News::Members, &batch),
             Event::Control(control) => {
                 self.step(cx, |session, step| session.control(step, control))
             }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use futures::FutureExt;
 use futures::future::abortable;
@@ -14,6 +14,7 @@ use super::connection::{Connection, Place};
 use super::transport::Outbound;
 use super::{Batch, Event, calls};
 use crate::backend;
+use crate::engine::Parting;
 use crate::events::{EventKind, Subject};
 use crate::node::Node;
 use crate::refusal::Refusal;
@@ -64,6 +65,10 @@ impl Host for Effects<'_, '_> {
         self.cx.close();
     }
 
+    fn turn_to_close(&mut self) -> Instant {
+        self.node().admission.turn_to_close(self.cx.now())
+    }
+
     fn call(&mut self, mut call: Call) {
         let Place { hub, arrival, .. } = &*self.place;
         if let Some(caller) = call.caller_mut() {
@@ -106,8 +111,8 @@ impl Host for Effects<'_, '_> {
         self.place.hub.detach(self.place.seat, channel);
     }
 
-    fn leave(&mut self, channel: &Arc<str>, client: Uuid) {
-        self.node().engine.leave(Arc::clone(channel), client);
+    fn leave(&mut self, channel: &Arc<str>, client: Uuid, parting: Parting) {
+        self.node().engine.leave(Arc::clone(channel), client, parting);
     }
 
     fn record(&mut self, subject: Subject<'_>, kind: EventKind) {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Notify, mpsc};
 
-use super::{Control, Epoch, Survey, info_bytes, publication_bytes};
+use super::{Control, Epoch, Position, Survey, info_bytes, publication_bytes};
 
 /// A feed is full at this many items,
 pub(super) const CAPACITY: usize = 1024;
@@ -25,6 +25,8 @@ pub(crate) enum Change {
 pub(crate) enum Item {
     /// It has an epoch if it has an offset.
     Publication(Arc<str>, Option<Epoch>, Arc<Publication>),
+    /// Where a channel stands. A subscriber who is elsewhere has missed something.
+    Top(Arc<str>, Position),
     Member(Arc<str>, Change, Arc<ClientInfo>),
     Control(Arc<Control>),
     Survey(Arc<Survey>),
@@ -38,7 +40,7 @@ impl Item {
             Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
             Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
             Self::Control(control) => control.bytes(),
-            Self::Survey(_) => 0,
+            Self::Top(..) | Self::Survey(_) => 0,
         }
     }
 

@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use super::request::{Caller, Notice, Question, Request};
 use super::{
-    Action, Admission, Feed, Login, NodeInfo, Position, PresenceStats, Publish, Query, Recovery,
-    Requests, Result, Retention, Subscribed, Target, Visibility,
+    Action, Admission, Feed, Login, NodeInfo, Parting, Position, PresenceStats, Publish, Query,
+    Recovery, Requests, Result, Retention, Subscribed, Target, Visibility,
 };
 
 /// Questions that may wait for the engine to take them up.
@@ -86,8 +86,8 @@ impl Link {
     }
 
     /// Undoes a `join`, however far that got.
-    pub(crate) fn leave(&self, channel: Arc<str>, client: Uuid) {
-        self.tell(Notice::Leave(channel, client));
+    pub(crate) fn leave(&self, channel: Arc<str>, client: Uuid, parting: Parting) {
+        self.tell(Notice::Leave(channel, client, parting));
     }
 
     /// The future must not be polled after its `logout`.
@@ -128,6 +128,11 @@ impl Link {
 
     pub(crate) async fn nodes(&self) -> Result<Vec<NodeInfo>> {
         self.ask(Question::Nodes).await
+    }
+
+    /// Lets the engine finish all that it has been told.
+    pub(crate) async fn stop(&self) -> Result<()> {
+        self.ask(Question::Stop).await
     }
 
     /// Makes a loop known, once and before it subscribes.

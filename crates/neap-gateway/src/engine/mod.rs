@@ -16,6 +16,7 @@ mod feed;
 mod ids;
 mod link;
 mod memory;
+pub(crate) mod redis;
 mod request;
 mod types;
 
@@ -80,7 +81,7 @@ pub(crate) trait Engine {
         deadline: Instant,
     ) -> Result<()>;
 
-    async fn leave(&self, channel: Arc<str>, client: Uuid);
+    async fn leave(&self, channel: Arc<str>, client: Uuid, parting: Parting);
 
     async fn login(&self, login: Login) -> Result<Admission>;
 
@@ -96,6 +97,11 @@ pub(crate) trait Engine {
 
     /// The work that nobody asks for, such as forgetting what has expired. It never ends.
     async fn maintain(&self);
+
+    /// The node's last request. Everything before it has been passed on when it returns.
+    async fn stop(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 fn check_deadline(deadline: Instant) -> Result<()> {

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    Action, Admission, Engine, Fanout, Feed, Login, NodeInfo, Position, PresenceStats, Publish,
-    Query, Recovery, Result, Retention, Subscribed, Target, Visibility, check_deadline,
+    Action, Admission, Engine, Fanout, Feed, Login, NodeInfo, Parting, Position, PresenceStats,
+    Publish, Query, Recovery, Result, Retention, Subscribed, Target, Visibility, check_deadline,
 };
 
 #[derive(Debug)]
@@ -35,6 +35,7 @@ pub(super) enum Question {
     Block { user: String, device: String, duration: Duration, caller: Caller<()> },
     Channels(String, Caller<Vec<(Arc<str>, usize)>>),
     Nodes(Caller<Vec<NodeInfo>>),
+    Stop(Caller<()>),
 }
 
 /// It is always carried out.
@@ -42,7 +43,7 @@ pub(super) enum Question {
 pub(super) enum Notice {
     Register(Feed),
     Release(Arc<str>, u32),
-    Leave(Arc<str>, Uuid),
+    Leave(Arc<str>, Uuid, Parting),
     Logout { user: String, device: String, client: Uuid },
 }
 
@@ -135,6 +136,7 @@ impl Question {
                 caller.serve(|deadline| engine.channels(&pattern, deadline)).await;
             }
             Self::Nodes(caller) => caller.serve(|deadline| engine.nodes(deadline)).await,
+            Self::Stop(caller) => caller.serve(|_| engine.stop()).await,
         }
     }
 }
@@ -148,7 +150,7 @@ impl Notice {
                     engine.unsubscribe(&channel).await;
                 }
             }
-            Self::Leave(channel, client) => engine.leave(channel, client).await,
+            Self::Leave(channel, client, parting) => engine.leave(channel, client, parting).await,
             Self::Logout { user, device, client } => engine.logout(&user, &device, client).await,
         }
     }

@@ -19,6 +19,11 @@ impl Epoch {
         Self(NonZeroU64::new(u64::from_le_bytes(letters)).expect("no letter is zero"))
     }
 
+    pub(crate) fn from_letters(letters: [u8; 8]) -> Option<Self> {
+        let number = NonZeroU64::new(u64::from_le_bytes(letters));
+        number.filter(|_| letters.iter().all(u8::is_ascii_alphabetic)).map(Self)
+    }
+
     /// Whether a caller that names the epoch `text` means this one. An empty text means any.
     pub(crate) fn accepts(self, text: &str) -> bool {
         text.is_empty() || text.as_bytes() == self.0.get().to_le_bytes()
@@ -97,6 +102,14 @@ pub(crate) struct Visibility {
     pub(crate) announce: bool,
 }
 
+/// Why a member leaves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Parting {
+    ForGood,
+    /// A drain has sent it to another node, where it may take its place again unnoticed.
+    Moving,
+}
+
 /// The size of a channel's presence.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct PresenceStats {
@@ -149,4 +162,9 @@ pub(crate) fn publication_bytes(publication: &Publication) -> usize {
 pub(crate) fn info_bytes(info: &ClientInfo) -> usize {
     const SYNTAX: usize = r#""info":{"user":"","client":"","conn_info":,"chan_info":},"#.len();
     SYNTAX + info.user.len() + info.client.len() + info.conn_info.len() + info.chan_info.len()
+}
+
+/// The same for an entry of a channel's presence, which also has the client's id as its key.
+pub(crate) fn member_bytes(info: &ClientInfo) -> usize {
+    info.client.len() + info_bytes(info)
 }

@@ -17,7 +17,7 @@ pub struct Event {
     pub time: SystemTime,
     /// The name of the node.
     pub node: String,
-    /// The connection's id. Like the fields below, it is empty in a gap.
+    /// The connection's id. Like the fields below, it is empty in a gap and a `NodeDown`.
     pub client: String,
     /// Empty if anonymous.
     pub user: String,
@@ -53,6 +53,8 @@ pub enum EventKind {
         /// How many.
         count: u64,
     },
+    /// The event's node has died, and no disconnects will come for its clients. Another node tells.
+    NodeDown,
 }
 
 /// The connection that an event is about.
@@ -88,7 +90,7 @@ impl Event {
         let details = match &self.kind {
             EventKind::Disconnect { reason, .. } => reason.len(),
             EventKind::Message { data } => data.len(),
-            EventKind::Connect | EventKind::Gap { .. } => 0,
+            EventKind::Connect | EventKind::Gap { .. } | EventKind::NodeDown => 0,
         };
         let texts = [&self.id, &self.node, &self.client, &self.user, &self.device];
         size_of::<Self>() + texts.map(String::len).iter().sum::<usize>() + details

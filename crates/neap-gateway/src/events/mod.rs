@@ -59,12 +59,14 @@ impl Events {
 
     /// Never waits for the backend, and does nothing if no events are wanted.
     pub(crate) fn record(&self, subject: Subject<'_>, kind: EventKind) {
-        let Some(shared) = &self.0 else { return };
-        let event = Event::new(&shared.node, subject, kind);
-        let overflowed = shared.queue.lock().push(event);
-        shared.recorded.notify_one();
-        if overflowed {
-            OVERFLOW.log(std::time::Instant::now());
+        if let Some(shared) = &self.0 {
+            shared.push(Event::new(&shared.node, subject, kind));
+        }
+    }
+
+    pub(crate) fn record_node_down(&self, node: &str) {
+        if let Some(shared) = &self.0 {
+            shared.push(Event::new(node, Subject::default(), EventKind::NodeDown));
         }
     }
 
@@ -84,6 +86,14 @@ impl Events {
 }
 
 impl Shared {
+    fn push(&self, event: Event) {
+        let overflowed = self.queue.lock().push(event);
+        self.recorded.notify_one();
+        if overflowed {
+            OVERFLOW.log(std::time::Instant::now());
+        }
+    }
+
     /// One batch at a time, which keeps the order, and makes the batches grow with the load.
     async fn deliver(self: Arc<Self>, backend: BackendLink) {
         let mut flushing = self.flushing.subscribe();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use neap_protocol::{Disconnect, Error, Publication, Push, Unsubscribe};
 
 use super::dispatch::Failure;
+use super::subscriptions::Subscription;
 use super::{Session, Step};
 use crate::channel::Denied;
 use crate::client::Batch;
@@ -27,7 +28,7 @@ pub(super) struct Backlog {
 
 impl Backlog {
     fn hold(&mut self, news: News, batch: &Arc<Batch>, max_bytes: usize) {
-        self.bytes += batch.bytes();
+        self.bytes += batch.bytes().max(size_of::<Batch>());
         self.overflowed = self.bytes > max_bytes;
         if self.overflowed {
             self.batches.clear();
@@ -47,36 +48,51 @@ impl Backlog {
 }
 
 impl Session {
-    /// Handles a batch of any channel. It never brings the deadline forward.
-    pub(crate) fn deliver(&mut self, step: &mut Step, news: News, batch: &Arc<Batch>) {
-        let Some(subscription) = self.subscriptions.get_mut(&batch.channel) else { return };
-        if news == News::Members && !subscription.hears_members {
-            return;
+    /// Handles a batch of any channel. Returns false if it has not brought the deadline forward.
+    pub(crate) fn deliver(&mut self, step: &mut Step, news: News, batch: &Arc<Batch>) -> bool {
+        let Some(subscription) = self.subscriptions.get_mut(&batch.channel) else { return false };
+        if (news == News::Members && !subscription.hears_members) || subscription.doom().is_some() {
+            return false;
         }
         if !subscription.live {
             if let Some(in_flight) = &mut self.in_flight {
                 in_flight.backlog.hold(news, batch, step.settings.clients.max_queue.0);
             }
-            return;
+            return false;
         }
+        let mut known = 0;
         if let (Some(position), Some(first)) = (&mut subscription.position, batch.first()) {
             if first.epoch != position.epoch || first.offset > position.offset + 1 {
-                return self.revoke(step, &batch.channel, Revocation::Gap);
+                self.revoke(step, &batch.channel, Revocation::Gap);
+                return true;
             }
-            let known = (position.offset + 1 - first.offset).try_into().unwrap_or(usize::MAX);
-            let fresh = batch.publications().get(known..).unwrap_or_default();
-            position.offset += fresh.len() as u64;
-            if known > 0 {
-                for publication in fresh {
-                    let (channel, r#pub) =
-                        (batch.channel.to_string(), Some(Publication::clone(publication)));
-                    self.push(step, Push { channel, r#pub, ..Push::default() });
-                }
-                return;
-            }
+            known = (position.offset + 1 - first.offset).min(batch.publications().len() as u64);
+            position.offset += batch.publications().len() as u64 - known;
         }
-        if step.host.forward(batch).is_err() {
-            self.close(step, Disconnect::inappropriate_protocol());
+        self.pass_on_batch(step, news, batch, known as usize);
+        false
+    }
+
+    /// Sends all but the first `known` publications.
+    fn pass_on_batch(&mut self, step: &mut Step, news: News, batch: &Batch, known: usize) {
+        if news == News::Members || (known == 0 && !batch.publications().is_empty()) {
+            if step.host.forward(batch).is_err() {
+                self.close(step, Disconnect::inappropriate_protocol());
+            }
+            return;
+        }
+        for publication in &batch.publications()[known..] {
+            let (channel, r#pub) = (batch.channel.to_string(), Publication::clone(publication));
+            self.push(step, Push { channel, r#pub: Some(r#pub), ..Push::default() });
+        }
+    }
+
+    /// A new epoch reaches all clients at once, so each waits for its turn to be closed.
+    fn doom(&mut self, step: &mut Step, channel: &str) {
+        let earlier = self.subscriptions.live().find_map(Subscription::doom);
+        let turn = earlier.unwrap_or_else(|| step.host.turn_to_close());
+        if let Some(subscription) = self.subscriptions.get_mut(channel) {
+            subscription.set_doom(turn);
         }
     }
 
@@ -93,7 +109,7 @@ impl Session {
         };
         // An SDK can only get a server-side subscription back by connecting again.
         let (code, reason) = match (why, subscription.server_side) {
-            (Revocation::Gap, true) => return self.close(step, Disconnect::insufficient_state()),
+            (Revocation::Gap, true) => return self.doom(step, channel),
             (Revocation::Expired, true) => {
                 return self.close(step, Disconnect::subscription_expired());
             }

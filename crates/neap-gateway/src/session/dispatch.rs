@@ -16,7 +16,7 @@ use super::opening::{Opening, Purpose};
 use super::{Answer, Call, Phase, Session, Step, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
-use crate::engine::Control;
+use crate::engine::{Control, Parting};
 
 /// The command that waits for a [`Call`], and all that has come up behind it.
 #[derive(Debug)]
@@ -250,9 +250,9 @@ impl Session {
             return self.close(step, cause);
         }
         if self.phase == Phase::Connected {
-            self.subscriptions.remove_if(step, self.identity.client, |opening| !opening.live);
+            self.subscriptions.abandon(step, self.identity.client);
         } else {
-            self.release(step, Phase::Refused);
+            self.release(step, Phase::Refused, Parting::ForGood);
         }
         self.send(step, &Reply { id, error: Some(error), ..Reply::default() });
     }

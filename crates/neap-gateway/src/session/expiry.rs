@@ -43,7 +43,7 @@ fn due(expiry: Option<Instant>, backend_renews: bool) -> Option<Instant> {
 
 impl Subscription {
     fn due(&self) -> Option<Instant> {
-        due(self.expiry(), self.backend_renews)
+        self.doom().or_else(|| due(self.expiry(), self.backend_renews))
     }
 }
 
@@ -71,6 +71,9 @@ impl Session {
         let overdue = self.subscriptions.live().filter(|subscription| passed(subscription.due()));
         for channel in overdue.map(|it| Arc::clone(&it.channel)).collect::<Vec<_>>() {
             match self.subscriptions.get_mut(&channel) {
+                Some(subscription) if subscription.doom().is_some() => {
+                    return self.close(step, Disconnect::insufficient_state());
+                }
                 Some(subscription) if subscription.backend_renews => {
                     subscription.extend(Some(now + REPRIEVE), &[]);
                     let caller = self.identity.caller();

@@ -11,7 +11,8 @@ use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::client::Batch;
 use crate::engine::{
-    Admission, Position, PresenceStats, Publish, Query, Recovery, Retention, Subscribed, Visibility,
+    Admission, Parting, Position, PresenceStats, Publish, Query, Recovery, Retention, Subscribed,
+    Visibility,
 };
 use crate::events::{EventKind, Subject};
 use crate::refusal::Refusal;
@@ -42,6 +43,9 @@ pub(crate) trait Host {
     /// Tells the client why, after everything sent so far, and closes.
     fn close(&mut self, disconnect: Disconnect);
 
+    /// A time for a close that could otherwise come to all of the node's clients at once.
+    fn turn_to_close(&mut self) -> Instant;
+
     /// Starts a call. Only during [`Call::Connect`] may further messages be received.
     fn call(&mut self, call: Call);
 
@@ -63,7 +67,7 @@ pub(crate) trait Host {
     fn detach(&mut self, channel: &Arc<str>);
 
     /// Undoes an [`Entry::member`], if it got that far.
-    fn leave(&mut self, channel: &Arc<str>, client: Uuid);
+    fn leave(&mut self, channel: &Arc<str>, client: Uuid, parting: Parting);
 
     fn record(&mut self, subject: Subject<'_>, kind: EventKind);
 

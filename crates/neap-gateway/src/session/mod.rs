@@ -36,6 +36,7 @@ pub(crate) use host::{Answer, Call, Entry, Host, NotJson, Renewal, Renewed, Step
 use identity::Identity;
 use subscriptions::Subscriptions;
 
+use crate::engine::Parting;
 use crate::events::EventKind;
 use crate::refusal::Refusal;
 use crate::settings::Settings;
@@ -128,15 +129,20 @@ impl Session {
             let kind = EventKind::Disconnect { code: cause.code, reason: cause.reason.clone() };
             self.identity.record(step, kind);
         }
-        self.release(step, Phase::Closed);
+        let is_moving = cause.code == Disconnect::shutdown().code;
+        self.release(
+            step,
+            Phase::Closed,
+            if is_moving { Parting::Moving } else { Parting::ForGood },
+        );
     }
 
-    fn release(&mut self, step: &mut Step, next: Phase) {
+    fn release(&mut self, step: &mut Step, next: Phase, parting: Parting) {
         // First, so that no join or login can follow its own undoing.
         if self.in_flight.take().is_some() {
             step.host.cancel();
         }
-        self.subscriptions.remove_if(step, self.identity.client, |_| true);
+        self.subscriptions.clear(step, self.identity.client, parting);
         if matches!(self.phase, Phase::Identified | Phase::Connected) {
             step.host.logout(&self.identity.user, self.identity.device(), self.identity.client);
         }

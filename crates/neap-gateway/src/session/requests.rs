@@ -11,7 +11,7 @@ use super::subscriptions::Subscription;
 use super::{Answer, Call, Session, Step};
 use crate::backend::{self, Approval};
 use crate::channel::{self, Channel, Denied};
-use crate::engine::{Publish, Query, info_bytes, publication_bytes};
+use crate::engine::{Publish, Query, member_bytes, publication_bytes};
 use crate::events::EventKind;
 use crate::refusal::Refusal;
 
@@ -126,7 +126,7 @@ pub(super) fn reply(step: &Step, answer: Answer) -> Result<Outcome, Failure> {
             reply.history = Some(HistoryResult { publications, epoch, offset });
         }
         Answer::Presence(members) => {
-            ensure_room(step, members.iter().map(|it| it.client.len() + info_bytes(it)).sum())?;
+            ensure_room(step, members.iter().map(member_bytes).sum())?;
             let presence = members.into_iter().map(|it| (it.client.clone(), it)).collect();
             reply.presence = Some(PresenceResult { presence });
         }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::Step;
-use crate::engine::Position;
+use crate::engine::{Parting, Position};
 
 /// Sorted by channel. Each is attached for as long as it is in here.
 #[derive(Debug, Default)]
@@ -36,6 +36,8 @@ const _: () = assert!(size_of::<Subscription>() <= 48, "an idle client has sever
 pub(super) struct Terms {
     expiry: Option<Instant>,
     info: Bytes,
+    /// It has a gap, gets nothing more, and closes its connection at this time.
+    doom: Option<Instant>,
 }
 
 impl Subscription {
@@ -50,12 +52,22 @@ impl Subscription {
     /// An empty `info` keeps the old one.
     pub(super) fn extend(&mut self, expiry: Option<Instant>, info: &[u8]) {
         let info = if info.is_empty() { self.info() } else { Bytes::copy_from_slice(info) };
-        self.terms = (expiry.is_some() || !info.is_empty()).then(|| Terms { expiry, info }.into());
+        let doom = self.doom();
+        let has_terms = expiry.is_some() || !info.is_empty() || doom.is_some();
+        self.terms = has_terms.then(|| Terms { expiry, info, doom }.into());
     }
 
-    fn release(&self, step: &mut Step, client: Uuid) {
+    pub(super) fn doom(&self) -> Option<Instant> {
+        self.terms.as_ref()?.doom
+    }
+
+    pub(super) fn set_doom(&mut self, time: Instant) {
+        self.terms.get_or_insert_default().doom = Some(time);
+    }
+
+    fn release(&self, step: &mut Step, client: Uuid, parting: Parting) {
         if self.member {
-            step.host.leave(&self.channel, client);
+            step.host.leave(&self.channel, client, parting);
         }
         step.host.detach(&self.channel);
     }
@@ -89,19 +101,19 @@ impl Subscriptions {
 
     pub(super) fn remove(&mut self, step: &mut Step, client: Uuid, channel: &str) {
         if let Ok(index) = self.find(channel) {
-            self.0.remove(index).release(step, client);
+            self.0.remove(index).release(step, client, Parting::ForGood);
         }
     }
 
-    pub(super) fn remove_if(
-        &mut self,
-        step: &mut Step,
-        client: Uuid,
-        condition: impl Fn(&Subscription) -> bool,
-    ) {
-        for subscription in self.0.extract_if(.., |subscription| condition(subscription)) {
-            subscription.release(step, client);
+    /// Removes those of which the client has not been told.
+    pub(super) fn abandon(&mut self, step: &mut Step, client: Uuid) {
+        for subscription in self.0.extract_if(.., |subscription| !subscription.live) {
+            subscription.release(step, client, Parting::ForGood);
         }
+    }
+
+    pub(super) fn clear(&mut self, step: &mut Step, client: Uuid, parting: Parting) {
+        self.0.drain(..).for_each(|subscription| subscription.release(step, client, parting));
     }
 
     fn find(&self, channel: &str) -> Result<usize, usize> {

@@ -12,7 +12,7 @@ use super::{Settings, SettingsError};
 use crate::backend::Call;
 
 /// Keys of features that do not exist yet, by table. Each is refused as such, and not as a typo.
-const PLANNED: &[(&str, &str)] = &[("", "data_dir"), ("engine", "prefix sentinel url")];
+const PLANNED: &[(&str, &str)] = &[("", "data_dir")];
 
 /// Where the settings come from. The file's keys win over the text's.
 #[derive(Clone, Default)]

@@ -1,6 +1,7 @@
 //! What an operator can set. Each struct is one table of the TOML file.
 
 mod channels;
+mod engine;
 mod load;
 mod reload;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use channels::{Channels, Namespace, PersonalChannel};
+pub(crate) use engine::{Engine, EngineKind, RedisTls, RedisUrl, Sentinel};
 pub(crate) use load::Source;
 pub(crate) use values::{Endpoint, Secret, Size};
 
@@ -71,9 +73,11 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Whether a URL or the embedding program takes this call.
+    /// Whether a URL, a stream or the embedding program takes this call.
     pub(crate) fn has_call(&self, call: Call) -> bool {
-        self.embedded.contains(&call) || self.backend.url(call).is_some()
+        self.embedded.contains(&call)
+            || self.backend.url(call).is_some()
+            || (call == Call::Events && self.backend.events_stream.is_some())
     }
 }
 
@@ -244,6 +248,8 @@ pub(crate) struct Backend {
     pub(crate) publish: Option<Endpoint>,
     pub(crate) rpc: Option<Endpoint>,
     pub(crate) events: Option<Endpoint>,
+    /// A key in the engine's Redis.
+    pub(crate) events_stream: Option<String>,
     #[serde(with = "values::duration")]
     pub(crate) timeout: Duration,
     pub(crate) max_in_flight: usize,
@@ -283,6 +289,7 @@ impl Default for Backend {
             publish: None,
             rpc: None,
             events: None,
+            events_stream: None,
             timeout: Duration::from_secs(1),
             max_in_flight: 256,
             forward_headers: Vec::new(),
@@ -292,25 +299,6 @@ impl Default for Backend {
             static_headers: BTreeMap::new(),
         }
     }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub(crate) struct Engine {
-    pub(crate) kind: EngineKind,
-    pub(crate) max_history: Size,
-}
-
-impl Default for Engine {
-    fn default() -> Self {
-        Self { kind: EngineKind::Memory, max_history: Size(256 << 20) }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum EngineKind {
-    Memory,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

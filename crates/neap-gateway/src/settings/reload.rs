@@ -40,6 +40,7 @@ impl Settings {
             values.extend(listener.tls.as_ref().map(|_| (tls, true.into())));
         }
         // The mask would hide a new password.
+        values.insert("engine.url".into(), self.engine.url.expose().into());
         for call in Call::ALL {
             if let Some(url) = self.backend.url(call) {
                 values.insert(format!("backend.{call}"), url.expose().as_str().into());

@@ -55,7 +55,8 @@ fn the_manual_lists_every_key_with_its_default() {
 
     // A key without a default is a comment there. The error for an unknown key lists them all.
     let complete = listed.replace("\n# ", "\n");
-    load(&complete, &[], false).unwrap();
+    // Events go to a URL or to a stream, and not to both.
+    load(&complete.replace("\nevents_stream", "\n#"), &[], false).unwrap();
     let complete: toml::Value = complete.parse::<toml::Table>().unwrap().into();
     for header in ["", "[[listeners]]", "[api]", "[auth]", "[clients]", "[engine]", "[backend]"] {
         let name = header.trim_matches(['[', ']']);
@@ -126,8 +127,10 @@ fn each_mistake_is_one_line_that_names_its_key() {
         ("[[listeners]]\n[[listeners]]", "listeners[1].address: is also the address"),
         ("[[listeners]]\ntls.cert = 'a'", "listeners[0].tls: missing field `key`"),
         ("[[listeners]]\ntrusted_proxies = ['lb']", "listeners[0].trusted_proxies: expected a net"),
-        ("engine.kind = 'redis'", "engine.kind: unknown variant `redis`"),
-        ("engine.url = 'redis://a'", "engine.url: this version does not have"),
+        ("engine.kind = 'nats'", "engine.kind: unknown variant `nats`"),
+        ("engine.prefix = 'a{b}'", "engine.prefix: is made of"),
+        ("backend.events_stream = 'e'", "backend.events_stream: needs engine.kind"),
+        ("engine.url = 'http://a'", "engine.url: expected host:port"),
         ("engine.max_history = '0B'", "engine.max_history: must be at least"),
         ("auth.audience = ''", "auth.audience: is empty"),
         ("backend.rpc = 'localhost:80/rpc'", "backend.rpc: expected a URL"),

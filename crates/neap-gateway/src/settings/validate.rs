@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue};
 
 use super::values::MASK;
-use super::{Auth, Namespace, PersonalChannel, Secret, Settings, SettingsError, Size};
+use super::{Auth, EngineKind, Namespace, PersonalChannel, Secret, Settings, SettingsError, Size};
 use crate::backend::{Call, signing_key};
 
 const MAX_THREADS: usize = 1024;
@@ -22,6 +22,7 @@ impl Settings {
         self.validate_credentials()?;
         self.validate_limits()?;
         self.validate_channels()?;
+        self.validate_engine()?;
         self.validate_backend()
     }
 
@@ -153,6 +154,26 @@ impl Settings {
             }
         }
         Ok(())
+    }
+
+    fn validate_engine(&self) -> Checked {
+        let Self { engine, backend, .. } = self;
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
+        require(
+            !engine.prefix.is_empty() && engine.prefix.bytes().all(plain),
+            "engine.prefix",
+            "is made of ASCII letters, digits, `-`, `_`, `.` and `:`",
+        )?;
+        if let Some(sentinel) = &engine.sentinel {
+            require(!sentinel.master.is_empty(), "engine.sentinel.master", "must not be empty")?;
+            let has_any = !sentinel.addresses.is_empty();
+            require(has_any, "engine.sentinel.addresses", "needs at least one entry")?;
+        }
+        let Some(stream) = &backend.events_stream else { return Ok(()) };
+        let key = "backend.events_stream";
+        require(!stream.is_empty(), key, "must not be empty")?;
+        require(engine.kind == EngineKind::Redis, key, "needs engine.kind = \"redis\"")?;
+        require(backend.events.is_none(), key, "set either this or backend.events")
     }
 
     fn validate_backend(&self) -> Checked {

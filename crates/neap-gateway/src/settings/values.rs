@@ -70,16 +70,21 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut url = self.0.clone();
-        // A name without a password is a token. Neither call fails on an HTTP URL.
-        if url.password().is_some() {
-            let _ = url.set_password(Some(MASK));
-        } else if !url.username().is_empty() {
-            let _ = url.set_username(MASK);
-        }
-        url.set_query(self.0.query().and(Some(MASK)));
-        url.fmt(f)
+        masked(&self.0).fmt(f)
     }
+}
+
+/// Without the parts that may be secret.
+pub(super) fn masked(original: &Url) -> Url {
+    let mut url = original.clone();
+    // A name without a password is a token. Neither call fails on a URL that has one.
+    if url.password().is_some() {
+        let _ = url.set_password(Some(MASK));
+    } else if !url.username().is_empty() {
+        let _ = url.set_username(MASK);
+    }
+    url.set_query(original.query().and(Some(MASK)));
+    url
 }
 
 impl fmt::Debug for Endpoint {

@@ -2,7 +2,7 @@
 
 use http::HeaderName;
 
-use super::{Namespace, Settings, Transport};
+use super::{Engine, EngineKind, Namespace, Settings, Transport};
 use crate::backend::{Call, is_reserved};
 
 #[derive(Default)]
@@ -26,6 +26,7 @@ impl Settings {
         let mut warnings = Warnings::default();
         self.review_listeners(&mut warnings);
         self.review_auth(&mut warnings);
+        self.review_engine(&mut warnings);
         self.review_backend(&mut warnings);
         for (table, namespace) in self.channels.tables() {
             namespace.review(&table, &mut warnings);
@@ -96,6 +97,33 @@ impl Settings {
         }
     }
 
+    fn review_engine(&self, warnings: &mut Warnings) {
+        let (engine, default) = (&self.engine, Engine::default());
+        warnings.no_effect(
+            "engine",
+            &[
+                ("url", engine.url != default.url),
+                ("prefix", engine.prefix != default.prefix),
+                ("sentinel", engine.sentinel.is_some()),
+            ],
+            engine.kind != EngineKind::Redis,
+            "without engine.kind = \"redis\"",
+        );
+        warnings.no_effect(
+            "engine",
+            &[("max_history", engine.max_history.0 != default.max_history.0)],
+            engine.kind == EngineKind::Redis,
+            "with Redis, which has its own `maxmemory`",
+        );
+        let sentinels = engine.sentinel.iter().flat_map(|sentinel| &sentinel.addresses);
+        warnings.no_effect(
+            "engine",
+            &[("tls", !engine.tls.is_empty())],
+            !sentinels.chain([&engine.url]).any(|url| url.is_tls()),
+            "without a rediss:// URL",
+        );
+    }
+
     fn review_backend(&self, warnings: &mut Warnings) {
         let backend = &self.backend;
         warnings.no_effect(
@@ -103,7 +131,7 @@ impl Settings {
             &[
                 ("secret", !backend.secret.is_empty()),
                 ("static_headers", !backend.static_headers.is_empty()),
-                ("binary", backend.binary),
+                ("binary", backend.binary && backend.events_stream.is_none()),
             ],
             Call::ALL.into_iter().all(|call| backend.url(call).is_none()),
             "without a URL in [backend]",

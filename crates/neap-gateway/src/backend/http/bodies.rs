@@ -144,11 +144,23 @@ enum Kind<'a> {
     Gap {
         count: u64,
     },
+    NodeDown,
 }
 
 impl<'a> EventsBody<'a> {
     pub(super) fn new(events: &'a [Event], binary: bool) -> Self {
-        let body = |event: &'a Event| EventBody {
+        Self { events: events.iter().map(|event| EventBody::new(event, binary)).collect() }
+    }
+}
+
+/// One event, as it would stand in a posted batch.
+pub(crate) fn event_json(event: &Event, binary: bool) -> Vec<u8> {
+    serde_json::to_vec(&EventBody::new(event, binary)).expect("an event fits JSON")
+}
+
+impl<'a> EventBody<'a> {
+    fn new(event: &'a Event, binary: bool) -> Self {
+        Self {
             id: &event.id,
             kind: match &event.kind {
                 EventKind::Connect => Kind::Connect,
@@ -157,6 +169,7 @@ impl<'a> EventsBody<'a> {
                     Kind::Message { data: Payload::of_event(data, binary) }
                 }
                 EventKind::Gap { count } => Kind::Gap { count: *count },
+                EventKind::NodeDown => Kind::NodeDown,
             },
             time: event.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
             node: &event.node,
@@ -164,7 +177,6 @@ impl<'a> EventsBody<'a> {
             user: &event.user,
             device: &event.device,
             ip: event.ip,
-        };
-        Self { events: events.iter().map(body).collect() }
+        }
     }
 }

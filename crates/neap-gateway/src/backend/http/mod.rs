@@ -15,6 +15,7 @@ use reqwest::{Client, Response, redirect};
 use serde::Serialize;
 use uuid::Uuid;
 
+pub(crate) use bodies::event_json;
 use bodies::{CallBody, Details, EventsBody, Payload};
 pub(crate) use replies::Outcome;
 pub(crate) use signature::signing_key;

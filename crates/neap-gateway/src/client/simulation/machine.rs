@@ -79,6 +79,7 @@ impl Machine {
         let node = Arc::new(Node {
             auth: Auth::new(&settings.auth, side.handle().clone()).unwrap(),
             engine,
+            redis: None,
             events: Events::start("node", &link, side.handle()),
             backend: link,
             admission: Admission::new(&settings),

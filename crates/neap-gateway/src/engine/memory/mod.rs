@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use super::{
-    Action, Admission, Change, Control, Engine, Fanout, Item, Login, NodeInfo, Position,
+    Action, Admission, Change, Control, Engine, Fanout, Item, Login, NodeInfo, Parting, Position,
     PresenceStats, Publish, Query, Recovery, Result, Retention, Subscribed, Target, Visibility,
 };
 use crate::refusal::Refusal;
@@ -260,7 +260,7 @@ impl Engine for MemoryEngine {
         room
     }
 
-    async fn leave(&self, channel: Arc<str>, client: Uuid) {
+    async fn leave(&self, channel: Arc<str>, client: Uuid, _: Parting) {
         self.remove_member(&channel, &client.to_string());
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use neap_protocol::{ClientInfo, Error};
 
-use crate::engine::{PresenceStats, Result, info_bytes};
+use crate::engine::{PresenceStats, Result, member_bytes};
 
 #[derive(Debug)]
 pub(super) struct Member {
@@ -31,11 +31,6 @@ struct Room {
 #[derive(Debug, Default)]
 pub(super) struct Rooms(BTreeMap<Arc<str>, Room>);
 
-/// A reply also has the client's id as a key.
-fn entry_bytes(info: &ClientInfo) -> usize {
-    info.client.len() + info_bytes(info)
-}
-
 impl Rooms {
     /// The client must not be a member.
     pub(super) fn add(&mut self, channel: &Arc<str>, member: Member) {
@@ -43,7 +38,7 @@ impl Rooms {
         if member.listed {
             *room.users.entry(member.info.user.as_str().into()).or_default() += 1;
             room.listed += 1;
-            room.bytes += entry_bytes(&member.info);
+            room.bytes += member_bytes(&member.info);
         }
         room.members.insert(member.info.client.as_str().into(), member);
     }
@@ -59,7 +54,7 @@ impl Rooms {
         let member = room.members.remove(client)?;
         if member.listed {
             room.listed -= 1;
-            room.bytes -= entry_bytes(&member.info);
+            room.bytes -= member_bytes(&member.info);
             match room.users.get_mut(&*member.info.user) {
                 Some(count) if *count > 1 => *count -= 1,
                 _ => _ = room.users.remove(&*member.info.user),

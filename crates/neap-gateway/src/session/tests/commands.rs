@@ -192,3 +192,14 @@ fn whatever_ends_a_session_undoes_all_that_it_did_once() {
     let left = EventKind::Disconnect { code: 3008, reason: "slow".into() };
     assert_eq!(rig.host.events, [EventKind::Connect, left]);
 }
+
+#[test]
+fn only_a_drain_moves_a_member() {
+    for (cause, parting) in
+        [(Disconnect::shutdown(), Parting::Moving), (Disconnect::slow(), Parting::ForGood)]
+    {
+        let mut rig = Rig::ann("");
+        rig.step(|session, step| session.close(step, cause));
+        assert_eq!(rig.host.parting, Some(parting));
+    }
+}

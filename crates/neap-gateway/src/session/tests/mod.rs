@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, News, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::client::Batch;
-use crate::engine::{Admission, Epoch, Position, PresenceStats, Subscribed};
+use crate::engine::{Admission, Epoch, Parting, Position, PresenceStats, Subscribed};
 use crate::events::{EventKind, Subject};
 use crate::refusal::Refusal;
 use crate::settings::Settings;
@@ -34,6 +34,8 @@ struct Recorder {
     renewals: Vec<Renewal>,
     attached: Vec<Arc<str>>,
     left: Vec<Arc<str>>,
+    parting: Option<Parting>,
+    turn: Option<Instant>,
     logouts: usize,
     events: Vec<EventKind>,
 }
@@ -65,6 +67,10 @@ impl Host for Recorder {
         assert_eq!(self.closed.replace(disconnect.code), None);
     }
 
+    fn turn_to_close(&mut self) -> Instant {
+        self.turn.take().expect("a connection takes one turn")
+    }
+
     fn call(&mut self, call: Call) {
         assert_eq!((self.closed, self.call.replace(call)), (None, None));
     }
@@ -93,8 +99,9 @@ impl Host for Recorder {
         self.attached.remove(self.attached.iter().position(|other| other == channel).unwrap());
     }
 
-    fn leave(&mut self, channel: &Arc<str>, _client: Uuid) {
+    fn leave(&mut self, channel: &Arc<str>, _client: Uuid, parting: Parting) {
         self.left.push(Arc::clone(channel));
+        self.parting = Some(parting);
     }
 
     fn record(&mut self, _subject: Subject<'_>, kind: EventKind) {

@@ -38,17 +38,40 @@ fn a_failed_recovery_starts_at_the_top_or_is_an_error_on_request() {
 }
 
 #[test]
-fn a_gap_or_a_new_epoch_makes_the_sdk_recover() {
-    for (epoch, offset) in [(epoch(1), 2), (epoch(2), 1)] {
-        let mut rig = Rig::ann("");
+fn a_gap_or_a_new_epoch_makes_the_sdk_recover_and_a_close_waits_for_its_turn() {
+    let revealing: [fn(Arc<str>) -> Batch; 4] = [
+        |channel| Batch::of(channel, Some(epoch(1)), publications([2])),
+        |channel| Batch::of(channel, Some(epoch(2)), publications([1])),
+        |channel| Batch::of_top(channel, position(1)),
+        |channel| Batch::of_top(channel, Position { epoch: epoch(2), offset: 0 }),
+    ];
+    for batch in revealing {
+        let mut rig = Rig::new("");
+        rig.sign_in(Credentials::new("ann").subscribe("b", backend::Grant::default()));
         rig.code(subscribe("a"));
-        for channel in ["a", "#ann"] {
-            let batch = Arc::new(Batch::of(channel.into(), Some(epoch), publications([offset])));
-            rig.step(|session, step| session.deliver(step, News::Publications, &batch));
+        rig.host.turn = Some(rig.start + Duration::from_secs(3));
+        for channel in ["a", "b", "#ann"] {
+            let batch = Arc::new(batch(channel.into()));
+            assert!(rig.step(|session, step| session.deliver(step, News::Publications, &batch)));
+            rig.deliver(channel, [1]);
         }
         assert_eq!(rig.last()["push"]["unsubscribe"]["code"], 2500);
-        assert_eq!((rig.offsets(), rig.host.closed), (vec![], Some(3010)));
+        assert_eq!((rig.offsets(), rig.host.closed), (vec![], None));
+        assert_eq!((rig.wait(), rig.host.closed), (Duration::from_secs(3), Some(3010)));
     }
+}
+
+#[test]
+fn a_top_that_the_client_has_reached_changes_nothing() {
+    let mut rig = Rig::anonymous("");
+    rig.code(subscribe("a"));
+    rig.deliver("a", [1]);
+    for top in [0, 1] {
+        let batch = Arc::new(Batch::of_top("a".into(), position(top)));
+        rig.step(|session, step| session.deliver(step, News::Publications, &batch));
+    }
+    rig.deliver("a", [2]);
+    assert_eq!((rig.host.replies.len(), rig.offsets()), (2, vec![1, 2]));
 }
 
 #[test]

@@ -63,10 +63,10 @@ fn presence_and_announcements_are_independent() {
         assert_eq!(rig.link.presence("c".into(), 1000).await.unwrap().len(), 2);
         assert_eq!(rig.link.presence("c".into(), 200).await.unwrap_err().code, 106);
 
-        rig.link.leave("c".into(), id(1));
+        rig.link.leave("c".into(), id(1), Parting::ForGood);
         assert_eq!(rig.stats().await, (1, 1));
         assert_eq!(rig.link.presence("c".into(), 200).await.unwrap()[0].client, id(2).to_string());
-        (1..5).for_each(|number| rig.link.leave("c".into(), id(number)));
+        (1..5).for_each(|number| rig.link.leave("c".into(), id(number), Parting::ForGood));
         let changes =
             [(Change::Join, 1), (Change::Join, 3), (Change::Leave, 1), (Change::Leave, 3)];
         assert_eq!(rig.changes().await, changes.map(|(change, number)| (change, id(number))));
@@ -81,7 +81,7 @@ fn a_stuck_loop_refuses_a_join_but_loses_no_leave() {
         rig.join("ann", 1, SEEN).await.unwrap();
         rig.publish("c", CAPACITY - 1).await;
         assert!(rig.join("bob", 2, SEEN).await.unwrap_err().temporary);
-        rig.link.leave("c".into(), id(1));
+        rig.link.leave("c".into(), id(1), Parting::ForGood);
         assert_eq!(rig.stats().await, (0, 0));
         assert_eq!(rig.changes().await, [(Change::Join, id(1)), (Change::Leave, id(1))]);
     });
@@ -93,7 +93,7 @@ fn a_client_that_leaves_while_its_join_waits_is_never_announced() {
         rig.subscribe("c", None).await;
         rig.publish("c", CAPACITY).await;
         assert!(rig.join("ann", 1, SEEN).now_or_never().is_none());
-        rig.link.leave("c".into(), id(1));
+        rig.link.leave("c".into(), id(1), Parting::ForGood);
         assert_eq!(rig.changes().await, []);
         sleep(SECOND).await;
         assert_eq!((rig.changes().await, rig.stats().await), (vec![], (0, 0)));

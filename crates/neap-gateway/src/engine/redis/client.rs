@@ -1,0 +1,79 @@
+//! The queue of operations that wait for the connection.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use neap_protocol::Error;
+use redis::{FromRedisValue, Value};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use crate::engine::Result;
+
+/// One of the script's operations, with its arguments.
+#[derive(Debug, Clone)]
+pub(super) struct Op {
+    pub(super) name: &'static str,
+    pub(super) arguments: Vec<Vec<u8>>,
+}
+
+macro_rules! op {
+    ($name:literal $(, $argument:expr)* $(,)?) => {
+        $crate::engine::redis::client::Op {
+            name: $name,
+            arguments: vec![$(redis::ToRedisArgs::to_redis_args(&$argument).swap_remove(0)),*],
+        }
+    };
+}
+pub(super) use op;
+
+#[derive(Debug)]
+pub(super) enum Job {
+    /// It is skipped if nobody waits for it any more.
+    Run(Op, oneshot::Sender<Value>),
+    /// The channel has gained its first subscriber on this node, or lost its last.
+    Review(Arc<str>),
+}
+
+/// Usable from any thread. Each job has a caller that waits for it, which bounds the queue.
+#[derive(Debug, Clone)]
+pub(crate) struct Client {
+    jobs: mpsc::UnboundedSender<Job>,
+    is_connected: Arc<AtomicBool>,
+}
+
+/// The connection's end of a [`Client`].
+#[derive(Debug)]
+pub(crate) struct Jobs(pub(super) mpsc::UnboundedReceiver<Job>);
+
+impl Client {
+    pub(crate) fn new() -> (Self, Jobs) {
+        let (jobs, receiver) = mpsc::unbounded_channel();
+        (Self { jobs, is_connected: Arc::default() }, Jobs(receiver))
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.is_connected.load(Relaxed)
+    }
+
+    pub(super) fn set_connected(&self, is_connected: bool) {
+        self.is_connected.store(is_connected, Relaxed);
+    }
+
+    /// Queues `op` when it is first polled. Every error is temporary, and in an outage immediate.
+    pub(super) async fn run<T: FromRedisValue>(&self, op: Op, deadline: Instant) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        if !self.is_connected() || self.jobs.send(Job::Run(op, answer)).is_err() {
+            return Err(Error::internal());
+        }
+        let value = timeout_at(deadline, answered).await.ok().and_then(Result::ok);
+        value.and_then(|value| T::from_redis_value(value).ok()).ok_or_else(Error::internal)
+    }
+
+    /// Redis subscribes or unsubscribes before it runs any later operation.
+    pub(super) fn review_subscription(&self, channel: Arc<str>) {
+        // It fails only if the engine has stopped.
+        let _ = self.jobs.send(Job::Review(channel));
+    }
+}

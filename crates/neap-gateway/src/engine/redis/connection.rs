@@ -1,0 +1,207 @@
+//! Keeps a connection to the master, and sends it one batch after another.
+
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use redis::aio::MultiplexedConnection;
+use redis::{Script, Value};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use super::client::{Job, Jobs, Op, op};
+use super::server::Address;
+use super::{RedisEngine, millis};
+use crate::engine::Epoch;
+
+const SOURCE: &str = concat!(
+    include_str!("script/prelude.lua"),
+    include_str!("script/streams.lua"),
+    include_str!("script/presence.lua"),
+    include_str!("script/roster.lua"),
+    include_str!("script/events.lua"),
+    include_str!("script/main.lua"),
+);
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+
+/// A batch takes no further job once it has this many, or this many bytes. Redis does nothing else
+/// while it runs one.
+const BATCH_JOBS: usize = 256;
+const BATCH_BYTES: usize = 1 << 20;
+
+/// How many topics one command subscribes to.
+const SUBSCRIBE_SLICE: usize = 1024;
+
+/// The pause before another attempt doubles from the first to the second.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Trouble that lasts is logged again this often.
+const REMINDER: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    redis: MultiplexedConnection,
+    address: Address,
+    closed: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct Batch {
+    ops: Vec<Op>,
+    answers: Vec<oneshot::Sender<Value>>,
+    reviews: Vec<Arc<str>>,
+    bytes: usize,
+}
+
+impl Batch {
+    /// Takes what has queued up, and never waits for more than one job.
+    async fn gather(jobs: &mut Jobs) -> Self {
+        let (mut batch, mut next) = (Self::default(), jobs.0.recv().await);
+        while let Some(job) = next {
+            match job {
+                Job::Review(channel) => batch.reviews.push(channel),
+                Job::Run(_, answer) if answer.is_closed() => {}
+                Job::Run(op, answer) => {
+                    batch.bytes += op.arguments.iter().map(Vec::len).sum::<usize>();
+                    batch.ops.push(op);
+                    batch.answers.push(answer);
+                }
+            }
+            if batch.ops.len() + batch.reviews.len() >= BATCH_JOBS || batch.bytes >= BATCH_BYTES {
+                break;
+            }
+            next = jobs.0.try_recv().ok();
+        }
+        batch
+    }
+}
+
+impl RedisEngine {
+    pub(super) async fn stay_connected(&self, mut connection: Connection, mut jobs: Jobs) {
+        loop {
+            let (address, closed) = (connection.address.clone(), Arc::clone(&connection.closed));
+            let cause = tokio::select! {
+                Err(error) = self.serve(&mut connection, &mut jobs) => error,
+                () = closed.notified() => anyhow!("the connection was closed"),
+                () = self.inbox.silence() => anyhow!("the subscription has gone silent"),
+                () = self.server.deposed(&address) => anyhow!("Sentinel has named another master"),
+            };
+            self.client.set_connected(false);
+            drop(connection);
+            // Their callers fail at once. The next connection subscribes afresh.
+            while jobs.0.try_recv().is_ok() {}
+            tracing::warn!("lost Redis at {address}: {cause}");
+            connection = self.redial().await;
+            tracing::info!("connected to Redis at {}", connection.address);
+            self.out_of_step.notify_one();
+        }
+    }
+
+    async fn redial(&self) -> Connection {
+        let (mut pause, mut reminder) = (FIRST_PAUSE, Instant::now());
+        loop {
+            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            match self.dial().await {
+                Ok(connection) => return connection,
+                Err(error) if Instant::now() >= reminder => {
+                    tracing::warn!("cannot use Redis: {error:#}");
+                    reminder = Instant::now() + REMINDER;
+                }
+                Err(_) => {}
+            }
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    pub(super) async fn dial(&self) -> Result<Connection> {
+        let (address, closed) = (self.server.master().await?, Arc::<Notify>::default());
+        let redis = self.server.connect(&address, self.inbox.opening(Arc::clone(&closed))).await?;
+        let mut connection = Connection { redis, address, closed };
+        SCRIPT.load_async(&mut connection.redis).await?;
+        // It fails on a replica, and for a user who lacks a permission.
+        let beat = self.execute(&mut connection, &[op!("beat", &self.name, false)]).await?;
+        Value::Array(beat).extract_error()?;
+
+        // Ahead of the first message, which must wait for those that were missed.
+        self.inbox.ask_to_catch_up();
+        let mut topics = self.names.own_topics();
+        topics.extend(self.followed.borrow().channels().map(|it| self.names.channel_topic(it)));
+        for slice in topics.chunks(SUBSCRIBE_SLICE) {
+            connection.redis.subscribe(slice).await?;
+        }
+        self.connected.set(Instant::now());
+        self.client.set_connected(true);
+        Ok(connection)
+    }
+
+    async fn serve(&self, connection: &mut Connection, jobs: &mut Jobs) -> Result<Infallible> {
+        let mut next_log = Instant::now();
+        loop {
+            let Batch { ops, answers, reviews, .. } = Batch::gather(jobs).await;
+            self.review(connection, reviews).await?;
+            if ops.is_empty() {
+                continue;
+            }
+            for (result, answer) in self.execute(connection, &ops).await?.into_iter().zip(answers) {
+                match result {
+                    Value::ServerError(error) if Instant::now() >= next_log => {
+                        // Quoted, since it may repeat a channel's name.
+                        tracing::warn!(cause = ?error.to_string(), "Redis refused an operation");
+                        next_log = Instant::now() + REMINDER;
+                    }
+                    Value::ServerError(_) => {}
+                    // It fails only if the caller has stopped waiting.
+                    result => drop(answer.send(result)),
+                }
+            }
+        }
+    }
+
+    async fn review(&self, connection: &mut Connection, channels: Vec<Arc<str>>) -> Result<()> {
+        let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
+        for channel in channels {
+            let is_wanted = self.followed.borrow().contains(&channel);
+            let topics = if is_wanted { &mut wanted } else { &mut unwanted };
+            topics.push(self.names.channel_topic(&channel));
+        }
+        if !wanted.is_empty() {
+            connection.redis.subscribe(wanted).await?;
+        }
+        if !unwanted.is_empty() {
+            connection.redis.unsubscribe(unwanted).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns one result for each of `ops`.
+    async fn execute(&self, connection: &mut Connection, ops: &[Op]) -> Result<Vec<Value>> {
+        // The system's randomness, so that no two nodes or starts agree.
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let epoch = Epoch::random(&mut fastrand::Rng::with_seed(high ^ low));
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(SCRIPT.get_hash()).arg(0);
+        command.arg(&self.names.key_prefix).arg(&self.names.topic_prefix);
+        command
+            .arg(self.names.uid.to_string())
+            .arg(epoch.to_string())
+            .arg(millis(self.blank_lease));
+        for Op { name, arguments } in ops {
+            command.arg(name).arg(arguments.len()).arg(arguments);
+        }
+        let reply = match connection.redis.send_packed_command(&command).await? {
+            Value::ServerError(error) => bail!("{error}"),
+            reply => reply.into_sequence().ok().and_then(|it| <[_; 2]>::try_from(it).ok()),
+        };
+        let Some([Value::BulkString(replid), Value::Array(results)]) = reply else {
+            bail!("the script's reply is malformed");
+        };
+        if self.acknowledged.borrow_mut().note_master(replid) {
+            self.out_of_step.notify_one();
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,60 @@
+//! Shows that this node is alive, clears up after those that are not, and repairs what Redis lost.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::client::op;
+use super::{RedisEngine, soon};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// After an outage every node's lease has run out. They get as long again to come back.
+const AMNESTY: Duration = Duration::from_secs(10);
+
+/// How often the record of acknowledged publications is thinned.
+const THINNING: Duration = Duration::from_secs(10);
+
+const RETRY: Duration = Duration::from_millis(200);
+
+impl RedisEngine {
+    pub(super) async fn beat(&self) {
+        let mut thinned = Instant::now();
+        while !self.roster.borrow().is_retired {
+            let op = op!("beat", &self.name, self.connected.get().elapsed() > AMNESTY);
+            let Ok((was_known, has_more, dead)) = self.client.run(op, soon()).await else {
+                sleep(RETRY).await;
+                continue;
+            };
+            let (was_known, has_more, dead): (bool, bool, Option<String>) =
+                (was_known, has_more, dead);
+            if !was_known {
+                tracing::warn!(
+                    "Redis no longer knew this node: it has lost data, or the node stalled"
+                );
+                self.inbox.ask_to_catch_up();
+                self.out_of_step.notify_one();
+            }
+            if let Some(name) = dead {
+                tracing::warn!(node = ?name, "a node has died, and its presence has been removed");
+                self.events.record_node_down(&name);
+            }
+            if thinned.elapsed() > THINNING {
+                self.acknowledged.borrow_mut().confirm(self.server.confirmed());
+                thinned = Instant::now();
+            }
+            if !has_more {
+                sleep(INTERVAL).await;
+            }
+        }
+    }
+
+    pub(super) async fn mend(&self) {
+        loop {
+            self.out_of_step.notified().await;
+            while self.settle_doubts().await.is_err() || self.reconcile_roster().await.is_err() {
+                sleep(RETRY).await;
+            }
+        }
+    }
+}

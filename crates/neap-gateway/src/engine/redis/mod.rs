@@ -1,0 +1,234 @@
+//! The engine of nodes that share a Redis or Valkey server.
+//!
+//! One connection carries a node's operations and its subscriptions, so all of them have one order.
+//! Whatever is waiting goes to Redis as a batch, which one script runs atomically.
+
+mod client;
+mod connection;
+mod delivery;
+mod events;
+mod heartbeat;
+mod inbox;
+mod names;
+mod peers;
+mod roster;
+mod server;
+mod streams;
+mod wire;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use neap_protocol::{ClientInfo, Publication};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use client::op;
+pub(crate) use client::{Client, Jobs};
+use connection::Connection;
+use delivery::Followed;
+pub(crate) use events::EventStream;
+use inbox::Inbox;
+use names::{Names, tag};
+use peers::Peers;
+use roster::Roster;
+pub(crate) use server::Server;
+use streams::Acknowledged;
+
+use super::link::PATIENCE;
+use super::{
+    Action, Admission, Engine, Fanout, Login, NodeInfo, Parting, Position, PresenceStats, Publish,
+    Query, Recovery, Result, Retention, Subscribed, Target, Visibility,
+};
+use crate::events::Events;
+use crate::settings::Settings;
+
+/// How long a node that is stopping waits for Redis to take its last leaves.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct RedisEngine {
+    fanout: Rc<Fanout>,
+    events: Events,
+    client: Client,
+    server: Server,
+    names: Names,
+    inbox: Inbox,
+    followed: RefCell<Followed>,
+    acknowledged: RefCell<Acknowledged>,
+    roster: RefCell<Roster>,
+    peers: Peers,
+    /// Has the heartbeat bring Redis in line with this node again.
+    out_of_step: Notify,
+    connected: Cell<Instant>,
+    /// For `maintain` to take.
+    first_connection: RefCell<Option<(Connection, Jobs)>>,
+    /// How long the position of a channel outlives its last use if nothing was published to it.
+    blank_lease: Duration,
+    /// The most that is fetched to fill one channel's gap.
+    max_fill: usize,
+    name: String,
+    started: Instant,
+}
+
+impl RedisEngine {
+    /// Fails unless Redis answers and lets this node do its work.
+    pub(crate) async fn connect(
+        fanout: Rc<Fanout>,
+        settings: &Settings,
+        events: Events,
+        (client, jobs): (Client, Jobs),
+    ) -> anyhow::Result<Self> {
+        let server = Server::new(&settings.engine)?;
+        let namespaces = settings.channels.namespaces.values().chain([&settings.channels.default]);
+        let engine = Self {
+            fanout,
+            events,
+            client,
+            names: Names::new(&settings.engine.prefix, server.database(), Uuid::new_v4()),
+            server,
+            inbox: Inbox::new(),
+            followed: RefCell::default(),
+            acknowledged: RefCell::default(),
+            roster: RefCell::default(),
+            peers: Peers::new(),
+            out_of_step: Notify::new(),
+            connected: Cell::new(Instant::now()),
+            first_connection: RefCell::default(),
+            blank_lease: namespaces
+                .map(|it| it.history_ttl)
+                .fold(Duration::from_hours(1), Ord::max),
+            max_fill: settings.clients.max_queue.0,
+            name: settings.node.clone(),
+            started: Instant::now(),
+        };
+        let place = settings.engine.place();
+        let connection =
+            engine.dial().await.with_context(|| format!("cannot use Redis ({place})"))?;
+        engine.first_connection.replace(Some((connection, jobs)));
+        Ok(engine)
+    }
+}
+
+/// For work that has no caller, or none with a deadline of its own.
+fn soon() -> Instant {
+    Instant::now() + PATIENCE
+}
+
+/// A time to live that Redis accepts.
+fn millis(duration: Duration) -> u64 {
+    duration.clamp(Duration::from_millis(1), Duration::from_hours(100 * 365 * 24)).as_millis()
+        as u64
+}
+
+impl Engine for RedisEngine {
+    async fn publish(
+        &self,
+        channel: Arc<str>,
+        publish: Publish,
+        deadline: Instant,
+    ) -> Result<Option<Position>> {
+        self.append(channel, publish, deadline).await
+    }
+
+    async fn subscribe(&self, channel: Arc<str>, recovery: Option<Recovery>) -> Result<Subscribed> {
+        if self.followed.borrow_mut().add(&channel) {
+            self.client.review_subscription(Arc::clone(&channel));
+        }
+        let Some(Recovery { since, max_bytes, .. }) = recovery else {
+            self.client.run::<()>(op!("nothing"), soon()).await?;
+            return Ok(Subscribed::default());
+        };
+        let (top, recovered) = self.recover(&channel, since, max_bytes).await?;
+        self.followed.borrow_mut().begin_at(&channel, top);
+        Ok(Subscribed { top: Some(top), recovered })
+    }
+
+    async fn unsubscribe(&self, channel: &str) {
+        self.followed.borrow_mut().remove(channel);
+        self.client.review_subscription(channel.into());
+    }
+
+    async fn history(
+        &self,
+        channel: Arc<str>,
+        _: Retention,
+        query: Query,
+    ) -> Result<(Vec<Publication>, Position)> {
+        self.read_history(&channel, query).await
+    }
+
+    async fn history_remove(&self, channel: &str) -> Result<()> {
+        self.client.run(op!("forget", tag(channel)), soon()).await
+    }
+
+    async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
+        self.members(channel, max_bytes).await
+    }
+
+    async fn presence_stats(&self, channel: &str) -> Result<PresenceStats> {
+        let (clients, users) = self.client.run(op!("count", tag(channel)), soon()).await?;
+        Ok(PresenceStats { clients, users })
+    }
+
+    async fn join(
+        &self,
+        channel: Arc<str>,
+        info: ClientInfo,
+        visibility: Visibility,
+        deadline: Instant,
+    ) -> Result<()> {
+        let op = self.roster.borrow_mut().add_member(&channel, info, visibility);
+        self.client.run(op, deadline).await
+    }
+
+    async fn leave(&self, channel: Arc<str>, client: Uuid, parting: Parting) {
+        self.release(roster::member_field(&client.to_string(), &channel), parting).await;
+    }
+
+    async fn login(&self, login: Login) -> Result<Admission> {
+        let op = self.roster.borrow_mut().add_login(login);
+        self.admit(op).await
+    }
+
+    async fn logout(&self, _user: &str, _device: &str, client: Uuid) {
+        self.release(client.to_string(), Parting::ForGood).await;
+    }
+
+    async fn control(&self, target: Target, action: Action, deadline: Instant) -> Result<()> {
+        self.order_all(target, action, deadline).await
+    }
+
+    async fn block(&self, user: &str, device: &str, duration: Duration) -> Result<()> {
+        self.client.run(op!("block", tag(user), device, millis(duration)), soon()).await
+    }
+
+    async fn channels(&self, pattern: &str, deadline: Instant) -> Result<Vec<(Arc<str>, usize)>> {
+        self.channels_of_all(pattern, deadline).await
+    }
+
+    async fn nodes(&self, deadline: Instant) -> Result<Vec<NodeInfo>> {
+        self.describe_all(deadline).await
+    }
+
+    async fn maintain(&self) {
+        let (connection, jobs) = self.first_connection.take().expect("it is maintained only once");
+        tokio::join!(
+            self.stay_connected(connection, jobs),
+            self.deliver(),
+            self.answer_peers(),
+            self.beat(),
+            self.mend(),
+            self.extend_leases(),
+        );
+    }
+
+    async fn stop(&self) -> Result<()> {
+        self.roster.borrow_mut().is_retired = true;
+        self.client.run(op!("retire", &self.name), Instant::now() + LAST_WORDS).await
+    }
+}

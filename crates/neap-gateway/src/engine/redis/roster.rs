@@ -1,0 +1,145 @@
+//! The members and devices that this node has entered in Redis. Its own list is the true one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use futures::future::try_join_all;
+use neap_protocol::{ClientInfo, Disconnect, Error};
+use prost::Message;
+
+use super::client::{Op, op};
+use super::names::tag;
+use super::streams::SLICE;
+use super::{RedisEngine, soon};
+use crate::engine::{Admission, Login, Parting, Result, Visibility, member_bytes};
+
+#[derive(Debug, Default)]
+pub(super) struct Roster {
+    /// By their fields in Redis. A device's is its client's id.
+    claims: BTreeMap<String, Claim>,
+    /// The node is stopping, and its heartbeat must not enter it again.
+    pub(super) is_retired: bool,
+}
+
+#[derive(Debug, Clone)]
+enum Claim {
+    /// With the operation that enters it.
+    Member(Op),
+    Device(Login),
+}
+
+pub(super) fn member_field(client: &str, channel: &str) -> String {
+    format!("{client}:{channel}")
+}
+
+fn login_op(Login { user, device, client, accepted }: &Login) -> Op {
+    let accepted = accepted.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    // Padded, so that the script can compare it as text.
+    let (client, accepted) = (client.to_string(), format!("{:020}", accepted.as_nanos()));
+    op!("login", client, user, tag(user), device, client, accepted)
+}
+
+impl Roster {
+    pub(super) fn add_member(&mut self, channel: &str, info: ClientInfo, shown: Visibility) -> Op {
+        let device = match self.claims.get(&info.client) {
+            Some(Claim::Device(login)) => &login.device,
+            _ => "",
+        };
+        let (field, user) = (member_field(&info.client, channel), info.user.clone());
+        let identity =
+            if user.is_empty() { String::new() } else { format!("{{{}}}{device}", tag(&user)) };
+        // Protobuf merges messages that follow each other, so the script can swap the id alone.
+        let id =
+            ClientInfo { client: info.client.clone(), ..ClientInfo::default() }.encode_to_vec();
+        let about = ClientInfo { client: String::new(), ..info }.encode_to_vec();
+        let op = op!(
+            "join",
+            field,
+            tag(channel),
+            id,
+            about,
+            user,
+            identity,
+            shown.presence,
+            shown.announce
+        );
+        self.claims.insert(field, Claim::Member(op.clone()));
+        op
+    }
+
+    pub(super) fn add_login(&mut self, login: Login) -> Op {
+        let op = login_op(&login);
+        if !login.user.is_empty() && !login.device.is_empty() {
+            self.claims.insert(login.client.to_string(), Claim::Device(login));
+        }
+        op
+    }
+}
+
+impl RedisEngine {
+    pub(super) async fn admit(&self, login: Op) -> Result<Admission> {
+        match &*self.client.run::<String>(login, soon()).await? {
+            "blocked" => Ok(Admission::Blocked),
+            "superseded" => Ok(Admission::Superseded),
+            _ => Ok(Admission::Admitted),
+        }
+    }
+
+    pub(super) async fn release(&self, field: String, parting: Parting) {
+        if self.roster.borrow_mut().claims.remove(&field).is_some() {
+            let op = op!("release", field, parting == Parting::Moving);
+            if self.client.run::<()>(op, soon()).await.is_err() {
+                self.out_of_step.notify_one();
+            }
+        }
+    }
+
+    pub(super) async fn members(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
+        let limit = max_bytes / member_bytes(&ClientInfo::default());
+        let entries: Option<Vec<(Vec<u8>, Vec<u8>)>> =
+            self.client.run(op!("members", tag(channel), limit), soon()).await?;
+        let entries = entries.ok_or_else(Error::limit_exceeded)?.into_iter();
+        let members = entries.map(|(id, about)| ClientInfo::decode(&[id, about].concat()[..]));
+        let members: Vec<_> = members.collect::<Result<_, _>>().map_err(|_| Error::internal())?;
+        let fits = members.iter().map(member_bytes).sum::<usize>() <= max_bytes;
+        fits.then_some(members).ok_or_else(Error::limit_exceeded)
+    }
+
+    /// Removes from Redis what this node no longer has, and enters what Redis no longer has.
+    pub(super) async fn reconcile_roster(&self) -> Result<()> {
+        let (mut entered, mut cursor) = (BTreeSet::new(), 0);
+        loop {
+            let (next, entries): (u64, Vec<(String, Vec<u8>)>) =
+                self.client.run(op!("roster", cursor), soon()).await?;
+            entered.extend(entries.into_iter().map(|(field, _)| field));
+            cursor = next;
+            if cursor == 0 {
+                break;
+            }
+        }
+        let claimed: BTreeSet<_> = self.roster.borrow().claims.keys().cloned().collect();
+        let differing: Vec<_> = claimed.symmetric_difference(&entered).collect();
+        for slice in differing.chunks(SLICE) {
+            try_join_all(slice.iter().map(|field| self.restate(field))).await?;
+        }
+        Ok(())
+    }
+
+    /// Looks at the claim and queues its operation in one step, so it cannot undo a later change.
+    async fn restate(&self, field: &str) -> Result<()> {
+        let claim = self.roster.borrow().claims.get(field).cloned();
+        match claim {
+            None => self.client.run(op!("release", field, false), soon()).await,
+            Some(Claim::Member(join)) => self.client.run(join, soon()).await,
+            Some(Claim::Device(login)) => {
+                let cause = match self.admit(login_op(&login)).await? {
+                    Admission::Admitted => return Ok(()),
+                    Admission::Superseded => Disconnect::connection_limit(),
+                    Admission::Blocked => Disconnect::force_disconnect(),
+                };
+                self.close(login.user, login.client.to_string(), cause);
+                Ok(())
+            }
+        }
+    }
+}

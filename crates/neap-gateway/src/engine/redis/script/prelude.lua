@@ -1,0 +1,41 @@
+-- The files of this directory are joined into one script, which runs a batch of operations.
+-- ARGV holds the five values below, and then for each operation its name, a count and its arguments.
+
+local key_prefix, topic_prefix, own_uid = ARGV[1], ARGV[2], ARGV[3]
+-- Random, and new with every batch.
+local fresh_epoch = ARGV[4]
+local blank_lease = ARGV[5]
+local FIRST_OPERATION = 6
+
+---@type string
+local replication = redis.call('INFO', 'replication')
+if not string.find(replication, 'role:master', 1, true) then
+    return redis.error_reply('READONLY this server is a replica')
+end
+-- It changes with every restart and failover, which is whenever writes may have been lost.
+local replid = string.match(replication, 'master_replid:(%x+)')
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+---@type table<string, fun(...: string): any>
+local operations = {}
+
+---@param kind string
+---@param tag string Has no braces.
+---@return string
+local function key(kind, tag)
+    return key_prefix .. kind .. ':{' .. tag .. '}'
+end
+
+---@param topic string
+---@param message string
+---@return integer receivers
+local function notify(topic, message)
+    return redis.call('PUBLISH', topic_prefix .. topic, message)
+end
+
+operations.notify = notify
+
+-- Its answer shows that all before it has been done.
+function operations.nothing() end

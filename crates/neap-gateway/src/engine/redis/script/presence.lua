@@ -1,0 +1,94 @@
+-- A channel's members. One whom a drain has sent away stays parked for its next connection.
+
+local PARKING_TIME = 10 * 1000
+
+local parked_key = key('parked', 'all')
+
+---@class Member
+---@field tag string
+---@field id string The client's id and the rest of its description: together they are one message.
+---@field about string
+---@field user string
+---@field identity string Its user and device. Empty if anonymous.
+---@field listed boolean
+---@field announced boolean
+
+---@param member Member
+---@return string
+local function parking_place(member)
+    return key('parked', member.tag) .. member.identity
+end
+
+---@param member Member
+local function list(member)
+    if member.listed and redis.call('HSET', key('members', member.tag), member.id, member.about) == 1 then
+        redis.call('HINCRBY', key('users', member.tag), member.user, 1)
+    end
+end
+
+---@param member Member
+---@param change string
+local function announce(member, change)
+    if member.announced then
+        notify('channel:' .. member.tag, change .. member.id .. member.about)
+    end
+end
+
+---@param member Member
+local function remove_member(member)
+    local users = key('users', member.tag)
+    if redis.call('HDEL', key('members', member.tag), member.id) == 1
+        and redis.call('HINCRBY', users, member.user, -1) <= 0
+    then
+        redis.call('HDEL', users, member.user)
+    end
+    announce(member, 'L')
+end
+
+-- It takes the place, and the id, of a parked member of the same identity.
+---@param member Member
+local function add_member(member)
+    local parked = member.identity ~= '' and redis.call('LPOP', parking_place(member))
+    if parked then
+        redis.call('ZREM', parked_key, parked)
+        ---@type Member
+        local former = cmsgpack.unpack(parked)
+        if former.listed == member.listed and former.announced == member.announced then
+            member.id = former.id
+            return list(member)
+        end
+        remove_member(former)
+    end
+    list(member)
+    announce(member, 'J')
+end
+
+---@param member Member
+local function park(member)
+    local packed = cmsgpack.pack(member)
+    redis.call('RPUSH', parking_place(member), packed)
+    redis.call('ZADD', parked_key, now + PARKING_TIME, packed)
+end
+
+---@param limit integer
+---@return boolean has_more
+local function expire_parked(limit)
+    local overdue = redis.call('ZRANGEBYSCORE', parked_key, '-inf', now, 'LIMIT', 0, limit)
+    for _, packed in ipairs(overdue) do
+        local member = cmsgpack.unpack(packed)
+        redis.call('ZREM', parked_key, packed)
+        redis.call('LREM', parking_place(member), 1, packed)
+        remove_member(member)
+    end
+    return #overdue == limit
+end
+
+-- Returns ids and descriptions in turn, or false if there are more than `limit` members.
+function operations.members(tag, limit)
+    local members = key('members', tag)
+    return redis.call('HLEN', members) <= limit + 0 and redis.call('HGETALL', members)
+end
+
+function operations.count(tag)
+    return { redis.call('HLEN', key('members', tag)), redis.call('HLEN', key('users', tag)) }
+end

@@ -1,0 +1,117 @@
+-- A node's roster lists its members and devices, so that another node can clear up after it.
+
+local NODE_LEASE = 10 * 1000
+local SWEEP_SLICE = 500
+local UID_LENGTH = 36
+
+local nodes_key = key('nodes', 'all')
+local own_roster = key('roster', own_uid)
+
+---@param roster string
+---@param field string
+---@param is_moving boolean
+local function release(roster, field, is_moving)
+    local packed = redis.call('HGET', roster, field)
+    if not packed then
+        return
+    end
+    redis.call('HDEL', roster, field)
+    local claim = cmsgpack.unpack(packed)
+    if claim.device then
+        if redis.call('HGET', claim.device, 'client') == claim.client then
+            redis.call('DEL', claim.device)
+        end
+    elseif is_moving and claim.identity ~= '' then
+        park(claim)
+    else
+        remove_member(claim)
+    end
+end
+
+function operations.release(field, is_moving)
+    release(own_roster, field, is_moving == '1')
+end
+
+function operations.join(field, tag, id, about, user, identity, listed, announced)
+    if redis.call('HEXISTS', own_roster, field) == 0 then
+        local member = {
+            tag = tag,
+            id = id,
+            about = about,
+            user = user,
+            identity = identity,
+            listed = listed == '1',
+            announced = announced == '1',
+        }
+        add_member(member)
+        redis.call('HSET', own_roster, field, cmsgpack.pack(member))
+    end
+end
+
+function operations.login(field, user, user_tag, device, client, accepted)
+    local block, name = key('block', user_tag), key('device', user_tag) .. device
+    if redis.call('EXISTS', block, block .. device) > 0 then
+        return 'blocked'
+    elseif device == '' then
+        return 'admitted'
+    end
+    local holder, since, node = unpack(redis.call('HMGET', name, 'client', 'accepted', 'node'))
+    if holder and holder ~= client then
+        -- A node that has died no longer listens, and its connections outrank nobody.
+        if since > accepted and redis.call('PUBSUB', 'NUMSUB', topic_prefix .. 'node:' .. node)[2] > 0 then
+            return 'superseded'
+        end
+        notify('node:' .. node, 'R' .. holder .. user)
+    end
+    redis.call('HSET', name, 'client', client, 'accepted', accepted, 'node', own_uid)
+    redis.call('HSET', own_roster, field, cmsgpack.pack({ device = name, client = client }))
+    return 'admitted'
+end
+
+function operations.block(user_tag, device, duration)
+    redis.call('SET', key('block', user_tag) .. device, '', 'PX', duration)
+end
+
+-- Returns the next cursor, and some fields and values in turn.
+function operations.roster(cursor)
+    return redis.call('HSCAN', own_roster, cursor, 'COUNT', SWEEP_SLICE)
+end
+
+-- Clears up part of what one dead node has left.
+---@return boolean has_more
+---@return string|false name Once it is finished.
+local function bury_node()
+    local dead = redis.call('ZRANGEBYSCORE', nodes_key, '-inf', now, 'LIMIT', 0, 1)[1]
+    if not dead then
+        return false, false
+    end
+    local roster = key('roster', string.sub(dead, 1, UID_LENGTH))
+    for _, field in ipairs(redis.call('HRANDFIELD', roster, SWEEP_SLICE)) do
+        release(roster, field, false)
+    end
+    if redis.call('EXISTS', roster) == 1 then
+        return true, false
+    end
+    redis.call('ZREM', nodes_key, dead)
+    return true, string.sub(dead, UID_LENGTH + 1)
+end
+
+-- Returns whether this node's lease still held, whether more is left to clear up, and the name of a
+-- node that has died.
+function operations.beat(name, may_bury)
+    local lease = redis.call('ZSCORE', nodes_key, own_uid .. name)
+    redis.call('ZADD', nodes_key, now + NODE_LEASE, own_uid .. name)
+    notify('node:' .. own_uid, 'B')
+    local has_more, dead = expire_parked(SWEEP_SLICE), false
+    if may_bury == '1' and not has_more then
+        has_more, dead = bury_node()
+    end
+    return { lease and lease + 0 > now and 1 or 0, has_more and 1 or 0, dead }
+end
+
+-- What is still on the roster is left for another node to clear up.
+function operations.retire(name)
+    if redis.call('EXISTS', own_roster) == 0 then
+        redis.call('ZREM', nodes_key, own_uid .. name)
+    end
+end

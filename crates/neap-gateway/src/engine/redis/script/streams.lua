@@ -1,0 +1,158 @@
+-- A channel's position is a hash. Its history is a list whose last entry has the top offset.
+
+local POSITION_LEASE = 30 * 24 * 60 * 60 * 1000
+local IDEMPOTENCY_LEASE = 300 * 1000
+local READ_SLICE = 64
+
+---@class Top
+---@field epoch string
+---@field offset integer
+---@field since integer When the epoch began.
+---@field version string|false
+---@field version_epoch string|false
+
+---@param top Top
+---@return string
+local function position(top)
+    return top.epoch .. struct.pack('>I8', top.offset)
+end
+
+---@param tag string
+---@return Top
+local function begin_epoch(tag)
+    local name = key('top', tag)
+    redis.call('DEL', key('log', tag))
+    redis.call('HSET', name, 'epoch', fresh_epoch, 'offset', 0, 'replid', replid, 'since', now)
+    redis.call('PEXPIRE', name, blank_lease)
+    local top = { epoch = fresh_epoch, offset = 0, since = now, version = false, version_epoch = false }
+    notify('channel:' .. tag, 'T' .. position(top))
+    return top
+end
+
+---@param tag string
+---@return Top
+local function open(tag)
+    local stored =
+        redis.call('HMGET', key('top', tag), 'replid', 'epoch', 'offset', 'since', 'version', 'version_epoch')
+    if stored[1] ~= replid then
+        return begin_epoch(tag)
+    end
+    return {
+        epoch = stored[2],
+        offset = stored[3] + 0,
+        since = stored[4] + 0,
+        version = stored[5],
+        version_epoch = stored[6],
+    }
+end
+
+---@param tag string
+---@param body string
+---@param size integer
+---@param ttl string
+---@param version string Padded, since Lua's numbers have only 53 bits. Empty if there is none.
+---@param version_epoch string
+---@return string position
+local function store(tag, body, size, ttl, version, version_epoch)
+    local top, name, log = open(tag), key('top', tag), key('log', tag)
+    if version ~= '' then
+        local is_comparable = version_epoch == '' or version_epoch == top.version_epoch
+        if top.version and is_comparable and version <= top.version then
+            return position(top)
+        end
+        redis.call('HSET', name, 'version', version, 'version_epoch', version_epoch)
+    end
+    top.offset = redis.call('HINCRBY', name, 'offset', '1')
+    redis.call('PEXPIRE', name, POSITION_LEASE)
+    if redis.call('RPUSH', log, struct.pack('>I8', now + ttl) .. body) > size then
+        redis.call('LTRIM', log, -size, '-1')
+    end
+    redis.call('PEXPIRE', log, ttl)
+    local place = position(top)
+    notify('channel:' .. tag, 'P' .. place .. body)
+    return place
+end
+
+-- Returns the position, or an empty text if `size` is 0.
+function operations.publish(tag, body, size, ttl, version, version_epoch, idempotency_key)
+    local receipt = idempotency_key ~= '' and key('receipt', tag) .. redis.sha1hex(idempotency_key)
+    local place = receipt and redis.call('GET', receipt)
+    if place then
+        return place
+    end
+    if size == '0' then
+        place = ''
+        notify('channel:' .. tag, 'U' .. body)
+    else
+        place = store(tag, body, size + 0, ttl, version, version_epoch)
+    end
+    if receipt then
+        redis.call('SET', receipt, place, 'PX', IDEMPOTENCY_LEASE)
+    end
+    return place
+end
+
+---@param log string
+---@return integer remaining
+local function drop_expired(log)
+    while true do
+        local oldest = redis.call('LINDEX', log, 0)
+        if not oldest or struct.unpack('>I8', oldest) > now then
+            return redis.call('LLEN', log)
+        end
+        redis.call('LPOP', log)
+    end
+end
+
+---@param log string
+---@param first integer
+---@param last integer
+---@param room integer
+---@return string[]|false bodies False if they take more than `room` bytes.
+local function copy(log, first, last, room)
+    local bodies = {}
+    for start = first, last, READ_SLICE do
+        for _, entry in ipairs(redis.call('LRANGE', log, start, math.min(start + READ_SLICE - 1, last))) do
+            room = room - #entry
+            if room < 0 then
+                return false
+            end
+            bodies[#bodies + 1] = string.sub(entry, 9)
+        end
+    end
+    return bodies
+end
+
+-- Reads the offsets above `after`, up to and including `until_`: the `oldest` or `newest` `limit` of
+-- them, or with `whole`, all or none. Returns the top, the first offset read and the bodies.
+function operations.read(tag, epoch, after, until_, limit, which, max_bytes)
+    local top, log = open(tag), key('log', tag)
+    redis.call('PEXPIRE', key('top', tag), top.offset > 0 and POSITION_LEASE or blank_lease)
+    local first, last = after + 1, math.min(until_ + 0, top.offset)
+    if limit == '0' or first > last or (epoch ~= '' and epoch ~= top.epoch) then
+        return { position(top), 0, {} }
+    end
+    local oldest = top.offset - drop_expired(log) + 1
+    if which == 'whole' and first < oldest then
+        return { position(top), 0, {} }
+    end
+    first = math.max(first, oldest)
+    if which == 'newest' then
+        first = math.max(first, last - limit + 1)
+    else
+        last = math.min(last, first + limit - 1)
+    end
+    return { position(top), first, copy(log, first - oldest, last - oldest, max_bytes + 0) }
+end
+
+function operations.forget(tag)
+    redis.call('DEL', key('log', tag))
+end
+
+-- A former master acknowledged a publication `age` ms ago. Only an epoch that began since is safe.
+function operations.distrust(tag, age)
+    local top = open(tag)
+    if top.epoch ~= fresh_epoch and top.since <= now - age then
+        begin_epoch(tag)
+    end
+end

@@ -1,0 +1,207 @@
+//! Where the master is, and how to connect to it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::future::join_all;
+use redis::aio::{AsyncPushSender, MultiplexedConnection};
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo,
+    IntoConnectionInfo, ProtocolVersion, TlsCertificates,
+};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use crate::settings::{self, RedisUrl};
+
+/// A server that takes longer to accept or to answer counts as gone. Callers wait a little longer.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(2);
+const SENTINEL_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// How often the sentinels are asked, in case their announcement was missed.
+const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) type Address = ConnectionAddr;
+
+#[derive(Debug)]
+pub(crate) struct Server {
+    info: ConnectionInfo,
+    /// The name under which the sentinels know the master.
+    master: String,
+    sentinels: Vec<Sentinel>,
+    switched: Arc<Notify>,
+    /// The newest word of any sentinel, with its configuration's epoch.
+    newest: RefCell<Option<(u64, Address)>>,
+    confirmed: Cell<Instant>,
+}
+
+#[derive(Debug)]
+struct Sentinel {
+    client: Client,
+    connection: RefCell<Option<MultiplexedConnection>>,
+}
+
+impl Server {
+    /// It reads the certificates, and connects to nothing.
+    pub(crate) fn new(settings: &settings::Engine) -> Result<Self> {
+        let tls = certificates(&settings.tls)?;
+        let info = connection_info(&settings.url, &tls).context("engine.url")?;
+        let settings::Sentinel { master, addresses } =
+            settings.sentinel.clone().unwrap_or_default();
+        let sentinels = addresses.iter().map(|url| {
+            let client = Client::open(connection_info(url, &tls)?)?;
+            Ok(Sentinel { client, connection: RefCell::default() })
+        });
+        Ok(Self {
+            info,
+            master,
+            sentinels: sentinels.collect::<Result<_>>().context("engine.sentinel.addresses")?,
+            switched: Arc::default(),
+            newest: RefCell::default(),
+            confirmed: Cell::new(Instant::now()),
+        })
+    }
+
+    pub(super) fn database(&self) -> i64 {
+        self.info.redis_settings().db()
+    }
+
+    pub(super) async fn connect(
+        &self,
+        address: &Address,
+        pushes: impl AsyncPushSender,
+    ) -> Result<MultiplexedConnection> {
+        let client = Client::open(self.info.clone().set_addr(address.clone()))?;
+        let connection = connect(&client, SERVER_TIMEOUT, pushes).await;
+        connection.map_err(|error| anyhow!("{address}: {error}"))
+    }
+
+    /// When most sentinels last agreed on the master that is in use.
+    pub(super) fn confirmed(&self) -> Instant {
+        if self.sentinels.is_empty() { Instant::now() } else { self.confirmed.get() }
+    }
+
+    pub(super) async fn master(&self) -> Result<Address> {
+        if self.sentinels.is_empty() {
+            return Ok(self.info.addr().clone());
+        }
+        Ok(self.ask_sentinels().await?.0)
+    }
+
+    /// Ends when `address` is no longer the master's.
+    pub(super) async fn deposed(&self, address: &Address) {
+        if self.sentinels.is_empty() {
+            return std::future::pending().await;
+        }
+        loop {
+            let _ = timeout(SENTINEL_INTERVAL, self.switched.notified()).await;
+            let asked = Instant::now();
+            match self.ask_sentinels().await {
+                Ok((master, _)) if master != *address => return,
+                Ok((_, votes)) if votes > self.sentinels.len() / 2 => self.confirmed.set(asked),
+                // The master may well be fine without them.
+                _ => {}
+            }
+        }
+    }
+
+    /// Asks all, since one that is cut off together with the old master still names that. Returns
+    /// the master, and how many named it.
+    async fn ask_sentinels(&self) -> Result<(Address, usize)> {
+        let answers = join_all(self.sentinels.iter().map(|sentinel| self.ask(sentinel))).await;
+        let Some(latest) = answers.iter().flatten().max_by_key(|(epoch, _)| *epoch) else {
+            let causes = answers.iter().filter_map(|answer| answer.as_ref().err());
+            let causes: Vec<_> = causes.map(|cause| format!("{cause:#}")).collect();
+            return Err(anyhow!("no sentinel names the master: {}", causes.join("; ")));
+        };
+        let votes = answers.iter().flatten().filter(|(_, address)| *address == latest.1).count();
+        // A majority is believed even with a lower epoch: the sentinels may have been set up anew.
+        let mut newest = self.newest.borrow_mut();
+        if votes > self.sentinels.len() / 2 || newest.as_ref().is_none_or(|it| it.0 <= latest.0) {
+            *newest = Some(latest.clone());
+        }
+        let (_, master) = newest.clone().expect("it was just set");
+        let votes = if master == latest.1 { votes } else { 0 };
+        Ok((master, votes))
+    }
+
+    async fn ask(&self, sentinel: &Sentinel) -> Result<(u64, Address)> {
+        let kept = sentinel.connection.take();
+        let mut connection = match kept {
+            Some(connection) => connection,
+            None => self.listen_to(sentinel).await?,
+        };
+        // The address is asked for last, and so is at least as new as the epoch.
+        let mut questions = redis::pipe();
+        questions.cmd("SENTINEL").arg("MASTER").arg(&self.master);
+        questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&self.master);
+        let (facts, (new_host, new_port)): (HashMap<String, String>, (String, u16)) =
+            questions.query_async(&mut connection).await.map_err(|error| anyhow!("{error}"))?;
+        sentinel.connection.replace(Some(connection));
+
+        let mut address = self.info.addr().clone();
+        if let Address::Tcp(host, port) | Address::TcpTls { host, port, .. } = &mut address {
+            (*host, *port) = (new_host, new_port);
+        }
+        Ok((facts.get("config-epoch").context("it gave no config-epoch")?.parse()?, address))
+    }
+
+    async fn listen_to(&self, sentinel: &Sentinel) -> Result<MultiplexedConnection> {
+        let switched = Arc::clone(&self.switched);
+        let pushes = move |push: redis::PushInfo| {
+            if push.kind == redis::PushKind::Message {
+                switched.notify_one();
+            }
+            Ok::<_, ()>(())
+        };
+        let address = sentinel.client.get_connection_info().addr();
+        let connection = connect(&sentinel.client, SENTINEL_TIMEOUT, pushes).await;
+        let mut connection = connection.map_err(|error| anyhow!("{address}: {error}"))?;
+        connection.subscribe("+switch-master").await?;
+        Ok(connection)
+    }
+}
+
+async fn connect(
+    client: &Client,
+    patience: Duration,
+    pushes: impl AsyncPushSender,
+) -> redis::RedisResult<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(patience))
+        .set_response_timeout(Some(patience))
+        .set_push_sender(pushes);
+    client.get_multiplexed_async_connection_with_config(&config).await
+}
+
+fn connection_info(url: &RedisUrl, tls: &TlsCertificates) -> Result<ConnectionInfo> {
+    let info = url.expose().into_connection_info()?;
+    // Only with RESP3 can a connection that has subscribed still run commands.
+    let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+    let info = info.set_redis_settings(settings.set_skip_set_lib_name());
+    let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    if !matches!(info.addr(), Address::TcpTls { .. }) {
+        return Ok(info);
+    }
+    Ok(Client::build_with_tls(info, tls.clone())?.get_connection_info().clone())
+}
+
+fn certificates(files: &settings::RedisTls) -> Result<TlsCertificates> {
+    let read = |name: &str, path: Option<&Path>| {
+        let bytes = path.map(|path| {
+            fs::read(path).with_context(|| format!("engine.tls.{name}: {}", path.display()))
+        });
+        bytes.transpose()
+    };
+    let (cert, key) = (read("cert", files.cert.as_deref())?, read("key", files.key.as_deref())?);
+    ensure!(cert.is_some() == key.is_some(), "engine.tls: `cert` and `key` need each other");
+    let client_tls =
+        cert.zip(key).map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+    Ok(TlsCertificates { client_tls, root_cert: read("ca", files.ca.as_deref())? })
+}

@@ -1,0 +1,110 @@
+//! The `[engine]` table.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use url::Url;
+
+use super::values::{Size, masked};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Engine {
+    pub(crate) kind: EngineKind,
+    pub(crate) max_history: Size,
+    /// With Sentinel, all of it counts but the host and port.
+    pub(crate) url: RedisUrl,
+    pub(crate) prefix: String,
+    pub(crate) sentinel: Option<Sentinel>,
+    #[serde(skip_serializing_if = "RedisTls::is_empty")]
+    pub(crate) tls: RedisTls,
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self {
+            kind: EngineKind::Memory,
+            max_history: Size(256 << 20),
+            url: RedisUrl(Url::parse("redis://127.0.0.1:6379").expect("it is a URL")),
+            prefix: "neap".into(),
+            sentinel: None,
+            tls: RedisTls::default(),
+        }
+    }
+}
+
+impl Engine {
+    /// The key that says where Redis is.
+    pub(crate) fn place(&self) -> &'static str {
+        if self.sentinel.is_some() { "engine.sentinel" } else { "engine.url" }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum EngineKind {
+    Memory,
+    Redis,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Sentinel {
+    pub(crate) master: String,
+    pub(crate) addresses: Vec<RedisUrl>,
+}
+
+/// PEM files. Without `ca`, the system's roots count.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct RedisTls {
+    pub(crate) ca: Option<PathBuf>,
+    pub(crate) cert: Option<PathBuf>,
+    pub(crate) key: Option<PathBuf>,
+}
+
+impl RedisTls {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ca.is_none() && self.cert.is_none() && self.key.is_none()
+    }
+}
+
+/// A bare `host:port` stands for `redis://host:port`. It prints without its password.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct RedisUrl(Url);
+
+impl RedisUrl {
+    pub(crate) fn expose(&self) -> &str {
+        self.0.as_str()
+    }
+
+    pub(crate) fn is_tls(&self) -> bool {
+        matches!(self.0.scheme(), "rediss" | "valkeys")
+    }
+}
+
+impl fmt::Debug for RedisUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(masked(&self.0).as_str())
+    }
+}
+
+impl Serialize for RedisUrl {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(masked(&self.0).as_str())
+    }
+}
+
+impl<'de> Deserialize<'de> for RedisUrl {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Any other message might quote the value.
+        String::deserialize(deserializer)
+            .ok()
+            .map(|text| if text.contains("://") { text } else { format!("redis://{text}") })
+            .and_then(|text| redis::parse_redis_url(&text))
+            .map(Self)
+            .ok_or_else(|| D::Error::custom("expected host:port, or a redis:// or rediss:// URL"))
+    }
+}
