@@ -19,8 +19,10 @@ pub(crate) struct Program {
 pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
 pub(crate) const NPM: Program = Program { name: "npm", package: "npm" };
 pub(crate) const PYTHON: Program = Program { name: "python3", package: "python3" };
+pub(crate) const LUACHECK: Program = Program { name: "luacheck", package: "lua-check" };
 pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };
 pub(crate) const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
+pub(crate) const REDIS: Program = Program { name: "redis-server", package: "redis-server" };
 
 /// Debian installs servers in `/usr/sbin`, which it leaves off the `PATH` of every user but root.
 pub(crate) fn extend_path(sh: &Shell) {

@@ -26,17 +26,23 @@ class World:
     gateway: Gateway
 
     def __init__(
-        self, stack: AsyncExitStack, directory: Path, backend: Backend, protobuf: bool
+        self,
+        stack: AsyncExitStack,
+        directory: Path,
+        backend: Backend,
+        engine: dict[str, str],
+        protobuf: bool,
     ) -> None:
         self.stack = stack
         self.directory = directory
         self.backend = backend
+        self.engine = engine
         self.protobuf = protobuf
 
     async def start(self, settings: str = "", **env: str) -> cent.AsyncClient:
         config = self.directory / "neap.toml"
         config.write_text(settings + OPEN_CHANNELS)
-        self.gateway = await self.stack.enter_async_context(serve(config, env))
+        self.gateway = await self.stack.enter_async_context(serve(config, self.engine | env))
         return self.gateway.api
 
     async def dial(self, **options: Any) -> Peer:

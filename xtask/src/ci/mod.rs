@@ -5,6 +5,7 @@ mod interop;
 mod javascript;
 mod layering;
 mod load;
+mod lua;
 mod python;
 mod rust;
 
@@ -31,6 +32,8 @@ const STEPS: &[Step] = &[
     Step { name: "js-types", needs: &[NODE, NPM], run: javascript::types },
     Step { name: "py-lint", needs: &[tools::PYTHON], run: python::lint },
     Step { name: "py-types", needs: &[tools::PYTHON], run: python::types },
+    Step { name: "lua-lint", needs: &[tools::LUACHECK], run: lua::lint },
+    Step { name: "lua-types", needs: &[], run: lua::types },
     Step { name: "clippy", needs: &[], run: rust::clippy },
     Step { name: "features", needs: &[], run: features::check },
     Step { name: "docs", needs: &[], run: rust::docs },
@@ -38,7 +41,7 @@ const STEPS: &[Step] = &[
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
-    Step { name: "py-clients", needs: &[tools::PYTHON], run: python::clients },
+    Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step { name: "drills", needs: &[], run: load::drills },
     Step { name: "bench", needs: &[], run: load::bench },

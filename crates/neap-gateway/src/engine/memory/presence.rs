@@ -15,11 +15,10 @@ pub(super) struct Member {
     pub(super) announced: bool,
 }
 
-/// Most are small, which suits a hash table better than a B-tree.
 #[derive(Debug, Default)]
 struct Room {
-    /// By client id.
-    members: HashMap<Box<str>, Member>,
+    /// By client id, in the order of a reply, which so needs no sorting.
+    members: BTreeMap<Box<str>, Member>,
     /// How many listed members each user has,
     users: HashMap<Box<str>, usize>,
     /// all of them have,
@@ -62,8 +61,7 @@ impl Rooms {
         }
         if room.members.is_empty() {
             self.0.remove(channel);
-        } else if room.members.len() < room.members.capacity() / 8 {
-            room.members.shrink_to_fit();
+        } else if room.users.len() < room.users.capacity() / 8 {
             room.users.shrink_to_fit();
         }
         Some(member)

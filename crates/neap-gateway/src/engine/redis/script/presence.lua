@@ -55,7 +55,8 @@ local function add_member(member)
         local former = cmsgpack.unpack(parked)
         if former.listed == member.listed and former.announced == member.announced then
             member.id = former.id
-            return list(member)
+            list(member)
+            return
         end
         remove_member(former)
     end

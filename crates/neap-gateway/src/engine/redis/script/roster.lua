@@ -102,6 +102,7 @@ function operations.beat(name, may_bury)
     local lease = redis.call('ZSCORE', nodes_key, own_uid .. name)
     redis.call('ZADD', nodes_key, now + NODE_LEASE, own_uid .. name)
     notify('node:' .. own_uid, 'B')
+    ---@type boolean, string|false
     local has_more, dead = expire_parked(SWEEP_SLICE), false
     if may_bury == '1' and not has_more then
         has_more, dead = bury_node()

@@ -1,0 +1,21 @@
+---@meta
+-- What Redis gives a script, for the type checker.
+
+---@type string[]
+ARGV = {}
+
+---@class Redis
+---@field call fun(command: string, ...: string|number): any
+---@field error_reply fun(message: string): table
+---@field sha1hex fun(text: string): string
+redis = {}
+
+---@class Struct
+---@field pack fun(format: string, ...: number): string
+---@field unpack fun(format: string, bytes: string): integer
+struct = {}
+
+---@class MessagePack
+---@field pack fun(value: table): string
+---@field unpack fun(bytes: string): table
+cmsgpack = {}
