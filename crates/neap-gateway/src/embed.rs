@@ -93,7 +93,8 @@ impl GatewayBuilder {
     ///
     /// # Errors
     ///
-    /// If the settings are wrong, or the system refuses an address or a thread.
+    /// If the settings are wrong, the `data_dir` cannot be used, or the system refuses an address or
+    /// a thread.
     pub fn start(self) -> Result<Gateway, StartError> {
         let settings = self.source.load().map_err(|error| StartError(error.into()))?;
         Gateway::assemble(settings, self).map_err(StartError)

@@ -9,12 +9,13 @@ use neap::{DrainReport, DrainSettings, Phase, Server};
 use crate::auth::Auth;
 use crate::backend::{AnyBackend, BackendLink, HttpBackend};
 use crate::client::{self, Admission, Certificates};
+use crate::data_dir::DataDir;
 use crate::embed::{GatewayBuilder, GatewayHandle};
-use crate::engine::{Link, redis};
+use crate::engine::{Link, Loaded, redis};
 use crate::events::Events;
 use crate::node::Node;
 use crate::settings::{self, EngineKind, Settings};
-use crate::side::{SideRuntime, SideThread};
+use crate::side::{EngineParts, SideRuntime, SideThread};
 
 /// A running gateway.
 ///
@@ -69,17 +70,34 @@ impl Gateway {
         let node = Arc::new(node);
         parts.node.get_or_init(|| Arc::downgrade(&node));
 
-        builder = client::listen(builder, &node);
+        let data_dir = Arc::new(DataDir::open(&node.settings.data_dir)?);
+        let max_history = node.settings.engine.max_history.0;
+        let loaded = (!is_shared).then(|| Loaded::read(&data_dir, max_history)).transpose()?;
+
+        builder = client::listen(builder, &node)?;
 
         let address = node.settings.api.address;
         let api: TcpListener = neap::reactor::bind(address)
             .with_context(|| format!("cannot listen on {address} for the API"))?
             .into();
         let api_address = api.local_addr()?;
-        let side = SideThread::start(runtime, Arc::clone(&node), api, requests, jobs)?;
 
-        // The last runs first: the events may need what a hook closes, and both need the side thread.
-        builder = builder.on_stop("API and engine", || side.stop());
+        // Every address is bound, and nothing is served yet.
+        let (memory, saver) = loaded.map(Loaded::retire).transpose()?.unzip();
+        let engine = (memory.map(|engine| EngineParts::Memory(Box::new(engine))))
+            .or_else(|| Some(EngineParts::Redis(jobs?, Arc::clone(&data_dir))))
+            .expect("the engine is one or the other");
+        let side = SideThread::start(runtime, Arc::clone(&node), api, requests, engine)?;
+
+        // The last runs first: the events may need what a hook closes, both may publish, and all
+        // need the side thread.
+        builder = builder.on_stop("API and engine", move || {
+            let _locked = data_dir;
+            side.stop()
+        });
+        if let Some(saver) = saver {
+            builder = builder.on_stop("snapshot", || saver.save());
+        }
         for (name, hook) in parts.hooks {
             builder = builder.on_stop(name, hook);
         }

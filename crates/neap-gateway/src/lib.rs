@@ -6,6 +6,7 @@ pub mod backend;
 mod channel;
 mod cli;
 mod client;
+mod data_dir;
 mod embed;
 mod engine;
 mod events;

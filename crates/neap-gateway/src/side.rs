@@ -14,8 +14,9 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
 use crate::api;
+use crate::data_dir::DataDir;
 use crate::engine::redis::{self, RedisEngine};
-use crate::engine::{Engine, Fanout, MemoryEngine, Requests};
+use crate::engine::{Fanout, ReadyEngine, Requests, set_aside_stale_snapshot};
 use crate::node::Node;
 
 /// How long a stop waits for API calls under way. A caller that stalls must not fail the drain.
@@ -48,6 +49,12 @@ impl Drop for SideRuntime {
     }
 }
 
+/// What the side thread makes its engine from.
+pub(crate) enum EngineParts {
+    Memory(Box<ReadyEngine>),
+    Redis(redis::Jobs, Arc<DataDir>),
+}
+
 /// Dropping it also stops the thread, without waiting.
 #[derive(Debug)]
 pub(crate) struct SideThread {
@@ -62,7 +69,7 @@ impl SideThread {
         node: Arc<Node>,
         api: TcpListener,
         requests: Requests,
-        jobs: Option<redis::Jobs>,
+        engine: EngineParts,
     ) -> anyhow::Result<Self> {
         api.set_nonblocking(true)?;
         let listener = {
@@ -72,8 +79,8 @@ impl SideThread {
         let (stop, stopped) = oneshot::channel();
         let (started, has_started) = mpsc::channel();
         let run = move || {
-            let duties = Duties { node, fanout: Rc::default(), listener, requests, stopped };
-            runtime.get().block_on(duties.run(jobs, started));
+            let duties = Duties { node, listener, requests, stopped };
+            runtime.get().block_on(duties.run(engine, started));
         };
         let thread = thread::Builder::new().name("neap-side".into()).spawn(run);
         let thread = thread.context("cannot start the side thread")?;
@@ -99,33 +106,38 @@ impl Drop for DrainOnDrop {
 /// What the side thread serves, whichever the engine.
 struct Duties {
     node: Arc<Node>,
-    fanout: Rc<Fanout>,
     listener: tokio::net::TcpListener,
     requests: Requests,
     stopped: oneshot::Receiver<()>,
 }
 
 impl Duties {
-    async fn run(self, jobs: Option<redis::Jobs>, started: mpsc::Sender<anyhow::Result<()>>) {
-        let (node, fanout) = (Arc::clone(&self.node), Rc::clone(&self.fanout));
+    async fn run(self, engine: EngineParts, started: mpsc::Sender<anyhow::Result<()>>) {
+        let (node, fanout) = (Arc::clone(&self.node), Rc::<Fanout>::default());
         let Node { settings, events, redis, .. } = &*node;
         // Sending fails only if the starting thread has panicked.
-        let Some(queue) = redis.clone().zip(jobs) else {
-            let engine = MemoryEngine::new(fanout, &settings.node, settings.engine.max_history.0);
-            let _ = started.send(Ok(()));
-            return self.serve(&engine).await;
+        let (jobs, data_dir) = match engine {
+            EngineParts::Memory(engine) => {
+                let _ = started.send(Ok(()));
+                return self.serve(|requests| engine.serve(requests, fanout, &settings.node)).await;
+            }
+            EngineParts::Redis(jobs, data_dir) => (jobs, data_dir),
         };
-        match RedisEngine::connect(fanout, settings, events.clone(), queue).await {
+        let queue = (redis.clone().expect("jobs come with their client"), jobs);
+        let engine =
+            RedisEngine::connect(Rc::clone(&fanout), settings, events.clone(), queue).await;
+        // A start that cannot reach Redis leaves the snapshot good.
+        match engine.and_then(|engine| set_aside_stale_snapshot(&data_dir).map(|()| engine)) {
             Ok(engine) => {
                 let _ = started.send(Ok(()));
-                self.serve(&engine).await;
+                self.serve(|requests| requests.serve(&engine, &fanout)).await;
             }
             Err(error) => drop(started.send(Err(error))),
         }
     }
 
-    async fn serve(self, engine: &impl Engine) {
-        let Self { node, fanout, listener, requests, stopped } = self;
+    async fn serve<F: Future<Output = ()>>(self, engine: impl FnOnce(Requests) -> F) {
+        let Self { node, listener, requests, stopped } = self;
         let _guard = DrainOnDrop(node.server.clone());
         let stopped = stopped.map(drop).shared();
         let router = api::router(Arc::clone(&node));
@@ -135,12 +147,12 @@ impl Duties {
                 _ = api => {}
                 () = stopped.then(|()| tokio::time::sleep(LAST_CALLS)) => {}
             }
-            if node.engine.stop().await.is_err() {
+            if node.redis.is_some() && node.engine.stop().await.is_err() {
                 tracing::warn!("Redis was not told that this node stops; its presence will expire");
             }
         };
         tokio::select! {
-            () = requests.serve(engine, &fanout) => {}
+            () = engine(requests) => {}
             () = serve_and_stop => {}
         }
     }

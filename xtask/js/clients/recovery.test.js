@@ -74,6 +74,18 @@ inBothEncodings("history and recovery", {
     assert.deepEqual(await received(room), ["live"]);
   },
 
+  async "a restart is recovered from"(t, sdk) {
+    const gateway = await Gateway.start(t);
+    const room = await (await sdk.login(gateway, "ann")).subscribe("room");
+
+    await gateway.publish("room", 1);
+    assert.equal(await gateway.stop("SIGTERM"), 0);
+    await gateway.start();
+    await gateway.publish("room", 2);
+    assert.equal(await outcome(room), "recovered");
+    assert.deepEqual(await received(room, 2), [1, 2]);
+  },
+
   async "a crash is reported as not recovered"(t, sdk) {
     const gateway = await Gateway.start(t);
     const room = await (await sdk.login(gateway, "ann")).subscribe("room");

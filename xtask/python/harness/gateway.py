@@ -78,7 +78,8 @@ class Gateway:
 
 @asynccontextmanager
 async def serve(config: Path, env: dict[str, str]) -> AsyncIterator[Gateway]:
-    async with running(BINARY, "serve", "--config", str(config), env=ENVIRONMENT | env) as process:
+    env = ENVIRONMENT | {"NEAP_DATA_DIR": str(config.with_name("data"))} | env
+    async with running(BINARY, "serve", "--config", str(config), env=env) as process:
         address = (await read_until(process.stdout, "websocket listening on")).split()[-1]
         api_address = (await read_until(process.stdout, "api listening on")).split()[-1]
         api_url = f"http://{api_address}/api"

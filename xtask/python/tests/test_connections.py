@@ -118,9 +118,7 @@ async def test_a_client_over_the_limit_gets_in_once_there_is_room(world: World) 
     await second.events.next("connected")
 
 
-async def test_after_a_restart_a_client_is_back_and_told_what_it_may_have_missed(
-    world: World,
-) -> None:
+async def test_after_a_restart_a_client_is_back_and_has_missed_nothing(world: World) -> None:
     await world.start()
     peer = await world.login("ann")
     room = await peer.join("room")
@@ -131,9 +129,9 @@ async def test_after_a_restart_a_client_is_back_and_told_what_it_may_have_missed
     assert (await peer.events.next("connecting")).code == 3001
 
     await world.start(NEAP_LISTENERS__0__ADDRESS=world.gateway.address)
-    again = await room.events.next("subscribed")
-    assert (again.was_recovering, again.recovered) == (True, False)
     await world.publish("room", "after")
+    again = await room.events.next("subscribed")
+    assert (again.was_recovering, again.recovered) == (True, True)
     assert await peer.received(room) == "after"
 
 

@@ -1,8 +1,9 @@
 //! Turns each of the `listeners` settings into a socket and a pipeline.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
+use anyhow::Context;
 use neap::codec::http::Http;
 use neap::codec::proxy::Proxy;
 use neap::codec::tls::{Pem, TlsAcceptor};
@@ -55,10 +56,10 @@ fn read(index: usize, files: &settings::Tls) -> Result<TlsAcceptor, SettingsErro
     acceptor.map_err(|error| SettingsError::new(format_args!("listeners[{index}].tls"), error))
 }
 
-/// Adds the node's listeners to `server`, in the order of the settings.
-pub(crate) fn listen(server: ServerBuilder, node: &Arc<Node>) -> ServerBuilder {
+/// Binds the node's listeners and adds them to `server`, in the order of the settings.
+pub(crate) fn listen(server: ServerBuilder, node: &Arc<Node>) -> anyhow::Result<ServerBuilder> {
     let timeout = node.settings.clients.login_timeout;
-    node.settings.listeners.iter().enumerate().fold(server, |server, (index, listener)| {
+    node.settings.listeners.iter().enumerate().try_fold(server, |server, (index, listener)| {
         match listener.transport {
             Transport::WebSocket => add(server, node, index, move |visitor| {
                 (Http::server().request_timeout(timeout), FrontDoor(visitor))
@@ -73,22 +74,24 @@ fn add<H: Handler>(
     node: &Arc<Node>,
     index: usize,
     door: impl Fn(Box<Visitor>) -> (H::Stage, H) + Send + Sync + 'static,
-) -> ServerBuilder {
+) -> anyhow::Result<ServerBuilder> {
     let settings::Listener { address, proxy_protocol, .. } = node.settings.listeners[index];
-    let listener = Listener::from(address).limits(limits(&node.settings.clients));
+    let socket =
+        neap::reactor::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    let listener = Listener::from(TcpListener::from(socket)).limits(limits(&node.settings.clients));
     let acceptor = node.certificates.0[index].as_ref().map(|it| it.acceptor.clone());
     let timeout = node.settings.clients.login_timeout;
     let node = Arc::clone(node);
     let door = move || door(Visitor::new(Hub::local(&node), index));
     if !proxy_protocol && acceptor.is_none() {
-        return server.listen(listener, door);
+        return Ok(server.listen(listener, door));
     }
-    server.listen(listener, move || {
+    Ok(server.listen(listener, move || {
         let proxy = proxy_protocol.then(|| Proxy::server().header_timeout(timeout));
         let tls = acceptor.as_ref().map(|acceptor| acceptor.accept().handshake_timeout(timeout));
         let (stage, handler) = door();
         (proxy, tls, stage, handler)
-    })
+    }))
 }
 
 fn limits(clients: &settings::Clients) -> Limits {

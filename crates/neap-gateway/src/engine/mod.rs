@@ -33,7 +33,9 @@ pub(crate) use fanout::Fanout;
 pub(crate) use feed::{Change, Feed, Item, Queue};
 pub(crate) use ids::IdsByChannel;
 pub(crate) use link::Link;
+#[cfg(test)]
 pub(crate) use memory::MemoryEngine;
+pub(crate) use memory::{Loaded, ReadyEngine, set_aside_stale_snapshot};
 pub(crate) use request::Requests;
 pub(crate) use types::*;
 

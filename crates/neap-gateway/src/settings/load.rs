@@ -11,9 +11,6 @@ use toml::{Table, Value};
 use super::{Settings, SettingsError};
 use crate::backend::Call;
 
-/// Keys of features that do not exist yet, by table. Each is refused as such, and not as a typo.
-const PLANNED: &[(&str, &str)] = &[("", "data_dir")];
-
 /// Where the settings come from. The file's keys win over the text's.
 #[derive(Clone, Default)]
 pub(crate) struct Source {
@@ -56,11 +53,7 @@ impl Settings {
             let name = name.to_string_lossy().into_owned();
             let Some(key) = name.strip_prefix("NEAP_").map(str::to_lowercase) else { continue };
             // Kubernetes injects the likes of NEAP_SERVICE_PORT.
-            if !key.contains("__")
-                && tree.get(&key).is_none()
-                && key != "node"
-                && !is_planned("", &key)
-            {
+            if !key.contains("__") && tree.get(&key).is_none() && key != "node" {
                 continue;
             }
             let path: Vec<_> = key.split("__").map(str::to_owned).collect();
@@ -143,14 +136,8 @@ fn interpret(
             Some(name) => format!("{} (from {name})", error.path()),
             None => error.path().to_string(),
         };
-        let planned = match path.as_slice() {
-            [key] => is_planned("", key),
-            [table, .., key] => is_planned(table, key),
-            [] => false,
-        };
         let message = error.inner().message();
         let problem = match message.rsplit_once(", expected ") {
-            _ if planned => "this version does not have that feature".into(),
             // serde quotes the text, which may be a secret in the wrong place.
             Some((found, expected)) if found.starts_with("invalid type: string") => {
                 format!("invalid type: expected {}, not text", in_words(expected))
@@ -178,8 +165,4 @@ fn key_of(segment: &Segment) -> String {
         Segment::Seq { index } => index.to_string(),
         other => other.to_string(),
     }
-}
-
-fn is_planned(table: &str, key: &str) -> bool {
-    PLANNED.iter().any(|(name, keys)| *name == table && keys.split(' ').any(|known| known == key))
 }

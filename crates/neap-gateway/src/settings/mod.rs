@@ -36,6 +36,7 @@ pub(crate) struct Settings {
     #[serde(skip)]
     pub(crate) embedded: Vec<Call>,
     pub(crate) threads: usize,
+    pub(crate) data_dir: PathBuf,
     pub(crate) log_format: LogFormat,
     pub(crate) log_level: LogLevel,
     /// This node's name. Loading puts the host's name in place of an empty one.
@@ -57,6 +58,7 @@ impl Default for Settings {
             dev: false,
             embedded: Vec::new(),
             threads: 0,
+            data_dir: "neap-data".into(),
             log_format: LogFormat::Text,
             log_level: LogLevel::Info,
             node: String::new(),

@@ -145,6 +145,7 @@ fn each_mistake_is_one_line_that_names_its_key() {
             "channels.namespaces.a.publish_proxy_enabled: needs backend.publish",
         ),
         ("[channels.namespaces.\"a\\nb\"]", "channels.namespaces.a\\nb: a namespace's name"),
+        ("data_dir = ''", "data_dir: must name a directory"),
         ("\n\nthreads = ", "neap.toml, line 3: "),
     ] {
         let error = load(file, &[], true).unwrap_err();
@@ -153,7 +154,6 @@ fn each_mistake_is_one_line_that_names_its_key() {
     for (name, expected) in [
         ("NEAP_DRAIN__RATE", "drain.rate (from NEAP_DRAIN__RATE): invalid type"),
         ("NEAP_DRAIN__RAT", "drain.rat (from NEAP_DRAIN__RAT): unknown field"),
-        ("NEAP_DATA_DIR", "data_dir (from NEAP_DATA_DIR): this version does not have"),
         ("NEAP_THREADS__X", "NEAP_THREADS__X: names no key"),
     ] {
         let error = load("", &[(name, "fast")], true).unwrap_err();

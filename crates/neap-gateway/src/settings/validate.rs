@@ -18,6 +18,7 @@ type Checked = Result<(), SettingsError>;
 
 impl Settings {
     pub(super) fn validate(&self) -> Checked {
+        require(!self.data_dir.as_os_str().is_empty(), "data_dir", "must name a directory")?;
         self.validate_listeners()?;
         self.validate_credentials()?;
         self.validate_limits()?;

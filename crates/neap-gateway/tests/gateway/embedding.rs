@@ -10,15 +10,19 @@ use neap_gateway::backend::{Backend, Call, Event, EventKind, Failure, RpcRequest
 use neap_gateway::{Bytes, Gateway, GatewayBuilder};
 use rustix::process::Signal;
 use serde_json::json;
+use tempfile::TempDir;
 
 use crate::backend::{PATIENT, assert_temporary, connected, rpc};
 use crate::harness::{Client, Process, data};
 use crate::mock::Mock;
 
-fn builder(settings: &str) -> GatewayBuilder {
+pub(crate) fn builder(data_dir: &TempDir, settings: &str) -> GatewayBuilder {
     let ports =
         "threads = 1\nlisteners = [{ address = '127.0.0.1:0' }]\napi.address = '127.0.0.1:0'";
-    Gateway::builder().dev().settings(format!("{ports}\n{PATIENT}{settings}"))
+    let data_dir = data_dir.path();
+    Gateway::builder()
+        .dev()
+        .settings(format!("data_dir = {data_dir:?}\n{ports}\n{PATIENT}{settings}"))
 }
 
 fn open(address: SocketAddr) -> Client {
@@ -53,7 +57,8 @@ impl Backend for App {
 fn an_error_or_a_panic_in_the_programs_backend_fails_only_that_call() {
     let (log, _logged) = mpsc::channel();
     let mock = Mock::start();
-    let gateway = builder(&mock.urls("connect rpc")).backend(App(log)).start().unwrap();
+    let dir = TempDir::new().unwrap();
+    let gateway = builder(&dir, &mock.urls("connect rpc")).backend(App(log)).start().unwrap();
     let mut client = open(gateway.local_addrs()[0]);
     client.send(json!({"id": 1, "connect": {}}));
     mock.expect("connect").allow(json!({"user": "ann"}));
@@ -71,7 +76,8 @@ fn an_error_or_a_panic_in_the_programs_backend_fails_only_that_call() {
 async fn a_tokio_program_publishes_drains_and_stops_after_the_last_event() {
     let (log, logged) = mpsc::channel();
     let (first, second) = (log.clone(), log.clone());
-    let builder = builder("").backend(App(log));
+    let dir = TempDir::new().unwrap();
+    let builder = builder(&dir, "").backend(App(log));
     let handle = builder.handle();
     assert!(handle.publish("news", "0").await.unwrap_err().is_temporary());
     let gateway = builder
@@ -103,13 +109,14 @@ async fn a_tokio_program_publishes_drains_and_stops_after_the_last_event() {
 #[tokio::test]
 async fn a_failed_start_names_its_cause() {
     let cause = |builder: GatewayBuilder| builder.start().unwrap_err().to_string();
-    assert!(cause(builder("clients.max_queu = 1")).contains("max_queu"));
+    let dir = TempDir::new().unwrap();
+    assert!(cause(builder(&dir, "clients.max_queu = 1")).contains("max_queu"));
 
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, format!("api.address = '{address}'")).unwrap();
-    assert!(cause(builder("").settings_file(file.path())).contains(&address));
+    assert!(cause(builder(&dir, "").settings_file(file.path())).contains(&address));
 }
 
 #[test]
@@ -120,7 +127,8 @@ fn a_backend_that_signs_clients_in_is_a_way_to_authenticate() {
             vec![Call::Connect]
         }
     }
-    let closed = || builder("auth = { allow_anonymous = false, hmac_secret = '' }");
+    let dir = TempDir::new().unwrap();
+    let closed = || builder(&dir, "auth = { allow_anonymous = false, hmac_secret = '' }");
     assert!(closed().start().is_err());
     assert!(closed().backend(Doorman).start().unwrap().drain().is_clean());
 }
@@ -129,7 +137,9 @@ fn a_backend_that_signs_clients_in_is_a_way_to_authenticate() {
 fn the_example_serves_and_drains_on_a_signal() {
     assert!(include_str!("../../examples/embedded.rs").lines().count() < 60);
     let path = std::env::current_exe().unwrap().with_file_name("../examples/embedded");
+    let dir = TempDir::new().unwrap();
     let mut child = Command::new(path)
+        .env("NEAP_DATA_DIR", dir.path())
         .env("NEAP_LISTENERS__0__ADDRESS", "127.0.0.1:0")
         .env("NEAP_API__ADDRESS", "127.0.0.1:0")
         .stdout(Stdio::piped())

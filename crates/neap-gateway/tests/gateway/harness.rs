@@ -2,22 +2,42 @@ use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use reqwest::blocking::RequestBuilder;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 use tungstenite::{Message, WebSocket};
 
 /// Reached only by a test that fails.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A settings file, in a temporary directory that also holds a `data_dir`.
+pub(crate) struct SettingsFile {
+    path: PathBuf,
+    home: TempDir,
+}
+
+impl SettingsFile {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl AsRef<Path> for SettingsFile {
+    fn as_ref(&self) -> &Path {
+        &self.path
+    }
+}
+
 /// The binary with `--dev` and these settings, on free ports.
-pub(crate) fn command(settings: &str) -> (Command, NamedTempFile) {
-    let mut file = NamedTempFile::new().unwrap();
-    file.write_all(settings.as_bytes()).unwrap();
+pub(crate) fn command(settings: &str) -> (Command, SettingsFile) {
+    let home = TempDir::new().unwrap();
+    let file = SettingsFile { path: home.path().join("neap.toml"), home };
+    std::fs::write(&file, settings).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_neap-gateway"));
     command.env_clear().arg("--dev").arg("--config").arg(file.path());
     if !settings.contains("threads") {
@@ -25,6 +45,7 @@ pub(crate) fn command(settings: &str) -> (Command, NamedTempFile) {
     }
     command.env("NEAP_LISTENERS__0__ADDRESS", "127.0.0.1:0");
     command.env("NEAP_API__ADDRESS", "127.0.0.1:0");
+    command.env("NEAP_DATA_DIR", file.home.path().join("data"));
     (command, file)
 }
 
@@ -46,28 +67,42 @@ pub(crate) struct Gateway {
     http: reqwest::blocking::Client,
     pub(crate) address: SocketAddr,
     pub(crate) api: SocketAddr,
+    /// Holds the `data_dir`, unless the test does.
+    _home: Option<TempDir>,
 }
 
 impl Gateway {
     pub(crate) fn start(settings: &str) -> Self {
-        let (mut command, _file) = command(settings);
+        let (mut command, file) = command(settings);
         command.arg("serve").stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
         let [address, api] = ["websocket listening on", "api listening on"]
             .map(|text| find(&mut log, text).rsplit(' ').next().unwrap().parse().unwrap());
-        Self { process: Process(process), log, http: http(), address, api }
+        Self { process: Process(process), log, http: http(), address, api, _home: Some(file.home) }
     }
 
     /// Runs a [`command`] that the test has adjusted. Also returns every listener's address.
-    pub(crate) fn launch<const N: usize>(mut command: Command) -> (Self, [SocketAddr; N]) {
+    pub(crate) fn launch<const N: usize>(command: Command) -> (Self, [SocketAddr; N]) {
+        let home = TempDir::new().unwrap();
+        let (gateway, listeners) = Self::launch_in(home.path(), command);
+        (Self { _home: Some(home), ..gateway }, listeners)
+    }
+
+    /// The same, with a `data_dir` that outlives it.
+    pub(crate) fn launch_in<const N: usize>(
+        data_dir: &Path,
+        mut command: Command,
+    ) -> (Self, [SocketAddr; N]) {
+        command.env("NEAP_DATA_DIR", data_dir);
         command.arg("serve").stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Process(command.spawn().unwrap());
         let mut log = BufReader::new(process.0.stderr.take().unwrap()).lines();
         let mut next =
             || find(&mut log, "listening on").rsplit(' ').next().unwrap().parse().unwrap();
         let listeners = [(); N].map(|()| next());
-        (Self { process, address: listeners[0], api: next(), log, http: http() }, listeners)
+        let (address, api) = (listeners[0], next());
+        (Self { process, address, api, log, http: http(), _home: None }, listeners)
     }
 
     /// Sends SIGHUP, and returns the line of the log that tells the outcome.
@@ -77,8 +112,8 @@ impl Gateway {
     }
 
     /// One whose standard output and error are both full, and are never read again.
-    pub(crate) fn clogged(settings: &str) -> (Process, UnixStream) {
-        let (mut command, _file) = command(settings);
+    pub(crate) fn clogged(settings: &str) -> (Process, (UnixStream, SettingsFile)) {
+        let (mut command, file) = command(settings);
         let (reader, mut writer) = UnixStream::pair().unwrap();
         let output = || OwnedFd::from(writer.try_clone().unwrap());
         let process = command.arg("serve").stdout(output()).stderr(output()).spawn().unwrap();
@@ -88,7 +123,7 @@ impl Gateway {
         writer.set_nonblocking(true).unwrap();
         while writer.write(b"x").is_ok() {}
         writer.set_nonblocking(false).unwrap();
-        (process, reader)
+        (process, (reader, file))
     }
 
     /// Waits for the next line of the log that holds `text`.

@@ -11,5 +11,6 @@ mod harness;
 mod limits;
 mod mock;
 mod peer;
+mod restart;
 mod tokens;
 mod transports;

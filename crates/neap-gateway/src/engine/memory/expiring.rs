@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_lc_rs::digest::{Context, SHA256};
 use tokio::time::Instant;
 
-/// Stands for a pair of texts, so that long ones cost no more than short ones.
+/// Stands for a pair of texts, so that long ones cost no more than short ones. Snapshots hold these,
+/// so how one is made is part of their format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Digest([u8; 16]);
+pub(super) struct Digest(pub(super) [u8; 16]);
 
 impl Digest {
     pub(super) fn of(first: &str, second: &str) -> Self {
@@ -33,6 +34,11 @@ impl<V: Copy> Expiring<V> {
 
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// Each key with its value and its end.
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (Digest, V, Instant)> {
+        self.entries.iter().map(|(&key, &(end, value))| (key, value, end))
     }
 
     pub(super) fn get(&self, key: Digest, now: Instant) -> Option<V> {

@@ -3,6 +3,8 @@
 mod expiring;
 mod heap;
 mod presence;
+mod restart;
+mod snapshot;
 mod stream;
 mod streams;
 #[cfg(test)]
@@ -28,6 +30,7 @@ use super::{
 use crate::refusal::Refusal;
 use expiring::{Digest, Expiring};
 use presence::{Member, Rooms};
+pub(crate) use restart::{Loaded, ReadyEngine, set_aside_stale_snapshot};
 use stream::{Stream, Version};
 use streams::Streams;
 
@@ -54,6 +57,24 @@ fn after(time: Instant, duration: Duration) -> Instant {
     time + duration.min(Duration::from_hours(100 * 365 * 24))
 }
 
+/// What outlives the process. Presence and devices end with their connections.
+#[derive(Debug)]
+struct Contents {
+    streams: Streams,
+    keys: Expiring<Option<Position>>,
+    blocks: Expiring<()>,
+}
+
+impl Contents {
+    fn new(max_history: usize) -> Self {
+        Self {
+            streams: Streams::new(max_history),
+            keys: Expiring::new((max_history / KEY_BYTES).max(MIN_KEYS)),
+            blocks: Expiring::new(MAX_BLOCKS),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct MemoryEngine {
     fanout: Rc<Fanout>,
@@ -74,19 +95,32 @@ pub(crate) struct MemoryEngine {
 }
 
 impl MemoryEngine {
+    #[cfg(test)]
     pub(crate) fn new(fanout: Rc<Fanout>, name: &str, max_history: usize) -> Self {
+        Self::with_contents(fanout, name, Contents::new(max_history))
+    }
+
+    fn with_contents(fanout: Rc<Fanout>, name: &str, contents: Contents) -> Self {
         Self {
             fanout,
-            streams: RefCell::new(Streams::new(max_history)),
-            keys: RefCell::new(Expiring::new((max_history / KEY_BYTES).max(MIN_KEYS))),
+            streams: RefCell::new(contents.streams),
+            keys: RefCell::new(contents.keys),
             rooms: RefCell::default(),
             devices: RefCell::default(),
-            blocks: RefCell::new(Expiring::new(MAX_BLOCKS)),
+            blocks: RefCell::new(contents.blocks),
             alarm: Cell::new(None),
             alarm_moved: Notify::new(),
             uid: Uuid::new_v4(),
             name: name.into(),
             started: Instant::now(),
+        }
+    }
+
+    fn into_contents(self) -> Contents {
+        Contents {
+            streams: self.streams.into_inner(),
+            keys: self.keys.into_inner(),
+            blocks: self.blocks.into_inner(),
         }
     }
 

@@ -54,6 +54,29 @@ impl Stream {
         Self { top: Position { epoch, offset: 0 }, rest: None }
     }
 
+    /// One that goes on from `top`, and has no subscriber.
+    pub(super) fn resume(top: Position, version: Option<Version>, lease: Instant) -> Self {
+        Self { top, rest: Some(Box::new(Rest { version, lease: Some(lease), ..Rest::default() })) }
+    }
+
+    /// The publications, oldest first, each with when it was stored.
+    pub(super) fn log(&self) -> impl ExactSizeIterator<Item = &(Instant, Arc<Publication>)> {
+        self.rest.as_ref().map(|rest| rest.log.iter()).unwrap_or_default()
+    }
+
+    /// How long each of those is kept.
+    pub(super) fn ttl(&self) -> Duration {
+        self.rest.as_ref().filter(|rest| !rest.log.is_empty()).map_or(Duration::ZERO, |it| it.ttl)
+    }
+
+    pub(super) fn version(&self) -> Option<Version> {
+        self.rest.as_ref().and_then(|rest| rest.version)
+    }
+
+    pub(super) fn lease(&self) -> Option<Instant> {
+        self.rest.as_ref().and_then(|rest| rest.lease)
+    }
+
     /// The bare position of a subscribed channel is the subscription's cost, not history's.
     pub(super) fn standing(&self, name: &str) -> Standing {
         const FIXED: usize = heap::tree_entry::<(Arc<str>, Stream)>()
@@ -88,7 +111,7 @@ impl Stream {
     }
 
     pub(super) fn has_seen(&self, Version(number, epoch): Version) -> bool {
-        let stored = self.rest.as_ref().and_then(|rest| rest.version);
+        let stored = self.version();
         stored.is_some_and(|stored| number <= stored.0 && (epoch.is_none() || epoch == stored.1))
     }
 

@@ -18,6 +18,10 @@ pub(super) const POSITION_TTL: Duration = Duration::from_hours(30 * 24);
 /// and the least for one that nothing was ever published to: any client can make those.
 pub(super) const BLANK_POSITION_TTL: Duration = Duration::from_hours(1);
 
+fn new_lease(stream: &Stream, blank_ttl: Duration, now: Instant) -> Instant {
+    after(now, if stream.top.offset == 0 { blank_ttl } else { POSITION_TTL })
+}
+
 /// Channels in the order of one time each.
 #[derive(Debug, Default)]
 struct Schedule(BTreeSet<(Instant, Arc<str>)>);
@@ -111,12 +115,33 @@ impl Streams {
         let output = self.edit(channel, |stream| {
             stream.drop_expired(now);
             let output = work(stream);
-            let ttl = if stream.top.offset == 0 { blank_ttl } else { POSITION_TTL };
-            stream.set_lease((!subscribed).then(|| after(now, ttl)));
+            stream.set_lease((!subscribed).then(|| new_lease(stream, blank_ttl, now)));
             output
         });
         while self.ledger.bytes > self.max_bytes && self.evict_one() {}
         output
+    }
+
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (&Arc<str>, &Stream)> {
+        self.streams.iter()
+    }
+
+    /// The stream's lease, or the one that it would get if its subscribers left `now`.
+    pub(super) fn lease_of(&self, stream: &Stream, now: Instant) -> Instant {
+        stream.lease().unwrap_or_else(|| new_lease(stream, self.blank_ttl, now))
+    }
+
+    /// Adds a stream of an earlier process, as far as it has not expired and there is room. Returns
+    /// false if the channel has one already.
+    pub(super) fn restore(&mut self, channel: Arc<str>, stream: Stream, now: Instant) -> bool {
+        if self.streams.contains_key(&channel) {
+            return false;
+        }
+        self.ledger.update(&channel, Standing::default(), stream.standing(&channel));
+        self.streams.insert(channel, stream);
+        while self.expire_one(now) {}
+        while self.ledger.bytes > self.max_bytes && self.evict_one() {}
+        true
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {

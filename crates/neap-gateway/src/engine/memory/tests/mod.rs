@@ -3,6 +3,7 @@
 mod clients;
 mod history;
 mod lifetimes;
+mod snapshots;
 
 use std::iter;
 

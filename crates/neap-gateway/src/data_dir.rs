@@ -1,0 +1,120 @@
+//! The directory that one node keeps to itself, and the files in it.
+//!
+//! | File | Is |
+//! |---|---|
+//! | `lock` | locked for as long as a node runs |
+//! | `snapshot` | the memory engine's contents, from the end of a drain until the next start |
+//! | `snapshot.new` | a snapshot that is being written |
+//! | `snapshot.corrupt`, `snapshot.stale` | the last that was set aside for each reason; never read |
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, bail};
+
+const LOCK: &str = "lock";
+const SNAPSHOT: &str = "snapshot";
+const DRAFT: &str = "snapshot.new";
+
+/// A directory that this node has locked, and can write to.
+#[derive(Debug)]
+pub(crate) struct DataDir {
+    path: PathBuf,
+    lock: File,
+}
+
+impl DataDir {
+    /// Makes the directory if need be.
+    pub(crate) fn open(path: &Path) -> anyhow::Result<Self> {
+        // An embedding program may change its working directory.
+        let path = path::absolute(path).context("cannot find data_dir")?;
+        let shown = path.display().to_string();
+        let unwritable = || format!("cannot write to data_dir {shown}");
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(unwritable)?;
+        let lock = private().create(true).open(path.join(LOCK)).with_context(unwritable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                bail!("data_dir {shown} is in use by another node; give each node its own")
+            }
+            Err(TryLockError::Error(error)) => bail!("cannot lock data_dir {shown}: {error}"),
+        }
+        let dir = Self { path, lock };
+        // The lock file may be older than the directory's permissions, so it proves nothing.
+        dir.create_draft().and_then(|_| dir.remove(DRAFT)).with_context(unwritable)?;
+        Ok(dir)
+    }
+
+    pub(crate) fn snapshot_path(&self) -> PathBuf {
+        self.path.join(SNAPSHOT)
+    }
+
+    pub(crate) fn open_snapshot(&self) -> io::Result<Option<File>> {
+        if_found(File::open(self.snapshot_path()))
+    }
+
+    /// Whenever the machine fails, there is either all of the new snapshot or none of it.
+    pub(crate) fn replace_snapshot(
+        &self,
+        write: impl FnOnce(&File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let draft = self.create_draft()?;
+        if let Err(error) = write(&draft).and_then(|()| draft.sync_all()) {
+            // A disk that is full needs the room back.
+            let _ = self.remove(DRAFT);
+            return Err(error);
+        }
+        fs::rename(self.path.join(DRAFT), self.snapshot_path())?;
+        self.sync()
+    }
+
+    /// Once this has returned, not even a power cut brings the snapshot back.
+    pub(crate) fn remove_snapshot(&self) -> io::Result<()> {
+        self.remove(SNAPSHOT)?;
+        self.sync()
+    }
+
+    /// The same, but keeps the file with `extension`. Returns its new path, if there was one.
+    pub(crate) fn set_snapshot_aside(&self, extension: &str) -> io::Result<Option<PathBuf>> {
+        let aside = self.snapshot_path().with_extension(extension);
+        let moved = if_found(fs::rename(self.snapshot_path(), &aside))?;
+        self.sync()?;
+        Ok(moved.map(|()| aside))
+    }
+
+    /// Always a new file, since one that was left behind would keep its permissions.
+    fn create_draft(&self) -> io::Result<File> {
+        self.remove(DRAFT)?;
+        private().create_new(true).open(self.path.join(DRAFT))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        if_found(fs::remove_file(self.path.join(name))).map(drop)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        File::open(&self.path)?.sync_all()
+    }
+}
+
+impl Drop for DataDir {
+    /// Closing is not enough while a child that the program is spawning shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).mode(0o600);
+    options
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,123 @@
+//! Carries the memory engine's contents from one process to the next.
+//!
+//! A snapshot is true only until the engine next serves. Loaded a second time, after a crash, it
+//! would hand out the same offsets again. So it is retired first, and a crash gives new epochs.
+
+use std::future::pending;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use tokio::sync::oneshot;
+
+use super::snapshot::{self, Moment, ReadError};
+use super::{Contents, MemoryEngine};
+use crate::data_dir::DataDir;
+use crate::engine::{Fanout, Requests};
+
+/// What was found in the `data_dir`, which is still as it was.
+#[derive(Debug)]
+pub(crate) struct Loaded {
+    dir: Arc<DataDir>,
+    contents: Contents,
+    found: Found,
+}
+
+#[derive(Debug)]
+enum Found {
+    Nothing,
+    Snapshot,
+    Damage(&'static str),
+}
+
+impl Loaded {
+    pub(crate) fn read(dir: &Arc<DataDir>, max_history: usize) -> anyhow::Result<Self> {
+        let read = |file| snapshot::read(file, max_history, Moment::now());
+        let outcome = dir.open_snapshot().map_err(ReadError::Io);
+        let (contents, found) = match outcome.and_then(|file| file.map(read).transpose()) {
+            Ok(Some(contents)) => (contents, Found::Snapshot),
+            Ok(None) => (Contents::new(max_history), Found::Nothing),
+            Err(ReadError::Damaged(how)) => (Contents::new(max_history), Found::Damage(how)),
+            Err(error) => bail!("cannot load {}: {error}", dir.snapshot_path().display()),
+        };
+        Ok(Self { dir: Arc::clone(dir), contents, found })
+    }
+
+    /// Takes the snapshot out of use, which is the only way to an engine that serves.
+    pub(crate) fn retire(self) -> anyhow::Result<(ReadyEngine, Saver)> {
+        let Self { dir, contents, found } = self;
+        let path = dir.snapshot_path();
+        let failed = || format!("cannot retire {}", path.display());
+        if let Found::Damage(how) = found {
+            let aside = dir.set_snapshot_aside("corrupt").with_context(failed)?;
+            tracing::warn!(
+                kept_as = aside.map(tracing::field::debug),
+                "the snapshot is damaged, so history is lost and channels get new epochs: {how}"
+            );
+        } else {
+            // Also if there was none: the last process may have died before its removal was synced.
+            dir.remove_snapshot().with_context(failed)?;
+        }
+        if let Found::Snapshot = found {
+            tracing::info!(channels = contents.streams.iter().len(), "loaded the snapshot");
+        }
+        let (seal, sealed) = oneshot::channel();
+        Ok((ReadyEngine { contents, sealed }, Saver { dir, seal }))
+    }
+}
+
+/// For a node with another engine, whose publications a snapshot would know nothing of.
+pub(crate) fn set_aside_stale_snapshot(dir: &DataDir) -> anyhow::Result<()> {
+    let failed = || format!("cannot set {} aside", dir.snapshot_path().display());
+    if let Some(aside) = dir.set_snapshot_aside("stale").with_context(failed)? {
+        tracing::warn!(kept_as = ?aside, "set a snapshot aside: only the memory engine uses one");
+    }
+    Ok(())
+}
+
+/// A memory engine on its way to the side thread.
+#[derive(Debug)]
+pub(crate) struct ReadyEngine {
+    contents: Contents,
+    sealed: oneshot::Receiver<oneshot::Sender<Contents>>,
+}
+
+impl ReadyEngine {
+    /// Serves until the [`Saver`] seals it. That drops the `requests`, so that those that wait and
+    /// all later ones fail with a temporary error.
+    pub(crate) async fn serve(self, requests: Requests, fanout: Rc<Fanout>, name: &str) {
+        let engine = MemoryEngine::with_contents(Rc::clone(&fanout), name, self.contents);
+        let saver = tokio::select! {
+            () = requests.serve(&engine, &fanout) => return,
+            Ok(saver) = self.sealed => saver,
+        };
+        let _ = saver.send(engine.into_contents());
+        // The API goes on answering while the snapshot is written.
+        pending().await
+    }
+}
+
+/// The step of the drain that writes the snapshot.
+#[derive(Debug)]
+pub(crate) struct Saver {
+    dir: Arc<DataDir>,
+    seal: oneshot::Sender<oneshot::Sender<Contents>>,
+}
+
+impl Saver {
+    /// Seals the engine, and blocks until its contents are on the disk.
+    pub(crate) fn save(self) -> neap::Result {
+        let (sender, contents) = oneshot::channel();
+        let _ = self.seal.send(sender);
+        let contents = contents.blocking_recv().map_err(|_| io::Error::other("the engine stopped"));
+        let saved = contents.and_then(|contents| {
+            self.dir.replace_snapshot(|file| snapshot::write(&contents, file, Moment::now()))
+        });
+        saved.map_err(|error| {
+            let problem = format!("cannot write {}: {error}", self.dir.snapshot_path().display());
+            tracing::error!("{problem}; the next start will have no history");
+            problem.into()
+        })
+    }
+}
