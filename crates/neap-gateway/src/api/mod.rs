@@ -1,5 +1,6 @@
-//! The HTTP API for backends, and the probes. It runs on the side thread.
+//! The HTTP API for backends and operators, and the probes. It runs on the side thread.
 
+mod admin;
 mod batch;
 mod census;
 mod control;
@@ -7,6 +8,7 @@ mod key;
 mod methods;
 mod publish;
 mod reading;
+mod status;
 
 use std::sync::Arc;
 
@@ -20,8 +22,10 @@ use http::{HeaderMap, StatusCode};
 use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use admin::{DrainAnswer, DrainRequest};
 use methods::Failure;
 pub(crate) use publish::{PublishRequest, publish};
+pub(crate) use status::{DrainStatus, NodeState, Status};
 
 use crate::node::Node;
 
@@ -31,6 +35,7 @@ const BODY_ALLOWANCE: usize = 8 << 20;
 pub(crate) fn router(node: Arc<Node>) -> Router {
     Router::new()
         .route("/api/{method}", post(call))
+        .merge(admin::routes(Arc::clone(&node)))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&node), key::require))
         .route("/health", get(async || Json(Empty {})))
         .route("/healthz", get(async || "ok\n"))

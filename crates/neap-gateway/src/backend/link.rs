@@ -43,6 +43,8 @@ struct Shared {
     side: Handle,
     timeout: Duration,
     turns: Semaphore,
+    /// A wave of arrivals may ask for three quarters of the turns, and waits here for the rest.
+    arrivals: Semaphore,
     waiting_bytes: Arc<Semaphore>,
     /// When each call's failure may next be logged, and how many there were since the last.
     failures: Mutex<HashMap<Call, (Instant, u64)>>,
@@ -65,6 +67,7 @@ impl BackendLink {
             side,
             timeout,
             turns: Semaphore::new(max_in_flight.min(Semaphore::MAX_PERMITS)),
+            arrivals: Semaphore::new((max_in_flight - max_in_flight / 4).min(Semaphore::MAX_PERMITS)),
             waiting_bytes: Arc::new(Semaphore::new(MAX_WAITING)),
             failures: Mutex::default(),
         }))
@@ -137,7 +140,7 @@ impl BackendLink {
         let place = place.map_err(|_| busy())?;
         let work = async move {
             // Under lasting overload, calls that began with no time left would all fail halfway.
-            let turn = timeout_at(deadline - shared.timeout / 4, shared.turns.acquire()).await;
+            let turn = timeout_at(deadline - shared.timeout / 4, shared.turn(call)).await;
             if turn.is_err() {
                 sleep_until(deadline).await;
                 return Err(busy());
@@ -158,6 +161,15 @@ impl BackendLink {
 }
 
 impl Shared {
+    /// Dropping the result ends the turn.
+    async fn turn(&self, call: Call) -> impl Sized {
+        let share = match call {
+            Call::Connect | Call::Subscribe => self.arrivals.acquire().await.ok(),
+            _ => None,
+        };
+        (share, self.turns.acquire().await)
+    }
+
     async fn ask<T>(
         &self,
         call: Call,

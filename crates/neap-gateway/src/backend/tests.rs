@@ -21,7 +21,11 @@ struct Slow {
 
 impl Backend for Slow {
     fn calls(&self) -> Vec<Call> {
-        vec![Call::Rpc, Call::Events]
+        vec![Call::Connect, Call::Rpc, Call::Events]
+    }
+
+    async fn connect(&self, _: ConnectRequest) -> Result<Option<Credentials>, Failure> {
+        std::future::pending().await
     }
 
     async fn rpc(&self, request: RpcRequest) -> Result<Bytes, Failure> {
@@ -58,6 +62,15 @@ async fn calls_take_turns_and_all_end_by_the_timeout() {
     let (link, _) = link(2, Duration::ZERO);
     let outcomes = join_all([5000, 400, 400, 1].map(|millis| call(&link, millis, Bytes::new())));
     assert_eq!(outcomes.await, [(100, 1000), (0, 400), (0, 800), (111, 1000)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wave_of_logins_that_hang_leaves_turns_for_those_who_are_connected() {
+    let (link, _) = link(4, Duration::ZERO);
+    let wave = join_all([(); 50].map(|()| link.connect(ConnectRequest::default())));
+    let (logins, rpc) = futures::join!(wave, call(&link, 10, Bytes::new()));
+    assert_eq!(rpc, (0, 10));
+    assert!(logins.iter().all(|it| matches!(it, Err(Rejection::Error(error)) if error.temporary)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,8 +1,11 @@
 //! The command line.
 
+mod drain;
 mod logging;
 mod publish;
 mod reload;
+mod remote;
+mod status;
 mod token;
 
 use std::fmt::Display;
@@ -60,6 +63,10 @@ enum Command {
         #[arg(allow_negative_numbers = true, value_parser = parse_json)]
         json: Box<RawValue>,
     },
+    /// Show the state of a running gateway
+    Status,
+    /// Drain a running gateway, and follow that until it has gone
+    Drain(drain::Request),
 }
 
 /// Runs the `neap-gateway` command with this process's arguments and environment.
@@ -81,12 +88,13 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Check => check(&settings)?,
         Command::Token(request) => token::token(&settings, request)?,
         Command::Publish { channel, json } => publish::publish(&settings, channel, &json)?,
+        Command::Status => status::status(&settings)?,
+        Command::Drain(request) => drain::drain(&settings, request)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn serve(settings: Settings, source: Source) -> anyhow::Result<ExitCode> {
-    let deadline = settings.drain.deadline;
     let log = logging::start(&settings)?;
     let hangups = reload::Hangups::catch()?;
     let gateway = Gateway::start(settings)?;
@@ -95,7 +103,7 @@ fn serve(settings: Settings, source: Source) -> anyhow::Result<ExitCode> {
     let is_clean = report.is_clean();
 
     // Three writes may each meet a full pipe, and the last quarter is for exiting.
-    let patience = (deadline.saturating_sub(report.totals.elapsed) / 4).min(LAST_WRITE);
+    let patience = (report.totals.deadline.saturating_sub(report.totals.elapsed) / 4).min(LAST_WRITE);
     within(patience, move || drop(log));
     // Whoever read the output may have gone with the same Ctrl-C, which is no failure of the drain.
     within(patience, move || _ = writeln!(io::stdout(), "{report}"));

@@ -20,7 +20,10 @@ pub(super) async fn answer(hub: Rc<Hub>, accepted: SystemTime, call: Call) -> An
 async fn attempt(hub: &Hub, accepted: SystemTime, call: Call) -> Result<Answer, Rejection> {
     let Node { auth, backend, engine, .. } = &*hub.node;
     let answer = match call {
-        Call::ConnectionToken(token) => Ok(Answer::ConnectionToken(auth.connection(&token).await)),
+        Call::ConnectionToken(token) => {
+            hub.places.handshake().await;
+            Ok(Answer::ConnectionToken(auth.connection(&token).await))
+        }
         Call::SubscriptionToken(token) => {
             Ok(Answer::SubscriptionToken(auth.subscription(&token).await))
         }
@@ -31,6 +34,7 @@ async fn attempt(hub: &Hub, accepted: SystemTime, call: Call) -> Result<Answer, 
         Call::Rpc(request) => Ok(Answer::Rpc(backend.rpc(request).await?)),
 
         Call::Login { user, device, client } => {
+            let _place = hub.places.recovery().await.map_err(Rejection::Error)?;
             engine.login(Login { user, device, client, accepted }).await.map(Answer::Login)
         }
         Call::Open(entries) => open(hub, entries).await.map(Answer::Open),
@@ -53,6 +57,8 @@ async fn attempt(hub: &Hub, accepted: SystemTime, call: Call) -> Result<Answer, 
 
 /// One after the other, so that together they recover no more than one of them may.
 async fn open(hub: &Hub, entries: Vec<Entry>) -> Result<Vec<Subscribed>, Error> {
+    let recovers = entries.iter().flat_map(|it| &it.recovery).any(|it| it.since.is_some());
+    let _place = if recovers { Some(hub.places.recovery().await?) } else { None };
     let (mut starts, mut spent) = (Vec::new(), 0);
     for Entry { channel, mut recovery, member } in entries {
         if let Some(recovery) = &mut recovery {

@@ -122,7 +122,7 @@ impl Handler for Connection {
             Event::Renewed(renewed) => {
                 self.step(cx, |session, step| session.renewed(step, *renewed))
             }
-            Event::Cancelled => Ok(()),
+            Event::Cancelled | Event::Turn => Ok(()),
         }
     }
 

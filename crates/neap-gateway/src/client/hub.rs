@@ -14,6 +14,7 @@ use slab::Slab;
 
 use super::Event;
 use super::batch::{Batch, Batcher};
+use super::places::Places;
 use crate::engine::{
     Census, Control, Feed, IdsByChannel, Item, Queue, Recovery, Subscribed, Survey,
 };
@@ -59,6 +60,7 @@ struct Occupant {
 #[derive(Debug)]
 pub(super) struct Hub {
     pub(super) node: Arc<Node>,
+    pub(super) places: Places,
     feed: Feed,
     /// How many of the feed's items are in the mailboxes of all whom they concern.
     handed: Cell<u64>,
@@ -86,6 +88,7 @@ impl Hub {
         node.engine.register(&feed);
         let hub = Rc::new(Self {
             node: Arc::clone(node),
+            places: Places::default(),
             feed,
             handed: Cell::new(0),
             marks: RefCell::default(),

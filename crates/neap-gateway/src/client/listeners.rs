@@ -1,6 +1,7 @@
 //! Turns each of the `listeners` settings into a socket and a pipeline.
 
 use std::net::{SocketAddr, TcpListener};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,6 +10,8 @@ use neap::codec::proxy::Proxy;
 use neap::codec::tls::{Pem, TlsAcceptor};
 use neap::{Handler, Limits, Listener, Raw, ServerBuilder};
 
+use super::Event;
+use super::doorstep::{Doorstep, Knock};
 use super::front_door::{FrontDoor, TcpDoor, Visitor};
 use super::hub::Hub;
 use crate::node::Node;
@@ -69,7 +72,7 @@ pub(crate) fn listen(server: ServerBuilder, node: &Arc<Node>) -> anyhow::Result<
     })
 }
 
-fn add<H: Handler>(
+fn add<H: Handler<Event = Event>>(
     server: ServerBuilder,
     node: &Arc<Node>,
     index: usize,
@@ -82,16 +85,22 @@ fn add<H: Handler>(
     let acceptor = node.certificates.0[index].as_ref().map(|it| it.acceptor.clone());
     let timeout = node.settings.clients.login_timeout;
     let node = Arc::clone(node);
-    let door = move || door(Visitor::new(Hub::local(&node), index));
-    if !proxy_protocol && acceptor.is_none() {
-        return Ok(server.listen(listener, door));
-    }
-    Ok(server.listen(listener, move || {
-        let proxy = proxy_protocol.then(|| Proxy::server().header_timeout(timeout));
-        let tls = acceptor.as_ref().map(|acceptor| acceptor.accept().handshake_timeout(timeout));
-        let (stage, handler) = door();
-        (proxy, tls, stage, handler)
-    }))
+    let door = move |hub| door(Visitor::new(hub, index));
+    let proxy = move || Proxy::server().header_timeout(timeout);
+    Ok(match acceptor {
+        None if !proxy_protocol => server.listen(listener, move || door(Hub::local(&node))),
+        None => server.listen(listener, move || {
+            let (stage, handler) = door(Hub::local(&node));
+            (proxy(), stage, handler)
+        }),
+        Some(acceptor) => server.listen(listener, move || {
+            let (hub, acceptor) = (Hub::local(&node), acceptor.clone());
+            // Boxed, because a connection keeps the room for its first handler for life.
+            let door = Box::new(door(Rc::clone(&hub)));
+            let inside = move || (acceptor.accept().handshake_timeout(timeout), door.0, door.1);
+            (proxy_protocol.then(proxy), Knock, Doorstep::new(hub, inside))
+        }),
+    })
 }
 
 fn limits(clients: &settings::Clients) -> Limits {

@@ -5,10 +5,12 @@ mod arrival;
 mod batch;
 mod calls;
 mod connection;
+mod doorstep;
 mod effects;
 mod front_door;
 mod hub;
 mod listeners;
+mod places;
 #[cfg(test)]
 mod simulation;
 mod transport;
@@ -34,4 +36,6 @@ enum Event {
     Renewed(Box<Renewed>),
     /// The end of a call whose session has ended.
     Cancelled,
+    /// The loop has time for its TLS handshake.
+    Turn,
 }

@@ -19,7 +19,7 @@ const CAPACITY: usize = 1024;
 
 /// A question that has not been answered this long after it was asked is refused. SDKs wait 5 s
 /// for a reply.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The way to the engine from any thread. Its futures run on any executor, and wait while the queue
 /// is full. Its other methods need no room, so they neither wait nor fail; each undoes a call that

@@ -32,7 +32,7 @@ pub(crate) use control::{Action, Control, Target};
 pub(crate) use fanout::Fanout;
 pub(crate) use feed::{Change, Feed, Item, Queue};
 pub(crate) use ids::IdsByChannel;
-pub(crate) use link::Link;
+pub(crate) use link::{Link, PATIENCE};
 #[cfg(test)]
 pub(crate) use memory::MemoryEngine;
 pub(crate) use memory::{Loaded, ReadyEngine, set_aside_stale_snapshot};

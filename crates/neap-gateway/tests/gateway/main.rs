@@ -1,5 +1,6 @@
 //! The real binary, driven over loopback.
 
+mod admin;
 mod api;
 mod backend;
 mod cli;

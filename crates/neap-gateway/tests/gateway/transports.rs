@@ -128,7 +128,7 @@ fn certify(home: &Path, name: &str) -> (String, CertificateDer<'static>) {
 }
 
 /// Fails on first use, unless the gateway shows the `trusted` certificate.
-fn secure(stream: TcpStream, trusted: &CertificateDer<'static>) -> impl Stream {
+fn secure(stream: TcpStream, trusted: &CertificateDer<'static>) -> StreamOwned<ClientConnection, TcpStream> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.clone()).unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -165,6 +165,27 @@ fn sighup_renews_certificates_and_keeps_connections() {
     for mut peer in [early, later, last].into_iter().flatten() {
         assert_eq!(peer.payload(), b"1");
         assert_eq!(peer.next(), Err(3001));
+    }
+}
+
+#[test]
+fn a_wave_of_tls_clients_gets_in_past_sockets_that_stall() {
+    let home = tempfile::tempdir().unwrap();
+    let (tls, trusted) = certify(home.path(), "a");
+    let (gateway, [web, _]) = start_both("threads = 1\nclients.login_timeout = '10m'", &tls);
+    let greeted = || {
+        let StreamOwned { mut conn, mut sock } = secure(dial(web), &trusted);
+        conn.write_tls(&mut sock).unwrap();
+        StreamOwned { conn, sock }
+    };
+    let _silent = [(); 50].map(|()| dial(web));
+    let _halfway = [(); 50].map(|()| greeted());
+
+    let wave: Vec<_> = (0..100).map(|_| greeted()).collect();
+    let peers: Vec<_> = wave.into_iter().map(|stream| Peer::json(stream).join("a")).collect();
+    gateway.publish("a", json!(1));
+    for mut peer in peers {
+        assert_eq!(peer.payload(), b"1");
     }
 }
 

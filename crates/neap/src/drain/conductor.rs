@@ -35,6 +35,7 @@ impl Conductor {
         let request = self.status.wait_for_request();
         self.settings = request.settings.unwrap_or(self.settings).fitted();
         let DrainSettings { announce, grace, settle, stop, deadline, .. } = self.settings;
+        self.status.set_deadline(deadline);
         let end = request.at + deadline;
         let settle_by = end - stop;
         let force_by = settle_by - settle;

@@ -56,6 +56,8 @@ pub struct Progress {
     pub phase: Phase,
     /// The time since the drain was asked for.
     pub elapsed: Duration,
+    /// The bound on `elapsed`, from the settings that the drain runs with. Zero until it begins.
+    pub deadline: Duration,
     /// Accepted connections that are open.
     pub open: usize,
     /// How many were open when the listeners closed. This and the following are zero until then.

@@ -2,7 +2,7 @@ use std::mem;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -193,6 +193,10 @@ impl Status {
         // It holds the lock from looking until it sleeps.
         let _board = self.board.lock();
         self.changed.notify_all();
+    }
+
+    pub(super) fn set_deadline(&self, deadline: Duration) {
+        self.board.lock().progress.deadline = deadline;
     }
 
     pub(super) fn plan(&self, connections: usize, rate: Option<u32>) {

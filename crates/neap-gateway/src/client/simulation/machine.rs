@@ -107,6 +107,10 @@ impl Machine {
         MemoryChannel::new((Raw, TcpDoor(Visitor::new(Rc::clone(&self.loops[index].0), 0))))
     }
 
+    pub(super) fn hub(&self, index: usize) -> Rc<Hub> {
+        Rc::clone(&self.loops[index].0)
+    }
+
     /// As the API does.
     pub(super) fn publish(&mut self, channel: &str, data: Bytes) {
         let history = Channel::resolve(channel, &self.node.settings).unwrap().retention();

@@ -6,6 +6,7 @@
 mod app;
 mod machine;
 mod model;
+mod stampede;
 
 use std::ops::Range;
 use std::time::Duration;

@@ -1,0 +1,118 @@
+//! The operator's routes. They ask nothing of the engine, so they answer while it cannot.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{StatusCode, header};
+use neap::Phase;
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use super::status::Status;
+use crate::node::Node;
+use crate::settings::Drain;
+
+/// The pause between the lines that a follower gets.
+const PULSE: Duration = Duration::from_millis(100);
+
+/// What is left out comes from the `drain` settings.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub(crate) struct DrainRequest {
+    #[serde(with = "humantime_serde")]
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) rate: Option<u32>,
+    /// Repeats the answer, a line at a time, for as long as the node lives.
+    pub(crate) follow: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct DrainAnswer {
+    /// False if a drain was running already. That one keeps its deadline and rate.
+    pub(crate) started: bool,
+    #[serde(flatten)]
+    pub(crate) status: Status,
+}
+
+#[derive(Debug, Clone)]
+struct Admin {
+    node: Arc<Node>,
+    since: Instant,
+}
+
+impl Admin {
+    fn status(&self) -> Status {
+        Status::of(&self.node, self.since.elapsed())
+    }
+}
+
+pub(super) fn routes(node: Arc<Node>) -> Router<Arc<Node>> {
+    Router::new()
+        .route("/admin/status", get(async |State(admin): State<Admin>| Json(admin.status())))
+        .route("/admin/drain", post(drain))
+        .with_state(Admin { node, since: Instant::now() })
+}
+
+async fn drain(State(admin): State<Admin>, body: Bytes) -> Response {
+    let request = match parse(&body) {
+        Ok(request) => request,
+        Err(problem) => {
+            return (StatusCode::BAD_REQUEST, format!("bad request body: {problem}\n"))
+                .into_response();
+        }
+    };
+    let Node { settings, server, .. } = &*admin.node;
+    let drain = Drain {
+        deadline: request.deadline.unwrap_or(settings.drain.deadline),
+        rate: request.rate.unwrap_or(settings.drain.rate),
+        ..settings.drain
+    };
+    let started = server.drain_with((&drain).into());
+    if started {
+        let deadline = humantime::format_duration(drain.deadline);
+        tracing::info!(%deadline, rate = drain.rate, "the API was asked for a drain");
+    }
+    server.reached(Phase::Announce).await;
+    if request.follow {
+        return follow(admin, started);
+    }
+    Json(DrainAnswer { started, status: admin.status() }).into_response()
+}
+
+fn parse(body: &[u8]) -> Result<DrainRequest, String> {
+    if body.trim_ascii().is_empty() {
+        return Ok(DrainRequest::default());
+    }
+    let json: serde_json::Map<_, _> = serde_json::from_slice(body).map_err(|it| it.to_string())?;
+    let request: DrainRequest =
+        serde_path_to_error::deserialize(json).map_err(|it| it.to_string())?;
+    match request.deadline {
+        Some(Duration::ZERO) => Err("deadline: must be above zero".into()),
+        _ => Ok(request),
+    }
+}
+
+/// The body has no end, so its breaking off tells that the node has gone, even if a successor takes
+/// the address at once. The last line then tells a finished drain from a crash.
+fn follow(admin: Admin, started: bool) -> Response {
+    let pulses = stream::unfold((admin.node.server.clone(), false), async |(server, is_last)| {
+        if is_last {
+            sleep(PULSE).await;
+            return Some(((), (server, true)));
+        }
+        // The API stops in that phase, which may be over before the next pulse.
+        let is_last = timeout(PULSE, server.reached(Phase::StopDependencies)).await.is_ok();
+        Some(((), (server, is_last)))
+    });
+    let lines = stream::iter([()]).chain(pulses).map(move |()| {
+        serde_json::to_string(&DrainAnswer { started, status: admin.status() }).map(|it| it + "\n")
+    });
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+}

@@ -1,0 +1,94 @@
+//! A node's state, as the API gives it and the command line reads it.
+
+use std::time::Duration;
+
+use neap::{Phase, Progress};
+use serde::{Deserialize, Serialize};
+
+use crate::node::Node;
+use crate::settings::EngineKind;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub(crate) node: String,
+    pub(crate) version: String,
+    /// In seconds.
+    pub(crate) uptime: u64,
+    pub(crate) state: NodeState,
+    /// Open sockets, whether they have logged in or not.
+    pub(crate) connections: usize,
+    pub(crate) engine: EngineStatus,
+    pub(crate) drain: Option<DrainStatus>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum NodeState {
+    Starting,
+    Serving,
+    Draining,
+    /// The last phase: no client is left.
+    Stopping,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct EngineStatus {
+    pub(crate) kind: EngineKind,
+    /// Only an engine that lies outside the process has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reachable: Option<bool>,
+}
+
+/// The fields of [`Progress`], with times in seconds.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct DrainStatus {
+    pub(crate) phase: String,
+    pub(crate) elapsed: f64,
+    pub(crate) deadline: f64,
+    pub(crate) connections: usize,
+    pub(crate) planned_rate: Option<u32>,
+    pub(crate) notified: usize,
+    pub(crate) left: usize,
+    pub(crate) forced: usize,
+    pub(crate) unsent_bytes: usize,
+}
+
+impl Status {
+    pub(super) fn of(node: &Node, uptime: Duration) -> Self {
+        let progress = node.server.progress();
+        Self {
+            node: node.settings.node.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime: uptime.as_secs(),
+            state: match progress.phase {
+                Phase::Starting => NodeState::Starting,
+                Phase::Serving => NodeState::Serving,
+                phase if phase < Phase::StopDependencies => NodeState::Draining,
+                _ => NodeState::Stopping,
+            },
+            connections: progress.open,
+            engine: EngineStatus {
+                kind: node.settings.engine.kind,
+                reachable: node.redis.as_ref().map(|redis| redis.is_connected()),
+            },
+            drain: (progress.phase >= Phase::Announce).then(|| progress.into()),
+        }
+    }
+}
+
+impl From<Progress> for DrainStatus {
+    fn from(progress: Progress) -> Self {
+        let seconds = |time: Duration| time.as_millis() as f64 / 1000.0;
+        Self {
+            phase: progress.phase.to_string(),
+            elapsed: seconds(progress.elapsed),
+            deadline: seconds(progress.deadline),
+            connections: progress.connections,
+            planned_rate: progress.planned_rate,
+            notified: progress.notified,
+            left: progress.left,
+            forced: progress.forced,
+            unsent_bytes: progress.unsent_bytes,
+        }
+    }
+}

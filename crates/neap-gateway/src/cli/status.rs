@@ -1,0 +1,64 @@
+//! `neap-gateway status`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Context;
+use humantime::format_duration;
+
+use super::remote;
+use crate::api::{DrainStatus, NodeState, Status};
+use crate::settings::{EngineKind, Settings};
+
+pub(super) fn status(settings: &Settings) -> anyhow::Result<()> {
+    let answer = remote::get(settings, "/admin/status")?;
+    let status: Status = answer.json().context("the API's answer is not a gateway's status")?;
+    let state = match status.state {
+        NodeState::Starting => "starting",
+        NodeState::Serving => "serving",
+        NodeState::Draining => "draining",
+        NodeState::Stopping => "stopping",
+    };
+    let engine = match (status.engine.kind, status.engine.reachable) {
+        (EngineKind::Memory, _) => "memory",
+        (EngineKind::Redis, Some(true)) => "redis, reachable",
+        (EngineKind::Redis, _) => "redis, unreachable",
+    };
+    let mut rows = vec![
+        ("node", status.node),
+        ("version", status.version),
+        ("uptime", format_duration(Duration::from_secs(status.uptime)).to_string()),
+        ("state", state.into()),
+        ("connections", status.connections.to_string()),
+        ("engine", engine.into()),
+    ];
+    if let Some(drain) = status.drain {
+        rows.push(("phase", format!("{}, {}", drain.phase, clock(&drain))));
+        if drain.connections > 0 {
+            rows.push(("progress", counts(&drain)));
+            rows.push(("rate", pace(&drain)));
+        }
+    }
+    for (name, value) in rows {
+        writeln!(io::stdout(), "{name:<12} {value}")?;
+    }
+    Ok(())
+}
+
+pub(super) fn span(seconds: f64) -> String {
+    format_duration(Duration::from_millis((seconds * 1000.0).round() as u64)).to_string()
+}
+
+/// The time that has passed, and the deadline.
+pub(super) fn clock(drain: &DrainStatus) -> String {
+    format!("{} of {}", span(drain.elapsed.floor()), span(drain.deadline))
+}
+
+pub(super) fn counts(drain: &DrainStatus) -> String {
+    let DrainStatus { connections, notified, left, forced, .. } = drain;
+    format!("{notified} of {connections} notified, {left} left, {forced} forced")
+}
+
+pub(super) fn pace(drain: &DrainStatus) -> String {
+    drain.planned_rate.map_or("unpaced".into(), |rate| format!("{rate}/s"))
+}

@@ -1,0 +1,76 @@
+//! Where a connection to a TLS listener waits until its loop has time for the handshake.
+
+use std::rc::Rc;
+
+use neap::{Context, Handler, Input, Payload, Pipeline, Result, Stage, Wire};
+
+use super::Event;
+use super::hub::Hub;
+
+/// The content type of a TLS record that holds a handshake message.
+const HANDSHAKE: u8 = 22;
+
+/// Says when the client's first record is whole, and leaves it for the stage that takes over.
+#[derive(Debug)]
+pub(super) struct Knock;
+
+impl Stage for Knock {
+    type In<'a> = ();
+    type Out<'a> = Payload<'a>;
+
+    fn decode<'a>(&mut self, input: &mut Input<'a>, _: &mut Wire) -> Result<Option<()>> {
+        let is_whole = match input[..] {
+            [HANDSHAKE, _, _, high, low, ref body @ ..] => {
+                body.len() >= u16::from_be_bytes([high, low]).into()
+            }
+            [] | [HANDSHAKE, ..] => false,
+            // The TLS stage knows how to refuse it.
+            _ => true,
+        };
+        Ok(is_whole.then_some(()))
+    }
+
+    fn encode(&mut self, bytes: Payload<'_>, wire: &mut Wire) -> Result {
+        wire.write(bytes);
+        Ok(())
+    }
+}
+
+/// A socket that says nothing asks for no place, and is closed at `login_timeout`.
+pub(super) struct Doorstep<F> {
+    hub: Rc<Hub>,
+    /// Makes the pipeline that begins with TLS.
+    inside: Option<F>,
+}
+
+impl<F> Doorstep<F> {
+    pub(super) fn new(hub: Rc<Hub>, inside: F) -> Self {
+        Self { hub, inside: Some(inside) }
+    }
+}
+
+impl<P: Pipeline<Event = Event>, F: FnOnce() -> P + 'static> Handler for Doorstep<F> {
+    type Stage = Knock;
+    type Event = Event;
+
+    fn active(&mut self, cx: &mut Context<Self>) -> Result {
+        cx.set_deadline(cx.now() + self.hub.node.settings.clients.login_timeout);
+        Ok(())
+    }
+
+    fn read(&mut self, cx: &mut Context<Self>, (): ()) -> Result {
+        let hub = Rc::clone(&self.hub);
+        cx.wait(async move {
+            hub.places.handshake().await;
+            Event::Turn
+        });
+        Ok(())
+    }
+
+    fn event(&mut self, cx: &mut Context<Self>, _: Event) -> Result {
+        if let Some(inside) = self.inside.take() {
+            cx.upgrade(inside());
+        }
+        Ok(())
+    }
+}

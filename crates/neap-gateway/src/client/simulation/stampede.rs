@@ -1,0 +1,138 @@
+//! A wave of clients at one loop, with an engine that runs only when it is told to.
+
+use futures::FutureExt;
+use neap::codec::tls::{Pem, TlsAcceptor};
+use neap::{MemoryChannel, Raw};
+use neap_protocol::{Command, Encoding, Reply};
+use serde_json::{Value, json};
+
+use super::machine::{Machine, Socket};
+use super::model::Model;
+use crate::auth::sign;
+use crate::client::doorstep::{Doorstep, Knock};
+use crate::client::front_door::{TcpDoor, Visitor};
+use crate::client::hub::Hub;
+use crate::client::places::{HANDSHAKES, RECOVERIES};
+use crate::engine::PATIENCE;
+
+fn send(socket: &mut Socket, command: Value) {
+    let command: Command = Encoding::Json.decode(&mut command.to_string().as_bytes()).unwrap();
+    let mut bytes = Vec::new();
+    Encoding::Protobuf.encode(&command, &mut bytes).unwrap();
+    socket.receive(bytes);
+}
+
+fn reply(socket: &mut Socket) -> Option<Reply> {
+    socket.run();
+    let output = socket.take_output();
+    (!output.is_empty()).then(|| Encoding::Protobuf.decode(&mut &output[..]).unwrap())
+}
+
+fn connecting(machine: &Machine, user: &str) -> Socket {
+    let mut socket = machine.accept(0);
+    let token = sign(&json!({"sub": user}), "neap-dev").unwrap();
+    send(&mut socket, json!({"id": 1, "connect": {"token": token}}));
+    socket
+}
+
+/// It is anonymous, so its login needs no engine.
+fn subscribing(machine: &Machine, recover: bool) -> Socket {
+    let mut socket = machine.accept(0);
+    send(&mut socket, json!({"id": 1, "connect": {}}));
+    assert!(reply(&mut socket).unwrap().connect.is_some());
+    send(&mut socket, json!({"id": 2, "subscribe": {"channel": "a", "recover": recover}}));
+    socket
+}
+
+/// The replies that one run of the engine leads to. The last socket is served first, so that a
+/// place which comes free is not used again before the next run.
+fn round(machine: &mut Machine, wave: &mut [Socket]) -> Vec<Reply> {
+    wave.iter_mut().for_each(Socket::run);
+    machine.run_engine(&mut Model::default());
+    wave.iter_mut().rev().filter_map(reply).collect()
+}
+
+/// Takes every place for handshakes, as a turn that does not end.
+fn crowd(hub: &Hub) -> impl Sized {
+    [(); HANDSHAKES].map(|()| {
+        let mut handshake = Box::pin(hub.places.handshake());
+        assert!((&mut handshake).now_or_never().is_none());
+        handshake
+    })
+}
+
+#[test]
+fn recoveries_take_turns_and_a_connected_client_passes_them() {
+    let mut machine = Machine::new(0);
+    let mut wave = [(); 3 * RECOVERIES].map(|()| subscribing(&machine, true));
+    let mut resident = subscribing(&machine, false);
+    for turn in 0..3 {
+        let replies = round(&mut machine, &mut wave);
+        assert_eq!(replies.len(), RECOVERIES);
+        assert!(replies.iter().all(|reply| reply.subscribe.is_some()));
+        if turn == 0 {
+            assert!(reply(&mut resident).unwrap().subscribe.is_some());
+        }
+    }
+}
+
+#[test]
+fn a_login_waits_for_a_place_at_the_engine() {
+    let mut machine = Machine::new(0);
+    let hub = machine.hub(0);
+    let taken = [(); RECOVERIES].map(|()| hub.places.recovery().now_or_never().unwrap());
+    let mut client = [connecting(&machine, "ann")];
+    assert!((0..5).all(|_| round(&mut machine, &mut client).is_empty()));
+    drop(taken);
+    assert!((0..5).find_map(|_| round(&mut machine, &mut client).pop()).unwrap().connect.is_some());
+}
+
+#[test]
+fn a_stalled_engine_leaves_no_backlog_and_no_final_refusal() {
+    let mut machine = Machine::new(0);
+    let mut wave = [(); 3 * RECOVERIES].map(|()| subscribing(&machine, true));
+    machine.pass(PATIENCE * 2);
+    machine.run_engine(&mut Model::default());
+    for socket in &mut wave {
+        assert!(reply(socket).unwrap().error.unwrap().temporary);
+    }
+    let mut next = [subscribing(&machine, true)];
+    assert!(round(&mut machine, &mut next)[0].subscribe.is_some());
+}
+
+#[test]
+fn a_token_is_not_checked_before_its_turn() {
+    let machine = Machine::new(0);
+    let hub = machine.hub(0);
+    let crowd = crowd(&hub);
+    let mut socket = machine.accept(0);
+    send(&mut socket, json!({"id": 1, "connect": {"token": "junk"}}));
+    assert!(reply(&mut socket).is_none());
+    drop(crowd);
+    assert_eq!(reply(&mut socket).unwrap().push.unwrap().disconnect.unwrap().code, 3500);
+}
+
+#[test]
+fn tls_begins_only_at_its_turn_and_a_silent_socket_is_closed() {
+    let machine = Machine::new(0);
+    let hub = machine.hub(0);
+    let made = rcgen::generate_simple_self_signed([]).unwrap();
+    let (cert, key) = (Pem::bytes(made.cert.pem()), Pem::bytes(made.signing_key.serialize_pem()));
+    let acceptor = TlsAcceptor::builder(cert, key).build().unwrap();
+    let [mut speaks, mut silent] = [(); 2].map(|()| {
+        let inside = (acceptor.accept(), Raw, TcpDoor(Visitor::new(machine.hub(0), 0)));
+        MemoryChannel::new((Knock, Doorstep::new(machine.hub(0), || inside)))
+    });
+
+    let crowd = crowd(&hub);
+    // An empty ClientHello, to which TLS answers with an alert.
+    speaks.receive([22, 3, 1, 0, 4, 1, 0, 0, 0]);
+    assert_eq!(speaks.take_output(), []  as [u8; 0]);
+    drop(crowd);
+    speaks.run();
+    assert_eq!(speaks.take_output().first(), Some(&21));
+
+    assert!(!silent.is_output_closed());
+    silent.advance(hub.node.settings.clients.login_timeout);
+    assert!(silent.is_output_closed());
+}
