@@ -5,7 +5,9 @@ mod drills;
 mod echo;
 mod gateway;
 mod peers;
+mod port;
 mod process;
+mod redis_server;
 mod rows;
 #[cfg(target_os = "linux")]
 mod sys;
@@ -21,8 +23,7 @@ enum Command {
     /// Measure neap beside its peers
     Bench(rows::Args),
     /// Check the gateway's promises under load
-    #[command(subcommand)]
-    Drill(drills::Drill),
+    Drill(drills::Args),
     /// Run one of the echo servers that the benchmarks measure
     Serve { peer: peers::Peer },
 }
@@ -40,7 +41,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Bench(args) => rows::run(&args),
-        Command::Drill(drill) => drill.run(),
+        Command::Drill(args) => drills::run(args),
         Command::Serve { peer } => peer.serve(),
     }
 }

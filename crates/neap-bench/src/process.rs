@@ -40,20 +40,29 @@ impl Process {
 
     /// Waits for a line of output that has an address and all of `words`.
     pub(crate) fn logged_address(&mut self, words: &[&str]) -> Result<SocketAddr> {
-        let address_in = |line: &String| {
+        self.logged(|line| {
             let has_words = words.iter().all(|word| line.contains(word));
             line.split([' ', '=', '/']).find_map(|word| word.parse().ok()).filter(|_| has_words)
-        };
+        })
+    }
+
+    /// Waits for a line of output in which `find` finds something.
+    pub(crate) fn logged<T>(&mut self, find: impl Fn(&String) -> Option<T>) -> Result<T> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            if let Some(address) = self.log.iter().find_map(address_in) {
-                return Ok(address);
+            if let Some(found) = self.log.iter().find_map(&find) {
+                return Ok(found);
             }
             match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) => self.log.push(line),
                 Err(_) => bail!("the server did not start; it printed:\n{}", self.log.join("\n")),
             }
         }
+    }
+
+    /// Takes the lines that have come since the last call.
+    pub(crate) fn new_lines(&mut self) -> Vec<String> {
+        self.lines.try_iter().collect()
     }
 
     /// Returns `None` if the process still runs at `deadline`.

@@ -58,13 +58,21 @@ pub(crate) fn allow_connections(connections: usize) -> Result<()> {
 }
 
 /// A load generator's blocking connection number `index`, to an IPv4 loopback address.
-///
-/// Dropping it sends a reset, since thousands of sockets in TIME_WAIT would use up the ports.
 pub(crate) fn connect(
     address: SocketAddr,
     index: usize,
     patience: Duration,
 ) -> io::Result<TcpStream> {
+    let socket = load_socket(index)?;
+    socket.connect_timeout(&address.into(), patience)?;
+    socket.set_read_timeout(Some(patience))?;
+    Ok(socket.into())
+}
+
+/// The socket for a load generator's connection number `index`.
+///
+/// Dropping it sends a reset, since thousands of sockets in TIME_WAIT would use up the ports.
+pub(crate) fn load_socket(index: usize) -> io::Result<Socket> {
     // The search for a free port takes milliseconds once a source address has used half of them.
     const PER_SOURCE: usize = 4096;
     let source = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + (index / PER_SOURCE) as u32);
@@ -72,11 +80,9 @@ pub(crate) fn connect(
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
     socket.bind(&SocketAddr::from((source, 0)).into())?;
-    socket.connect_timeout(&address.into(), patience)?;
     socket.set_tcp_nodelay(true)?;
-    socket.set_read_timeout(Some(patience))?;
     socket.set_linger(Some(Duration::ZERO))?;
-    Ok(socket.into())
+    Ok(socket)
 }
 
 pub(crate) fn stamp_arrivals(stream: &TcpStream) -> io::Result<()> {

@@ -6,10 +6,19 @@ pub(super) struct Check {
     pub(super) finding: String,
 }
 
+/// Prints a figure that is not judged, in line with the checks.
+pub(super) fn note(name: &str, finding: &str) {
+    print_line("", name, finding);
+}
+
+fn print_line(outcome: &str, name: &str, finding: &str) {
+    println!("  {outcome:<8}{name:<11}{finding}");
+}
+
 /// Prints the checks, and the gateway's `log` if any failed. Returns how many did.
 pub(super) fn report(checks: &[Check], log: &str) -> usize {
     for Check { name, passed, finding } in checks {
-        println!("  {:<8}{name:<11}{finding}", if *passed { "ok" } else { "FAILED" });
+        print_line(if *passed { "ok" } else { "FAILED" }, name, finding);
     }
     let failed = checks.iter().filter(|check| !check.passed).count();
     if failed > 0 {

@@ -2,23 +2,35 @@
 
 mod check;
 mod drain;
+mod restart;
 mod slow_reader;
 
 use anyhow::Result;
 
+/// Without a drill's name, the options are those of `restart`.
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    drill: Option<Drill>,
+    #[command(flatten)]
+    restart: restart::Args,
+}
+
 #[derive(clap::Subcommand)]
-pub(crate) enum Drill {
+enum Drill {
+    /// Restart every node behind HAProxy in turn, and count what the clients lose [default]
+    Restart(restart::Args),
     /// Drain many connections under a steady broadcast; then again, with clients that never read
     Drain(drain::Args),
     /// Publish 100 MB to a channel in which one subscriber has stopped reading
     SlowReader(slow_reader::Args),
 }
 
-impl Drill {
-    pub(crate) fn run(&self) -> Result<()> {
-        match self {
-            Self::Drain(args) => drain::run(args),
-            Self::SlowReader(args) => slow_reader::run(args),
-        }
+pub(crate) fn run(args: Args) -> Result<()> {
+    match args.drill.unwrap_or(Drill::Restart(args.restart)) {
+        Drill::Restart(args) => restart::run(&args),
+        Drill::Drain(args) => drain::run(&args),
+        Drill::SlowReader(args) => slow_reader::run(&args),
     }
 }

@@ -4,7 +4,7 @@ mod client;
 mod subscriber;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -32,20 +32,26 @@ pub(crate) struct Gateway {
 }
 
 impl Binary {
+    /// `serve`, in `home` and with the `neap.toml` there.
+    pub(crate) fn serve(&self, home: &Path) -> Result<Command> {
+        let mut command = Command::new(match &self.gateway {
+            Some(path) => std::path::absolute(path)?,
+            None => std::env::current_exe()?.with_file_name("neap-gateway"),
+        });
+        command.args(["serve", "--config", "neap.toml"]).current_dir(home);
+        // The caller's own `NEAP_` variables would override the file.
+        command.env_clear();
+        Ok(command)
+    }
+
     /// Runs `serve --dev` on free ports. `settings` is TOML, without `listeners` and `api`.
     pub(crate) fn start(&self, settings: &str) -> Result<Gateway> {
         let home = TempDir::new()?;
         let addresses = "[[listeners]]\naddress = '127.0.0.1:0'\n[api]\naddress = '127.0.0.1:0'";
         std::fs::write(home.path().join("neap.toml"), format!("{settings}\n{addresses}\n"))?;
 
-        let mut command = Command::new(match &self.gateway {
-            Some(path) => std::path::absolute(path)?,
-            None => std::env::current_exe()?.with_file_name("neap-gateway"),
-        });
-        command.args(["serve", "--dev", "--config", "neap.toml"]).current_dir(&home);
-        // The caller's own `NEAP_` variables would override the file.
-        command.env_clear();
-
+        let mut command = self.serve(home.path())?;
+        command.arg("--dev");
         let mut process = Process::spawn(command)?;
         let listener = process.logged_address(&["listening", "websocket"])?;
         let api = Api::new(process.logged_address(&["listening", "api"])?)?;
@@ -67,15 +73,21 @@ impl Api {
 
     /// Publishes the message that [`Subscribers`] record as `number`, made longer by `padding`.
     pub(crate) fn publish(&self, channel: &str, number: u64, padding: &str) -> Result<()> {
-        let reply: Value = self
-            .http
-            .post(format!("http://{}/api/publish", self.address))
-            .header("X-API-Key", "neap-dev")
-            .json(&json!({ "channel": channel, "data": { "number": number, "padding": padding } }))
-            .send()?
-            .error_for_status()?
-            .json()?;
+        let data = json!({ "number": number, "padding": padding });
+        let reply: Value = self.call("publish", &json!({ "channel": channel, "data": data }))?.json()?;
         ensure!(reply.get("result").is_some(), "the API answered {reply}");
         Ok(())
+    }
+
+    /// It only looks for an error in the long reply, so as to leave the CPU to the gateway.
+    pub(crate) fn broadcast(&self, channels: &[String], data: &str) -> Result<()> {
+        let reply = self.call("broadcast", &json!({ "channels": channels, "data": data }))?.text()?;
+        ensure!(!reply.contains("\"error\""), "the API answered {reply}");
+        Ok(())
+    }
+
+    fn call(&self, method: &str, request: &Value) -> Result<reqwest::blocking::Response> {
+        let call = self.http.post(format!("http://{}/api/{method}", self.address));
+        Ok(call.header("X-API-Key", "neap-dev").json(request).send()?.error_for_status()?)
     }
 }

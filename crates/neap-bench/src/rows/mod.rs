@@ -3,6 +3,7 @@
 mod compare;
 mod echo;
 mod idle;
+mod redis;
 mod scale;
 
 use anyhow::Result;
@@ -33,6 +34,8 @@ enum Row {
     Idle,
     /// The gateway's CPU time per member, channel and recovered publication, at two sizes
     Scale,
+    /// Publications a second through one node into Redis, beside redis-benchmark
+    Redis,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -41,6 +44,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     rows.iter().try_for_each(|row| match row {
         Row::Echo => echo::run(&bench),
         Row::Idle => idle::run(&bench),
+        Row::Redis => redis::run(&bench, &args.binary),
         Row::Scale => scale::run(&bench, &args.binary),
     })
 }

@@ -1,0 +1,29 @@
+//! A thread that runs tasks until it is dropped.
+
+use std::{io, thread};
+
+use futures::channel::oneshot;
+use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinHandle;
+
+pub(super) struct Background {
+    runtime: Handle,
+    _keep_running: oneshot::Sender<()>,
+}
+
+impl Background {
+    pub(super) fn start() -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let (keep_running, dropped) = oneshot::channel();
+        let background = Self { runtime: runtime.handle().clone(), _keep_running: keep_running };
+        thread::spawn(move || runtime.block_on(dropped));
+        Ok(background)
+    }
+
+    pub(super) fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.runtime.spawn(task)
+    }
+}

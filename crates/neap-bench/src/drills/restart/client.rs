@@ -1,0 +1,249 @@
+//! A subscriber that reconnects and recovers as the SDKs do.
+//!
+//! Like them, it hands on whatever arrives, without looking for gaps or repeats. It shares no code
+//! with the gateway, so that a mistake cannot cancel itself out.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::{SinkExt, StreamExt};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_tungstenite::{WebSocketStream, client_async_with_config};
+use tungstenite::Message;
+use tungstenite::protocol::WebSocketConfig;
+
+use super::publisher::{Payload, channel_name};
+use super::tally::Tally;
+use crate::sys;
+
+const MIN_DELAY: Duration = Duration::from_millis(500);
+pub(super) const MAX_DELAY: Duration = Duration::from_secs(20);
+/// How long an SDK waits for a handshake, or for the answer to a command.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// Thousands of clients need this to be small.
+const READ_BYTES: usize = 1024;
+
+type Socket = WebSocketStream<TcpStream>;
+
+pub(super) struct Client {
+    /// Its place among the tally's ledgers.
+    pub(super) index: usize,
+    pub(super) server: SocketAddr,
+    pub(super) user: String,
+    pub(super) token: String,
+    pub(super) wants_join_leave: bool,
+    pub(super) tally: Arc<Mutex<Tally>>,
+    /// The time from which payloads count.
+    pub(super) origin: Instant,
+}
+
+/// What a client remembers from one connection to the next.
+#[derive(Default)]
+struct Memory {
+    /// `None` until the first subscription.
+    epoch: Option<String>,
+    offset: u64,
+    failures: u32,
+}
+
+/// An SDK's pause after so many failures in a row. `chance` is from 0 to 1.
+fn backoff(failures: u32, chance: f64) -> Duration {
+    let spread = MAX_DELAY.min(MIN_DELAY.saturating_mul(2_u32.saturating_pow(failures)));
+    MAX_DELAY.min(MIN_DELAY + spread.mul_f64(chance))
+}
+
+impl Client {
+    pub(super) async fn run(self) {
+        let mut memory = Memory::default();
+        loop {
+            let Err(cause) = self.connection(&mut memory).await;
+            {
+                let mut tally = self.tally.lock();
+                *tally.endings.entry(cause.to_string()).or_default() += 1;
+                let ledger = &mut tally.ledgers[self.index];
+                ledger.is_subscribed = false;
+                if ledger.has_given_up {
+                    return;
+                }
+            }
+            sleep(backoff(memory.failures, fastrand::f64())).await;
+            memory.failures += 1;
+            if memory.epoch.is_some() {
+                self.tally.lock().reconnects.push(Instant::now());
+            }
+        }
+    }
+
+    async fn connection(&self, memory: &mut Memory) -> Result<Infallible> {
+        let dialled = timeout(TIMEOUT, self.dial()).await;
+        let mut socket = dialled.context("no handshake in time")?.context("no handshake")?;
+        let connect = json!({ "id": 1, "connect": { "token": self.token } });
+        socket.send(Message::text(format!("{connect}\n{}", self.subscribe(memory)))).await?;
+
+        let (mut is_subscribed, mut refusals) = (false, 0);
+        loop {
+            let message = if is_subscribed {
+                socket.next().await
+            } else {
+                timeout(TIMEOUT, socket.next()).await.context("no answer in time")?
+            };
+            let text = match message.and_then(Result::ok).context("cut off")? {
+                Message::Text(text) => text,
+                Message::Close(frame) => {
+                    // This sends the answering close frame, if the server is still there.
+                    _ = socket.flush().await;
+                    let code = frame.map_or(1005, |frame| frame.code.into());
+                    let is_final = matches!(code, 1009 | 3500..4000 | 4500..5000);
+                    return Err(self.ending(format!("close {code}"), is_final));
+                }
+                other => return Err(self.ending(format!("unexpected {other:?}"), true)),
+            };
+            for line in text.lines() {
+                let reply = serde_json::from_str(line)
+                    .map_err(|_| self.ending(format!("unexpected {line}"), true))?;
+                match reply {
+                    Reply { push: Some(Push { unsubscribe: Some(Code { code, .. }), .. }), .. } => {
+                        if code < 2500 {
+                            return Err(self.ending(format!("unsubscribe {code}"), true));
+                        }
+                        is_subscribed = false;
+                        self.tally.lock().ledgers[self.index].is_subscribed = false;
+                        socket.send(Message::text(self.subscribe(memory).to_string())).await?;
+                    }
+                    Reply { push: Some(push), .. } => self.pushed(push, memory),
+                    Reply { subscribe: Some(result), .. } => {
+                        (is_subscribed, refusals) = (true, 0);
+                        self.subscribed(result, memory);
+                    }
+                    Reply { id, error: Some(Code { code, temporary }), .. } => {
+                        if id == 1 || !temporary {
+                            return Err(self.ending(format!("error {code}"), !temporary));
+                        }
+                        sleep(backoff(refusals, fastrand::f64())).await;
+                        refusals += 1;
+                        socket.send(Message::text(self.subscribe(memory).to_string())).await?;
+                    }
+                    Reply { id: 0, .. } => socket.send(Message::text("{}")).await?,
+                    Reply { id: 1, .. } => memory.failures = 0,
+                    Reply { .. } => bail!("unexpected {line}"),
+                }
+            }
+        }
+    }
+
+    async fn dial(&self) -> Result<Socket> {
+        let socket = sys::load_socket(self.index)?;
+        socket.set_nonblocking(true)?;
+        let stream = TcpSocket::from_std_stream(socket.into()).connect(self.server).await?;
+        let url = format!("ws://{}/connection/websocket", self.server);
+        let config = WebSocketConfig::default().read_buffer_size(READ_BYTES);
+        Ok(client_async_with_config(url, stream, Some(config)).await?.0)
+    }
+
+    fn subscribe(&self, memory: &Memory) -> Value {
+        let channel = channel_name(self.tally.lock().ledgers[self.index].channel);
+        json!({ "id": 2, "subscribe": {
+            "channel": channel,
+            "join_leave": self.wants_join_leave,
+            "recover": memory.epoch.is_some(),
+            "epoch": memory.epoch.as_deref().unwrap_or_default(),
+            "offset": memory.offset,
+        }})
+    }
+
+    fn ending(&self, cause: String, is_final: bool) -> anyhow::Error {
+        self.tally.lock().ledgers[self.index].has_given_up = is_final;
+        anyhow!(cause)
+    }
+
+    fn subscribed(&self, result: Subscribed, memory: &mut Memory) {
+        (memory.epoch, memory.offset) = (Some(result.epoch), result.offset);
+        let mut tally = self.tally.lock();
+        tally.ledgers[self.index].subscribed(result.recovered);
+        for Publication { data, offset } in result.publications {
+            memory.offset = offset;
+            tally.ledgers[self.index].received(data.number);
+            tally.recovered_latency += data.age(self.origin);
+        }
+    }
+
+    fn pushed(&self, push: Push, memory: &mut Memory) {
+        let mut tally = self.tally.lock();
+        tally.joins += u64::from(push.join.is_some_and(|join| join.info.user != self.user));
+        tally.leaves += u64::from(push.leave.is_some());
+        if let Some(Publication { data, offset }) = push.r#pub {
+            memory.offset = offset;
+            tally.ledgers[self.index].received(data.number);
+            tally.live_latency += data.age(self.origin);
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reply {
+    id: u32,
+    error: Option<Code>,
+    push: Option<Push>,
+    subscribe: Option<Subscribed>,
+}
+
+#[derive(Deserialize)]
+struct Code {
+    code: u32,
+    #[serde(default)]
+    temporary: bool,
+}
+
+#[derive(Deserialize)]
+struct Push {
+    r#pub: Option<Publication>,
+    join: Option<Join>,
+    leave: Option<IgnoredAny>,
+    unsubscribe: Option<Code>,
+}
+
+#[derive(Deserialize)]
+struct Join {
+    info: Member,
+}
+
+#[derive(Deserialize)]
+struct Member {
+    user: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Subscribed {
+    epoch: String,
+    offset: u64,
+    recovered: bool,
+    publications: Vec<Publication>,
+}
+
+#[derive(Deserialize)]
+struct Publication {
+    data: Payload,
+    offset: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_backoff_spreads_wider_with_each_failure_up_to_its_limit() {
+        let millis = |failures, chance| backoff(failures, chance).as_millis();
+        assert_eq!([millis(0, 0.0), millis(0, 1.0), millis(3, 1.0)], [500, 1000, 4500]);
+        assert_eq!([millis(99, 0.0), millis(99, 0.5), millis(99, 1.0)], [500, 10_500, 20_000]);
+    }
+}

@@ -1,0 +1,104 @@
+//! The restart drill: every node behind a load balancer restarts in turn, under a steady load.
+
+mod background;
+mod balancer;
+mod chart;
+mod client;
+mod node;
+mod publisher;
+mod sdk;
+mod stage;
+mod tally;
+mod verdict;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ValueEnum, value_parser};
+
+use crate::gateway::Binary;
+
+#[derive(clap::Args)]
+#[group(id = "restart")]
+pub(crate) struct Args {
+    /// How the nodes restart. Several, with commas between, are drawn side by side
+    #[arg(long = "mode", value_name = "MODE", value_delimiter = ',', default_value = "paced")]
+    modes: Vec<Mode>,
+    /// How many clients subscribe, each to one channel
+    #[arg(long, default_value_t = 9_000, value_parser = value_parser!(u32).range(1..))]
+    clients: u32,
+    /// How many more do so through the official JavaScript SDK, in JSON and Protobuf by turns
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=100))]
+    sdk_clients: u32,
+    /// How many channels they are spread over
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(1..=1_000))]
+    channels: u32,
+    /// Publications a second, to all channels together
+    #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(1..=100_000))]
+    publications: u32,
+    /// The gateway's `drain.rate`, in notices a second
+    #[arg(long, default_value_t = 750, value_parser = value_parser!(u32).range(20..))]
+    rate: u32,
+    /// Where to draw connections and reconnects over time
+    #[arg(long, value_name = "PATH", default_value = "target/drill.svg")]
+    svg: PathBuf,
+    /// Lose messages on purpose, to see the drill fail
+    #[arg(long)]
+    fault: Option<Fault>,
+    #[command(flatten)]
+    binary: Binary,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Mode {
+    /// Three nodes on Redis, each drained at `--rate`
+    Paced,
+    /// The same, but each closes all its clients at once
+    Unpaced,
+    /// The same, but each gets SIGKILL
+    Kill,
+    /// One node with the memory engine, drained at `--rate`
+    Single,
+}
+
+impl Mode {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Paced => "Three nodes, paced drain",
+            Self::Unpaced => "Three nodes, unpaced",
+            Self::Kill => "Three nodes, kill -9",
+            Self::Single => "One node, memory engine",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Fault {
+    /// Keep one message of history, which is too little to recover from
+    History,
+    /// Leave a number out of every channel
+    Gap,
+}
+
+pub(super) fn run(args: &Args) -> Result<()> {
+    let (mut runs, mut failures) = (Vec::new(), 0);
+    for &mode in &args.modes {
+        println!(
+            "{}: {} clients in {} channels, {} publications a second",
+            mode.title(),
+            args.clients + args.sdk_clients,
+            args.channels,
+            args.publications
+        );
+        let run = stage::play(args, mode)?;
+        failures += verdict::report(args, &run);
+        runs.push(run);
+    }
+    let directory = args.svg.parent().map_or(Ok(()), std::fs::create_dir_all);
+    directory
+        .and_then(|()| std::fs::write(&args.svg, chart::draw(&runs, args.rate)))
+        .with_context(|| format!("cannot write {}", args.svg.display()))?;
+    println!("The picture is in {}", args.svg.display());
+    ensure!(failures == 0, "the drill failed {failures} of its checks");
+    Ok(())
+}

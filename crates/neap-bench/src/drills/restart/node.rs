@@ -1,0 +1,78 @@
+//! A gateway that comes back with the same addresses and data directory.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result};
+use jsonwebtoken::{EncodingKey, Header};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::gateway::Binary;
+use crate::port::Port;
+use crate::process::Process;
+
+pub(super) const API_KEY: &str = "the-key-of-the-restart-drill's-API";
+const SECRET: &str = "the secret that signs the restart drill's tokens";
+
+pub(super) fn token(user: &str) -> Result<String> {
+    let key = EncodingKey::from_secret(SECRET.as_bytes())?;
+    Ok(jsonwebtoken::encode(&Header::default(), &json!({ "sub": user }), &key)?)
+}
+
+pub(super) struct Node {
+    name: String,
+    process: Option<Process>,
+    /// What its former processes printed.
+    log: String,
+    listener: Port,
+    api: Port,
+    /// The working directory, and so the parent of the default `data_dir`.
+    home: TempDir,
+}
+
+impl Node {
+    /// `settings` is TOML, without `node`, `listeners`, `api` and `auth`.
+    pub(super) fn new(name: String, settings: &str) -> Result<Self> {
+        let (listener, api, home) = (Port::reserve()?, Port::reserve()?, TempDir::new()?);
+        let file = format!(
+            "node = {name:?}\n{settings}\n\
+             [[listeners]]\naddress = '{}'\n\
+             [api]\naddress = '{}'\nkey = {API_KEY:?}\n\
+             [auth]\nhmac_secret = {SECRET:?}\n",
+            listener.address, api.address
+        );
+        std::fs::write(home.path().join("neap.toml"), file)?;
+        Ok(Self { name, process: None, log: String::new(), listener, api, home })
+    }
+
+    pub(super) fn listener(&self) -> SocketAddr {
+        self.listener.address
+    }
+
+    pub(super) fn api(&self) -> SocketAddr {
+        self.api.address
+    }
+
+    pub(super) fn start(&mut self, binary: &Binary) -> Result<()> {
+        let mut process = Process::spawn(binary.serve(self.home.path())?)?;
+        process.logged_address(&["listening", "websocket"])?;
+        self.process = Some(process);
+        Ok(())
+    }
+
+    pub(super) fn process(&mut self) -> Result<&mut Process> {
+        self.process.as_mut().with_context(|| format!("{} is not running", self.name))
+    }
+
+    /// Sends SIGKILL, unless the process has exited.
+    pub(super) fn kill(&mut self) {
+        if let Some(process) = self.process.take() {
+            self.log += &format!("{}\n", process.into_log());
+        }
+    }
+
+    pub(super) fn into_log(mut self) -> String {
+        self.kill();
+        format!("--- {}\n{}", self.name, self.log)
+    }
+}

@@ -1,0 +1,133 @@
+//! Judges a run, and prints its figures.
+
+use hdrhistogram::Histogram;
+
+use super::stage::Run;
+use super::tally::Ledger;
+use super::{Args, Mode};
+use crate::drills::check::{self, Check};
+
+/// The most reconnects in a second, as a multiple of the drain rate.
+const PEAK_LIMIT: f64 = 1.3;
+
+/// Sums over some clients.
+pub(super) struct Totals {
+    due: u64,
+    pub(super) lost: u64,
+    pub(super) duplicated: u64,
+    pub(super) reordered: u64,
+    recovered: u64,
+    unrecovered: u64,
+}
+
+impl Totals {
+    pub(super) fn of(ledgers: &[Ledger], run: &Run) -> Self {
+        let last = |ledger: &Ledger| run.published.last[ledger.channel];
+        let sum = |count: &dyn Fn(&Ledger) -> u64| ledgers.iter().map(count).sum();
+        Self {
+            due: sum(&|it| last(it) as u64),
+            lost: sum(&|it| it.lost(last(it))),
+            duplicated: sum(&|it| it.duplicated),
+            reordered: sum(&|it| it.reordered),
+            recovered: sum(&|it| it.recovered),
+            unrecovered: sum(&Ledger::unrecovered),
+        }
+    }
+}
+
+/// Returns how many checks failed.
+pub(super) fn report(args: &Args, run: &Run) -> usize {
+    let mut checks = delivery(args, run);
+    let mut notes = Vec::new();
+    // Where the gateway promises nothing, the figure is for comparison.
+    let mut add = |check: Check, is_promised| match is_promised {
+        true => checks.push(check),
+        false => notes.push((check.name, check.finding)),
+    };
+    if run.mode != Mode::Single {
+        add(presence(run), run.mode == Mode::Paced);
+    }
+    add(peak(run, args.rate), run.mode == Mode::Paced);
+    if run.mode != Mode::Kill {
+        add(exits(run), true);
+    }
+
+    let (published, tally) = (&run.published, &run.tally);
+    let count: usize = published.last.iter().sum();
+    let rate = count as f64 / published.duration.as_secs_f64();
+    let endings: Vec<_> = tally.endings.iter().map(|(cause, n)| format!("{cause}: {n}")).collect();
+    notes.extend([
+        ("published", format!("{count}, {rate:.0} a second, with {} retries", published.retries)),
+        ("latency", format!("live: {}", latency(&tally.live_latency))),
+        ("", format!("recovered: {}", latency(&tally.recovered_latency))),
+        ("endings", endings.join("; ")),
+    ]);
+    for (name, finding) in notes {
+        check::note(name, &finding);
+    }
+    check::report(&checks, &run.log)
+}
+
+fn delivery(args: &Args, run: &Run) -> Vec<Check> {
+    let ledgers = &run.tally.ledgers;
+    let members = &ledgers[..(args.clients + args.sdk_clients) as usize];
+    let stayed = members.iter().filter(|ledger| ledger.subscriptions < 2).count();
+    let Totals { due, lost, duplicated, reordered, recovered, unrecovered } = Totals::of(ledgers, run);
+    let mut checks = vec![
+        Check { name: "lost", passed: lost == 0 && due > 0, finding: format!("{lost} of {due} deliveries") },
+        Check { name: "duplicated", passed: duplicated == 0, finding: duplicated.to_string() },
+        Check { name: "reordered", passed: reordered == 0, finding: reordered.to_string() },
+        Check {
+            name: "recovery",
+            passed: unrecovered == 0 && stayed == 0,
+            finding: format!(
+                "{unrecovered} subscriptions unrecovered, {recovered} recovered; \
+                 {stayed} clients never subscribed again"
+            ),
+        },
+    ];
+    if args.sdk_clients > 0 {
+        let Totals { due, lost, duplicated, reordered, recovered, unrecovered } =
+            Totals::of(&members[args.clients as usize..], run);
+        checks.push(Check {
+            name: "SDK",
+            passed: lost + duplicated + reordered + unrecovered == 0,
+            finding: format!(
+                "{lost} of {due} lost, {duplicated} duplicated, {reordered} reordered; \
+                 {unrecovered} unrecovered, {recovered} recovered"
+            ),
+        });
+    }
+    checks
+}
+
+fn presence(run: &Run) -> Check {
+    let (joins, leaves) = (run.tally.joins, run.tally.leaves);
+    let finding = format!("{joins} joins and {leaves} leaves");
+    Check { name: "presence", passed: joins + leaves == 0, finding }
+}
+
+fn peak(run: &Run, rate: u32) -> Check {
+    let peak = run.tally.reconnect_peak();
+    let ratio = peak as f64 / f64::from(rate);
+    let finding = format!("{peak} in the busiest second, {ratio:.2} times the drain rate of {rate}");
+    Check { name: "reconnects", passed: ratio <= PEAK_LIMIT, finding }
+}
+
+fn exits(run: &Run) -> Check {
+    let exits = || run.restarts.iter().map(|restart| restart.exit);
+    let words = exits().map(|exit| exit.map_or("still running at its deadline".into(), |it| it.to_string()));
+    Check {
+        name: "exit",
+        passed: exits().all(|exit| exit.is_some_and(|status| status.success())),
+        finding: words.collect::<Vec<_>>().join("; "),
+    }
+}
+
+fn latency(micros: &Histogram<u64>) -> String {
+    if micros.is_empty() {
+        return "none".into();
+    }
+    let [median, tail, most] = [0.5, 0.99, 1.0].map(|at| micros.value_at_quantile(at) as f64 / 1e3);
+    format!("median {median:.1} ms, 99% within {tail:.1} ms, all {} within {most:.1} ms", micros.len())
+}
