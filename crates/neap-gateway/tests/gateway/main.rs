@@ -12,6 +12,8 @@ mod harness;
 mod limits;
 mod mock;
 mod peer;
+#[cfg(feature = "redis-tests")]
+mod redis;
 mod restart;
 mod tokens;
 mod transports;

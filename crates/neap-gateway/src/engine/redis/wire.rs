@@ -231,3 +231,6 @@ impl Order {
         Some((Target { user, client, device, whitelist }, action))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,118 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use proptest::{collection, option, sample};
+
+use super::*;
+
+/// One message of each kind, as nodes of format 1 send them.
+fn samples() -> Vec<(&'static [u8], News)> {
+    let position = Position { epoch: Epoch::from_letters(*b"abcdEFGH").unwrap(), offset: 258 };
+    let publication = |offset| Publication { data: "[1]".into(), offset, ..Publication::default() };
+    let info = || ClientInfo { client: "id".into(), user: "ann".into(), ..ClientInfo::default() };
+    let question = |subject| {
+        News::Question(Question { sender: "n".into(), number: 7, subject: Some(subject) })
+    };
+    let target = Target { user: "ann".into(), device: "pad".into(), ..Target::default() };
+    let order = Order::new(target, Action::Unsubscribe { channel: "c".into() });
+    let counts = Counts { name: "a".into(), clients: 3, ..Counts::default() };
+    let channels = [("c".into(), 2)].into();
+    let client = "00000000-0000-4000-8000-000000000001".into();
+    vec![
+        (b"PabcdEFGH\0\0\0\0\0\0\x01\x02\x22\x03[1]", News::Publication(Some(position), publication(258))),
+        (b"U\x22\x03[1]", News::Publication(None, publication(0))),
+        (b"TabcdEFGH\0\0\0\0\0\0\x01\x02", News::Top(position)),
+        (b"J\x12\x02id\x0a\x03ann", News::Member(Change::Join, info())),
+        (b"L\x12\x02id\x0a\x03ann", News::Member(Change::Leave, info())),
+        (b"R00000000-0000-4000-8000-000000000001ann", News::Replaced { client, user: "ann".into() }),
+        (
+            b"Q\x0a\x01n\x10\x07\x1a\x1a\x0a\x03ann\x1a\x03pad\x2a\x0bunsubscribe\x32\x01c",
+            question(Subject::Order(order.into())),
+        ),
+        (b"Q\x0a\x01n\x10\x07\x22\x01*", question(Subject::Channels("*".into()))),
+        (b"Q\x0a\x01n\x10\x07\x2a\0", question(Subject::Counts(()))),
+        (
+            b"A\x08\x07\x10\x01\x1a\x05\x0a\x01c\x10\x02\x22\x05\x12\x01a\x28\x03",
+            News::Answer(Answer { number: 7, is_refusal: true, channels, counts: Some(counts) }),
+        ),
+    ]
+}
+
+#[test]
+fn the_samples_of_format_1_are_understood() {
+    for (bytes, news) in samples() {
+        let is_for_a_channel = matches!(news, News::Publication(..) | News::Top(_) | News::Member(..));
+        assert_eq!(is_for_node(bytes), !is_for_a_channel);
+        assert_eq!(News::parse(bytes.into()), Some(news));
+    }
+}
+
+#[test]
+fn what_is_cut_short_or_unknown_is_not_understood() {
+    let short_id = [b"R", "é".repeat(17).as_bytes(), "aé".as_bytes()].concat();
+    for bytes in [&b""[..], b"Z", b"TabcdEFGH\0", b"T\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01", b"U\x22\x03[", &short_id] {
+        assert_eq!(News::parse(Bytes::copy_from_slice(bytes)), None, "{bytes:?}");
+    }
+    assert_eq!(Order { action: "new".into(), ..Order::default() }.open(), None);
+}
+
+fn targets() -> impl Strategy<Value = Target> {
+    any::<(String, String, String, Vec<String>)>()
+        .prop_map(|(user, client, device, whitelist)| Target { user, client, device, whitelist })
+}
+
+fn actions() -> impl Strategy<Value = Action> {
+    let bytes = || any::<Vec<u8>>().prop_map(Bytes::from);
+    let overrides = any::<[Option<bool>; 5]>().prop_map(|it| Overrides {
+        presence: it[0],
+        join_leave: it[1],
+        force_push_join_leave: it[2],
+        force_recovery: it[3],
+        force_positioning: it[4],
+    });
+    let grant = (any::<Option<u64>>(), bytes(), bytes(), overrides)
+        .prop_map(|(expire_at, info, data, overrides)| Grant { expire_at, info, data, overrides });
+    let since = any::<(u64, String)>().prop_map(|(offset, epoch)| StreamPosition { offset, epoch });
+    prop_oneof![
+        (".*", grant, option::of(since))
+            .prop_map(|(channel, grant, since)| Action::Subscribe { channel, grant, since }),
+        ".*".prop_map(|channel| Action::Unsubscribe { channel }),
+        any::<u32>().prop_map(|code| Action::Disconnect(Disconnect { code, ..Disconnect::connection_limit() })),
+        (any::<bool>(), any::<Option<u64>>(), bytes())
+            .prop_map(|(expired, expire_at, info)| Action::Refresh { expired, expire_at, info }),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn every_order_arrives_as_it_was_given(target in targets(), action in actions()) {
+        let subject = Some(Subject::Order(Order::new(target.clone(), action.clone()).into()));
+        let bytes = Question { subject, ..Question::default() }.to_bytes();
+        let Some(News::Question(Question { subject: Some(Subject::Order(order)), .. })) =
+            News::parse(bytes.into())
+        else {
+            panic!("it is no order");
+        };
+        prop_assert_eq!(order.open(), Some((target, action)));
+    }
+
+    #[test]
+    fn a_damaged_message_is_refused_or_keeps_its_kind(
+        which in any::<sample::Index>(),
+        damage in collection::vec(any::<(sample::Index, u8)>(), 0..4),
+        end in any::<sample::Index>(),
+    ) {
+        let samples = samples();
+        let (bytes, news) = which.get(&samples);
+        let mut bytes = bytes.to_vec();
+        for (at, byte) in damage {
+            *at.get_mut(&mut bytes[1..]) = byte;
+        }
+        for length in [bytes.len(), end.index(bytes.len())] {
+            if let Some(parsed) = News::parse(Bytes::copy_from_slice(&bytes[..length])) {
+                prop_assert_eq!(std::mem::discriminant(&parsed), std::mem::discriminant(news));
+            }
+        }
+    }
+}
