@@ -19,7 +19,7 @@ usage: cargo xtask COMMAND
   ci [STEP...]             run every check, or only the named ones
   conformance              run the Autobahn WebSocket suite; needs micromamba
   bench [ROW] [OPTION...]  measure neap beside its peers, in a release build
-  drill NAME [OPTION...]   check the gateway's promises under load, in a release build
+  drill [NAME] [OPTION...] check the gateway's promises under load, in a release build
 
 `cargo xtask bench --help` and `cargo xtask drill --help` list the rows and the drills.";
 
@@ -42,6 +42,12 @@ fn run() -> Result<()> {
         Some("ci") => ci::run(&sh, &args[1..]),
         Some("conformance") => conformance::run(&sh),
         Some("bench" | "drill") => {
+            tools::extend_path(&sh);
+            tools::install(&sh, [tools::REDIS, tools::HAPROXY])?;
+            if args.iter().any(|arg| arg.starts_with("--sdk-clients")) {
+                tools::install(&sh, [tools::NODE, tools::NPM])?;
+                tools::npm_packages(&sh)?;
+            }
             let bench = build::binaries(&sh, Profile::Release)?.join("neap-bench");
             Ok(cmd!(sh, "{bench} {args...}").quiet().run()?)
         }

@@ -1,14 +1,32 @@
 //! Small runs of `neap-bench`, with debug binaries.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::build::{self, Profile};
+use crate::tools;
 
 pub(super) fn drills(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
     cmd!(sh, "{bench} drill drain --connections 400 --rate 100").run()?;
     Ok(cmd!(sh, "{bench} drill slow-reader --readers 2").run()?)
+}
+
+/// Then loses a message on purpose, which the drill must notice.
+pub(super) fn restarts(sh: &Shell) -> Result<()> {
+    tools::npm_packages(sh)?;
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let small = ["--clients", "300", "--channels", "5", "--publications", "50", "--rate", "100"];
+    cmd!(sh, "{bench} drill {small...} --sdk-clients 6 --mode paced,single").run()?;
+
+    let fault = cmd!(sh, "{bench} drill --clients 10 --channels 1 --mode single --fault gap");
+    let output = fault.ignore_status().output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    ensure!(
+        !output.status.success() && report.contains("FAILED  lost"),
+        "the drill overlooked a lost message:\n{report}"
+    );
+    Ok(())
 }
 
 /// Shows that every row still runs and that every byte comes back. It judges no figure.

@@ -37,14 +37,15 @@ const STEPS: &[Step] = &[
     Step { name: "clippy", needs: &[], run: rust::clippy },
     Step { name: "features", needs: &[], run: features::check },
     Step { name: "docs", needs: &[], run: rust::docs },
-    Step { name: "test", needs: &[], run: rust::test },
+    Step { name: "test", needs: &[tools::REDIS], run: rust::test },
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step { name: "drills", needs: &[], run: load::drills },
-    Step { name: "bench", needs: &[], run: load::bench },
+    Step { name: "restarts", needs: &[NODE, NPM, tools::REDIS, tools::HAPROXY], run: load::restarts },
+    Step { name: "bench", needs: &[tools::REDIS], run: load::bench },
 ];
 
 /// Runs the named steps, or all if none is named. A failure does not stop the steps after it.

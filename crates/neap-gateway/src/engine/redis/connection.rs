@@ -16,6 +16,8 @@ use super::server::Address;
 use super::{RedisEngine, millis};
 use crate::engine::Epoch;
 
+const PERMISSIONS: &str = include_str!("script/permissions.lua");
+
 const SOURCE: &str = concat!(
     include_str!("script/prelude.lua"),
     include_str!("script/streams.lua"),
@@ -121,8 +123,9 @@ impl RedisEngine {
         let (address, closed) = (self.server.master().await?, Arc::<Notify>::default());
         let redis = self.server.connect(&address, self.inbox.opening(Arc::clone(&closed))).await?;
         let mut connection = Connection { redis, address, closed };
+        self.check_permissions(&mut connection).await?;
         SCRIPT.load_async(&mut connection.redis).await?;
-        // It fails on a replica, and for a user who lacks a permission.
+        // It fails on a replica.
         let beat = self.execute(&mut connection, &[op!("beat", &self.name, false)]).await?;
         Value::Array(beat).extract_error()?;
 
@@ -136,6 +139,14 @@ impl RedisEngine {
         self.connected.set(Instant::now());
         self.client.set_connected(true);
         Ok(connection)
+    }
+
+    /// A missing permission should fail the start, and not the first client who needs it.
+    async fn check_permissions(&self, connection: &mut Connection) -> Result<()> {
+        let script = Script::new(PERMISSIONS);
+        let mut call = script.arg(format!("{}top:{{any}}", self.names.key_prefix));
+        call.arg(self.names.channel_topic("any")).arg(&self.events_stream);
+        Ok(call.invoke_async(&mut connection.redis).await?)
     }
 
     async fn serve(&self, connection: &mut Connection, jobs: &mut Jobs) -> Result<Infallible> {

@@ -71,6 +71,7 @@ pub(crate) struct RedisEngine {
     blank_lease: Duration,
     /// The most that is fetched to fill one channel's gap.
     max_fill: usize,
+    events_stream: Option<String>,
     name: String,
     started: Instant,
 }
@@ -103,6 +104,7 @@ impl RedisEngine {
                 .map(|it| it.history_ttl)
                 .fold(Duration::from_hours(1), Ord::max),
             max_fill: settings.clients.max_queue.0,
+            events_stream: settings.backend.events_stream.clone(),
             name: settings.node.clone(),
             started: Instant::now(),
         };

@@ -21,7 +21,7 @@ end
 ---@return Top
 local function begin_epoch(tag)
     local name = key('top', tag)
-    redis.call('DEL', key('log', tag))
+    redis.call('DEL', name, key('log', tag))
     redis.call('HSET', name, 'epoch', fresh_epoch, 'offset', 0, 'replid', replid, 'since', now)
     redis.call('PEXPIRE', name, blank_lease)
     local top = { epoch = fresh_epoch, offset = 0, since = now, version = false, version_epoch = false }
