@@ -44,7 +44,11 @@ const STEPS: &[Step] = &[
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step { name: "drills", needs: &[], run: load::drills },
-    Step { name: "restarts", needs: &[NODE, NPM, tools::REDIS, tools::HAPROXY], run: load::restarts },
+    Step {
+        name: "restarts",
+        needs: &[NODE, NPM, tools::REDIS, tools::HAPROXY],
+        run: load::restarts,
+    },
     Step { name: "bench", needs: &[tools::REDIS], run: load::bench },
 ];
 

@@ -74,14 +74,16 @@ impl Api {
     /// Publishes the message that [`Subscribers`] record as `number`, made longer by `padding`.
     pub(crate) fn publish(&self, channel: &str, number: u64, padding: &str) -> Result<()> {
         let data = json!({ "number": number, "padding": padding });
-        let reply: Value = self.call("publish", &json!({ "channel": channel, "data": data }))?.json()?;
+        let reply: Value =
+            self.call("publish", &json!({ "channel": channel, "data": data }))?.json()?;
         ensure!(reply.get("result").is_some(), "the API answered {reply}");
         Ok(())
     }
 
     /// It only looks for an error in the long reply, so as to leave the CPU to the gateway.
     pub(crate) fn broadcast(&self, channels: &[String], data: &str) -> Result<()> {
-        let reply = self.call("broadcast", &json!({ "channels": channels, "data": data }))?.text()?;
+        let reply =
+            self.call("broadcast", &json!({ "channels": channels, "data": data }))?.text()?;
         ensure!(!reply.contains("\"error\""), "the API answered {reply}");
         Ok(())
     }

@@ -86,7 +86,10 @@ fn measure(redis: &RedisServer, send: impl FnOnce() -> Result<Sent>) -> Result<S
     let calls = |command| stats.get(command).map_or(Ok(0), |calls| calls.parse::<usize>());
     let stored = calls("rpush")?;
     ensure!(stored == sent, "Redis stored {stored} of {sent} publications");
-    Ok(Sample { per_second: sent as f64 / seconds, per_call: sent as f64 / calls("evalsha")? as f64 })
+    Ok(Sample {
+        per_second: sent as f64 / seconds,
+        per_call: sent as f64 / calls("evalsha")? as f64,
+    })
 }
 
 fn connect(redis: &RedisServer) -> Result<Connection> {
@@ -130,7 +133,8 @@ fn capture_batch(redis: &RedisServer, gateway: &Gateway) -> Result<Batch> {
         }
     }
     // Of two that are equally full, one may carry a heartbeat as well.
-    let fullest = batches.into_iter().min_by_key(|it| (usize::MAX - it.publications, it.words.len()));
+    let fullest =
+        batches.into_iter().min_by_key(|it| (usize::MAX - it.publications, it.words.len()));
     fullest.context("the gateway called no script")
 }
 

@@ -67,7 +67,9 @@ impl BackendLink {
             side,
             timeout,
             turns: Semaphore::new(max_in_flight.min(Semaphore::MAX_PERMITS)),
-            arrivals: Semaphore::new((max_in_flight - max_in_flight / 4).min(Semaphore::MAX_PERMITS)),
+            arrivals: Semaphore::new(
+                (max_in_flight - max_in_flight / 4).min(Semaphore::MAX_PERMITS),
+            ),
             waiting_bytes: Arc::new(Semaphore::new(MAX_WAITING)),
             failures: Mutex::default(),
         }))

@@ -103,7 +103,8 @@ fn serve(settings: Settings, source: Source) -> anyhow::Result<ExitCode> {
     let is_clean = report.is_clean();
 
     // Three writes may each meet a full pipe, and the last quarter is for exiting.
-    let patience = (report.totals.deadline.saturating_sub(report.totals.elapsed) / 4).min(LAST_WRITE);
+    let patience =
+        (report.totals.deadline.saturating_sub(report.totals.elapsed) / 4).min(LAST_WRITE);
     within(patience, move || drop(log));
     // Whoever read the output may have gone with the same Ctrl-C, which is no failure of the drain.
     within(patience, move || _ = writeln!(io::stdout(), "{report}"));

@@ -114,7 +114,10 @@ fn drain_uses_its_deadline_and_rate_and_returns_when_the_node_has_gone() {
     let drain = &status(&gateway)["drain"];
     assert_eq!((&drain["deadline"], &drain["planned_rate"]), (&json!(600.0), &json!(40)));
     let output = run(&mut cli(&gateway, "status")).1;
-    assert!(output.contains("draining\n") && output.contains("2 of 2 notified, 0 left"), "{output}");
+    assert!(
+        output.contains("draining\n") && output.contains("2 of 2 notified, 0 left"),
+        "{output}"
+    );
     while !follower.line().contains("0/2 gone, 40/s") {}
 
     drop(clients);

@@ -128,7 +128,10 @@ fn certify(home: &Path, name: &str) -> (String, CertificateDer<'static>) {
 }
 
 /// Fails on first use, unless the gateway shows the `trusted` certificate.
-fn secure(stream: TcpStream, trusted: &CertificateDer<'static>) -> StreamOwned<ClientConnection, TcpStream> {
+fn secure(
+    stream: TcpStream,
+    trusted: &CertificateDer<'static>,
+) -> StreamOwned<ClientConnection, TcpStream> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.clone()).unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

@@ -92,6 +92,8 @@ impl Balancer {
             Some(Backend { is_up: *cells.get(STATUS)? == "UP", connections })
         };
         let lines = table.lines().filter(|line| line.starts_with("gateway,node"));
-        lines.map(|line| backend(line).with_context(|| format!("HAProxy reported {line}"))).collect()
+        lines
+            .map(|line| backend(line).with_context(|| format!("HAProxy reported {line}")))
+            .collect()
     }
 }

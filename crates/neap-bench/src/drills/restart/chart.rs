@@ -126,7 +126,8 @@ impl Plot {
     fn frame(&self, run: &Run, title: &str) -> Vec<String> {
         let mut parts = vec![text(LEFT, self.top - 10.0, "font-weight='bold'", title)];
         for (restart, color) in run.restarts.iter().zip(NODE_COLORS) {
-            let [from, to] = [restart.signalled, restart.started].map(|at| self.x(seconds(run, at)));
+            let [from, to] =
+                [restart.signalled, restart.started].map(|at| self.x(seconds(run, at)));
             parts.push(format!(
                 "<rect x='{from:.1}' y='{}' width='{:.1}' height='{PLOT_HEIGHT}' fill='{color}' \
                  opacity='0.12'/>",
@@ -136,7 +137,12 @@ impl Plot {
         }
         for tick in self.value.ticks() {
             parts.push(self.level(tick, "opacity='0.25'"));
-            parts.push(text(LEFT - 6.0, self.y(tick) + 4.0, "text-anchor='end'", &tick.to_string()));
+            parts.push(text(
+                LEFT - 6.0,
+                self.y(tick) + 4.0,
+                "text-anchor='end'",
+                &tick.to_string(),
+            ));
         }
         for tick in self.time.ticks() {
             let below = self.y(0.0) + 17.0;
@@ -150,7 +156,8 @@ impl Plot {
         let (count, mut parts) = (run.restarts.len(), Vec::new());
         for (node, color) in NODE_COLORS.into_iter().enumerate().take(count) {
             let samples = run.samples.iter();
-            let points = samples.map(|it| (seconds(run, it.time), it.backends[node].connections.into()));
+            let points =
+                samples.map(|it| (seconds(run, it.time), it.backends[node].connections.into()));
             parts.push(self.curve(points, color));
             let x = LEFT + PLOT_WIDTH - LABEL_WIDTH * (count - 1 - node) as f64;
             parts.push(label(x, self.top - 10.0, color, &format!("node {}", node + 1)));

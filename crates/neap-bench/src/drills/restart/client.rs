@@ -110,7 +110,9 @@ impl Client {
                 let reply = serde_json::from_str(line)
                     .map_err(|_| self.ending(format!("unexpected {line}"), true))?;
                 match reply {
-                    Reply { push: Some(Push { unsubscribe: Some(Code { code, .. }), .. }), .. } => {
+                    Reply {
+                        push: Some(Push { unsubscribe: Some(Code { code, .. }), .. }), ..
+                    } => {
                         if code < 2500 {
                             return Err(self.ending(format!("unsubscribe {code}"), true));
                         }

@@ -47,7 +47,10 @@ impl SdkClients {
     /// Enters the events since the last call.
     pub(super) fn update(&mut self, ledgers: &mut [Ledger]) -> Result<()> {
         if let Some(status) = self.process.wait_until(Instant::now())? {
-            bail!("the SDK's clients ended with {status}:\n{}", self.process.new_lines().join("\n"));
+            bail!(
+                "the SDK's clients ended with {status}:\n{}",
+                self.process.new_lines().join("\n")
+            );
         }
         for line in self.process.new_lines() {
             // The rest is Node's own, such as a warning.

@@ -86,7 +86,8 @@ fn settings(args: &Args, mode: Mode, redis: Option<&RedisServer>) -> String {
     let rate = if mode == Mode::Unpaced { 0 } else { args.rate };
     let deadline = drain_deadline(args).as_secs();
     // A lone node's clients can be away for the drain, the downtime and the longest backoff.
-    let missed = (deadline + MAX_DELAY.as_secs()) * u64::from(args.publications.div_ceil(args.channels));
+    let missed =
+        (deadline + MAX_DELAY.as_secs()) * u64::from(args.publications.div_ceil(args.channels));
     let history = if args.fault == Some(Fault::History) { 1 } else { missed.max(1000) };
     let engine = redis.map(RedisServer::engine_settings).unwrap_or_default();
     format!(
@@ -109,7 +110,8 @@ fn settings(args: &Args, mode: Mode, redis: Option<&RedisServer>) -> String {
 
 impl<'a> Stage<'a> {
     fn new(args: &'a Args, mode: Mode, redis: Option<&RedisServer>) -> Result<Self> {
-        let (members, channels) = ((args.clients + args.sdk_clients) as usize, args.channels as usize);
+        let (members, channels) =
+            ((args.clients + args.sdk_clients) as usize, args.channels as usize);
         sys::allow_connections(members + channels)?;
         let settings = settings(args, mode, redis);
         let start = |name| -> Result<Node> {
@@ -159,7 +161,8 @@ impl<'a> Stage<'a> {
         if let Some(witness) = &self.witness {
             (members..everyone).try_for_each(|it| spawn(it, witness.listener(), Duration::ZERO))?;
         }
-        let is_ready = self.watch(PATIENCE, |stage| Ok(stage.is_up() && stage.is_settled(members)))?;
+        let is_ready =
+            self.watch(PATIENCE, |stage| Ok(stage.is_up() && stage.is_settled(members)))?;
         ensure!(is_ready, "the nodes did not become ready");
 
         let front = self.balancer.address();
@@ -167,7 +170,10 @@ impl<'a> Stage<'a> {
         if members > clients {
             self.sdk = Some(SdkClients::start(front, &tally.lock().ledgers[clients..members])?);
         }
-        self.watch(ARRIVAL_SPACING * self.args.clients + PATIENCE, |stage| Ok(stage.is_settled(0)))?;
+        self.watch(
+            ARRIVAL_SPACING * self.args.clients + PATIENCE,
+            |stage| Ok(stage.is_settled(0)),
+        )?;
         let absent = tally.lock().ledgers.iter().filter(|ledger| !ledger.is_subscribed).count();
         ensure!(absent == 0, "{absent} clients could not subscribe");
 
@@ -191,7 +197,8 @@ impl<'a> Stage<'a> {
 
         // What has not come by then counts as lost.
         self.watch(PATIENCE, |stage| {
-            let has_all = |it: &Ledger| it.has_given_up || it.highest() >= published.last[it.channel];
+            let has_all =
+                |it: &Ledger| it.has_given_up || it.highest() >= published.last[it.channel];
             Ok(stage.tally.lock().ledgers.iter().all(has_all))
         })?;
         Ok((published, restarts))

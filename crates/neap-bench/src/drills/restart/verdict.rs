@@ -72,9 +72,14 @@ fn delivery(args: &Args, run: &Run) -> Vec<Check> {
     let ledgers = &run.tally.ledgers;
     let members = &ledgers[..(args.clients + args.sdk_clients) as usize];
     let stayed = members.iter().filter(|ledger| ledger.subscriptions < 2).count();
-    let Totals { due, lost, duplicated, reordered, recovered, unrecovered } = Totals::of(ledgers, run);
+    let Totals { due, lost, duplicated, reordered, recovered, unrecovered } =
+        Totals::of(ledgers, run);
     let mut checks = vec![
-        Check { name: "lost", passed: lost == 0 && due > 0, finding: format!("{lost} of {due} deliveries") },
+        Check {
+            name: "lost",
+            passed: lost == 0 && due > 0,
+            finding: format!("{lost} of {due} deliveries"),
+        },
         Check { name: "duplicated", passed: duplicated == 0, finding: duplicated.to_string() },
         Check { name: "reordered", passed: reordered == 0, finding: reordered.to_string() },
         Check {
@@ -110,13 +115,15 @@ fn presence(run: &Run) -> Check {
 fn peak(run: &Run, rate: u32) -> Check {
     let peak = run.tally.reconnect_peak();
     let ratio = peak as f64 / f64::from(rate);
-    let finding = format!("{peak} in the busiest second, {ratio:.2} times the drain rate of {rate}");
+    let finding =
+        format!("{peak} in the busiest second, {ratio:.2} times the drain rate of {rate}");
     Check { name: "reconnects", passed: ratio <= PEAK_LIMIT, finding }
 }
 
 fn exits(run: &Run) -> Check {
     let exits = || run.restarts.iter().map(|restart| restart.exit);
-    let words = exits().map(|exit| exit.map_or("still running at its deadline".into(), |it| it.to_string()));
+    let words = exits()
+        .map(|exit| exit.map_or("still running at its deadline".into(), |it| it.to_string()));
     Check {
         name: "exit",
         passed: exits().all(|exit| exit.is_some_and(|status| status.success())),
@@ -129,5 +136,8 @@ fn latency(micros: &Histogram<u64>) -> String {
         return "none".into();
     }
     let [median, tail, most] = [0.5, 0.99, 1.0].map(|at| micros.value_at_quantile(at) as f64 / 1e3);
-    format!("median {median:.1} ms, 99% within {tail:.1} ms, all {} within {most:.1} ms", micros.len())
+    format!(
+        "median {median:.1} ms, 99% within {tail:.1} ms, all {} within {most:.1} ms",
+        micros.len()
+    )
 }

@@ -127,7 +127,7 @@ fn tls_begins_only_at_its_turn_and_a_silent_socket_is_closed() {
     let crowd = crowd(&hub);
     // An empty ClientHello, to which TLS answers with an alert.
     speaks.receive([22, 3, 1, 0, 4, 1, 0, 0, 0]);
-    assert_eq!(speaks.take_output(), []  as [u8; 0]);
+    assert_eq!(speaks.take_output(), [] as [u8; 0]);
     drop(crowd);
     speaks.run();
     assert_eq!(speaks.take_output().first(), Some(&21));

@@ -104,12 +104,12 @@ impl RedisEngine {
         let channel = self.names.channel_of(topic).map(Arc::<str>::from);
         let advance = |channel: &str, to| self.followed.borrow_mut().advance(channel, to);
         match (channel, news) {
-            (Some(channel), News::Publication(position, publication)) => {
-                if position.is_none_or(|position| advance(&channel, position)) {
-                    let epoch = position.map(|position| position.epoch);
-                    let item = Item::Publication(Arc::clone(&channel), epoch, publication.into());
-                    self.push(&channel, item).await;
-                }
+            (Some(channel), News::Publication(position, publication))
+                if position.is_none_or(|position| advance(&channel, position)) =>
+            {
+                let epoch = position.map(|position| position.epoch);
+                let item = Item::Publication(Arc::clone(&channel), epoch, publication.into());
+                self.push(&channel, item).await;
             }
             (Some(channel), News::Top(top)) if advance(&channel, top) => {
                 self.push(&channel, Item::Top(Arc::clone(&channel), top)).await;

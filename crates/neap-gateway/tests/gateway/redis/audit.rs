@@ -40,13 +40,19 @@ impl Audit {
         assert!(next(&mut client)["connect"].is_object());
         client.send(json!({"id": 2, "subscribe": {"channel": CHANNEL}}));
         let position = position(&next(&mut client)["subscribe"]);
-        self.subscribers.push(Subscriber { client, position, owed: BTreeSet::new(), last_number: 0 });
+        self.subscribers.push(Subscriber {
+            client,
+            position,
+            owed: BTreeSet::new(),
+            last_number: 0,
+        });
     }
 
     /// Returns the epoch, or the error's code.
     pub(super) fn try_publish(&mut self, node: &Gateway) -> Result<String, u64> {
         self.last_number += 1;
-        let answer = attempt(node, "publish", json!({"channel": CHANNEL, "data": self.last_number}));
+        let answer =
+            attempt(node, "publish", json!({"channel": CHANNEL, "data": self.last_number}));
         if let Some(code) = answer["error"]["code"].as_u64() {
             return Err(code);
         }
@@ -85,7 +91,8 @@ impl Audit {
             while self.receive(index) {}
             let Subscriber { client, position: known, owed, .. } = &mut self.subscribers[index];
             let (epoch, offset) = known.clone();
-            let request = json!({"channel": CHANNEL, "recover": true, "epoch": epoch, "offset": offset});
+            let request =
+                json!({"channel": CHANNEL, "recover": true, "epoch": epoch, "offset": offset});
             let mut reply = Value::Null;
             eventually(|| {
                 client.send(json!({"id": 3, "subscribe": request}));

@@ -23,7 +23,8 @@ fn the_sample_of_format_1_is_understood() {
     let epoch: String = redis.ask("HGET neap:1:top:{news} epoch");
     let node = redis.node(ROOMS);
 
-    let publications = json!([{"data": "one", "offset": 1, "tags": {"k": "v"}}, {"data": 2, "offset": 2}]);
+    let publications =
+        json!([{"data": "one", "offset": 1, "tags": {"k": "v"}}, {"data": 2, "offset": 2}]);
     assert_eq!(
         call(&node, "history", json!({"channel": "news", "limit": -1})),
         json!({"epoch": epoch, "offset": 2, "publications": publications})
@@ -46,7 +47,8 @@ fn write_the_sample() {
     let redis = Redis::start("");
     let settings = format!("node = 'old'\nchannels.default.history_ttl = '99years'\n{ROOMS}");
     let [crashed, mut drained] = [redis.node(&settings), redis.node(&settings)];
-    let first = json!({"channel": "news", "data": "one", "tags": {"k": "v"}, "idempotency_key": "k"});
+    let first =
+        json!({"channel": "news", "data": "one", "tags": {"k": "v"}, "idempotency_key": "k"});
     call(&crashed, "publish", first);
     call(&crashed, "publish", json!({"channel": "news", "data": 2, "version": 5}));
     call(&crashed, "disconnect", json!({"user": "eve", "block_for": 600}));

@@ -40,7 +40,8 @@ fn call(node: &Gateway, method: &str, request: Value) -> Value {
 
 /// Returns the client's id, or the code of the error or the close.
 fn log_in(client: &mut Client, user: &str, device: &str) -> Result<String, u64> {
-    let (claims, key) = (json!({"sub": user, "device": device}), EncodingKey::from_secret(b"neap-dev"));
+    let (claims, key) =
+        (json!({"sub": user, "device": device}), EncodingKey::from_secret(b"neap-dev"));
     let token = jsonwebtoken::encode(&Header::default(), &claims, &key.unwrap()).unwrap();
     client.send(json!({"id": 1, "connect": {"token": token}}));
     let reply = client.next().map_err(|(code, _)| code)?;

@@ -54,7 +54,11 @@ fn orders_reach_the_connections_of_another_node() {
     assert_eq!(next(&mut client)["push"]["unsubscribe"]["code"], 2000);
 
     let farewell = json!({"code": 4001, "reason": "bye"});
-    call(&a, "disconnect", json!({"user": "ann", "whitelist": [spared_id], "disconnect": farewell}));
+    call(
+        &a,
+        "disconnect",
+        json!({"user": "ann", "whitelist": [spared_id], "disconnect": farewell}),
+    );
     assert_eq!(client.rest(), (vec![], (4001, "bye".into())));
     call(&a, "refresh", json!({"user": "ann", "expired": true}));
     assert_eq!(spared.rest().1.0, 3005);

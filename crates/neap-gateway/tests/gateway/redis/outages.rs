@@ -12,7 +12,8 @@ use crate::harness::{Client, Gateway, data, eventually, publish};
 /// Whatever needs Redis is refused with a code after which SDKs try again, and both probes pass.
 fn assert_refuses_retryably(node: &Gateway, audit: &mut Audit, client: &mut Client) {
     assert_eq!(audit.try_publish(node), Err(100));
-    for command in [publish(3, "other", json!(0)), json!({"id": 4, "subscribe": {"channel": "b"}})] {
+    for command in [publish(3, "other", json!(0)), json!({"id": 4, "subscribe": {"channel": "b"}})]
+    {
         client.send(command);
         assert_eq!(next(client)["error"]["temporary"], true);
     }

@@ -26,8 +26,9 @@ fn witness(node: &Gateway) -> (Client, String) {
 #[test]
 fn a_crashed_nodes_members_leave_and_the_backend_is_told() {
     let redis = Redis::start("");
-    let [a, b] = ["a", "b"]
-        .map(|name| redis.node(&format!("node = '{name}'\nbackend.events_stream = 'events'\n{ROOMS}")));
+    let [a, b] = ["a", "b"].map(|name| {
+        redis.node(&format!("node = '{name}'\nbackend.events_stream = 'events'\n{ROOMS}"))
+    });
     let (mut witness, witness_id) = witness(&a);
     let (_ann, ann_id) = member(&b, "ann", ROOM);
     expect(&mut witness, "join", &ann_id);

@@ -72,7 +72,8 @@ impl Drop for Proxy {
 }
 
 fn relay(from: &TcpStream, to: &TcpStream, number: usize, state: &Weak<Mutex<State>>) {
-    let (mut from, mut to, state) = (from.try_clone().unwrap(), to.try_clone().unwrap(), state.clone());
+    let (mut from, mut to, state) =
+        (from.try_clone().unwrap(), to.try_clone().unwrap(), state.clone());
     to.set_nodelay(true).unwrap();
     thread::spawn(move || -> io::Result<()> {
         let mut buffer = vec![0; 1 << 16];

@@ -42,7 +42,10 @@ impl Redis {
 
     /// It knows `master` as `main`, and decides alone.
     pub(super) fn sentinel(master: &Self) -> Self {
-        Self::launch(&format!("sentinel monitor main 127.0.0.1 {} 1", master.address().port()), true)
+        Self::launch(
+            &format!("sentinel monitor main 127.0.0.1 {} 1", master.address().port()),
+            true,
+        )
     }
 
     fn launch(settings: &str, is_sentinel: bool) -> Self {

@@ -18,12 +18,18 @@ fn samples() -> Vec<(&'static [u8], News)> {
     let channels = [("c".into(), 2)].into();
     let client = "00000000-0000-4000-8000-000000000001".into();
     vec![
-        (b"PabcdEFGH\0\0\0\0\0\0\x01\x02\x22\x03[1]", News::Publication(Some(position), publication(258))),
+        (
+            b"PabcdEFGH\0\0\0\0\0\0\x01\x02\x22\x03[1]",
+            News::Publication(Some(position), publication(258)),
+        ),
         (b"U\x22\x03[1]", News::Publication(None, publication(0))),
         (b"TabcdEFGH\0\0\0\0\0\0\x01\x02", News::Top(position)),
         (b"J\x12\x02id\x0a\x03ann", News::Member(Change::Join, info())),
         (b"L\x12\x02id\x0a\x03ann", News::Member(Change::Leave, info())),
-        (b"R00000000-0000-4000-8000-000000000001ann", News::Replaced { client, user: "ann".into() }),
+        (
+            b"R00000000-0000-4000-8000-000000000001ann",
+            News::Replaced { client, user: "ann".into() },
+        ),
         (
             b"Q\x0a\x01n\x10\x07\x1a\x1a\x0a\x03ann\x1a\x03pad\x2a\x0bunsubscribe\x32\x01c",
             question(Subject::Order(order.into())),
@@ -40,7 +46,8 @@ fn samples() -> Vec<(&'static [u8], News)> {
 #[test]
 fn the_samples_of_format_1_are_understood() {
     for (bytes, news) in samples() {
-        let is_for_a_channel = matches!(news, News::Publication(..) | News::Top(_) | News::Member(..));
+        let is_for_a_channel =
+            matches!(news, News::Publication(..) | News::Top(_) | News::Member(..));
         assert_eq!(is_for_node(bytes), !is_for_a_channel);
         assert_eq!(News::parse(bytes.into()), Some(news));
     }
@@ -49,7 +56,14 @@ fn the_samples_of_format_1_are_understood() {
 #[test]
 fn what_is_cut_short_or_unknown_is_not_understood() {
     let short_id = [b"R", "é".repeat(17).as_bytes(), "aé".as_bytes()].concat();
-    for bytes in [&b""[..], b"Z", b"TabcdEFGH\0", b"T\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01", b"U\x22\x03[", &short_id] {
+    for bytes in [
+        &b""[..],
+        b"Z",
+        b"TabcdEFGH\0",
+        b"T\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01",
+        b"U\x22\x03[",
+        &short_id,
+    ] {
         assert_eq!(News::parse(Bytes::copy_from_slice(bytes)), None, "{bytes:?}");
     }
     assert_eq!(Order { action: "new".into(), ..Order::default() }.open(), None);
@@ -73,10 +87,16 @@ fn actions() -> impl Strategy<Value = Action> {
         .prop_map(|(expire_at, info, data, overrides)| Grant { expire_at, info, data, overrides });
     let since = any::<(u64, String)>().prop_map(|(offset, epoch)| StreamPosition { offset, epoch });
     prop_oneof![
-        (".*", grant, option::of(since))
-            .prop_map(|(channel, grant, since)| Action::Subscribe { channel, grant, since }),
+        (".*", grant, option::of(since)).prop_map(|(channel, grant, since)| Action::Subscribe {
+            channel,
+            grant,
+            since
+        }),
         ".*".prop_map(|channel| Action::Unsubscribe { channel }),
-        any::<u32>().prop_map(|code| Action::Disconnect(Disconnect { code, ..Disconnect::connection_limit() })),
+        any::<u32>().prop_map(|code| Action::Disconnect(Disconnect {
+            code,
+            ..Disconnect::connection_limit()
+        })),
         (any::<bool>(), any::<Option<u64>>(), bytes())
             .prop_map(|(expired, expire_at, info)| Action::Refresh { expired, expire_at, info }),
     ]
