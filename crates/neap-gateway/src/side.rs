@@ -59,7 +59,7 @@ pub(crate) enum EngineParts {
 #[derive(Debug)]
 pub(crate) struct SideThread {
     stop: oneshot::Sender<()>,
-    thread: JoinHandle<()>,
+    thread: JoinHandle<neap::Result>,
 }
 
 impl SideThread {
@@ -80,7 +80,7 @@ impl SideThread {
         let (started, has_started) = mpsc::channel();
         let run = move || {
             let duties = Duties { node, listener, requests, stopped };
-            runtime.get().block_on(duties.run(engine, started));
+            runtime.get().block_on(duties.run(engine, started))
         };
         let thread = thread::Builder::new().name("neap-side".into()).spawn(run);
         let thread = thread.context("cannot start the side thread")?;
@@ -90,7 +90,7 @@ impl SideThread {
 
     pub(crate) fn stop(self) -> neap::Result {
         drop(self.stop);
-        self.thread.join().map_err(|_| "the side thread panicked".into())
+        self.thread.join().map_err(|_| "the side thread panicked")?
     }
 }
 
@@ -112,7 +112,11 @@ struct Duties {
 }
 
 impl Duties {
-    async fn run(self, engine: EngineParts, started: mpsc::Sender<anyhow::Result<()>>) {
+    async fn run(
+        self,
+        engine: EngineParts,
+        started: mpsc::Sender<anyhow::Result<()>>,
+    ) -> neap::Result {
         let (node, fanout) = (Arc::clone(&self.node), Rc::<Fanout>::default());
         let Node { settings, events, redis, .. } = &*node;
         // Sending fails only if the starting thread has panicked.
@@ -130,13 +134,16 @@ impl Duties {
         match engine.and_then(|engine| set_aside_stale_snapshot(&data_dir).map(|()| engine)) {
             Ok(engine) => {
                 let _ = started.send(Ok(()));
-                self.serve(|requests| requests.serve(&engine, &fanout)).await;
+                self.serve(|requests| requests.serve(&engine, &fanout)).await
             }
-            Err(error) => drop(started.send(Err(error))),
+            Err(error) => Ok(started.send(Err(error))?),
         }
     }
 
-    async fn serve<F: Future<Output = ()>>(self, engine: impl FnOnce(Requests) -> F) {
+    async fn serve<F: Future<Output = ()>>(
+        self,
+        engine: impl FnOnce(Requests) -> F,
+    ) -> neap::Result {
         let Self { node, listener, requests, stopped } = self;
         let _guard = DrainOnDrop(node.server.clone());
         let stopped = stopped.map(drop).shared();
@@ -148,12 +155,15 @@ impl Duties {
                 () = stopped.then(|()| tokio::time::sleep(LAST_CALLS)) => {}
             }
             if node.redis.is_some() && node.engine.stop().await.is_err() {
-                tracing::warn!("Redis was not told that this node stops; its presence will expire");
+                return Err(
+                    "Redis was not told that this node stops; its presence will expire".into()
+                );
             }
+            Ok(())
         };
         tokio::select! {
-            () = engine(requests) => {}
-            () = serve_and_stop => {}
+            () = engine(requests) => Ok(()),
+            stopped = serve_and_stop => stopped,
         }
     }
 }

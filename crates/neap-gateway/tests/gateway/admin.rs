@@ -93,15 +93,6 @@ fn status_describes_a_serving_node() {
 }
 
 #[test]
-fn status_answers_while_redis_does_not() {
-    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("redis://{}", mute.local_addr().unwrap());
-    let gateway = Gateway::start(&format!("engine = {{ kind = 'redis', url = '{url}' }}"));
-    assert_eq!(status(&gateway)["engine"], json!({"kind": "redis", "reachable": false}));
-    assert!(run(&mut cli(&gateway, "status")).1.contains("redis, unreachable"));
-}
-
-#[test]
 fn drain_uses_its_deadline_and_rate_and_returns_when_the_node_has_gone() {
     let mut gateway = Gateway::start(HELD);
     let mut clients = [(); 2].map(|()| Client::open(&gateway).join("a"));

@@ -93,8 +93,9 @@ fn a_slow_reader_that_is_still_sending_gets_its_500_kb_and_then_the_notice() {
 
 #[test]
 fn a_publish_that_crosses_the_drain_is_answered_or_not_executed() {
+    let limits = "clients = { max_queue = '64MiB', max_command_rate = 0 }";
     // One loop and a low rate, so that the witness gets its notice well after the sender.
-    let settings = format!("threads = 1\nclients.max_queue = '64MiB'\n{UNHURRIED}rate = 2");
+    let settings = format!("threads = 1\n{limits}\n{UNHURRIED}rate = 2");
     let mut gateway = Gateway::start(&settings);
     let mut client = Client::open(&gateway).join("unused");
     let mut witness = Client::open(&gateway).join("a");

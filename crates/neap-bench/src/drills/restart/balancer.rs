@@ -39,6 +39,8 @@ impl Balancer {
             "global
                 maxconn {max_connections}
                 nbthread 1
+                # The default of 4 in a turn starves arrivals once HAProxy is busy.
+                tune.maxaccept -1
                 stats socket unix@stats.sock
             listen gateway
                 bind {}

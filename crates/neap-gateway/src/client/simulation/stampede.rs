@@ -35,13 +35,15 @@ fn connecting(machine: &Machine, user: &str) -> Socket {
     socket
 }
 
-/// It is anonymous, so its login needs no engine.
-fn subscribing(machine: &Machine, recover: bool) -> Socket {
-    let mut socket = machine.accept(0);
-    send(&mut socket, json!({"id": 1, "connect": {}}));
-    assert!(reply(&mut socket).unwrap().connect.is_some());
-    send(&mut socket, json!({"id": 2, "subscribe": {"channel": "a", "recover": recover}}));
+fn connected(machine: &mut Machine) -> Socket {
+    let mut client = [connecting(machine, "")];
+    assert!((0..5).find_map(|_| round(machine, &mut client).pop()).unwrap().connect.is_some());
+    let [socket] = client;
     socket
+}
+
+fn subscribe(socket: &mut Socket, recover: bool) {
+    send(socket, json!({"id": 2, "subscribe": {"channel": "a", "recover": recover}}));
 }
 
 /// The replies that one run of the engine leads to. The last socket is served first, so that a
@@ -64,8 +66,10 @@ fn crowd(hub: &Hub) -> impl Sized {
 #[test]
 fn recoveries_take_turns_and_a_connected_client_passes_them() {
     let mut machine = Machine::new(0);
-    let mut wave = [(); 3 * RECOVERIES].map(|()| subscribing(&machine, true));
-    let mut resident = subscribing(&machine, false);
+    let mut wave = [(); 3 * RECOVERIES].map(|()| connected(&mut machine));
+    let mut resident = connected(&mut machine);
+    wave.iter_mut().for_each(|socket| subscribe(socket, true));
+    subscribe(&mut resident, false);
     for turn in 0..3 {
         let replies = round(&mut machine, &mut wave);
         assert_eq!(replies.len(), RECOVERIES);
@@ -90,13 +94,15 @@ fn a_login_waits_for_a_place_at_the_engine() {
 #[test]
 fn a_stalled_engine_leaves_no_backlog_and_no_final_refusal() {
     let mut machine = Machine::new(0);
-    let mut wave = [(); 3 * RECOVERIES].map(|()| subscribing(&machine, true));
+    let mut wave = [(); 3 * RECOVERIES].map(|()| connected(&mut machine));
+    wave.iter_mut().for_each(|socket| subscribe(socket, true));
     machine.pass(PATIENCE * 2);
     machine.run_engine(&mut Model::default());
     for socket in &mut wave {
         assert!(reply(socket).unwrap().error.unwrap().temporary);
     }
-    let mut next = [subscribing(&machine, true)];
+    let mut next = [connected(&mut machine)];
+    subscribe(&mut next[0], true);
     assert!(round(&mut machine, &mut next)[0].subscribe.is_some());
 }
 

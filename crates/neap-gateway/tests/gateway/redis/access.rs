@@ -34,6 +34,11 @@ fn refusal(settings: &str) -> String {
     log
 }
 
+#[test]
+fn the_manual_lists_the_same_rules() {
+    assert!(include_str!("../../../../../docs/deploying.md").contains(RULES));
+}
+
 fn assert_delivers(node: &Gateway) {
     let mut audit = Audit::default();
     audit.subscribe(node);

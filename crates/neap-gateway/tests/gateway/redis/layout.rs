@@ -45,7 +45,7 @@ fn the_sample_of_format_1_is_understood() {
 #[ignore = "it overwrites the sample"]
 fn write_the_sample() {
     let redis = Redis::start("");
-    let settings = format!("node = 'old'\nchannels.default.history_ttl = '99years'\n{ROOMS}");
+    let settings = format!("node = 'old'\n{ROOMS}");
     let [crashed, mut drained] = [redis.node(&settings), redis.node(&settings)];
     let first =
         json!({"channel": "news", "data": "one", "tags": {"k": "v"}, "idempotency_key": "k"});
@@ -62,6 +62,11 @@ fn write_the_sample() {
     for key in redis.ask::<Vec<String>>("KEYS *") {
         redis.run(&format!("PERSIST {key}"));
     }
+    // An entry begins with its expiry. Tabs keep the script one word.
+    redis.run(
+        "EVAL for\ti,entry\tin\tipairs(redis.call('LRANGE',KEYS[1],0,-1))do\t\
+         redis.call('LSET',KEYS[1],i-1,struct.pack('>I8',2^50)..entry:sub(9))end 1 neap:1:log:{news}",
+    );
     redis.run("SAVE");
     fs::copy(redis.dump(), SAMPLE).unwrap();
 }

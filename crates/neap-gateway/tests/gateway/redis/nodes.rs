@@ -45,12 +45,13 @@ fn orders_reach_the_connections_of_another_node() {
     let [a, b] = [redis.node(""), redis.node("")];
     let (mut client, _) = signed_in(&b, "ann", "phone");
     let (mut spared, spared_id) = signed_in(&b, "ann", "pad");
-    let order = json!({"user": "ann", "device": "phone", "channel": "é{1}%", "data": {"hello": 1}});
+    let order =
+        json!({"user": "ann", "device": "phone", "channel": "a b{1}%", "data": {"hello": 1}});
     call(&a, "subscribe", order);
     assert_eq!(next(&mut client)["push"]["subscribe"]["data"], json!({"hello": 1}));
-    a.publish("é{1}%", json!(1));
-    assert_eq!(next(&mut client)["push"]["channel"], "é{1}%");
-    call(&a, "unsubscribe", json!({"user": "ann", "channel": "é{1}%"}));
+    a.publish("a b{1}%", json!(1));
+    assert_eq!(next(&mut client)["push"]["channel"], "a b{1}%");
+    call(&a, "unsubscribe", json!({"user": "ann", "channel": "a b{1}%"}));
     assert_eq!(next(&mut client)["push"]["unsubscribe"]["code"], 2000);
 
     let farewell = json!({"code": 4001, "reason": "bye"});

@@ -1,13 +1,13 @@
 //! Redis is out of reach for a while, and loses nothing.
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::audit::{Audit, CHANNEL};
 use super::proxy::Proxy;
 use super::server::{Port, Redis, engine_at};
 use super::{ROOMS, attempt, call, log_in, member, next};
-use crate::harness::{Client, Gateway, data, eventually, publish};
+use crate::harness::{Client, Gateway, data, eventually, http, publish};
 
 /// Whatever needs Redis is refused with a code after which SDKs try again, and both probes pass.
 fn assert_refuses_retryably(node: &Gateway, audit: &mut Audit, client: &mut Client) {
@@ -20,6 +20,9 @@ fn assert_refuses_retryably(node: &Gateway, audit: &mut Audit, client: &mut Clie
     let refusal = log_in(&mut Client::open(node), "ann", "phone").unwrap_err();
     assert!(matches!(refusal, 100 | 3000..3500), "{refusal}");
     assert_eq!([node.get(node.api, "/healthz"), node.get(node.api, "/readyz")], [200, 200]);
+    let status = http().get(format!("http://{}/admin/status?api_key=neap-dev", node.api));
+    let status: Value = status.send().unwrap().json().unwrap();
+    assert_eq!(status["engine"], json!({"kind": "redis", "reachable": false}));
 }
 
 #[test]
