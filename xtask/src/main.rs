@@ -42,8 +42,10 @@ fn run() -> Result<()> {
         Some("ci") => ci::run(&sh, &args[1..]),
         Some("conformance") => conformance::run(&sh),
         Some("bench" | "drill") => {
+            let needs: &[_] =
+                if args[0] == "bench" { &tools::PEERS } else { &[tools::REDIS, tools::HAPROXY] };
             tools::extend_path(&sh);
-            tools::install(&sh, [tools::REDIS, tools::HAPROXY])?;
+            tools::install(&sh, needs.iter().copied())?;
             if args.iter().any(|arg| arg.starts_with("--sdk-clients")) {
                 tools::install(&sh, [tools::NODE, tools::NPM])?;
                 tools::npm_packages(&sh)?;

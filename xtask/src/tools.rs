@@ -9,11 +9,21 @@ use xshell::{Shell, cmd};
 
 use crate::build::target_dir;
 
-/// A program that a check runs, and the Debian package that has it.
+/// A program that a check runs, or the path of a library, and the Debian package that has it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Program {
     name: &'static str,
     package: &'static str,
+}
+
+impl Program {
+    fn is_installed(self, sh: &Shell) -> bool {
+        if self.name.starts_with('/') {
+            sh.path_exists(self.name)
+        } else {
+            is_on_path(sh, self.name)
+        }
+    }
 }
 
 pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
@@ -23,6 +33,20 @@ pub(crate) const LUACHECK: Program = Program { name: "luacheck", package: "lua-c
 pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };
 pub(crate) const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
 pub(crate) const REDIS: Program = Program { name: "redis-server", package: "redis-server" };
+pub(crate) const JAVA: Program = Program { name: "javac", package: "default-jdk-headless" };
+pub(crate) const CHECKSTYLE: Program = Program { name: "checkstyle", package: "checkstyle" };
+pub(crate) const NETTY: Program =
+    Program { name: "/usr/share/java/netty-transport.jar", package: "libnetty-java" };
+
+/// What the benchmarks compare neap with.
+pub(crate) const PEERS: [Program; 6] = [
+    JAVA,
+    NETTY,
+    REDIS,
+    Program { name: "nats-server", package: "nats-server" },
+    Program { name: "nginx", package: "nginx" },
+    Program { name: "/usr/lib/nginx/modules/ngx_nchan_module.so", package: "libnginx-mod-nchan" },
+];
 
 /// Debian installs servers in `/usr/sbin`, which it leaves off the `PATH` of every user but root.
 pub(crate) fn extend_path(sh: &Shell) {
@@ -35,7 +59,7 @@ pub(crate) fn extend_path(sh: &Shell) {
 pub(crate) fn install(sh: &Shell, programs: impl IntoIterator<Item = Program>) -> Result<()> {
     let (names, packages): (Vec<_>, Vec<_>) = programs
         .into_iter()
-        .filter(|program| !is_on_path(sh, program.name))
+        .filter(|program| !program.is_installed(sh))
         .map(|program| (program.name, program.package))
         .unzip();
     if names.is_empty() {

@@ -1,14 +1,17 @@
 //! Benchmarks and drills for neap, with their load generators and the servers that neap is
 //! compared with. `docs/performance.md` describes the method.
 
+mod crowd;
 mod drills;
-mod echo;
 mod gateway;
+mod load;
+mod loads;
 mod peers;
 mod port;
 mod process;
 mod redis_server;
 mod rows;
+mod svg;
 #[cfg(target_os = "linux")]
 mod sys;
 
@@ -17,15 +20,17 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-/// Benchmarks and drills for neap. All load goes to servers that it starts on loopback.
+/// Benchmarks and drills for neap. All but `load` start their own servers, on loopback.
 #[derive(Parser)]
 enum Command {
     /// Measure neap beside its peers
     Bench(rows::Args),
     /// Check the gateway's promises under load
     Drill(drills::Args),
-    /// Run one of the echo servers that the benchmarks measure
-    Serve { peer: peers::Peer },
+    /// Subscribe and publish on a gateway of yours for a while, and report losses and latency
+    Load(load::Args),
+    /// Run one of the servers that the benchmarks measure
+    Serve(peers::Args),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +47,7 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Bench(args) => rows::run(&args),
         Command::Drill(args) => drills::run(args),
-        Command::Serve { peer } => peer.serve(),
+        Command::Load(args) => load::run(args),
+        Command::Serve(args) => peers::serve(&args),
     }
 }

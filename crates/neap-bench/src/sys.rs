@@ -39,10 +39,10 @@ pub(crate) fn allowed_cores() -> Result<Vec<usize>> {
 }
 
 /// Pins this thread, and with it the threads and processes that it starts from now on.
-pub(crate) fn pin_to(core: usize) -> Result<()> {
-    let mut cores = CpuSet::new();
-    cores.set(core)?;
-    sched_setaffinity(THIS_THREAD, &cores).with_context(|| format!("cannot pin to core {core}"))
+pub(crate) fn pin_to(cores: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cores.iter().try_for_each(|&core| set.set(core))?;
+    sched_setaffinity(THIS_THREAD, &set).with_context(|| format!("cannot pin to cores {cores:?}"))
 }
 
 /// Lets this process, and each that it starts from now on, hold so many connections.
@@ -57,13 +57,13 @@ pub(crate) fn allow_connections(connections: usize) -> Result<()> {
     Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?)
 }
 
-/// A load generator's blocking connection number `index`, to an IPv4 loopback address.
+/// A load generator's blocking connection number `index`.
 pub(crate) fn connect(
     address: SocketAddr,
     index: usize,
     patience: Duration,
 ) -> io::Result<TcpStream> {
-    let socket = load_socket(index)?;
+    let socket = load_socket(address, index)?;
     socket.connect_timeout(&address.into(), patience)?;
     socket.set_read_timeout(Some(patience))?;
     Ok(socket.into())
@@ -72,14 +72,16 @@ pub(crate) fn connect(
 /// The socket for a load generator's connection number `index`.
 ///
 /// Dropping it sends a reset, since thousands of sockets in TIME_WAIT would use up the ports.
-pub(crate) fn load_socket(index: usize) -> io::Result<Socket> {
+pub(crate) fn load_socket(server: SocketAddr, index: usize) -> io::Result<Socket> {
     // The search for a free port takes milliseconds once a source address has used half of them.
     const PER_SOURCE: usize = 4096;
     let source = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + (index / PER_SOURCE) as u32);
 
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-    setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
-    socket.bind(&SocketAddr::from((source, 0)).into())?;
+    let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
+    if server.is_ipv4() && server.ip().is_loopback() {
+        setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
+        socket.bind(&SocketAddr::from((source, 0)).into())?;
+    }
     socket.set_tcp_nodelay(true)?;
     socket.set_linger(Some(Duration::ZERO))?;
     Ok(socket)
@@ -105,4 +107,12 @@ pub(crate) fn read_stamped(
         _ => None,
     });
     Ok((received.bytes, arrival))
+}
+
+/// `None` in place of `WouldBlock`.
+pub(crate) fn if_ready<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        result => result.map(Some),
+    }
 }

@@ -2,6 +2,7 @@
 
 mod features;
 mod interop;
+mod java;
 mod javascript;
 mod layering;
 mod load;
@@ -34,6 +35,7 @@ const STEPS: &[Step] = &[
     Step { name: "py-types", needs: &[tools::PYTHON], run: python::types },
     Step { name: "lua-lint", needs: &[tools::LUACHECK], run: lua::lint },
     Step { name: "lua-types", needs: &[], run: lua::types },
+    Step { name: "java", needs: &[tools::JAVA, tools::NETTY, tools::CHECKSTYLE], run: java::check },
     Step { name: "clippy", needs: &[], run: rust::clippy },
     Step { name: "features", needs: &[], run: features::check },
     Step { name: "docs", needs: &[], run: rust::docs },
@@ -49,7 +51,7 @@ const STEPS: &[Step] = &[
         needs: &[NODE, NPM, tools::REDIS, tools::HAPROXY],
         run: load::restarts,
     },
-    Step { name: "bench", needs: &[tools::REDIS], run: load::bench },
+    Step { name: "bench", needs: &tools::PEERS, run: load::bench },
 ];
 
 /// Runs the named steps, or all if none is named. A failure does not stop the steps after it.

@@ -8,12 +8,21 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use jsonwebtoken::{EncodingKey, Header};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub(crate) use self::client::Client;
 pub(crate) use self::subscriber::{Subscribers, Transcript};
 use crate::process::{PATIENCE, Process};
+
+/// The secret and the API key of `--dev`.
+pub(crate) const DEV_SECRET: &str = "neap-dev";
+
+pub(crate) fn token(secret: &str, user: &str) -> Result<String> {
+    let key = EncodingKey::from_secret(secret.as_bytes())?;
+    Ok(jsonwebtoken::encode(&Header::default(), &json!({ "sub": user }), &key)?)
+}
 
 /// Which gateway to run.
 #[derive(clap::Args)]
@@ -46,8 +55,14 @@ impl Binary {
 
     /// Runs `serve --dev` on free ports. `settings` is TOML, without `listeners` and `api`.
     pub(crate) fn start(&self, settings: &str) -> Result<Gateway> {
+        self.start_with(settings, "")
+    }
+
+    /// The same, with further keys for its `listener`.
+    pub(crate) fn start_with(&self, settings: &str, listener: &str) -> Result<Gateway> {
         let home = TempDir::new()?;
-        let addresses = "[[listeners]]\naddress = '127.0.0.1:0'\n[api]\naddress = '127.0.0.1:0'";
+        let any = "address = '127.0.0.1:0'";
+        let addresses = format!("[[listeners]]\n{any}\n{listener}\n[api]\n{any}");
         std::fs::write(home.path().join("neap.toml"), format!("{settings}\n{addresses}\n"))?;
 
         let mut command = self.serve(home.path())?;
@@ -61,7 +76,7 @@ impl Binary {
 
 /// A client of the gateway's HTTP API.
 pub(crate) struct Api {
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     http: reqwest::blocking::Client,
 }
 
@@ -90,6 +105,6 @@ impl Api {
 
     fn call(&self, method: &str, request: &Value) -> Result<reqwest::blocking::Response> {
         let call = self.http.post(format!("http://{}/api/{method}", self.address));
-        Ok(call.header("X-API-Key", "neap-dev").json(request).send()?.error_for_status()?)
+        Ok(call.header("X-API-Key", DEV_SECRET).json(request).send()?.error_for_status()?)
     }
 }

@@ -1,55 +1,106 @@
-//! The echo servers that are compared. Each serves on one thread, with `TCP_NODELAY`.
+//! The servers that are compared. Each serves on one thread, with `TCP_NODELAY`.
 
 mod floor;
+mod hub;
 mod neap;
+mod netty;
+mod tasks;
 mod tokio;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
+use tempfile::TempDir;
 
+pub(crate) use self::hub::{Hub, HubKind, Publisher, SHARED};
 use crate::process::Process;
 
 const ANY_PORT: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
 const MAX_BODY: usize = 128 * 1024;
 
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    peer: Peer,
+    #[arg(default_value = "echo")]
+    work: Work,
+    /// How many worker loops neap has
+    #[arg(long, default_value_t = 1)]
+    loops: usize,
+    /// How many timers neap keeps pending, each of which fires every 25 s
+    #[arg(long, default_value_t = 0)]
+    timers: u32,
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Peer {
-    /// A bare mio loop that makes the system calls and nothing else
-    Floor,
-    /// tokio's current-thread runtime with `Framed`
-    Tokio,
-    /// neap with one worker loop
     Neap,
+    /// The system calls and nothing else
+    Floor,
+    Tokio,
+    Netty,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Work {
+    /// Echo frames that have a 4-byte length
+    Echo,
+    /// Echo WebSocket messages
+    Websocket,
+    /// Hand as many tasks to a loop as a client asks for
+    Tasks,
+    /// Write frames to WebSocket subscribers
+    FanOut,
+}
+
+/// A server in a process of its own.
+pub(crate) struct Running {
+    pub(crate) process: Process,
+    pub(crate) address: SocketAddr,
+    _home: TempDir,
 }
 
 impl Peer {
-    /// Starts the server in a process of its own.
-    pub(crate) fn start(self) -> Result<(Process, SocketAddr)> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg("serve").arg(self.to_string());
+    pub(crate) fn start(self, work: Work, options: &[String]) -> Result<Running> {
+        let home = TempDir::new()?;
+        let mut command = if self == Self::Netty {
+            netty::command(home.path())?
+        } else {
+            let mut command = Command::new(std::env::current_exe()?);
+            command.arg("serve").arg(word(self));
+            command
+        };
+        command.arg(word(work)).args(options);
         let mut process = Process::spawn(command)?;
-        let address = process.logged_address(&["listening"])?;
-        Ok((process, address))
+        Ok(Running { address: process.logged_address(&["listening"])?, process, _home: home })
     }
+}
 
-    /// Serves in this process until it is ended.
-    pub(crate) fn serve(self) -> Result<()> {
-        match self {
-            Self::Floor => floor::serve(),
-            Self::Tokio => tokio::serve(),
-            Self::Neap => neap::serve(),
-        }
+/// Serves in this process until it is ended.
+pub(crate) fn serve(args: &Args) -> Result<()> {
+    match (args.peer, args.work) {
+        (Peer::Floor, Work::Echo) => floor::echo_server(),
+        (Peer::Floor, Work::FanOut) => floor::fan_out_server(),
+        (Peer::Tokio, Work::Echo) => tokio::serve(tokio::echo),
+        (Peer::Tokio, Work::Websocket) => tokio::serve(tokio::echo_websocket),
+        (Peer::Tokio, Work::Tasks) => tasks::serve_tokio(),
+        (Peer::Neap, Work::Echo) => neap::serve(args, neap::echo),
+        (Peer::Neap, Work::Websocket) => neap::serve(args, neap::echo_websocket),
+        (Peer::Neap, Work::Tasks) => tasks::serve_neap(),
+        (peer, work) => bail!("this program has no {} server for {peer}", word(work)),
     }
 }
 
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+        f.pad(&if *self == Self::Netty { "Netty".into() } else { word(*self) })
     }
+}
+
+fn word(value: impl ValueEnum) -> String {
+    value.to_possible_value().expect("no value is hidden").get_name().into()
 }
 
 fn announce(address: SocketAddr) {

@@ -1,11 +1,12 @@
-//! The method that all rows share: interleaved repeats on pinned cores, and a table of medians.
+//! The method that all rows share: interleaved repeats on pinned cores, and ratios within each.
 
+use std::cell::RefCell;
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::peers::Peer;
+use super::report::{Column, Table};
 use crate::process::Process;
 use crate::sys;
 
@@ -14,12 +15,8 @@ pub(super) struct Bench {
     repeats: usize,
     server_core: usize,
     load_core: usize,
-}
-
-/// A figure that a row measures. The first of a row's columns is the one that is compared.
-pub(super) struct Column {
-    pub(super) title: &'static str,
-    pub(super) decimals: usize,
+    /// Those printed so far.
+    pub(super) tables: RefCell<Vec<Table>>,
 }
 
 impl Bench {
@@ -37,120 +34,107 @@ impl Bench {
                 "These are not results: those take a full run, a release build and two cores."
             );
         }
-        Ok(Self { is_quick, repeats, server_core, load_core })
+        Ok(Self { is_quick, repeats, server_core, load_core, tables: RefCell::default() })
     }
 
-    /// Calls `measure` on a new process of each peer in turn, once per repeat, and prints a table.
-    pub(super) fn compare<const N: usize>(
-        &self,
-        title: &str,
-        peers: &[Peer],
-        columns: [Column; N],
-        measure: impl Fn(&Process, SocketAddr) -> Result<[f64; N]>,
-    ) -> Result<()> {
-        println!("\n{title}\n");
-        let samples = self.interleave(
-            peers,
-            |peer| peer.start(),
-            |_, (server, address)| {
-                measure(&server, address).inspect_err(|_| eprintln!("{}", server.into_log()))
-            },
-        )?;
-        println!("{}", table(peers, &columns, &samples)?);
-        Ok(())
+    /// `full`, or a fiftieth of it in a quick run.
+    pub(super) fn size(&self, full: usize) -> usize {
+        if self.is_quick { full.div_ceil(50) } else { full }
     }
 
-    /// Starts and measures a server for each subject in turn, once per repeat. Returns each
+    pub(super) fn millis(&self, full: usize) -> Duration {
+        Duration::from_millis(self.size(full) as u64)
+    }
+
+    /// Starts a server on its core, and moves this thread to the other.
+    pub(super) fn launch<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.launch_on(&[self.server_core], start)
+    }
+
+    /// The same for a server that may also use the load's core.
+    pub(super) fn launch_wide<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.launch_on(&[self.server_core, self.load_core], start)
+    }
+
+    fn launch_on<T>(&self, cores: &[usize], start: impl FnOnce() -> Result<T>) -> Result<T> {
+        sys::pin_to(cores)?;
+        let server = start();
+        sys::pin_to(&[self.load_core])?;
+        server
+    }
+
+    /// Starts and measures a new server for each subject in turn, once per repeat. Returns each
     /// subject's samples.
-    pub(super) fn interleave<Subject: Display, Server, Sample: Clone>(
+    pub(super) fn interleave<Subject: Display, Server, Sample>(
         &self,
         subjects: &[Subject],
         start: impl Fn(&Subject) -> Result<Server>,
         measure: impl Fn(&Subject, Server) -> Result<Sample>,
     ) -> Result<Vec<Vec<Sample>>> {
-        let mut samples = vec![Vec::new(); subjects.len()];
-        for repeat in 0..self.repeats {
-            // Each repeat starts with another subject, so that none always has the same place.
-            let turns = subjects.iter().enumerate().cycle().skip(repeat).take(subjects.len());
-            for (index, subject) in turns {
-                sys::pin_to(self.server_core)?;
-                let server = start(subject)?;
-                sys::pin_to(self.load_core)?;
-                let sample = measure(subject, server);
-                samples[index].push(sample.with_context(|| format!("measuring {subject}"))?);
-            }
+        let mut subjects: Vec<_> = subjects.iter().collect();
+        rotate(&mut subjects, self.repeats, |subject| {
+            measure(subject, self.launch(|| start(subject))?)
+        })
+    }
+
+    /// Measures servers that stay up. In each repeat every one has several `turns`, whose mean is
+    /// its sample: the shorter the turns, the more alike the machine treats them.
+    pub(super) fn alternate<const N: usize, Subject: Display>(
+        &self,
+        subjects: &mut [Subject],
+        turns: usize,
+        measure: impl FnMut(&mut Subject) -> Result<[f64; N]>,
+    ) -> Result<Vec<Vec<[f64; N]>>> {
+        let turns = self.size(turns);
+        let mean = |repeat: &[[f64; N]]| {
+            std::array::from_fn(|n| repeat.iter().map(|turn| turn[n]).sum::<f64>() / turns as f64)
+        };
+        let samples = rotate(subjects, self.repeats * turns, measure)?;
+        Ok(samples.iter().map(|own| own.chunks(turns).map(mean).collect()).collect())
+    }
+
+    /// Prints a table in which the first subject is compared with the others.
+    pub(super) fn print<const N: usize>(
+        &self,
+        title: impl Into<String>,
+        subjects: &[impl Display],
+        columns: [Column; N],
+        samples: &[Vec<[f64; N]>],
+    ) {
+        let table = Table::new(title.into(), subjects, columns, samples);
+        println!("\n{table}");
+        self.tables.borrow_mut().push(table);
+    }
+}
+
+/// Each round starts with another subject, so that none always has the same place.
+fn rotate<Subject: Display, Sample>(
+    subjects: &mut [Subject],
+    rounds: usize,
+    mut measure: impl FnMut(&mut Subject) -> Result<Sample>,
+) -> Result<Vec<Vec<Sample>>> {
+    let mut samples: Vec<Vec<_>> = subjects.iter().map(|_| Vec::new()).collect();
+    for round in 0..rounds {
+        for index in (0..subjects.len()).cycle().skip(round).take(subjects.len()) {
+            let sample = measure(&mut subjects[index]);
+            samples[index].push(sample.with_context(|| format!("measuring {}", subjects[index]))?);
         }
-        Ok(samples)
     }
+    Ok(samples)
 }
 
-/// Markdown, from each peer's samples in the order of the repeats.
-fn table<const N: usize>(
-    peers: &[Peer],
-    columns: &[Column; N],
-    samples: &[Vec<[f64; N]>],
-) -> Result<String> {
-    let neap = peers.iter().position(|&peer| peer == Peer::Neap).context("neap is not measured")?;
-
-    let mut header = vec!["Server".to_owned()];
-    header.extend(columns.iter().map(|column| column.title.to_owned()));
-    header.insert(2, "neap / this".to_owned());
-    let mut lines = Vec::new();
-
-    for (peer, own) in peers.iter().zip(samples) {
-        let mut line = vec![peer.to_string()];
-        line.extend(columns.iter().enumerate().map(|(index, column)| {
-            spread(own.iter().map(|sample| sample[index]), column.decimals)
-        }));
-        // A ratio is taken within a repeat, so that a slow spell of the machine cancels out.
-        let ratios = samples[neap].iter().zip(own).map(|(neap, own)| neap[0] / own[0]);
-        line.insert(2, if *peer == Peer::Neap { String::new() } else { spread(ratios, 2) });
-        lines.push(line);
-    }
-    Ok(markdown(header, lines))
+/// The server's CPU time in microseconds for each of the items that `work` counts.
+pub(super) fn cpu_each(server: &Process, work: impl FnOnce() -> Result<u64>) -> Result<f64> {
+    let before = sys::cpu_time(server.id())?;
+    let items = work()?;
+    Ok((sys::cpu_time(server.id())? - before).as_secs_f64() * 1e6 / items as f64)
 }
 
-pub(super) fn markdown(header: Vec<String>, body: Vec<Vec<String>>) -> String {
-    let rule = vec!["---".to_owned(); header.len()];
-    let lines = [vec![header, rule], body].concat();
-    let width = |index: usize| lines.iter().map(|line| line[index].chars().count()).max();
-    let render = |line: &Vec<String>| {
-        let cells = line.iter().enumerate();
-        let cells = cells.map(|(index, cell)| format!("| {cell:0$} ", width(index).unwrap_or(0)));
-        cells.collect::<String>() + "|"
-    };
-    lines.iter().map(render).collect::<Vec<_>>().join("\n")
-}
+/// A subject, with all that is kept for measuring it.
+pub(super) struct Named<T>(pub(super) String, pub(super) T);
 
-/// The median, the lowest and the highest.
-pub(super) fn spread(values: impl Iterator<Item = f64>, decimals: usize) -> String {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    let last = values.len() - 1;
-    let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-    format!("{median:.decimals$} ({:.decimals$} to {:.decimals$})", values[0], values[last])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_median_of_an_even_count_is_between_the_middle_two() {
-        assert_eq!(spread([9.0, 2.0, 1.0, 3.0].into_iter(), 1), "2.5 (1.0 to 9.0)");
-    }
-
-    #[test]
-    fn ratios_are_taken_within_each_repeat() {
-        let floor = vec![[1.0], [4.0], [2.0]];
-        let neap = vec![[3.0], [4.0], [8.0]];
-        let columns = [Column { title: "µs", decimals: 0 }];
-        assert_eq!(
-            table(&[Peer::Floor, Peer::Neap], &columns, &[floor, neap]).unwrap(),
-            "| Server | µs         | neap / this         |\n\
-             | ---    | ---        | ---                 |\n\
-             | floor  | 2 (1 to 4) | 3.00 (1.00 to 4.00) |\n\
-             | neap   | 4 (3 to 8) |                     |"
-        );
+impl<T> Display for Named<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
     }
 }

@@ -1,47 +1,114 @@
-//! CPU time per echoed message.
+//! CPU time and latency of echoed messages.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::compare::{Bench, Column};
-use crate::echo::EchoLoad;
-use crate::peers::Peer;
-use crate::sys;
+use super::compare::{Bench, Named, cpu_each};
+use super::report::{Column, SERVER_CPU, summary};
+use crate::loads::{EchoLoad, Framing, Shape};
+use crate::peers::{Peer, Running, Work};
 
-const CONNECTIONS: usize = 256;
-const COLUMNS: [Column; 3] = [
-    Column { title: "Server CPU, µs", decimals: 2 },
-    Column { title: "Load CPU, µs", decimals: 2 },
-    Column { title: "Thousands a second", decimals: 0 },
+pub(super) const CONNECTIONS: usize = 256;
+pub(super) const COLUMNS: [Column; 2] =
+    [SERVER_CPU, Column { title: "Thousands a second", decimals: 0 }];
+const LATENCY: [Column; 2] =
+    [Column { title: "p99 latency, µs", decimals: 0 }, Column { title: "Median, µs", decimals: 0 }];
+
+const SMALL: Shape = Shape::SMALL;
+const SHAPES: [(&str, Shape); 3] = [
+    ("Echo, 1 in flight", SMALL),
+    ("Echo, 16 in flight", Shape { in_flight: 16, ..SMALL }),
+    ("Echo of 64 KiB", Shape { body: 64 << 10, ..SMALL }),
 ];
 
-pub(super) fn run(bench: &Bench) -> Result<()> {
-    let duration = Duration::from_millis(if bench.is_quick { 100 } else { 800 });
-    for in_flight in [1, 16] {
-        let title =
-            format!("Framed echo, per message: {CONNECTIONS} connections, {in_flight} in flight");
-        bench.compare(
-            &title,
-            &[Peer::Floor, Peer::Tokio, Peer::Neap],
-            COLUMNS,
-            |server, address| {
-                let mut load = EchoLoad::new(address, in_flight)?;
-                load.connect(CONNECTIONS)?;
-                load.run(duration / 4)?;
+/// For each of the three shapes.
+const JVM_WARM_UP_MILLIS: usize = 7_000;
 
-                let server_before = sys::cpu_time(server.id())?;
-                let load_before = sys::cpu_time(std::process::id())?;
-                let start = Instant::now();
-                let messages = load.run(duration)? as f64;
-                let micros_each = |time: Duration| time.as_secs_f64() * 1e6 / messages;
-                Ok([
-                    micros_each(sys::cpu_time(server.id())? - server_before),
-                    micros_each(sys::cpu_time(std::process::id())? - load_before),
-                    messages / start.elapsed().as_secs_f64() / 1e3,
-                ])
-            },
-        )?;
+pub(super) type Subject<'a> = Named<(&'a Running, EchoLoad)>;
+
+pub(super) fn framed(bench: &Bench) -> Result<()> {
+    let peers = [Peer::Neap, Peer::Floor, Peer::Tokio, Peer::Netty];
+    let servers = start(bench, &peers, Work::Echo)?;
+    for (_, shape) in SHAPES {
+        connect(&servers[3], shape, CONNECTIONS)?.1.1.run(bench.millis(JVM_WARM_UP_MILLIS))?;
     }
+    let mut slowest = f64::INFINITY;
+    for (title, shape) in SHAPES {
+        let samples = compare(bench, title, &servers, shape)?;
+        if title == SHAPES[0].0 {
+            slowest = samples.iter().map(|own| capacity(own)).fold(slowest, f64::min);
+        }
+    }
+
+    let mut subjects = connect_all(&servers, SMALL)?;
+    let samples = bench
+        .alternate(&mut subjects, 1, |it| latency(bench, &mut it.1.1, slowest / 2.0, false))?;
+    let title = format!("Echo at half load, {:.0} thousand a second", slowest / 2e3);
+    bench.print(title, &subjects, LATENCY, &samples);
     Ok(())
+}
+
+pub(super) fn websocket(bench: &Bench) -> Result<()> {
+    let mut servers = start(bench, &[Peer::Neap, Peer::Tokio], Work::Websocket)?;
+    servers[1].0 = "tungstenite".into();
+    let shape = Shape { framing: Framing::WebSocket, in_flight: 16, ..SMALL };
+    compare(bench, "WebSocket echo, 16 in flight", &servers, shape).map(drop)
+}
+
+/// The neighbours are at half of what the server can take from them alone.
+pub(super) fn flood(bench: &Bench) -> Result<()> {
+    let servers = start(bench, &[Peer::Neap], Work::Echo)?;
+    let mut subject = connect(&servers[0], SMALL, CONNECTIONS)?;
+    let rate = capacity(&[cost(bench.millis(500), &mut subject)?]) / 2.0;
+    let mut cases = [Named("flooded".into(), true), Named("calm".into(), false)];
+    let samples =
+        bench.alternate(&mut cases, 1, |it| latency(bench, &mut subject.1.1, rate, it.1))?;
+    let title = format!("Neighbours of a flood, at {:.0} thousand a second", rate / 1e3);
+    bench.print(title, &cases, LATENCY, &samples);
+    Ok(())
+}
+
+fn start(bench: &Bench, peers: &[Peer], work: Work) -> Result<Vec<Named<Running>>> {
+    let start = |peer: &Peer| Ok(Named(peer.to_string(), bench.launch(|| peer.start(work, &[]))?));
+    peers.iter().map(start).collect()
+}
+
+pub(super) fn connect(server: &Named<Running>, shape: Shape, count: usize) -> Result<Subject<'_>> {
+    let mut load = EchoLoad::new(server.1.address, shape)?;
+    load.connect(count)?;
+    load.run(Duration::from_millis(50))?;
+    Ok(Named(server.0.clone(), (&server.1, load)))
+}
+
+fn connect_all(servers: &[Named<Running>], shape: Shape) -> Result<Vec<Subject<'_>>> {
+    servers.iter().map(|server| connect(server, shape, CONNECTIONS)).collect()
+}
+
+pub(super) fn compare(
+    bench: &Bench,
+    title: &str,
+    servers: &[Named<Running>],
+    shape: Shape,
+) -> Result<Vec<Vec<[f64; 2]>>> {
+    let mut subjects = connect_all(servers, shape)?;
+    let samples = bench.alternate(&mut subjects, 8, |it| cost(bench.millis(60), it))?;
+    bench.print(title, &subjects, COLUMNS, &samples);
+    Ok(samples)
+}
+
+pub(super) fn cost(duration: Duration, Named(_, (server, load)): &mut Subject) -> Result<[f64; 2]> {
+    let (start, mut messages) = (Instant::now(), 0);
+    let cpu = cpu_each(&server.process, || load.run(duration).inspect(|count| messages = *count))?;
+    Ok([cpu, messages as f64 / start.elapsed().as_secs_f64() / 1e3])
+}
+
+/// Messages a second.
+fn capacity(samples: &[[f64; 2]]) -> f64 {
+    summary(samples.iter().map(|[_, thousands]| thousands * 1e3))[0]
+}
+
+fn latency(bench: &Bench, load: &mut EchoLoad, rate: f64, is_flooded: bool) -> Result<[f64; 2]> {
+    let nanos = load.pace(rate, bench.millis(500), is_flooded)?;
+    Ok([0.99, 0.5].map(|quantile| nanos.value_at_quantile(quantile) as f64 / 1e3))
 }

@@ -1,26 +1,104 @@
-//! Resident memory per idle TCP connection.
+//! Resident memory per idle connection.
+
+use std::sync::Arc;
 
 use anyhow::Result;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use tempfile::TempDir;
 
-use super::compare::{Bench, Column};
-use crate::echo::EchoLoad;
-use crate::peers::Peer;
+use super::CONNECTIONS;
+use super::compare::{Bench, cpu_each};
+use super::report::Column;
+use crate::gateway::Binary;
+use crate::loads::{EchoLoad, Shape};
+use crate::peers::{Hub, HubKind, Peer, Work};
+use crate::process::{PATIENCE, Process};
 use crate::sys;
 
-const COLUMNS: [Column; 1] = [Column { title: "Resident bytes", decimals: 0 }];
+const BYTES: Column = Column { title: "Resident bytes", decimals: 0 };
+const LOGIN_COLUMNS: [Column; 3] = [
+    BYTES,
+    Column { title: "CPU per login, µs", decimals: 0 },
+    Column { title: "Logins per CPU second", decimals: 0 },
+];
 
-pub(super) fn run(bench: &Bench) -> Result<()> {
-    let connections = if bench.is_quick { 500 } else { 15_000 };
-    sys::allow_connections(connections)?;
-    let title = format!("Idle TCP, per connection: {connections} connections, one message each");
-    bench.compare(&title, &[Peer::Floor, Peer::Tokio, Peer::Neap], COLUMNS, |server, address| {
-        // The first connection pays for what a server has once: threads, code and shared buffers.
-        let mut load = EchoLoad::new(address, 1)?;
-        load.connect(1)?;
+/// Fewer, since their handshakes take long.
+const TLS_CONNECTIONS: usize = 2_500;
 
-        let before = sys::resident_bytes(server.id())? as f64;
-        load.connect(connections)?;
-        let after = sys::resident_bytes(server.id())? as f64;
-        Ok([(after - before) / connections as f64])
-    })
+pub(super) fn tcp(bench: &Bench) -> Result<()> {
+    let (peers, count) = ([Peer::Neap, Peer::Floor, Peer::Tokio], bench.size(CONNECTIONS));
+    let samples = bench.interleave(
+        &peers,
+        |peer| peer.start(Work::Echo, &[]),
+        |_, server| {
+            // The first connection pays for what a server has once: threads, code and buffers.
+            let mut load = EchoLoad::new(server.address, Shape::SMALL)?;
+            load.connect(1)?;
+            Ok([growth(&server.process, || load.connect(count))? / count as f64])
+        },
+    )?;
+    bench.print("Idle TCP connection", &peers, [BYTES], &samples);
+    Ok(())
+}
+
+pub(super) fn logins(bench: &Bench, binary: &Binary) -> Result<()> {
+    let kinds = [HubKind::Neap, HubKind::Nats, HubKind::Nchan];
+    let samples = bench.interleave(
+        &kinds,
+        |kind| kind.start(binary, ""),
+        |kind, hub| log_in(&hub, bench.size(CONNECTIONS), |n| hub.subscribe(n, &kind.personal(n))),
+    )?;
+    bench.print("Idle gateway connection", &kinds, LOGIN_COLUMNS, &samples);
+
+    let home = TempDir::new()?;
+    let (setting, config) = certificate(&home)?;
+    let samples = bench.interleave(
+        &["neap with TLS"],
+        |_| HubKind::Neap.start(binary, &setting),
+        |_, hub| {
+            log_in(&hub, bench.size(TLS_CONNECTIONS), |index| {
+                let session = ClientConnection::new(Arc::clone(&config), hub.listener.ip().into())?;
+                let stream = sys::connect(hub.listener, index, PATIENCE)?;
+                hub.subscribe_over(StreamOwned::new(session, stream), index, "")
+            })
+        },
+    )?;
+    bench.print("Idle gateway connection over TLS", &["neap with TLS"], LOGIN_COLUMNS, &samples);
+    Ok(())
+}
+
+fn log_in<T>(hub: &Hub, count: usize, open: impl Fn(usize) -> Result<T>) -> Result<[f64; 3]> {
+    let (mut clients, mut cpu) = (vec![open(0)?], 0.0);
+    let bytes = growth(&hub.process, || {
+        cpu = cpu_each(&hub.process, || {
+            (1..=count).try_for_each(|index| open(index).map(|client| clients.push(client)))?;
+            Ok(count as u64)
+        })?;
+        Ok(())
+    })?;
+    Ok([bytes / count as f64, cpu, 1e6 / cpu])
+}
+
+fn growth(server: &Process, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let before = sys::resident_bytes(server.id())? as f64;
+    work()?;
+    Ok(sys::resident_bytes(server.id())? as f64 - before)
+}
+
+/// An ECDSA P-256 certificate: the listener's setting for it, and a client that trusts it and never
+/// resumes a session.
+fn certificate(home: &TempDir) -> Result<(String, Arc<ClientConfig>)> {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+    let [cert, key] = ["cert.pem", "key.pem"].map(|name| home.path().join(name));
+    std::fs::write(&cert, made.cert.pem())?;
+    std::fs::write(&key, made.signing_key.serialize_pem())?;
+    let mut roots = RootCertStore::empty();
+    roots.add(made.cert.der().clone())?;
+    let mut config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.resumption = rustls::client::Resumption::disabled();
+    Ok((format!("tls = {{ cert = {cert:?}, key = {key:?} }}"), config.into()))
 }

@@ -1,37 +1,65 @@
-//! The benchmarks. A new row is a module with a `run` function, and a variant of [`Row`].
+//! The benchmarks. A new row is a function, and a variant of [`Row`].
 
+mod chart;
 mod compare;
 mod echo;
+mod growth;
 mod idle;
+mod push;
 mod redis;
+mod report;
 mod scale;
+mod tasks;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
 use self::compare::Bench;
 use crate::gateway::Binary;
+use crate::{svg, sys};
+
+/// The most that a row opens.
+const CONNECTIONS: usize = 15_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The rows to run [default: all]
     rows: Vec<Row>,
     /// How many times each server is measured
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(5..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(5..))]
     repeats: u16,
     /// One short, small run, to show that a row works; its figures mean nothing
     #[arg(long, conflicts_with = "repeats")]
     quick: bool,
+    /// Where to draw the results
+    #[arg(long, value_name = "PATH", default_value = "target/bench.svg")]
+    svg: PathBuf,
     #[command(flatten)]
     binary: Binary,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Row {
-    /// CPU time per echoed message, at 1 and 16 in flight
+    /// Framed echo: CPU time at 1 and 16 in flight and at 64 KiB, and latency at half load
     Echo,
+    /// WebSocket echo at 16 in flight
+    Websocket,
+    /// Tasks handed to a loop from another thread
+    Tasks,
+    /// Deliveries to 2,000 subscribers, one at a time and in bursts
+    FanOut,
+    /// API publishes to 10,000 personal channels
+    Publish,
     /// Resident bytes per idle TCP connection
     Idle,
+    /// Resident bytes and CPU time per login at the gateway, with and without TLS
+    Logins,
+    /// Echo with more connections, more timers and more loops
+    Growth,
+    /// The latency of connections beside one that floods
+    Flood,
     /// The gateway's CPU time per member, channel and recovered publication, at two sizes
     Scale,
     /// Publications a second through one node into Redis, beside redis-benchmark
@@ -39,12 +67,21 @@ enum Row {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let bench = Bench::new(args.repeats.into(), args.quick)?;
+    let (bench, binary) = (&Bench::new(args.repeats.into(), args.quick)?, &args.binary);
+    sys::allow_connections(bench.size(CONNECTIONS))?;
     let rows = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
     rows.iter().try_for_each(|row| match row {
-        Row::Echo => echo::run(&bench),
-        Row::Idle => idle::run(&bench),
-        Row::Redis => redis::run(&bench, &args.binary),
-        Row::Scale => scale::run(&bench, &args.binary),
-    })
+        Row::Echo => echo::framed(bench),
+        Row::Websocket => echo::websocket(bench),
+        Row::Tasks => tasks::run(bench),
+        Row::FanOut => push::fan_out(bench, binary),
+        Row::Publish => push::personal(bench, binary),
+        Row::Idle => idle::tcp(bench),
+        Row::Logins => idle::logins(bench, binary),
+        Row::Growth => growth::run(bench),
+        Row::Flood => echo::flood(bench),
+        Row::Scale => scale::run(bench, binary),
+        Row::Redis => redis::run(bench, binary),
+    })?;
+    svg::save(&args.svg, &chart::draw(&bench.tables.borrow()))
 }

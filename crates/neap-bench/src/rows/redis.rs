@@ -11,7 +11,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use redis::Connection;
 
-use super::compare::{Bench, markdown, spread};
+use super::compare::Bench;
+use super::report::{markdown, spread};
 use crate::gateway::{Binary, Gateway};
 use crate::process::PATIENCE;
 use crate::redis_server::RedisServer;

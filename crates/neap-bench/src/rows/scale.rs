@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::compare::{Bench, markdown, spread};
+use super::compare::Bench;
+use super::report::{markdown, spread};
 use crate::gateway::{Binary, Client, Gateway};
 use crate::process::PATIENCE;
 use crate::sys;
@@ -62,7 +63,7 @@ pub(super) fn run(bench: &Bench, binary: &Binary) -> Result<()> {
     let header = ["Work", "Sizes", "Usual", "Tenfold", "Tenfold / usual"];
     let mut lines = Vec::new();
     for Workload { items, usual, phases, run } in WORKLOADS {
-        let usual = if bench.is_quick { usual / 50 } else { usual };
+        let usual = bench.size(usual);
         let large = usual * FACTOR;
         let samples = bench.interleave(
             &[usual, large],

@@ -4,10 +4,9 @@ use std::time::Instant;
 
 use super::Mode;
 use super::stage::Run;
-use super::verdict::Totals;
+use crate::crowd::Totals;
+use crate::svg::{INK, document, text};
 
-// The picture has no background, so its colours are mid-tones that show on light and dark pages.
-const INK: &str = "#767f8a";
 const NODE_COLORS: [&str; 3] = ["#3987e5", "#1a9e77", "#b066d9"];
 const RECONNECT_COLOR: &str = "#e0622d";
 
@@ -56,14 +55,7 @@ pub(super) fn draw(runs: &[Run], rate: u32) -> String {
     let peaks = runs.iter().map(|run| run.tally.reconnect_peak() as f64).chain([rate.into()]);
     let reconnects = Plot { top: RECONNECTS_TOP, time, value: Axis::covering(peaks) };
 
-    let width = COLUMN_WIDTH * runs.len() as f64;
-    let mut svg = vec![
-        format!(
-            "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{HEIGHT}' \
-             viewBox='0 0 {width} {HEIGHT}' font-family='sans-serif' font-size='12' fill='{INK}'>"
-        ),
-        "<title>Connections per node and reconnects per second while nodes restart</title>".into(),
-    ];
+    let mut svg = Vec::new();
     for (index, run) in runs.iter().enumerate() {
         svg.push(format!("<g transform='translate({})'>", COLUMN_WIDTH * index as f64));
         svg.extend(heading(run));
@@ -75,15 +67,12 @@ pub(super) fn draw(runs: &[Run], rate: u32) -> String {
         svg.push(text(LEFT + PLOT_WIDTH / 2.0, HEIGHT - 14.0, "text-anchor='middle'", caption));
         svg.push("</g>".into());
     }
-    svg.join("\n") + "\n</svg>\n"
+    let title = "Connections per node and reconnects per second while nodes restart";
+    document(COLUMN_WIDTH * runs.len() as f64, HEIGHT, title, &svg)
 }
 
 fn seconds(run: &Run, time: Instant) -> f64 {
     run.samples.first().map_or(0.0, |first| (time - first.time).as_secs_f64())
-}
-
-fn text(x: f64, y: f64, attributes: &str, words: &str) -> String {
-    format!("<text x='{x:.1}' y='{y:.1}' {attributes}>{words}</text>")
 }
 
 /// Coloured words that end at `x`.
@@ -92,7 +81,7 @@ fn label(x: f64, y: f64, color: &str, words: &str) -> String {
 }
 
 fn heading(run: &Run) -> [String; 2] {
-    let Totals { lost, duplicated, reordered, .. } = Totals::of(&run.tally.ledgers, run);
+    let Totals { lost, duplicated, reordered, .. } = Totals::of(&run.tally.ledgers, &run.published);
     let outcome = format!("{lost} lost, {duplicated} duplicated, {reordered} reordered");
     [
         text(LEFT, 24.0, "font-size='16' font-weight='bold'", run.mode.title()),

@@ -1,22 +1,20 @@
 //! The restart drill: every node behind a load balancer restarts in turn, under a steady load.
 
-mod background;
 mod balancer;
 mod chart;
-mod client;
 mod node;
-mod publisher;
 mod sdk;
 mod stage;
-mod tally;
 mod verdict;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 
+use crate::crowd::Channels;
 use crate::gateway::Binary;
+use crate::svg;
 
 #[derive(clap::Args)]
 #[group(id = "restart")]
@@ -47,6 +45,12 @@ pub(crate) struct Args {
     fault: Option<Fault>,
     #[command(flatten)]
     binary: Binary,
+}
+
+impl Args {
+    fn channels(&self) -> Channels {
+        Channels { prefix: "room-".into(), count: self.channels }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -94,11 +98,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         failures += verdict::report(args, &run);
         runs.push(run);
     }
-    let directory = args.svg.parent().map_or(Ok(()), std::fs::create_dir_all);
-    directory
-        .and_then(|()| std::fs::write(&args.svg, chart::draw(&runs, args.rate)))
-        .with_context(|| format!("cannot write {}", args.svg.display()))?;
-    println!("The picture is in {}", args.svg.display());
+    svg::save(&args.svg, &chart::draw(&runs, args.rate))?;
     ensure!(failures == 0, "the drill failed {failures} of its checks");
     Ok(())
 }

@@ -3,11 +3,9 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use jsonwebtoken::{EncodingKey, Header};
-use serde_json::json;
 use tempfile::TempDir;
 
-use crate::gateway::Binary;
+use crate::gateway::{self, Binary};
 use crate::port::Port;
 use crate::process::Process;
 
@@ -15,8 +13,7 @@ pub(super) const API_KEY: &str = "the-key-of-the-restart-drill's-API";
 const SECRET: &str = "the secret that signs the restart drill's tokens";
 
 pub(super) fn token(user: &str) -> Result<String> {
-    let key = EncodingKey::from_secret(SECRET.as_bytes())?;
-    Ok(jsonwebtoken::encode(&Header::default(), &json!({ "sub": user }), &key)?)
+    gateway::token(SECRET, user)
 }
 
 pub(super) struct Node {

@@ -9,8 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::node::token;
-use super::publisher::channel_name;
-use super::tally::Ledger;
+use crate::crowd::{Channels, Ledger};
 use crate::process::Process;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../xtask/js/drill/clients.js");
@@ -30,11 +29,15 @@ enum Event {
 
 impl SdkClients {
     /// Starts one for each of `ledgers`, in JSON and Protobuf by turns.
-    pub(super) fn start(server: SocketAddr, ledgers: &[Ledger]) -> Result<Self> {
+    pub(super) fn start(
+        server: SocketAddr,
+        channels: &Channels,
+        ledgers: &[Ledger],
+    ) -> Result<Self> {
         let plans = ledgers.iter().enumerate().map(|(index, ledger)| {
             Ok(json!({
                 "token": token(&format!("sdk-{index}"))?,
-                "channel": channel_name(ledger.channel),
+                "channel": channels.name(ledger.channel),
                 "protobuf": index % 2 == 1,
             }))
         });

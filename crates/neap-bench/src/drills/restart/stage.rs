@@ -8,14 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use super::background::Background;
 use super::balancer::{Backend, Balancer};
-use super::client::{Client, MAX_DELAY};
-use super::node::{Node, token};
-use super::publisher::{Published, Publisher};
+use super::node::{API_KEY, Node, token};
 use super::sdk::SdkClients;
-use super::tally::{Ledger, Tally};
 use super::{Args, Fault, Mode};
+use crate::crowd::{Background, Client, Ledger, MAX_DELAY, Published, Publisher, Schedule, Tally};
 use crate::process::PATIENCE;
 use crate::redis_server::RedisServer;
 use crate::sys;
@@ -145,15 +142,15 @@ impl<'a> Stage<'a> {
         let clients = self.args.clients as usize;
         let members = clients + self.args.sdk_clients as usize;
         let (tally, origin) = (Arc::clone(&self.tally), self.origin);
-        let spawn = |index, server, delay| -> Result<()> {
+        let channels = self.args.channels();
+        let spawn = |index: usize, server, delay| -> Result<()> {
             let user = format!("user-{index}");
             let (token, tally) = (token(&user)?, Arc::clone(&tally));
+            let channel = channels.name(tally.lock().ledgers[index].channel);
             let wants_join_leave = index >= members;
-            let client = Client { index, server, user, token, wants_join_leave, tally, origin };
-            runtime.spawn(async move {
-                tokio::time::sleep(delay).await;
-                client.run().await;
-            });
+            let client =
+                Client { index, server, channel, user, token, wants_join_leave, tally, origin };
+            runtime.spawn(client.run_after(delay));
             Ok(())
         };
 
@@ -168,7 +165,8 @@ impl<'a> Stage<'a> {
         let front = self.balancer.address();
         (0..clients).try_for_each(|index| spawn(index, front, ARRIVAL_SPACING * index as u32))?;
         if members > clients {
-            self.sdk = Some(SdkClients::start(front, &tally.lock().ledgers[clients..members])?);
+            self.sdk =
+                Some(SdkClients::start(front, &channels, &tally.lock().ledgers[clients..members])?);
         }
         self.watch(
             ARRIVAL_SPACING * self.args.clients + PATIENCE,
@@ -187,8 +185,14 @@ impl<'a> Stage<'a> {
     }
 
     fn perform(&mut self) -> Result<(Published, Vec<Restart>)> {
-        let apis = self.nodes.iter().map(Node::api).collect();
-        let publisher = Publisher::start(self.args, apis, self.origin)?;
+        let publisher = Publisher::start(Schedule {
+            apis: self.nodes.iter().map(|node| format!("http://{}", node.api())).collect(),
+            api_key: API_KEY.into(),
+            channels: self.args.channels(),
+            per_second: self.args.publications,
+            skipped: (self.args.fault == Some(Fault::Gap)).then_some(2),
+            origin: self.origin,
+        })?;
         self.samples.clear();
         self.watch(CALM, |_| Ok(false))?;
         let restarts = (0..self.nodes.len()).map(|node| self.restart(node));

@@ -1,39 +1,12 @@
 //! Judges a run, and prints its figures.
 
-use hdrhistogram::Histogram;
-
 use super::stage::Run;
-use super::tally::Ledger;
 use super::{Args, Mode};
+use crate::crowd::{Totals, latency};
 use crate::drills::check::{self, Check};
 
 /// The most reconnects in a second, as a multiple of the drain rate.
 const PEAK_LIMIT: f64 = 1.3;
-
-/// Sums over some clients.
-pub(super) struct Totals {
-    due: u64,
-    pub(super) lost: u64,
-    pub(super) duplicated: u64,
-    pub(super) reordered: u64,
-    recovered: u64,
-    unrecovered: u64,
-}
-
-impl Totals {
-    pub(super) fn of(ledgers: &[Ledger], run: &Run) -> Self {
-        let last = |ledger: &Ledger| run.published.last[ledger.channel];
-        let sum = |count: &dyn Fn(&Ledger) -> u64| ledgers.iter().map(count).sum();
-        Self {
-            due: sum(&|it| last(it) as u64),
-            lost: sum(&|it| it.lost(last(it))),
-            duplicated: sum(&|it| it.duplicated),
-            reordered: sum(&|it| it.reordered),
-            recovered: sum(&|it| it.recovered),
-            unrecovered: sum(&Ledger::unrecovered),
-        }
-    }
-}
 
 /// Returns how many checks failed.
 pub(super) fn report(args: &Args, run: &Run) -> usize {
@@ -73,7 +46,7 @@ fn delivery(args: &Args, run: &Run) -> Vec<Check> {
     let members = &ledgers[..(args.clients + args.sdk_clients) as usize];
     let stayed = members.iter().filter(|ledger| ledger.subscriptions < 2).count();
     let Totals { due, lost, duplicated, reordered, recovered, unrecovered } =
-        Totals::of(ledgers, run);
+        Totals::of(ledgers, &run.published);
     let mut checks = vec![
         Check {
             name: "lost",
@@ -93,7 +66,7 @@ fn delivery(args: &Args, run: &Run) -> Vec<Check> {
     ];
     if args.sdk_clients > 0 {
         let Totals { due, lost, duplicated, reordered, recovered, unrecovered } =
-            Totals::of(&members[args.clients as usize..], run);
+            Totals::of(&members[args.clients as usize..], &run.published);
         checks.push(Check {
             name: "SDK",
             passed: lost + duplicated + reordered + unrecovered == 0,
@@ -129,15 +102,4 @@ fn exits(run: &Run) -> Check {
         passed: exits().all(|exit| exit.is_some_and(|status| status.success())),
         finding: words.collect::<Vec<_>>().join("; "),
     }
-}
-
-fn latency(micros: &Histogram<u64>) -> String {
-    if micros.is_empty() {
-        return "none".into();
-    }
-    let [median, tail, most] = [0.5, 0.99, 1.0].map(|at| micros.value_at_quantile(at) as f64 / 1e3);
-    format!(
-        "median {median:.1} ms, 99% within {tail:.1} ms, all {} within {most:.1} ms",
-        micros.len()
-    )
 }

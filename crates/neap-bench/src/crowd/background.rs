@@ -6,13 +6,13 @@ use futures::channel::oneshot;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 
-pub(super) struct Background {
+pub(crate) struct Background {
     runtime: Handle,
     _keep_running: oneshot::Sender<()>,
 }
 
 impl Background {
-    pub(super) fn start() -> io::Result<Self> {
+    pub(crate) fn start() -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (keep_running, dropped) = oneshot::channel();
         let background = Self { runtime: runtime.handle().clone(), _keep_running: keep_running };
@@ -20,7 +20,7 @@ impl Background {
         Ok(background)
     }
 
-    pub(super) fn spawn<T: Send + 'static>(
+    pub(crate) fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {

@@ -20,12 +20,12 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tungstenite::Message;
 use tungstenite::protocol::WebSocketConfig;
 
-use super::publisher::{Payload, channel_name};
+use super::publisher::Payload;
 use super::tally::Tally;
 use crate::sys;
 
 const MIN_DELAY: Duration = Duration::from_millis(500);
-pub(super) const MAX_DELAY: Duration = Duration::from_secs(20);
+pub(crate) const MAX_DELAY: Duration = Duration::from_secs(20);
 /// How long an SDK waits for a handshake, or for the answer to a command.
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Thousands of clients need this to be small.
@@ -33,16 +33,17 @@ const READ_BYTES: usize = 1024;
 
 type Socket = WebSocketStream<TcpStream>;
 
-pub(super) struct Client {
+pub(crate) struct Client {
     /// Its place among the tally's ledgers.
-    pub(super) index: usize,
-    pub(super) server: SocketAddr,
-    pub(super) user: String,
-    pub(super) token: String,
-    pub(super) wants_join_leave: bool,
-    pub(super) tally: Arc<Mutex<Tally>>,
+    pub(crate) index: usize,
+    pub(crate) server: SocketAddr,
+    pub(crate) channel: String,
+    pub(crate) user: String,
+    pub(crate) token: String,
+    pub(crate) wants_join_leave: bool,
+    pub(crate) tally: Arc<Mutex<Tally>>,
     /// The time from which payloads count.
-    pub(super) origin: Instant,
+    pub(crate) origin: Instant,
 }
 
 /// What a client remembers from one connection to the next.
@@ -61,7 +62,8 @@ fn backoff(failures: u32, chance: f64) -> Duration {
 }
 
 impl Client {
-    pub(super) async fn run(self) {
+    pub(crate) async fn run_after(self, delay: Duration) {
+        sleep(delay).await;
         let mut memory = Memory::default();
         loop {
             let Err(cause) = self.connection(&mut memory).await;
@@ -142,7 +144,7 @@ impl Client {
     }
 
     async fn dial(&self) -> Result<Socket> {
-        let socket = sys::load_socket(self.index)?;
+        let socket = sys::load_socket(self.server, self.index)?;
         socket.set_nonblocking(true)?;
         let stream = TcpSocket::from_std_stream(socket.into()).connect(self.server).await?;
         let url = format!("ws://{}/connection/websocket", self.server);
@@ -151,9 +153,8 @@ impl Client {
     }
 
     fn subscribe(&self, memory: &Memory) -> Value {
-        let channel = channel_name(self.tally.lock().ledgers[self.index].channel);
         json!({ "id": 2, "subscribe": {
-            "channel": channel,
+            "channel": self.channel,
             "join_leave": self.wants_join_leave,
             "recover": memory.epoch.is_some(),
             "epoch": memory.epoch.as_deref().unwrap_or_default(),

@@ -5,33 +5,35 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
+use super::Published;
+
 /// What one subscriber's application was handed.
 #[derive(Clone, Default)]
-pub(super) struct Ledger {
-    pub(super) channel: usize,
+pub(crate) struct Ledger {
+    pub(crate) channel: usize,
     /// By number. They start at 1.
     seen: Vec<bool>,
-    pub(super) duplicated: u64,
-    pub(super) reordered: u64,
-    pub(super) is_subscribed: bool,
-    pub(super) subscriptions: u64,
-    pub(super) recovered: u64,
+    pub(crate) duplicated: u64,
+    pub(crate) reordered: u64,
+    pub(crate) is_subscribed: bool,
+    pub(crate) subscriptions: u64,
+    pub(crate) recovered: u64,
     /// It met a code after which an SDK does not try again.
-    pub(super) has_given_up: bool,
+    pub(crate) has_given_up: bool,
 }
 
 impl Ledger {
-    pub(super) fn new(channel: usize) -> Self {
+    pub(crate) fn new(channel: usize) -> Self {
         Self { channel, ..Self::default() }
     }
 
-    pub(super) fn subscribed(&mut self, is_recovered: bool) {
+    pub(crate) fn subscribed(&mut self, is_recovered: bool) {
         self.is_subscribed = true;
         self.recovered += u64::from(is_recovered && self.subscriptions > 0);
         self.subscriptions += 1;
     }
 
-    pub(super) fn received(&mut self, number: usize) {
+    pub(crate) fn received(&mut self, number: usize) {
         if number >= self.seen.len() {
             self.seen.resize(number + 1, false);
         } else if self.seen[number] {
@@ -42,37 +44,37 @@ impl Ledger {
         self.seen[number] = true;
     }
 
-    pub(super) fn highest(&self) -> usize {
+    pub(crate) fn highest(&self) -> usize {
         self.seen.len().saturating_sub(1)
     }
 
     /// How many of the numbers up to `last` never came.
-    pub(super) fn lost(&self, last: usize) -> u64 {
+    pub(crate) fn lost(&self, last: usize) -> u64 {
         (1..=last).filter(|&number| self.seen.get(number) != Some(&true)).count() as u64
     }
 
     /// Subscriptions after the first that did not recover, and one more if it is still without.
-    pub(super) fn unrecovered(&self) -> u64 {
+    pub(crate) fn unrecovered(&self) -> u64 {
         self.subscriptions.saturating_sub(1) - self.recovered + u64::from(!self.is_subscribed)
     }
 }
 
 #[derive(Clone)]
-pub(super) struct Tally {
-    pub(super) ledgers: Vec<Ledger>,
+pub(crate) struct Tally {
+    pub(crate) ledgers: Vec<Ledger>,
     /// When a client that had been subscribed dialled again, with or without success. In order.
-    pub(super) reconnects: Vec<Instant>,
+    pub(crate) reconnects: Vec<Instant>,
     /// How often connections ended, by cause.
-    pub(super) endings: BTreeMap<String, u64>,
-    pub(super) joins: u64,
-    pub(super) leaves: u64,
-    /// Microseconds from the first attempt to publish.
-    pub(super) live_latency: Histogram<u64>,
-    pub(super) recovered_latency: Histogram<u64>,
+    pub(crate) endings: BTreeMap<String, u64>,
+    pub(crate) joins: u64,
+    pub(crate) leaves: u64,
+    /// Microseconds from when a publication was due.
+    pub(crate) live_latency: Histogram<u64>,
+    pub(crate) recovered_latency: Histogram<u64>,
 }
 
 impl Tally {
-    pub(super) fn new(ledgers: Vec<Ledger>) -> Self {
+    pub(crate) fn new(ledgers: Vec<Ledger>) -> Self {
         let histogram = || Histogram::new(3).expect("three digits are a valid precision");
         Self {
             ledgers,
@@ -86,15 +88,49 @@ impl Tally {
     }
 
     /// The reconnects of the second that ends at `end`.
-    pub(super) fn reconnect_rate(&self, end: Instant) -> usize {
+    pub(crate) fn reconnect_rate(&self, end: Instant) -> usize {
         let until_end = &self.reconnects[..self.reconnects.partition_point(|&at| at <= end)];
         until_end.len() - until_end.partition_point(|&at| end - at >= Duration::from_secs(1))
     }
 
     /// The most reconnects in one second, wherever it starts.
-    pub(super) fn reconnect_peak(&self) -> usize {
+    pub(crate) fn reconnect_peak(&self) -> usize {
         self.reconnects.iter().map(|&end| self.reconnect_rate(end)).max().unwrap_or(0)
     }
+}
+
+/// Sums over some clients.
+pub(crate) struct Totals {
+    pub(crate) due: u64,
+    pub(crate) lost: u64,
+    pub(crate) duplicated: u64,
+    pub(crate) reordered: u64,
+    pub(crate) recovered: u64,
+    pub(crate) unrecovered: u64,
+}
+
+impl Totals {
+    pub(crate) fn of(ledgers: &[Ledger], published: &Published) -> Self {
+        let last = |ledger: &Ledger| published.last[ledger.channel];
+        let sum = |count: &dyn Fn(&Ledger) -> u64| ledgers.iter().map(count).sum();
+        Self {
+            due: sum(&|it| last(it) as u64),
+            lost: sum(&|it| it.lost(last(it))),
+            duplicated: sum(&|it| it.duplicated),
+            reordered: sum(&|it| it.reordered),
+            recovered: sum(&|it| it.recovered),
+            unrecovered: sum(&Ledger::unrecovered),
+        }
+    }
+}
+
+pub(crate) fn latency(micros: &Histogram<u64>) -> String {
+    if micros.is_empty() {
+        return "none".into();
+    }
+    let [median, p99, p999, most] =
+        [0.5, 0.99, 0.999, 1.0].map(|at| micros.value_at_quantile(at) as f64 / 1e3);
+    format!("median {median:.1} ms, p99 {p99:.1} ms, p99.9 {p999:.1} ms, longest {most:.1} ms")
 }
 
 #[cfg(test)]

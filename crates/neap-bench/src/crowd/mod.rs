@@ -1,0 +1,24 @@
+//! Subscribers that behave as the SDKs do, a backend that publishes to them, and what they saw.
+
+mod background;
+mod client;
+mod publisher;
+mod tally;
+
+pub(crate) use background::Background;
+pub(crate) use client::{Client, MAX_DELAY};
+pub(crate) use publisher::{Published, Publisher, Schedule};
+pub(crate) use tally::{Ledger, Tally, Totals, latency};
+
+/// The channels of one run, which are numbered from 0.
+#[derive(Clone)]
+pub(crate) struct Channels {
+    pub(crate) prefix: String,
+    pub(crate) count: u32,
+}
+
+impl Channels {
+    pub(crate) fn name(&self, channel: usize) -> String {
+        format!("{}{channel}", self.prefix)
+    }
+}

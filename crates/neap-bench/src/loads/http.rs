@@ -1,0 +1,49 @@
+//! A kept-alive HTTP connection whose calls can overlap with those of others, on one thread.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::gateway::DEV_SECRET;
+use crate::process::PATIENCE;
+use crate::sys;
+
+pub(crate) struct HttpCaller(BufReader<TcpStream>);
+
+impl HttpCaller {
+    pub(crate) fn open(address: SocketAddr) -> Result<Self> {
+        Ok(Self(BufReader::new(sys::connect(address, 0, PATIENCE)?)))
+    }
+
+    /// Sends a request for each of `bodies` in one write, and does not wait.
+    pub(crate) fn post(&mut self, path: &str, bodies: &[String]) -> Result<()> {
+        let request = |body: &String| {
+            format!(
+                "POST {path} HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {DEV_SECRET}\r\n\
+                 Content-Length: {}\r\n\r\n{body}",
+                body.len()
+            )
+        };
+        Ok(self.0.get_mut().write_all(bodies.iter().map(request).collect::<String>().as_bytes())?)
+    }
+
+    /// Waits for the next response, which must be a success.
+    pub(crate) fn confirm(&mut self) -> Result<()> {
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            ensure!(self.0.read_until(b'\n', &mut head)? > 0, "the server closed the connection");
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 16];
+        let mut response = httparse::Response::new(&mut headers);
+        response.parse(&head)?;
+        let length =
+            response.headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"));
+        let length = str::from_utf8(length.context("a response has no length")?.value)?.parse()?;
+        let mut body = String::new();
+        self.0.by_ref().take(length).read_to_string(&mut body)?;
+        let is_success = matches!(response.code, Some(200..300)) && !body.contains("\"error\"");
+        ensure!(is_success, "the server answered {:?}: {body}", response.code);
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+//! The benchmarks' load generators. Each compares every byte that it receives.
+
+mod echo;
+mod flood;
+mod http;
+mod listener;
+
+pub(crate) use echo::{EchoLoad, Framing, Shape};
+pub(crate) use http::HttpCaller;
+pub(crate) use listener::{Listener, websocket};
