@@ -40,7 +40,7 @@ pub(crate) fn run(shared: Arc<Shared>) {
 pub(crate) fn abandon(shared: &Shared, error: &io::Error) {
     shared.gate.advance(State::Shutdown);
     let mut tasks = VecDeque::new();
-    shared.gate.take_tasks(usize::MAX, &mut tasks);
+    shared.gate.take_tasks(&mut tasks);
     let report = LoopReport {
         name: shared.name.clone(),
         outcome: Outcome::NoThread(error.kind()),
@@ -59,7 +59,7 @@ struct EventLoop {
     local: Rc<Local>,
     driver: Box<dyn Driver>,
     /// Tasks taken from the inbox.
-    batch: VecDeque<Box<dyn Job>>,
+    batch: VecDeque<Job>,
     /// How many timers, tasks, polls and hooks have run.
     ran: u64,
 }
@@ -90,6 +90,7 @@ impl EventLoop {
 
         let timeout = wake_at.map(|time| time.saturating_duration_since(now));
         let sleep = timeout != Some(Duration::ZERO)
+            && self.batch.is_empty()
             && self.local.futures.is_idle()
             && self.driver.is_idle()
             && gate.try_sleep();
@@ -117,16 +118,12 @@ impl EventLoop {
 
     /// Runs tasks that were waiting when it began. Those that they add wait for the next turn.
     fn run_tasks(&mut self, budget: Budget) {
-        let gate = &self.local.shared.gate;
-        let waiting = gate.take_tasks(BATCH, &mut self.batch) + self.batch.len();
-        for done in 0..waiting {
+        self.local.shared.gate.take_tasks(&mut self.batch);
+        for done in 0..self.batch.len() {
             if self.must_pause(done, budget) {
                 return;
             }
-            if self.batch.is_empty() {
-                gate.take_tasks(BATCH.min(waiting - done), &mut self.batch);
-            }
-            if let Some(job) = self.batch.pop_front() {
+            if let Some(mut job) = self.batch.pop_front() {
                 self.local.guard(|| job.run());
                 self.ran += 1;
             }
@@ -209,7 +206,7 @@ impl EventLoop {
             }
         }
 
-        gate.take_tasks(usize::MAX, &mut self.batch);
+        gate.take_tasks(&mut self.batch);
         let (mut dropped_tasks, mut dropped_futures) = (local.discard(self.batch.drain(..)), 0);
         let Self { driver, ran, .. } = self;
         // Futures go first, since they may own the driver's sources. The second pass is for what

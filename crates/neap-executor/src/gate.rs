@@ -18,11 +18,20 @@ pub(crate) struct Gate<T, F> {
     state: AtomicU8,
     asleep: AtomicBool,
     capacity: usize,
-    inbox: Mutex<Inbox<T, F>>,
+    inbox: Apart<Mutex<Inbox<T, F>>>,
 }
+
+/// Senders write to the lock for each task, and the loop reads the state for each.
+#[repr(align(128))]
+struct Apart<T>(T);
+
+/// So many of the tasks that the loop has taken count as running, and no longer as queued.
+const RUNNING: usize = 64;
 
 struct Inbox<T, F> {
     tasks: VecDeque<T>,
+    /// How many more the loop held at the start of its turn.
+    taken: usize,
     /// Bounded by the number of futures, since each is listed once.
     woken: Vec<F>,
     stop: Option<Stop>,
@@ -36,13 +45,18 @@ pub(crate) struct MustWake(pub(crate) bool);
 
 impl<T, F> Gate<T, F> {
     pub(crate) fn new(capacity: usize) -> Self {
-        let inbox =
-            Inbox { tasks: VecDeque::new(), woken: Vec::new(), stop: None, stop_changed: false };
+        let inbox = Inbox {
+            tasks: VecDeque::new(),
+            taken: 0,
+            woken: Vec::new(),
+            stop: None,
+            stop_changed: false,
+        };
         Self {
             state: AtomicU8::new(State::NotStarted as u8),
             asleep: AtomicBool::new(false),
             capacity,
-            inbox: Mutex::new(inbox),
+            inbox: Apart(Mutex::new(inbox)),
         }
     }
 
@@ -67,7 +81,7 @@ impl<T, F> Gate<T, F> {
         if !state.accepts_tasks() {
             return Err((Rejected::ShutDown, task));
         }
-        if inbox.tasks.len() >= self.capacity {
+        if inbox.tasks.len() + inbox.taken >= self.capacity {
             return Err((Rejected::Full, task));
         }
         if state == State::NotStarted {
@@ -104,12 +118,13 @@ impl<T, F> Gate<T, F> {
         self.lock().stop
     }
 
-    /// Whether the loop may sleep. If so, the next thread that brings work will wake it.
+    /// Whether a loop that holds no tasks may sleep. If so, the next thread that brings work will wake it.
     pub(crate) fn try_sleep(&self) -> bool {
         let mut inbox = self.lock();
         let idle =
             !mem::take(&mut inbox.stop_changed) && inbox.tasks.is_empty() && inbox.woken.is_empty();
         self.asleep.store(idle, Relaxed);
+        inbox.taken = 0;
         idle
     }
 
@@ -117,11 +132,15 @@ impl<T, F> Gate<T, F> {
         self.asleep.store(false, Relaxed);
     }
 
-    /// Moves up to `limit` tasks into `batch`, and returns how many remain.
-    pub(crate) fn take_tasks(&self, limit: usize, batch: &mut VecDeque<T>) -> usize {
-        let tasks = &mut self.lock().tasks;
-        batch.extend(tasks.drain(..limit.min(tasks.len())));
-        tasks.len()
+    /// Moves all tasks into `batch`. The two usually swap their memory, which keeps the lock short.
+    pub(crate) fn take_tasks(&self, batch: &mut VecDeque<T>) {
+        let mut inbox = self.lock();
+        if batch.is_empty() {
+            mem::swap(batch, &mut inbox.tasks);
+        } else {
+            batch.append(&mut inbox.tasks);
+        }
+        inbox.taken = batch.len().saturating_sub(RUNNING);
     }
 
     pub(crate) fn take_woken(&self, into: &mut VecDeque<F>) {
@@ -129,7 +148,8 @@ impl<T, F> Gate<T, F> {
     }
 
     pub(crate) fn queued(&self) -> usize {
-        self.lock().tasks.len()
+        let inbox = self.lock();
+        inbox.tasks.len() + inbox.taken
     }
 
     fn enter(&self, wanted: State, _locked: &Inbox<T, F>) {
@@ -141,6 +161,6 @@ impl<T, F> Gate<T, F> {
     }
 
     fn lock(&self) -> MutexGuard<'_, Inbox<T, F>> {
-        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+        self.inbox.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
+use smallbox::{SmallBox, smallbox};
 
 use crate::executor::Owner;
 use crate::gate::{Gate, MustWake};
@@ -18,7 +19,7 @@ use crate::{Driver, Rejected, Remote, State, event_loop};
 pub(crate) struct Shared {
     pub(crate) name: String,
     pub(crate) io_ratio: u32,
-    pub(crate) gate: Gate<Box<dyn Job>, FutureId>,
+    pub(crate) gate: Gate<Job, FutureId>,
     pub(crate) remote: Arc<dyn Remote>,
     pub(crate) counters: Counters,
     pub(crate) exit: Exit,
@@ -27,14 +28,20 @@ pub(crate) struct Shared {
     pub(crate) driver: Mutex<Option<Box<dyn Driver>>>,
 }
 
-/// A queued task: a function and its argument, kept apart so that a refusal can return the latter.
-pub(crate) trait Job: Send {
-    fn run(self: Box<Self>);
+/// A queued task, on one cache line if it captures 40 bytes or less. A box that one thread
+/// allocates and another frees would cost several times as much as the rest of the hand-off.
+pub(crate) type Job = SmallBox<dyn Run, [usize; 6]>;
+
+pub(crate) trait Run: Send {
+    fn run(&mut self);
 }
 
-impl<T: Send, F: FnOnce(T) + Send> Job for (T, F) {
-    fn run(self: Box<Self>) {
-        (self.1)(self.0);
+/// A function and its argument are kept apart, so that a refusal can return the latter.
+impl<T: Send, F: FnOnce(T) + Send> Run for Option<(T, F)> {
+    fn run(&mut self) {
+        if let Some((value, task)) = self.take() {
+            task(value);
+        }
     }
 }
 
@@ -57,14 +64,14 @@ impl Shared {
         })
     }
 
-    pub(crate) fn submit<J: Job + 'static>(self: &Arc<Self>, job: J) -> Result<(), (Rejected, J)> {
-        match self.gate.submit(Box::new(job), |job| job, || self.start()) {
-            Ok(wake) => {
-                self.wake(wake);
-                Ok(())
-            }
-            Err((cause, job)) => Err((cause, *job)),
-        }
+    #[inline]
+    pub(crate) fn submit<J>(self: &Arc<Self>, job: J) -> Result<(), (Rejected, J)>
+    where
+        Option<J>: Run + 'static,
+    {
+        self.gate
+            .submit(job, |job| smallbox!(Some(job)), || self.start())
+            .map(|wake| self.wake(wake))
     }
 
     pub(crate) fn shut_down(self: &Arc<Self>, quiet: Duration, timeout: Duration) {
@@ -81,6 +88,7 @@ impl Shared {
         self.exit.deadline_changed();
     }
 
+    #[inline]
     pub(crate) fn wake(&self, MustWake(needed): MustWake) {
         if needed {
             self.counters.wakeups.fetch_add(1, Relaxed);

@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Context;
+use axum::ServiceExt;
 use futures::FutureExt;
 use neap::ServerHandle;
 use tokio::runtime::{Handle, Runtime};
@@ -147,8 +148,8 @@ impl Duties {
         let Self { node, listener, requests, stopped } = self;
         let _guard = DrainOnDrop(node.server.clone());
         let stopped = stopped.map(drop).shared();
-        let router = api::router(Arc::clone(&node));
-        let api = axum::serve(listener, router).with_graceful_shutdown(stopped.clone());
+        let service = api::service(Arc::clone(&node)).into_make_service();
+        let api = axum::serve(listener, service).with_graceful_shutdown(stopped.clone());
         let serve_and_stop = async {
             tokio::select! {
                 _ = api => {}

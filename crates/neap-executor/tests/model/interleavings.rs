@@ -75,7 +75,7 @@ fn no_wake_up_is_lost_and_each_sleep_costs_one() {
         ];
         let mut served = VecDeque::new();
         let sleeps = model.run(|gate| {
-            gate.take_tasks(64, &mut served);
+            gate.take_tasks(&mut served);
             gate.take_woken(&mut served);
             served.len() == 2
         });
@@ -102,7 +102,7 @@ fn a_task_that_races_the_closing_of_the_queue_is_drained_or_refused() {
         let producers = [1, 2].map(|task| spawn(&model, move |model| model.submit(task)));
         model.gate.advance(State::Shutdown);
         let mut drained = VecDeque::new();
-        model.gate.take_tasks(64, &mut drained);
+        model.gate.take_tasks(&mut drained);
 
         for (task, producer) in (1..).zip(producers) {
             let expected = if drained.contains(&task) { Ok(()) } else { Err(Rejected::ShutDown) };

@@ -18,11 +18,15 @@ pub(super) async fn require(
     request: Request,
     next: Next,
 ) -> Response {
-    if presented(&request).is_some_and(|key| node.settings.api.key.matches(&key)) {
+    if is_presented(&node, &request) {
         return next.run(request).await;
     }
     Refusal::new("an API call has no key, or a wrong one", "api.key").log(Instant::now());
     (StatusCode::UNAUTHORIZED, "the API key is missing or wrong\n").into_response()
+}
+
+pub(super) fn is_presented(node: &Node, request: &Request) -> bool {
+    presented(request).is_some_and(|key| node.settings.api.key.matches(&key))
 }
 
 fn presented(request: &Request) -> Option<Vec<u8>> {

@@ -10,17 +10,20 @@ mod publish;
 mod reading;
 mod status;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::rejection::BytesRejection;
-use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
-use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use futures::FutureExt;
+use http::request::Parts;
+use http::{Method, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
+use tower::{Service, ServiceExt, service_fn};
 
 pub(crate) use admin::{DrainAnswer, DrainRequest};
 use methods::Failure;
@@ -29,19 +32,32 @@ pub(crate) use status::{DrainStatus, NodeState, Status};
 
 use crate::node::Node;
 
+const CALLS: &str = "/api/";
+
 /// A request's body may be this much over `clients.max_queue`, for a long broadcast or batch.
 const BODY_ALLOWANCE: usize = 8 << 20;
 
-pub(crate) fn router(node: Arc<Node>) -> Router {
-    Router::new()
-        .route("/api/{method}", post(call))
+/// Calls go past the router, whose layers would cost as much as a publication does.
+pub(crate) fn service(
+    node: Arc<Node>,
+) -> impl Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send {
+    let router = Router::new()
         .merge(admin::routes(Arc::clone(&node)))
+        // Only a call without the key, or with another verb, comes this way.
+        .route("/api/{method}", post(async || StatusCode::UNAUTHORIZED))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&node), key::require))
         .route("/health", get(async || Json(Empty {})))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async |State(node): State<Arc<Node>>| node.readiness()))
-        .layer(DefaultBodyLimit::max(max_body(&node)))
-        .with_state(node)
+        .with_state(Arc::clone(&node));
+    service_fn(move |request: Request| {
+        let is_call = request.method() == Method::POST && request.uri().path().starts_with(CALLS);
+        if is_call && key::is_presented(&node, &request) {
+            call(Arc::clone(&node), request).map(Ok).left_future()
+        } else {
+            router.clone().oneshot(request).right_future()
+        }
+    })
 }
 
 /// The body of every answer, unless the caller asks for errors as HTTP statuses.
@@ -60,24 +76,21 @@ fn max_body(node: &Node) -> usize {
     node.settings.clients.max_queue.0 + BODY_ALLOWANCE
 }
 
-async fn call(
-    State(node): State<Arc<Node>>,
-    Path(method): Path<String>,
-    headers: HeaderMap,
-    body: Result<Bytes, BytesRejection>,
-) -> Response {
-    let body = match body {
-        Ok(body) => body,
-        Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+async fn call(node: Arc<Node>, request: Request) -> Response {
+    let (Parts { uri, headers, .. }, body) = request.into_parts();
+    let method = &uri.path()[CALLS.len()..];
+    let body = match Limited::new(body, max_body(&node)).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => {
             let message = format!("the request body is over {} bytes\n", max_body(&node));
-            return (rejection.status(), message).into_response();
+            return (StatusCode::PAYLOAD_TOO_LARGE, message).into_response();
         }
-        Err(rejection) => return rejection.into_response(),
+        Err(_) => return (StatusCode::BAD_REQUEST, "the request body broke off\n").into_response(),
     };
     let answer = if method == "batch" {
         batch::batch(&node, &body).await.map(|replies| Json(replies).into_response())
     } else {
-        let result = methods::call(&node, &method, &body).await;
+        let result = methods::call(&node, method, &body).await;
         result.map(|result| Json(Answer::Result(result)).into_response())
     };
     let as_status = node.settings.api.transport_errors

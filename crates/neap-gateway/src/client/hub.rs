@@ -150,7 +150,8 @@ impl Hub {
         let budget = ROUND_BYTES.min(self.node.settings.clients.max_publication());
         let mut batcher = Batcher::default();
         let mut deliveries = Vec::new();
-        while let Some(first) = queue.next().await {
+        loop {
+            let first = queue.next().await;
             // What belongs to no channel ends the round, and so keeps its place in all of them.
             let mut last = batcher.add(first);
             while last.is_none()

@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -53,6 +55,18 @@ impl Fanout {
             room.await.map_err(|_| Error::too_many_requests())?;
         }
         check_deadline(deadline)
+    }
+
+    /// Runs `engine`, and wakes the loops each time that it has done all it can. A loop that was woken
+    /// for the first of a burst would write to every subscriber twice.
+    pub(super) async fn waking<T>(&self, engine: impl Future<Output = T>) -> T {
+        let mut engine = pin!(engine);
+        poll_fn(|cx| {
+            let polled = engine.as_mut().poll(cx);
+            self.feeds.borrow().values().for_each(Feed::wake);
+            polled
+        })
+        .await
     }
 
     /// Queues `item` to every loop that wants `channel`, in one step.
@@ -164,13 +178,13 @@ mod tests {
             let rest = async {
                 for offset in 1..=total {
                     let next = tokio::time::timeout(PATIENCE, queue.next()).await.unwrap();
-                    assert_eq!(offset_of(next), offset);
+                    assert_eq!(offset_of(Some(next)), offset);
                 }
             };
-            join(publish(&fanout, total), rest).await.0.unwrap();
+            join(fanout.waking(publish(&fanout, total)), rest).await.0.unwrap();
         };
         let publishers = join_all((0..total).map(|offset| publish(&fanout, offset)));
-        assert!(join(publishers, reader).await.0.iter().all(Result::is_ok));
+        assert!(join(fanout.waking(publishers), reader).await.0.iter().all(Result::is_ok));
         assert!(queue.try_next().is_none());
         assert!(fanout.lines.borrow().is_empty());
     }

@@ -1,9 +1,12 @@
 //! The queue from the engine to one loop.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::task::Poll;
 
+use futures::task::AtomicWaker;
 use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Notify, mpsc};
 
@@ -56,6 +59,7 @@ struct Gauge {
     /// The cost of what is waiting.
     load: AtomicUsize,
     relieved: Notify,
+    reader: AtomicWaker,
 }
 
 /// The sending end.
@@ -105,12 +109,19 @@ impl Feed {
         }
     }
 
-    /// The caller has seen that it is not full, or the item undoes one that was let in.
+    /// The caller has seen that it is not full, or the item undoes one that was let in. The loop
+    /// may not notice it before [`wake`](Self::wake).
     pub(super) fn push(&self, item: Item) {
         self.gauge.pushed.fetch_add(1, SeqCst);
         self.gauge.load.fetch_add(item.cost(), SeqCst);
         // It fails only if the loop has stopped.
         let _ = self.sender.send(item);
+    }
+
+    pub(super) fn wake(&self) {
+        if self.gauge.load.load(SeqCst) > 0 {
+            self.gauge.reader.wake();
+        }
     }
 }
 
@@ -123,8 +134,12 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) async fn next(&mut self) -> Option<Item> {
-        self.receiver.recv().await.inspect(|item| self.count(item))
+    pub(crate) async fn next(&mut self) -> Item {
+        poll_fn(|cx| {
+            self.gauge.reader.register(cx.waker());
+            self.try_next().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     pub(crate) fn try_next(&mut self) -> Option<Item> {

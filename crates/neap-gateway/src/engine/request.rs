@@ -1,8 +1,10 @@
 //! The engine's end of the [`Link`](super::Link).
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::select;
 use futures::{StreamExt, stream};
 use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -84,10 +86,7 @@ impl Requests {
             }
             Request::Notice(notice) => notice.serve(engine, fanout).await,
         });
-        tokio::select! {
-            () = served => {}
-            () = engine.maintain() => {}
-        }
+        fanout.waking(select(pin!(served), pin!(engine.maintain()))).await;
     }
 }
 

@@ -1,5 +1,4 @@
 use std::io::{BufRead, BufReader, Lines, Read};
-use std::net::TcpListener;
 use std::process::{ChildStdout, Command, Stdio};
 
 use rustix::process::Signal;

@@ -2,6 +2,7 @@
 //! buffers.
 
 mod deadlines;
+mod floods;
 mod log;
 mod socket;
 mod table;

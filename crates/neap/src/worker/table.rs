@@ -17,13 +17,11 @@ use slab::Slab;
 use socket2::Socket;
 
 use super::deadlines::Deadlines;
+use super::floods::Floods;
 use super::socket::Stream;
 use super::{Buffers, Worker};
 use crate::drain::{Status, Ticket};
 use crate::{CloseReason, Drain, Limits, Pipeline, sys};
-
-/// After this many reads, a connection goes to the back of the reactor's ready list.
-const READS_PER_ROUND: usize = 2;
 
 /// Deadlines that are served before the loop looks at its sockets again.
 const TIMEOUTS_PER_TURN: usize = 256;
@@ -37,6 +35,7 @@ pub(crate) struct Table<P: Pipeline> {
     inbox: RefCell<Inbox<P::Event>>,
     connections: RefCell<Slab<Connection<P>>>,
     deadlines: RefCell<Deadlines>,
+    floods: RefCell<Floods>,
     worker: Rc<Worker>,
     role: Role,
     sealed: Cell<bool>,
@@ -108,6 +107,7 @@ impl<P: Pipeline> Table<P> {
             inbox: RefCell::new(inbox),
             connections: RefCell::default(),
             deadlines: RefCell::default(),
+            floods: RefCell::default(),
             worker: worker.clone(),
             role,
             sealed: Cell::new(false),
@@ -275,13 +275,11 @@ impl<P: Pipeline> Watcher for Table<P> {
             if let Some(error) = error {
                 round.fail(error);
             }
-            for _ in 0..READS_PER_ROUND {
-                let count = round.read(buffer);
-                self.worker.counters.bytes_read.add(count as u64);
-                if count < buffer.len() {
-                    break;
-                }
-            }
+            // One read a round. A connection with more goes to the back of the reactor's ready list.
+            let allowance = self.floods.borrow().allowance(key, buffer.len());
+            let count = round.read(&mut buffer[..allowance]);
+            self.floods.borrow_mut().note(key, count, allowance);
+            self.worker.counters.bytes_read.add(count as u64);
         });
     }
 

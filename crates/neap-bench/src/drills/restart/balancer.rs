@@ -52,7 +52,8 @@ impl Balancer {
                 timeout check 5s
                 timeout client 1m
                 timeout server 1m
-                default-server check inter 250ms fall 2 rise 2\n",
+                # `inter` is also the time that a check has to connect.
+                default-server check inter 2s fastinter 250ms downinter 250ms fall 2 rise 2\n",
             port.address
         );
         for (number, address) in (1..).zip(nodes) {

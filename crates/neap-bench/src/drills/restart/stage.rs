@@ -98,7 +98,7 @@ fn settings(args: &Args, mode: Mode, redis: Option<&RedisServer>) -> String {
         allow_subscribe_for_client = true
         allow_presence_for_client = true
         [drain]
-        announce = '2s'
+        announce = '4s'
         rate = {rate}
         deadline = '{deadline}s'
         {engine}"

@@ -3,6 +3,7 @@
 //!
 //! `SIMULATION_SEEDS=100..5000 cargo test -p neap-gateway simulation` runs other seeds.
 
+mod allocation;
 mod app;
 mod machine;
 mod model;

@@ -35,20 +35,20 @@ fn connecting(machine: &Machine, user: &str) -> Socket {
     socket
 }
 
-fn connected(machine: &mut Machine) -> Socket {
+pub(super) fn connected(machine: &mut Machine) -> Socket {
     let mut client = [connecting(machine, "")];
     assert!((0..5).find_map(|_| round(machine, &mut client).pop()).unwrap().connect.is_some());
     let [socket] = client;
     socket
 }
 
-fn subscribe(socket: &mut Socket, recover: bool) {
+pub(super) fn subscribe(socket: &mut Socket, recover: bool) {
     send(socket, json!({"id": 2, "subscribe": {"channel": "a", "recover": recover}}));
 }
 
 /// The replies that one run of the engine leads to. The last socket is served first, so that a
 /// place which comes free is not used again before the next run.
-fn round(machine: &mut Machine, wave: &mut [Socket]) -> Vec<Reply> {
+pub(super) fn round(machine: &mut Machine, wave: &mut [Socket]) -> Vec<Reply> {
     wave.iter_mut().for_each(Socket::run);
     machine.run_engine(&mut Model::default());
     wave.iter_mut().rev().filter_map(reply).collect()

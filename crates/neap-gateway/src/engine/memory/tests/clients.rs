@@ -187,7 +187,7 @@ fn counts_add_up_over_the_loops_and_a_silent_one_is_an_error() {
         rig.link.register(&other);
         let answer = async |queue: &mut Queue, users: [u64; 2], names: [&str; 2]| {
             for _ in 0..2 {
-                let Some(Item::Survey(survey)) = queue.next().await else { panic!("no survey") };
+                let Item::Survey(survey) = queue.next().await else { panic!("no survey") };
                 let channels = names.map(|name| (name.into(), 2)).into();
                 let census = Census { clients: 3, subscriptions: 4, users: users.into(), channels };
                 survey.answers.send(census).unwrap();
