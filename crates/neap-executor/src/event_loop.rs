@@ -19,6 +19,12 @@ const BATCH: usize = 64;
 /// lets a loop with a future that always wakes itself end before its timeout.
 const LAST_ROUNDS: usize = 64;
 
+/// A turn with this many tasks shows that another thread is sending a stream of them. Taking each
+/// few as they come would move the inbox between two cores all the time, so the loop lets them
+/// gather for a moment, if it has nothing else to do.
+const STREAM: usize = 4;
+const GATHERING: Duration = Duration::from_micros(10);
+
 pub(crate) fn run(shared: Arc<Shared>) {
     let driver = shared.driver.lock().take().expect("a loop starts once");
     let local = Local::enter(shared.clone());
@@ -74,8 +80,14 @@ impl EventLoop {
         let mut budget = Some(Instant::now());
         while self.shared().gate.state() < State::ShuttingDown {
             self.run_timers(budget);
-            self.run_tasks(budget);
+            let tasks = self.run_tasks(budget);
             self.run_futures(budget);
+            if tasks >= STREAM && self.is_idle() {
+                let end = Instant::now() + GATHERING;
+                while Instant::now() < end {
+                    std::hint::spin_loop();
+                }
+            }
             let next_timer = self.local.timers.borrow().next_deadline();
             budget = self.serve_io(next_timer);
         }
@@ -89,11 +101,7 @@ impl EventLoop {
         counters.end_turn(now, self.ran);
 
         let timeout = wake_at.map(|time| time.saturating_duration_since(now));
-        let sleep = timeout != Some(Duration::ZERO)
-            && self.batch.is_empty()
-            && self.local.futures.is_idle()
-            && self.driver.is_idle()
-            && gate.try_sleep();
+        let sleep = timeout != Some(Duration::ZERO) && self.is_idle() && gate.try_sleep();
         self.driver.wait(if sleep { timeout } else { Some(Duration::ZERO) });
         gate.awake();
 
@@ -103,6 +111,10 @@ impl EventLoop {
         let now = Instant::now();
         self.local.timers.borrow_mut().tick(now);
         (*io_ratio < 100).then(|| now + (now - began) * (100 - io_ratio) / *io_ratio)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.batch.is_empty() && self.local.futures.is_idle() && self.driver.is_idle()
     }
 
     fn run_timers(&mut self, budget: Budget) {
@@ -117,17 +129,20 @@ impl EventLoop {
     }
 
     /// Runs tasks that were waiting when it began. Those that they add wait for the next turn.
-    fn run_tasks(&mut self, budget: Budget) {
+    /// Returns how many ran.
+    fn run_tasks(&mut self, budget: Budget) -> usize {
         self.local.shared.gate.take_tasks(&mut self.batch);
-        for done in 0..self.batch.len() {
+        let waiting = self.batch.len();
+        for done in 0..waiting {
             if self.must_pause(done, budget) {
-                return;
+                return done;
             }
             if let Some(mut job) = self.batch.pop_front() {
                 self.local.guard(|| job.run());
                 self.ran += 1;
             }
         }
+        waiting
     }
 
     /// Polls futures that were woken when it began.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::report::{Column, Table};
+use super::report::{Column, Table, summary};
 use crate::process::Process;
 use crate::sys;
 
@@ -77,7 +77,7 @@ impl Bench {
         })
     }
 
-    /// Measures servers that stay up. In each repeat every one has several `turns`, whose mean is
+    /// Measures servers that stay up. In each repeat every one has several `turns`, whose median is
     /// its sample: the shorter the turns, the more alike the machine treats them.
     pub(super) fn alternate<const N: usize, Subject: Display>(
         &self,
@@ -86,11 +86,11 @@ impl Bench {
         measure: impl FnMut(&mut Subject) -> Result<[f64; N]>,
     ) -> Result<Vec<Vec<[f64; N]>>> {
         let turns = self.size(turns);
-        let mean = |repeat: &[[f64; N]]| {
-            std::array::from_fn(|n| repeat.iter().map(|turn| turn[n]).sum::<f64>() / turns as f64)
+        let median = |repeat: &[[f64; N]]| {
+            std::array::from_fn(|n| summary(repeat.iter().map(|turn| turn[n]))[0])
         };
         let samples = rotate(subjects, self.repeats * turns, measure)?;
-        Ok(samples.iter().map(|own| own.chunks(turns).map(mean).collect()).collect())
+        Ok(samples.iter().map(|own| own.chunks(turns).map(median).collect()).collect())
     }
 
     /// Prints a table in which the first subject is compared with the others.

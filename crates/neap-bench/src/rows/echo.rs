@@ -22,6 +22,9 @@ const SHAPES: [(&str, Shape); 3] = [
     ("Echo of 64 KiB", Shape { body: 64 << 10, ..SMALL }),
 ];
 
+/// Short ones, since a virtual machine stalls for milliseconds several times a second.
+const LATENCY_TURNS: usize = 15;
+
 /// For each of the three shapes.
 const JVM_WARM_UP_MILLIS: usize = 7_000;
 
@@ -43,7 +46,7 @@ pub(super) fn framed(bench: &Bench) -> Result<()> {
 
     let mut subjects = connect_all(&servers, SMALL)?;
     let samples = bench
-        .alternate(&mut subjects, 1, |it| latency(bench, &mut it.1.1, slowest / 2.0, false))?;
+        .alternate(&mut subjects, LATENCY_TURNS, |it| latency(bench, &mut it.1.1, slowest / 2.0, false))?;
     let title = format!("Echo at half load, {:.0} thousand a second", slowest / 2e3);
     bench.print(title, &subjects, LATENCY, &samples);
     Ok(())
@@ -63,7 +66,7 @@ pub(super) fn flood(bench: &Bench) -> Result<()> {
     let rate = capacity(&[cost(bench.millis(500), &mut subject)?]) / 2.0;
     let mut cases = [Named("flooded".into(), true), Named("calm".into(), false)];
     let samples =
-        bench.alternate(&mut cases, 1, |it| latency(bench, &mut subject.1.1, rate, it.1))?;
+        bench.alternate(&mut cases, LATENCY_TURNS, |it| latency(bench, &mut subject.1.1, rate, it.1))?;
     let title = format!("Neighbours of a flood, at {:.0} thousand a second", rate / 1e3);
     bench.print(title, &cases, LATENCY, &samples);
     Ok(())
@@ -109,6 +112,6 @@ fn capacity(samples: &[[f64; 2]]) -> f64 {
 }
 
 fn latency(bench: &Bench, load: &mut EchoLoad, rate: f64, is_flooded: bool) -> Result<[f64; 2]> {
-    let nanos = load.pace(rate, bench.millis(500), is_flooded)?;
+    let nanos = load.pace(rate, bench.millis(40), is_flooded)?;
     Ok([0.99, 0.5].map(|quantile| nanos.value_at_quantile(quantile) as f64 / 1e3))
 }

@@ -66,7 +66,7 @@ impl Batch {
 
     /// The whole batch, ready to be written. `None` if `format` needs JSON and a payload is not.
     pub(super) fn frames(&self, format: Format) -> Option<&Frames> {
-        self.frames[format as usize].get_or_init(|| Frames::new(format, self.replies())).as_ref()
+        self.frames[format as usize].get_or_init(|| Frames::new(format, self.bytes, self.replies())).as_ref()
     }
 
     fn replies(&self) -> Vec<Reply> {

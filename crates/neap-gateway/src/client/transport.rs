@@ -48,9 +48,10 @@ impl Frames {
     /// One message with all of `replies`, or `None` if `format` needs JSON and a payload is not.
     pub(crate) fn new(
         format: Format,
+        size_hint: usize,
         replies: impl IntoIterator<Item: Borrow<Reply>>,
     ) -> Option<Self> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(size_hint);
         for reply in replies {
             format.encoding().encode(reply.borrow(), &mut bytes).ok()?;
         }

@@ -116,6 +116,8 @@ impl Fanout {
 
     fn full_feed(&self, channel: &str) -> Option<Feed> {
         let feeds = self.feeds.borrow();
+        // There are few feeds, and many routes to search.
+        feeds.values().find(|feed| feed.is_full())?;
         self.routes.borrow().get(channel).map(|id| &feeds[&id]).find(|feed| feed.is_full()).cloned()
     }
 }

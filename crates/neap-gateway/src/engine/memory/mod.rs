@@ -131,8 +131,14 @@ impl MemoryEngine {
         retention: Retention,
         work: impl FnOnce(&mut Stream) -> T,
     ) -> T {
-        self.streams.borrow_mut().open(channel, retention);
-        self.visit(channel, work).expect("the stream was just opened")
+        self.streams.borrow_mut().allow_for(retention);
+        let mut work = Some(work);
+        let mut visit = || self.visit(channel, |stream| work.take().map(|work| work(stream)));
+        let output = visit().or_else(|| {
+            self.streams.borrow_mut().begin(channel);
+            visit()
+        });
+        output.flatten().expect("the stream was there, or has just begun")
     }
 
     /// Uses the channel's stream if it has one, and notes whether it has subscribers.

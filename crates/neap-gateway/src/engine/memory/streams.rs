@@ -96,11 +96,14 @@ impl Streams {
         }
     }
 
-    /// Gives the channel a stream with a new epoch, unless it has one.
-    pub(super) fn open(&mut self, channel: &Arc<str>, retention: Retention) {
+    /// Has blank positions last as long as a channel with `retention` may count on.
+    pub(super) fn allow_for(&mut self, retention: Retention) {
         self.blank_ttl = self.blank_ttl.max(retention.ttl);
-        let entry = self.streams.entry(Arc::clone(channel));
-        entry.or_insert_with(|| Stream::new(Epoch::random(&mut self.epochs)));
+    }
+
+    /// Gives a channel that has none a stream with a new epoch.
+    pub(super) fn begin(&mut self, channel: &Arc<str>) {
+        self.streams.insert(Arc::clone(channel), Stream::new(Epoch::random(&mut self.epochs)));
     }
 
     /// Uses the channel's stream, if it has one. That renews its position's lease.
