@@ -29,6 +29,9 @@ pub enum ChannelError {
     /// called for ever.
     #[error("a stage left its deadline in the past")]
     StuckDeadline,
+    /// A connection was handed over to a pipeline with other stages than it had.
+    #[error("the pipeline does not have the stages that the connection was exported with")]
+    NotImportable,
 }
 
 /// Why a connection ended.

@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use crate::{CloseReason, Context, Error, Idle, Result, Stage};
 
 /// The messages that handler `H` reads.
@@ -115,6 +117,23 @@ pub trait Handler: Sized + 'static {
         }
         cx.close();
         Ok(Drain::Notified)
+    }
+
+    /// Another process is taking over: give what it needs to make this handler again. With the
+    /// default, `None`, the connection stays and is drained.
+    ///
+    /// The hand-over may yet fail. If it succeeds, this handler is dropped without
+    /// [`closed`](Self::closed). `now` is for turning instants into durations.
+    fn export(&self, _now: Instant) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// The connection has come from another process, where its handler was active already. This is
+    /// called in place of [`active`](Self::active), and is the place to join groups again.
+    ///
+    /// As after an [upgrade](Context::upgrade), no deadline, idle interval or pause is set.
+    fn imported(&mut self, _cx: &mut Context<Self>) -> Result {
+        Ok(())
     }
 
     /// The connection has ended. This comes exactly once, even if a handshake failed before

@@ -29,7 +29,7 @@ pub use mail::{Group, Handle, SendError};
 pub use memory::{MemoryChannel, MemorySetup};
 pub use outbound::Flushed;
 pub use payload::Payload;
-pub use pipeline::Pipeline;
+pub use pipeline::{BoxPipeline, Pipeline};
 pub use stage::{BoxStage, ByteStage, Codec, Raw, Stage};
 pub use state::TlsInfo;
 pub use timers::Idle;

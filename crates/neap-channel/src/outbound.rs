@@ -50,6 +50,11 @@ impl Outbound {
         })
     }
 
+    pub(crate) fn to_vec(&self) -> Vec<u8> {
+        let entries = self.backlog.iter().flat_map(|backlog| &backlog.entries);
+        entries.map(|entry| &entry[..]).collect::<Vec<_>>().concat()
+    }
+
     pub(crate) fn push(&mut self, bytes: Bytes) {
         if !bytes.is_empty() {
             let backlog = self.backlog.get_or_insert_default();

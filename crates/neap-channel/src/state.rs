@@ -80,6 +80,10 @@ pub(crate) struct State {
     pub(crate) paused: bool,
     /// Reading is paused until [`Timers::resume_at`].
     pub(crate) held: bool,
+    /// A hand-over has stopped reading and time.
+    pub(crate) frozen: bool,
+    /// The handler was active in another process, and is owed `imported` in place of `active`.
+    pub(crate) imported: bool,
     /// `running` is at its limit.
     pub(crate) saturated: bool,
     /// Decoding stopped early, so stages may hold messages that no further read would bring out.
@@ -107,7 +111,7 @@ impl State {
     #[inline]
     pub(crate) fn is_reading(&self) -> bool {
         self.life == Life::Open
-            && !(self.paused | self.held | self.saturated | self.writability_changed)
+            && !(self.paused | self.held | self.frozen | self.saturated | self.writability_changed)
             && self.waiting == 0
     }
 

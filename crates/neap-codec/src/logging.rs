@@ -104,6 +104,10 @@ impl Stage for Logging {
             "closed"
         );
     }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
+    }
 }
 
 /// Quoted and escaped, with dots behind it if it was cut.

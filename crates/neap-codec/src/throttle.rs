@@ -84,4 +84,8 @@ impl Stage for Throttle {
     fn max_buffered(&self) -> usize {
         usize::MAX
     }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
+    }
 }

@@ -3,6 +3,7 @@
 mod address;
 mod client;
 mod drain;
+mod hand_over;
 mod options;
 mod server;
 mod stats;
@@ -14,9 +15,10 @@ pub use client::{Backoff, ConnectError, Connector, run, unblock};
 pub use drain::{
     DrainReport, DrainSettings, HookOutcome, HookReport, Phase, PhaseReport, Progress,
 };
+pub use hand_over::{Estate, HandOver, HandOverError, Parcel, Predecessor};
 #[doc(no_inline)]
 pub use neap_channel::{
-    BoxStage, Bridge, ByteStage, ChannelError, Chunk, CloseReason, Codec, Connection, Context,
+    BoxPipeline, BoxStage, Bridge, ByteStage, ChannelError, Chunk, CloseReason, Codec, Connection, Context,
     Drain, Error, Flushed, Group, Handle, Handler, Idle, Incoming, Input, Limiter, Limits,
     MemoryChannel, MemorySetup, Outgoing, Payload, Pipeline, Rate, Raw, Result, SendError, Stage,
     TlsInfo, Wire,

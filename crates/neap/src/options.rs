@@ -70,6 +70,11 @@ impl SocketOptions {
         Self { custom: Some(Arc::new(configure)), ..self }
     }
 
+    /// Without what only a socket that is not bound yet can take.
+    pub(crate) fn once_bound(&self) -> Self {
+        Self { only_v6: None, ..self.clone() }
+    }
+
     pub(crate) fn apply(&self, socket: &Socket, domain: Domain) -> io::Result<()> {
         if domain != Domain::UNIX {
             socket.set_tcp_nodelay(!self.nagle)?;

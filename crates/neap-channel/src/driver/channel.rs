@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::{Batch, Host, Round, Transport};
 use crate::pipeline::{Node, Scope, earliest};
 use crate::state::{Inflow, Life, Notice, State};
-use crate::{CloseReason, Handle, Pipeline};
+use crate::{CloseReason, Handle, Limits, Pipeline};
 
 /// One connection's pipeline and state, without its transport.
 pub struct Channel<P: Pipeline> {
@@ -58,6 +58,7 @@ impl<P: Pipeline> Channel<P> {
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         match self.state.life {
+            Life::Open if self.state.frozen => None,
             Life::Open => {
                 let set = earliest(self.state.deadline, self.node.deadline());
                 let Some(timers) = self.state.timers() else { return set };
@@ -66,6 +67,10 @@ impl<P: Pipeline> Channel<P> {
             Life::Closing => self.linger_end(),
             Life::Dead => None,
         }
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.scope.host.limits
     }
 
     pub(super) fn linger_end(&self) -> Option<Instant> {

@@ -6,6 +6,7 @@
 //! finishes the round.
 
 mod channel;
+mod exported;
 mod round;
 mod sender;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use futures::future::LocalBoxFuture;
 
 pub use channel::Channel;
+pub use exported::{Exported, Imported};
 pub use round::Round;
 pub use sender::Batch;
 

@@ -85,7 +85,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
     pub fn timeout(&mut self) {
         if self.channel.linger_end().is_some_and(|end| end <= self.now) {
             self.abort(CloseReason::Lingered);
-        } else if self.channel.state.life == Life::Open {
+        } else if self.channel.state.life == Life::Open && !self.channel.state.frozen {
             self.expire_timers();
             self.act(Signal::Timeout);
         }

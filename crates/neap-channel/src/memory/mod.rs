@@ -1,6 +1,7 @@
 mod setup;
 mod socket;
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
@@ -10,8 +11,8 @@ use futures::task::LocalSpawnExt;
 pub use setup::MemorySetup;
 use socket::Socket;
 
-use crate::driver::{Batch, Channel, Host, Inbox, Round};
-use crate::{CloseReason, Drain, Handle, Limits, Pipeline};
+use crate::driver::{Batch, Channel, Host, Imported, Inbox, Round};
+use crate::{CloseReason, Drain, Handle, Limits, Pipeline, Result};
 
 const READ_BYTES: usize = 64 * 1024;
 
@@ -66,20 +67,40 @@ impl<P: Pipeline> MemoryChannel<P> {
     }
 
     fn open(pipeline: P, MemorySetup { limits, peer, tls, window }: MemorySetup) -> Self {
+        let channel = |host| {
+            let mut channel = Channel::new(pipeline, host, 0, peer);
+            if tls.is_some() {
+                channel.state.rare().tls = tls;
+            }
+            channel
+        };
+        // An `Instant` has no other source. Only `advance` moves it from here.
+        Self::start(channel, limits, Socket { window, ..Socket::default() }, Instant::now())
+    }
+
+    /// Moves the connection as a hand-over to another process does: `import` is given what the
+    /// handler exported. It fails if the connection cannot move at this moment.
+    pub fn hand_over<Q: Pipeline>(
+        mut self,
+        import: impl FnOnce(&[u8]) -> Result<Q>,
+    ) -> Result<MemoryChannel<Q>> {
+        self.run();
+        let Connection { channel, socket, now, .. } = self.connection;
+        let exported = channel.export(now).ok_or("the connection cannot be exported")?;
+        let imported = Imported::new(import(&exported.handler)?, exported)?;
+        Ok(MemoryChannel::start(|host| imported.into_channel(host, 0), channel.limits(), socket, now))
+    }
+
+    fn start(
+        channel: impl FnOnce(Rc<Host<P::Event>>) -> Channel<P>,
+        limits: Limits,
+        socket: Socket,
+        now: Instant,
+    ) -> Self {
         let futures = LocalPool::new();
         let spawner = futures.spawner();
         let (host, inbox) = Host::new(limits, move |future| _ = spawner.spawn_local(future));
-        let mut channel = Channel::new(pipeline, host, 0, peer);
-        if tls.is_some() {
-            channel.state.rare().tls = tls;
-        }
-        let connection = Connection {
-            channel,
-            socket: Socket { window, ..Socket::default() },
-            batch: Batch::default(),
-            // An `Instant` has no other source. Only `advance` moves it from here.
-            now: Instant::now(),
-        };
+        let connection = Connection { channel: channel(host), socket, batch: Batch::default(), now };
         let mut this = Self { connection, inbox, futures, buffer: vec![0; READ_BYTES] };
         this.connection.round(|round| round.start());
         this.run();

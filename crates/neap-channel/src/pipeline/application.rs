@@ -2,7 +2,8 @@ use std::time::Instant;
 use std::{fmt, mem};
 
 use super::decoder::{Decoder, Inside, Leftover};
-use super::{Node, Scope, Signal};
+use super::{Node, Scope, Signal, Stages};
+use crate::driver::Exported;
 use crate::state::{Inflow, Life, Notice};
 use crate::{CloseReason, Context, Drain, Error, Handler, Idle, Incoming, Result, Stage, Wire};
 
@@ -63,12 +64,7 @@ impl<H: Handler> Node<H::Event> for Slot<H> {
                     self.upgrade(wire, scope);
                 }
             }
-            Occupant::Replacement(Some(node)) => {
-                node.handle(signal, wire, scope);
-                if let Some(replacement) = node.take_replacement() {
-                    *node = replacement;
-                }
-            }
+            Occupant::Replacement(Some(node)) => node.handle(signal, wire, scope),
             Occupant::Replacement(None) => {}
         }
     }
@@ -83,6 +79,24 @@ impl<H: Handler> Node<H::Event> for Slot<H> {
     fn adopt(&mut self, leftover: Leftover) {
         if let Occupant::Original(decoder, _) = &mut self.0 {
             decoder.leftover = leftover;
+        }
+    }
+
+    fn export(&self, now: Instant, into: &mut Exported) -> Option<()> {
+        match &self.0 {
+            Occupant::Original(decoder, handler) => {
+                decoder.export(into)?;
+                into.handler = handler.export(now)?;
+                Some(())
+            }
+            Occupant::Replacement(node) => node.as_ref()?.export(now, into),
+        }
+    }
+
+    fn import(&mut self, stages: &mut Stages) -> Result {
+        match &mut self.0 {
+            Occupant::Original(decoder, _) => decoder.import(stages),
+            Occupant::Replacement(_) => unreachable!("only a pipeline that has not run is imported"),
         }
     }
 
@@ -152,7 +166,8 @@ impl<H: Handler> Inside<H::Stage> for Callbacks<'_, H> {
         match signal {
             Signal::Start => {
                 wire.state.active = true;
-                self.call(stage, wire, H::active);
+                let is_imported = mem::take(&mut wire.state.imported);
+                self.call(stage, wire, if is_imported { H::imported } else { H::active });
             }
             Signal::ReadComplete => self.call(stage, wire, H::read_complete),
             Signal::Writability => self.call(stage, wire, H::writability),

@@ -2,7 +2,8 @@ use std::ops::ControlFlow;
 
 use bytes::{Buf, BytesMut};
 
-use super::Signal;
+use super::{Signal, Stages};
+use crate::driver::Exported;
 use crate::state::Life;
 use crate::{ChannelError, CloseReason, Error, Input, Result, Stage, Wire};
 
@@ -71,6 +72,20 @@ pub(super) struct Decoder<S> {
 impl<S: Stage> Decoder<S> {
     pub(super) fn new(stage: S) -> Self {
         Self { stage, leftover: Leftover::default(), open: false }
+    }
+
+    /// The last stage to be exported is the handler's, and so decides whether that is active.
+    pub(super) fn export(&self, into: &mut Exported) -> Option<()> {
+        let input = self.leftover.0.as_ref().map(|kept| kept.to_vec()).unwrap_or_default();
+        into.stages.push((self.stage.export()?, input));
+        into.is_active = self.open;
+        Some(())
+    }
+
+    pub(super) fn import(&mut self, stages: &mut Stages) -> Result {
+        let (state, input) = stages.next().ok_or(ChannelError::NotImportable)?;
+        self.leftover = Leftover((!input.is_empty()).then(|| Box::new(input[..].into())));
+        self.stage.import(&state)
     }
 
     #[inline]

@@ -1,8 +1,9 @@
 use std::time::Instant;
 
 use super::decoder::{Decoder, Inside, Leftover};
-use super::{Node, Scope, Signal, earliest};
-use crate::{ByteStage, Chunk, Wire};
+use super::{Node, Scope, Signal, Stages, earliest};
+use crate::driver::Exported;
+use crate::{ByteStage, Chunk, Result, Wire};
 
 /// A byte stage and the rest of the pipeline inside it.
 #[derive(Debug)]
@@ -29,6 +30,16 @@ impl<E, S: ByteStage, N: Node<E>> Node<E> for Layer<S, N> {
 
     fn adopt(&mut self, leftover: Leftover) {
         self.decoder.leftover = leftover;
+    }
+
+    fn export(&self, now: Instant, into: &mut Exported) -> Option<()> {
+        self.decoder.export(into)?;
+        self.inner.export(now, into)
+    }
+
+    fn import(&mut self, stages: &mut Stages) -> Result {
+        self.decoder.import(stages)?;
+        self.inner.import(stages)
     }
 }
 

@@ -2,6 +2,7 @@
 //! each node passes it inwards while lending out its stage as the way back.
 
 mod application;
+mod boxed;
 mod decoder;
 mod layer;
 
@@ -9,11 +10,12 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use application::Slot;
+pub use boxed::BoxPipeline;
 use decoder::Leftover;
 use layer::Layer;
 
-use crate::driver::Host;
-use crate::{ByteStage, CloseReason, Handle, Handler, Raw, Wire};
+use crate::driver::{Exported, Host};
+use crate::{ByteStage, CloseReason, Handle, Handler, Raw, Result, Wire};
 
 /// A connection's stages and handler, written as a tuple from the socket inwards.
 ///
@@ -101,11 +103,19 @@ pub trait Node<E>: 'static {
     /// Takes over the bytes that the node it replaces had not decoded.
     fn adopt(&mut self, leftover: Leftover);
 
+    /// Adds this node's state and that of those inside it, unless one of them cannot move.
+    fn export(&self, now: Instant, into: &mut Exported) -> Option<()>;
+
+    fn import(&mut self, stages: &mut Stages) -> Result;
+
     /// Gives up the node that has replaced this one, so that repeated upgrades do not nest.
     fn take_replacement(&mut self) -> Option<Box<dyn Node<E>>> {
         None
     }
 }
+
+/// What is left of [`Exported::stages`].
+pub type Stages = std::vec::IntoIter<(Vec<u8>, Vec<u8>)>;
 
 #[derive(Debug)]
 pub enum Signal<'a, E> {

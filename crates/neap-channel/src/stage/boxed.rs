@@ -58,6 +58,8 @@ erase! {
     mut fn timeout(wire: &mut Wire) -> Result;
     mut fn close(reason: &CloseReason, wire: &mut Wire) -> Result;
     mut fn closed(reason: &CloseReason, wire: &Wire) -> ();
+    mut fn import(state: &[u8]) -> Result;
+    fn export() -> Option<Vec<u8>>;
     fn is_ready() -> bool;
     fn deadline() -> Option<Instant>;
     fn max_buffered() -> usize;

@@ -1,4 +1,4 @@
-use super::DEFAULT_MAX_BUFFERED;
+use super::{DEFAULT_MAX_BUFFERED, import_nothing};
 use crate::{ChannelError, Input, Payload, Result, Stage, Wire};
 
 /// A protocol in two methods. Every codec is a [`Stage`].
@@ -49,6 +49,16 @@ pub trait Codec: 'static {
     fn max_buffered(&self) -> usize {
         DEFAULT_MAX_BUFFERED
     }
+
+    /// See [`Stage::export`]. A codec that remembers nothing gives `Some(Vec::new())`.
+    fn export(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// See [`Stage::import`].
+    fn import(&mut self, state: &[u8]) -> Result {
+        import_nothing(state)
+    }
 }
 
 impl<C: Codec> Stage for C {
@@ -75,6 +85,14 @@ impl<C: Codec> Stage for C {
 
     fn max_buffered(&self) -> usize {
         Codec::max_buffered(self)
+    }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        Codec::export(self)
+    }
+
+    fn import(&mut self, state: &[u8]) -> Result {
+        Codec::import(self, state)
     }
 }
 
@@ -110,5 +128,9 @@ impl Codec for Raw {
     fn encode(&mut self, bytes: Payload<'_>, wire: &mut Wire) -> Result {
         wire.write(bytes);
         Ok(())
+    }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
     }
 }

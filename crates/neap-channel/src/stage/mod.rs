@@ -7,7 +7,7 @@ use std::time::Instant;
 pub use boxed::BoxStage;
 pub use codec::{Codec, Raw};
 
-use crate::{Chunk, CloseReason, Input, Payload, Result, Wire};
+use crate::{ChannelError, Chunk, CloseReason, Input, Payload, Result, Wire};
 
 const DEFAULT_MAX_BUFFERED: usize = 1024 * 1024;
 
@@ -90,6 +90,22 @@ pub trait Stage: 'static {
     fn max_buffered(&self) -> usize {
         DEFAULT_MAX_BUFFERED
     }
+
+    /// Its state, for the same stage in a process that takes over. Unconsumed input moves by
+    /// itself, and settings do not move. With the default, `None`, the connection cannot move.
+    fn export(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Takes on what [`export`](Self::export) gave, before [`start`](Self::start). The default is
+    /// for a stage that exports nothing but `Some(Vec::new())`.
+    fn import(&mut self, state: &[u8]) -> Result {
+        import_nothing(state)
+    }
+}
+
+fn import_nothing(state: &[u8]) -> Result {
+    if state.is_empty() { Ok(()) } else { Err(ChannelError::NotImportable.into()) }
 }
 
 /// A stage with a byte stream on both sides, such as TLS. Other stages can be stacked inside it,

@@ -1,5 +1,6 @@
 use std::time::Instant;
 
+use super::import_nothing;
 use crate::{ByteStage, Chunk, CloseReason, Input, Payload, Result, Stage, Wire};
 
 /// `None` passes bytes through untouched.
@@ -64,5 +65,13 @@ impl<S: ByteStage> Stage for Option<S> {
 
     fn max_buffered(&self) -> usize {
         self.as_ref().map_or(0, S::max_buffered)
+    }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        self.as_ref().map_or(Some(Vec::new()), S::export)
+    }
+
+    fn import(&mut self, state: &[u8]) -> Result {
+        self.as_mut().map_or_else(|| import_nothing(state), |stage| stage.import(state))
     }
 }

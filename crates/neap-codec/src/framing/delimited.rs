@@ -97,6 +97,10 @@ impl Codec for Delimited {
         let longest = self.delimiters.0.iter().map(|delimiter| delimiter.len()).fold(0, usize::max);
         self.scanner.max() + longest
     }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        self.scanner.export()
+    }
 }
 
 impl Delimiters {

@@ -50,4 +50,8 @@ impl Codec for FixedLength {
     fn max_buffered(&self) -> usize {
         self.0 as usize
     }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
+    }
 }

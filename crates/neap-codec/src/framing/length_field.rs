@@ -211,4 +211,8 @@ impl Codec for LengthField {
     fn max_buffered(&self) -> usize {
         self.limit.max()
     }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        self.limit.export()
+    }
 }

@@ -65,4 +65,9 @@ impl Limit {
     pub(super) fn too_long<T>(&self) -> Result<T> {
         FrameError::TooLong(self.max()).raise()
     }
+
+    /// A peer whose frame is being skipped is not worth a format.
+    pub(super) fn export(&self) -> Option<Vec<u8>> {
+        (!self.is_skipping()).then(Vec::new)
+    }
 }

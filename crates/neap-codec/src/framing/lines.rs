@@ -77,6 +77,10 @@ impl Codec for Lines {
     fn max_buffered(&self) -> usize {
         self.scanner.max() + "\r".len()
     }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        self.scanner.export()
+    }
 }
 
 #[inline]

@@ -89,4 +89,9 @@ impl Scanner {
         let report = if self.fail_fast { first } else { last };
         if report { FrameError::TooLong(self.max()).raise() } else { Ok(None) }
     }
+
+    /// What was searched is searched again. A peer whose frame is being skipped stays behind.
+    pub(super) fn export(&self) -> Option<Vec<u8>> {
+        (!self.skipping).then(Vec::new)
+    }
 }

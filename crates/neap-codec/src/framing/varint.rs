@@ -76,6 +76,10 @@ impl Codec for Varint {
     fn max_buffered(&self) -> usize {
         MAX_PREFIX_BYTES + self.0.max()
     }
+
+    fn export(&self) -> Option<Vec<u8>> {
+        self.0.export()
+    }
 }
 
 /// The size and the value of the varint at the front of `bytes`, once it is complete.

@@ -177,4 +177,9 @@ impl Stage for Http {
         let head = self.0.max_header_bytes.saturating_mul(2).saturating_add("\r\n".len());
         head.saturating_add(self.0.max_body_bytes)
     }
+
+    /// A head that is not whole is all in the input, and gets the request timeout afresh.
+    fn export(&self) -> Option<Vec<u8>> {
+        matches!(self.0.phase, Phase::Head(_)).then(Vec::new)
+    }
 }

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use neap_channel::{Chunk, Input, Payload, Result, Stage, Wire};
+use neap_channel::{ChannelError, Chunk, Input, Payload, Result, Stage, Wire};
 
 use super::ProxyError;
 use super::header::{self, V1_MAX_BYTES};
@@ -130,5 +130,19 @@ impl Stage for Proxy {
 
     fn max_buffered(&self) -> usize {
         self.0.as_ref().map_or(0, |pending| pending.max_bytes)
+    }
+
+    /// One byte, which says whether the header is through.
+    fn export(&self) -> Option<Vec<u8>> {
+        Some(vec![self.is_ready().into()])
+    }
+
+    fn import(&mut self, state: &[u8]) -> Result {
+        match state {
+            [0] => {}
+            [1] => self.0 = None,
+            _ => return Err(ChannelError::NotImportable.into()),
+        }
+        Ok(())
     }
 }

@@ -1,3 +1,4 @@
+use super::header::Opcode;
 use super::{Message, ProtocolError};
 
 /// The content of a message that arrives in pieces.
@@ -12,6 +13,14 @@ impl Assembly {
         match self {
             Self::Text(text) => text.valid.len() + text.unfinished.len(),
             Self::Binary(bytes) => bytes.len(),
+        }
+    }
+
+    /// The kind of message, and all that has been pushed.
+    pub(super) fn so_far(&self) -> (Opcode, Vec<u8>) {
+        match self {
+            Self::Text(text) => (Opcode::Text, [text.valid.as_bytes(), &text.unfinished].concat()),
+            Self::Binary(bytes) => (Opcode::Binary, bytes.clone()),
         }
     }
 

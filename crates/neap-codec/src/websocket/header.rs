@@ -140,6 +140,13 @@ pub(super) fn encode<T>(
     write(header)
 }
 
+/// The header of a frame that is masked with `key`.
+pub(super) fn encode_masked(opcode: Opcode, is_final: bool, length: usize, key: [u8; 4]) -> Vec<u8> {
+    let mut header = encode(opcode, is_final, length, |header| [header, &key].concat());
+    header[1] |= MASKED;
+    header
+}
+
 /// The seven length bits that a payload of this length must have.
 #[inline]
 fn shortest_form(length: u64) -> u8 {

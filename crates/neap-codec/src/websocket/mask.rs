@@ -8,6 +8,10 @@ impl Mask {
         Self(u32::from_le_bytes(key))
     }
 
+    pub(super) fn key(self) -> [u8; 4] {
+        self.0.to_le_bytes()
+    }
+
     /// Masks or unmasks the next piece of a payload. Whole words go first, which vectorises.
     #[inline]
     pub(super) fn apply(&mut self, bytes: &mut [u8]) {

@@ -1,7 +1,8 @@
-use neap_channel::Input;
+use neap_channel::{ChannelError, Input};
 
 use super::assembly::{Assembly, Text, utf8};
-use super::header::{Header, Opcode, Side};
+use super::header::{Header, Opcode, Side, encode_masked};
+use super::mask::Mask;
 use super::{Close, Message, ProtocolError};
 
 /// Turns frames into messages.
@@ -61,6 +62,28 @@ impl Reader {
         input.skip(header_length);
         self.begin(frame);
         self.read_piece(input)
+    }
+
+    /// A client's frames that bring a new reader to where this one is: the message so far as a first
+    /// fragment, and the header of what is left of the latest frame.
+    pub(super) fn replay(&self) -> Vec<u8> {
+        let Some(Partial { content, frame }) = self.partial.as_deref() else { return Vec::new() };
+        let (opcode, bytes) = content.so_far();
+        let key = frame.mask.map(Mask::key).unwrap_or_default();
+        let rest = encode_masked(Opcode::Continuation, frame.is_final, frame.payload_length, key);
+        [encode_masked(opcode, false, bytes.len(), [0; 4]), bytes, rest].concat()
+    }
+
+    /// Reads a [`replay`](Self::replay). Its message was admitted already, whatever the limit is now.
+    pub(super) fn restore(&mut self, frames: &mut [u8]) -> neap_channel::Result {
+        let (mut reader, mut input) = (Self::new(usize::MAX), Input::new(frames));
+        while let before @ 1.. = input.len() {
+            if reader.read(&mut input, Side::Server)?.is_some() || input.len() == before {
+                return Err(ChannelError::NotImportable.into());
+            }
+        }
+        self.partial = reader.partial;
+        Ok(())
     }
 
     /// Frees a message that will never be finished.

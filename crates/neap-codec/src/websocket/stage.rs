@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use neap_channel::{CloseReason, Input, Result, Stage, Wire};
+use neap_channel::{ChannelError, CloseReason, Input, Result, Stage, Wire};
 
 use super::connecting::{Agreement, Connecting, MAX_REPLY_BYTES};
 use super::header::{MAX_CONTROL_BYTES, MAX_HEADER_BYTES, Side};
@@ -10,6 +10,9 @@ use super::{Close, Endpoint, Handshake, Message, Outbound, WriteError};
 use crate::http::Http;
 
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1024 * 1024;
+
+/// Begins the exported state of a connection whose handshake is over.
+const OPEN: u8 = 1;
 
 /// The stage that reads [`Message`]s and writes [`Outbound`]s. It owns no buffer between messages.
 ///
@@ -225,6 +228,29 @@ impl Stage for WebSocket {
             Some(Setup::Accepting(http)) => http.max_buffered(),
             Some(Setup::Connecting(_)) => MAX_REPLY_BYTES,
             _ => MAX_HEADER_BYTES + MAX_CONTROL_BYTES,
+        }
+    }
+
+    /// Nothing before the handshake. After it, the byte 1 and the frames that would bring a reader
+    /// to the same place in an unfinished message. Only a server's side can move.
+    fn export(&self) -> Option<Vec<u8>> {
+        match self.setup.as_deref() {
+            Some(Setup::Accepting(http)) => http.export(),
+            None if self.owed_code.is_none() && self.writer.can_move() => {
+                Some([&[OPEN][..], &self.reader.replay()].concat())
+            }
+            _ => None,
+        }
+    }
+
+    fn import(&mut self, state: &[u8]) -> Result {
+        match state {
+            [] if matches!(self.setup.as_deref(), Some(Setup::Accepting(_))) => Ok(()),
+            [OPEN, frames @ ..] if self.writer.can_move() => {
+                (self.setup, self.is_open) = (None, true);
+                self.reader.restore(&mut frames.to_vec())
+            }
+            _ => Err(ChannelError::NotImportable.into()),
         }
     }
 }

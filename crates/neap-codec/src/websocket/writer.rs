@@ -49,6 +49,11 @@ impl Writer {
         Ok(())
     }
 
+    /// Whether it is as a new one on a server would be.
+    pub(super) fn can_move(&self) -> bool {
+        self.side == Side::Server && self.unfinished.is_none() && !self.close_sent
+    }
+
     pub(super) fn answer_ping(&self, payload: &[u8], wire: &mut Wire) {
         if !self.close_sent {
             self.frame(Opcode::Pong, true, payload.into(), wire);

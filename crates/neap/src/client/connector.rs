@@ -3,6 +3,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
+use neap_channel::driver::Channel;
 use neap_executor::sleep;
 
 use super::Backoff;
@@ -180,9 +181,12 @@ impl Connector {
         let table = Table::for_outgoing(worker, self.limits, sender);
         worker.add_outgoing(Rc::downgrade(&table) as _);
         let (ticket, mut opening) = (Ticket::outgoing(&worker.status), Opening(None));
-        table
-            .insert(pipeline, socket, peer, ticket, |channel| opening.0 = Some(channel.handle()))
-            .map_err(unreachable)?;
+        let channel = |host, key| {
+            let mut channel = Channel::new(pipeline, host, key, peer);
+            opening.0 = Some(channel.handle());
+            channel
+        };
+        table.insert(socket, ticket, channel).map_err(unreachable)?;
         drop(table);
 
         match opened.await {

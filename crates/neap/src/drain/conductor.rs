@@ -92,7 +92,9 @@ impl Conductor {
     }
 
     fn unbind(&self, by: Instant) -> bool {
-        self.tell([&self.acceptor], by, acceptors::finish);
+        let has_successor = self.status.progress().handed_over.is_some();
+        let close = if has_successor { acceptors::abandon } else { acceptors::finish };
+        self.tell([&self.acceptor], by, close);
         self.wait_for_errands(by)
     }
 

@@ -60,6 +60,8 @@ pub struct Progress {
     pub deadline: Duration,
     /// Accepted connections that are open.
     pub open: usize,
+    /// How many connections went to a successor, if one has taken over. The drain is for the rest.
+    pub handed_over: Option<usize>,
     /// How many were open when the listeners closed. This and the following are zero until then.
     pub connections: usize,
     /// Notices per second, or `None` if they are unpaced.
@@ -147,6 +149,9 @@ impl fmt::Display for DrainReport {
         let Progress { elapsed, connections, notified, left, forced, unsent_bytes, .. } =
             self.totals;
         let verdict = if self.is_clean() { "finished" } else { "failed" };
+        if let Some(count) = self.totals.handed_over {
+            writeln!(f, "handed over {count} connections")?;
+        }
         write!(f, "drain {verdict} in {:.3} s, ", elapsed.as_secs_f64())?;
         match self.totals.planned_rate {
             _ if self.hurried => writeln!(f, "hurried")?,

@@ -24,7 +24,7 @@ pub(crate) struct Status {
     work: AtomicUsize,
     /// Connections that the loops have opened, and the futures of their handlers.
     outgoing: AtomicUsize,
-    /// Tasks that the conductor has given to loops.
+    /// Tasks that the conductor has given to loops, and a hand-over that is under way.
     errands: AtomicUsize,
     /// Set once the server has started.
     pub(crate) meters: OnceLock<Vec<Meter>>,
@@ -66,7 +66,7 @@ impl Ticket {
         Self::new(status, |status| &status.outgoing)
     }
 
-    pub(super) fn errand(status: &Arc<Status>) -> Self {
+    pub(crate) fn errand(status: &Arc<Status>) -> Self {
         Self::new(status, |status| &status.errands)
     }
 
@@ -136,6 +136,32 @@ impl Status {
 
     pub(crate) fn wait_for_report(&self) -> DrainReport {
         self.wait_for(|board| board.report.clone())
+    }
+}
+
+/// For a hand-over.
+impl Status {
+    pub(crate) fn is_draining(&self) -> bool {
+        self.draining.load(SeqCst)
+    }
+
+    /// Calls `commit` unless a drain has been asked for, and if it succeeds, asks for one. No other
+    /// request can come between.
+    pub(crate) fn hand_over<E>(
+        &self,
+        settings: DrainSettings,
+        connections: usize,
+        commit: impl FnOnce() -> Result<(), E>,
+    ) -> Option<Result<(), E>> {
+        let mut board = self.board.lock();
+        board.request.is_none().then(commit).map(|committed| {
+            committed?;
+            board.progress.handed_over = Some(connections);
+            board.request = Some(Request { at: Instant::now(), settings: Some(settings) });
+            self.draining.store(true, SeqCst);
+            self.changed.notify_all();
+            Ok(())
+        })
     }
 }
 

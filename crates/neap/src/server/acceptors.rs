@@ -2,41 +2,95 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use neap_executor::{ExecutorGroup, Rejected};
 use neap_reactor::{Acceptor, Admission};
-use socket2::Socket;
+use socket2::{SockAddr, Socket};
 
 use crate::drain::{Status, Ticket};
+use crate::hand_over::Giver;
 use crate::worker::{Accepted, Worker};
 
 thread_local! {
-    static ACCEPTORS: RefCell<Vec<Acceptor>> = const { RefCell::new(Vec::new()) };
+    /// The one at which successors ask, if there is one, and then the listeners'.
+    static DOORS: RefCell<Vec<Door>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Door {
+    listener: Socket,
+    admit: Rc<dyn Fn(Socket, SockAddr) -> Admission>,
+    /// It has a copy of the listener. There is none during a hand-over's pause.
+    acceptor: Option<Acceptor>,
+}
+
+impl Door {
+    fn open(&mut self) -> io::Result<()> {
+        if self.acceptor.is_none() {
+            let (listener, admit) = (self.listener.try_clone()?, self.admit.clone());
+            self.acceptor = Some(Acceptor::start(listener, move |socket, peer| admit(socket, peer))?);
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn start(
     listeners: Vec<Socket>,
+    giver: Option<(Socket, Arc<Giver>)>,
     workers: &ExecutorGroup,
     status: &Arc<Status>,
 ) -> io::Result<()> {
-    let start = |(index, listener)| {
+    let for_successors = giver.map(|(listener, giver)| {
+        let admit = move |socket, _| {
+            giver.welcome(socket);
+            Admission::Taken
+        };
+        Door { listener, admit: Rc::new(admit), acceptor: None }
+    });
+    let for_clients = listeners.into_iter().enumerate().map(|(index, listener)| {
         let (workers, status) = (workers.clone(), status.clone());
-        Acceptor::start(listener, move |socket, peer| {
+        let admit = move |socket, peer: SockAddr| {
             let ticket = Ticket::connection(&status);
-            hand_over(Accepted { socket, peer: peer.as_socket(), ticket }, index, &workers)
-        })
-    };
-    ACCEPTORS.set(listeners.into_iter().enumerate().map(start).collect::<io::Result<_>>()?);
+            assign(Accepted { socket, peer: peer.as_socket(), ticket }, index, &workers)
+        };
+        Door { listener, admit: Rc::new(admit), acceptor: None }
+    });
+    let mut doors: Vec<_> = for_successors.into_iter().chain(for_clients).collect();
+    doors.iter_mut().try_for_each(Door::open)?;
+    DOORS.set(doors);
     Ok(())
 }
 
 /// Accepts what the kernel has queued, and closes the listeners.
 pub(crate) fn finish() {
-    ACCEPTORS.take().into_iter().for_each(|acceptor| drop(acceptor.finish()));
+    resume();
+    DOORS.take().into_iter().filter_map(|door| door.acceptor).for_each(|it| drop(it.finish()));
 }
 
-fn hand_over(accepted: Accepted, listener: usize, workers: &ExecutorGroup) -> Admission {
+/// Closes this process's copies of the listeners, and leaves their queues to a successor.
+pub(crate) fn abandon() {
+    DOORS.take();
+}
+
+/// Leaves new clients in the kernel's queues.
+pub(crate) fn pause() {
+    DOORS.with_borrow_mut(|doors| doors.iter_mut().for_each(|door| door.acceptor = None));
+}
+
+pub(crate) fn resume() {
+    DOORS.with_borrow_mut(|doors| {
+        for error in doors.iter_mut().filter_map(|door| door.open().err()) {
+            tracing::error!(%error, "cannot accept connections again");
+        }
+    });
+}
+
+pub(crate) fn duplicate() -> io::Result<Vec<Socket>> {
+    DOORS.with_borrow(|doors| doors.iter().map(|door| door.listener.try_clone()).collect())
+}
+
+fn assign(accepted: Accepted, listener: usize, workers: &ExecutorGroup) -> Admission {
     let admit = move |accepted| Worker::current().admit(listener, accepted);
     match workers.next().execute_with(accepted, admit) {
         Err((Rejected::Full, accepted)) => Admission::Later(accepted.socket),

@@ -2,14 +2,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::{fmt, io, thread};
 
+use neap_channel::driver::Channel;
 use neap_executor::{Executor, ExecutorGroup, TaskError};
 use neap_reactor::Reactor;
 
 use super::{Listener, Server, ServerHandle, acceptors};
 use crate::drain::{Conductor, Hook, SignalWatch, Status};
+use crate::hand_over::{self, Giver, MakeArrivals};
 use crate::stats::Meter;
 use crate::worker::{Accepted, Entrance, Table, Worker};
-use crate::{CloseReason, DrainSettings, Limits, Phase, Pipeline, Result};
+use crate::{CloseReason, DrainSettings, HandOver, HandOverError, Limits, Phase, Pipeline, Predecessor, Result};
 
 /// Describes a [`Server`]. Nothing happens until [`start`](Self::start).
 #[must_use]
@@ -22,6 +24,7 @@ pub struct ServerBuilder {
     drain: DrainSettings,
     on_signals: bool,
     hooks: Vec<Hook>,
+    hand_over: Option<HandOver>,
     status: Arc<Status>,
 }
 
@@ -40,6 +43,9 @@ pub enum StartError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The server that runs could not be replaced, and serves on.
+    #[error("cannot take over: {0}")]
+    TakeOver(HandOverError),
     /// No listener was added.
     #[error("a server needs at least one listener")]
     NoListener,
@@ -97,6 +103,11 @@ impl ServerBuilder {
         Self { on_signals: true, ..self }
     }
 
+    /// Has the server take over from one that runs, and later hand over to the next.
+    pub fn hand_over(self, hand_over: HandOver) -> Self {
+        Self { hand_over: Some(hand_over), ..self }
+    }
+
     /// Adds a hook that runs after the loops have stopped, to flush or close something that the
     /// handlers use. Hooks run one at a time, from the last added to the first, each on a thread of
     /// its own that is given up on when its time is over.
@@ -126,24 +137,43 @@ impl ServerBuilder {
 
     /// Binds the listeners, starts the loops, and returns once clients are being accepted. If it
     /// fails, the stop hooks are dropped without running.
-    pub fn start(self) -> Result<Server, StartError> {
+    ///
+    /// With a [`HandOver`], it first takes over from the server that runs, if one does.
+    pub fn start(mut self) -> Result<Server, StartError> {
+        let found = self.hand_over.as_mut().map(HandOver::find_predecessor).transpose();
+        let mut predecessor = found.map_err(StartError::TakeOver)?.flatten();
+        self.launch(&mut predecessor).inspect_err(|error| {
+            if let Some(predecessor) = predecessor {
+                predecessor.give_up(error);
+            }
+        })
+    }
+
+    fn launch(self, predecessor: &mut Option<Predecessor>) -> Result<Server, StartError> {
         let handle = self.handle();
-        let Self { loops, listeners, entrances, limits, drain, on_signals, hooks, status } = self;
+        let Self { loops, listeners, entrances, limits, drain, on_signals, hooks, mut hand_over, status } = self;
         if listeners.is_empty() {
             return Err(StartError::NoListener);
         }
-        let listeners: Vec<_> =
-            listeners.into_iter().map(Listener::bind).collect::<Result<_, _>>()?;
+        let bind = |listener: Listener| listener.bind(predecessor.as_mut());
+        let listeners: Vec<_> = listeners.into_iter().map(bind).collect::<Result<_, _>>()?;
+        let for_successors = hand_over.as_ref().map(|it| it.socket(predecessor.as_ref())).transpose()?;
         let addresses =
             listeners.iter().filter_map(|socket| socket.local_addr().ok()?.as_socket()).collect();
         let signals = on_signals.then(|| SignalWatch::start(handle.clone())).transpose()?;
 
         let workers = loops.build_group()?;
-        let meters = install_workers(&workers, &entrances, limits, &status)?;
+        let arrivals = hand_over.as_ref().map(|it| &it.arrivals);
+        let meters = install_workers(&workers, &entrances, arrivals, limits, &status)?;
         let acceptor = Reactor::builder().name("neap-accept").build()?;
+        if let Some((predecessor, hand_over)) = predecessor.as_mut().zip(hand_over.as_mut()) {
+            hand_over::take_over(predecessor, &mut *hand_over.estate, &workers)
+                .map_err(StartError::TakeOver)?;
+        }
+        let giver = hand_over.map(|it| Giver::new(it, &status, &acceptor, &workers, drain));
         let accept = {
             let (workers, status) = (workers.clone(), status.clone());
-            move || acceptors::start(listeners, &workers, &status)
+            move || acceptors::start(listeners, for_successors.zip(giver), &workers, &status)
         };
         acceptor.call(accept).wait()??;
 
@@ -159,14 +189,16 @@ impl ServerBuilder {
 fn install_workers(
     workers: &ExecutorGroup,
     entrances: &[MakeEntrance],
+    arrivals: Option<&MakeArrivals>,
     limits: Limits,
     status: &Arc<Status>,
 ) -> Result<Vec<Meter>, TaskError> {
     let install_on = |executor: &Executor| {
-        let (entrances, status) = (entrances.to_vec(), status.clone());
+        let (entrances, arrivals, status) = (entrances.to_vec(), arrivals.cloned(), status.clone());
         let install = move || {
             let worker = Worker::install(status);
             entrances.iter().for_each(|make| worker.add(make(&worker, limits)));
+            arrivals.into_iter().for_each(|make| worker.expect(make(&worker, limits)));
             worker.counters.clone()
         };
         Ok(Meter::new(executor, executor.call(install).wait()?))
@@ -176,8 +208,9 @@ fn install_workers(
 
 fn admit<P: Pipeline>(table: &Rc<Table<P>>, pipeline: &impl Fn() -> P, accepted: Accepted) {
     let Accepted { socket, peer, ticket } = accepted;
+    let channel = |host, key| Channel::new(pipeline(), host, key, peer);
     if !table.is_sealed()
-        && let Err(error) = table.insert(pipeline(), socket, peer, ticket, |_| ())
+        && let Err(error) = table.insert(socket, ticket, channel)
     {
         Worker::current().log.closed(peer, &CloseReason::Io(error));
     }
@@ -193,6 +226,7 @@ impl Default for ServerBuilder {
             drain: DrainSettings::default(),
             on_signals: false,
             hooks: Vec::new(),
+            hand_over: None,
             status: Arc::default(),
         }
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::{Address, Limits, SocketOptions, StartError, sys};
+use crate::{Address, Limits, Predecessor, SocketOptions, StartError, sys};
 
 /// Where a server listens, and how it treats the connections from there.
 ///
@@ -45,9 +45,9 @@ impl Listener {
         Self { source, options: SocketOptions::default(), limits: None }
     }
 
-    pub(super) fn bind(self) -> Result<Socket, StartError> {
+    pub(crate) fn bind(self, predecessor: Option<&mut Predecessor>) -> Result<Socket, StartError> {
         let (address, bound) = match self.source {
-            Source::Address(address) => (address.to_string(), bind_first(&address, &self.options)),
+            Source::Address(address) => (address.to_string(), bind_first(&address, &self.options, predecessor)),
             Source::Bound(socket) => {
                 (format!("descriptor {}", socket.as_raw_fd()), adopt(socket, &self.options))
             }
@@ -60,15 +60,19 @@ fn adopt(socket: Socket, options: &SocketOptions) -> io::Result<Socket> {
     if socket.r#type()? != Type::STREAM || !sys::is_listening(&socket)? {
         return Err(io::Error::new(ErrorKind::InvalidInput, "not a listening stream socket"));
     }
-    options.apply(&socket, socket.local_addr()?.domain())?;
+    options.once_bound().apply(&socket, socket.local_addr()?.domain())?;
     // Whoever passed it on had to leave it open across `exec`.
     socket.set_cloexec(true)?;
     Ok(socket)
 }
 
-fn bind_first(address: &Address, options: &SocketOptions) -> io::Result<Socket> {
+fn bind_first(address: &Address, options: &SocketOptions, predecessor: Option<&mut Predecessor>) -> io::Result<Socket> {
+    let addresses = address.resolve()?;
+    if let Some(socket) = predecessor.and_then(|it| addresses.iter().find_map(|at| it.socket_at(at))) {
+        return adopt(socket, options);
+    }
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
-    for address in address.resolve()? {
+    for address in addresses {
         if let Some(path) = address.as_pathname().filter(|path| is_abandoned(path, &address)) {
             std::fs::remove_file(path)?;
         }

@@ -23,6 +23,7 @@ pub(crate) use table::{Drainable, Table};
 
 use crate::Drain;
 use crate::drain::{Status, Ticket};
+use crate::hand_over::Arrivals;
 use crate::stats::Counters;
 
 /// Room for a 64 KiB message with its headers, so that it is not cut in two and copied.
@@ -57,6 +58,8 @@ pub(crate) struct Worker {
     buffers: RefCell<Buffers>,
     /// In the order of the server's listeners.
     entrances: RefCell<Vec<Entrance>>,
+    /// Those that a predecessor has handed over.
+    arrivals: RefCell<Option<Rc<dyn Arrivals>>>,
     /// The reactor keeps each of these alive for as long as its connection is open.
     outgoing: RefCell<Vec<Weak<dyn Drainable>>>,
     stopping: Cell<bool>,
@@ -77,12 +80,16 @@ impl Worker {
             log: CloseLog::default(),
             buffers: RefCell::new(buffers),
             entrances: RefCell::default(),
+            arrivals: RefCell::default(),
             outgoing: RefCell::default(),
             stopping: Cell::new(false),
         });
         CURRENT.set(Some(worker.clone()));
         // Factories hold the application's state, which must be let go before the stop hooks run.
-        neap_executor::on_shutdown(|| drop(Self::current().entrances.take()));
+        neap_executor::on_shutdown(|| {
+            let worker = Self::current();
+            drop((worker.entrances.take(), worker.arrivals.take()));
+        });
         worker
     }
 
@@ -108,9 +115,27 @@ impl Worker {
         }
     }
 
-    /// The listeners' tables.
+    pub(crate) fn expect(&self, arrivals: Rc<dyn Arrivals>) {
+        self.arrivals.replace(Some(arrivals));
+    }
+
+    pub(crate) fn arrivals(&self) -> Rc<dyn Arrivals> {
+        self.arrivals.borrow().clone().expect("the server takes part in hand-overs")
+    }
+
+    /// The tables of all connections that were accepted, here or by a predecessor.
     pub(crate) fn tables(&self) -> Vec<Rc<dyn Drainable>> {
-        self.entrances.borrow().iter().map(|entrance| entrance.table.clone()).collect()
+        let inherited = self.arrivals.borrow().as_ref().map(|arrivals| arrivals.table());
+        let entrances = self.entrances.borrow();
+        inherited.into_iter().chain(entrances.iter().map(|it| it.table.clone())).collect()
+    }
+
+    pub(crate) fn set_frozen(&self, is_frozen: bool) {
+        self.tables().iter().for_each(|table| table.set_frozen(is_frozen));
+    }
+
+    pub(crate) fn has_awaiting(&self) -> bool {
+        self.tables().iter().any(|table| table.has_awaiting())
     }
 
     pub(crate) fn deliver_mail(&self) {

@@ -1,6 +1,13 @@
 //! The calls that differ between systems.
 
+#[cfg_attr(not(target_os = "linux"), path = "no_passing.rs")]
+mod passing;
+
+pub(crate) use passing::{Process, make_room_for_descriptors, process_of_same_user, receive_with, send_with};
 use socket2::Socket;
+
+/// The most that Linux passes in one message.
+pub(crate) const MAX_DESCRIPTORS: usize = 253;
 
 /// The bytes that the kernel has taken, but the peer has not acknowledged.
 ///

@@ -1,7 +1,8 @@
+mod moving;
+
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use neap_reactor::{Registered, Watcher};
 use slab::Slab;
 use socket2::Socket;
 
+use self::moving::Movable;
 use super::deadlines::Deadlines;
 use super::floods::Floods;
 use super::socket::Stream;
@@ -59,7 +61,7 @@ struct Connection<P: Pipeline> {
 }
 
 /// A table as the drain sees it. Keys that are no longer in use are ignored.
-pub(crate) trait Drainable {
+pub(crate) trait Drainable: Movable {
     /// Admits no more connections, and gives the keys of those that it has.
     fn seal(&self) -> Vec<u32>;
 
@@ -137,20 +139,17 @@ impl<P: Pipeline> Table<P> {
         self.sealed.get()
     }
 
-    /// Adds a connection and starts it, after `prepare` has seen its channel.
+    /// Adds a connection and starts it, with the channel that `open` makes for its key.
     pub(crate) fn insert(
         self: &Rc<Self>,
-        pipeline: P,
         socket: Socket,
-        peer: Option<SocketAddr>,
         ticket: Ticket,
-        prepare: impl FnOnce(&mut Channel<P>),
+        open: impl FnOnce(Rc<Host<P::Event>>, u32) -> Channel<P>,
     ) -> io::Result<()> {
         let mut connections = self.connections.borrow_mut();
         let key = u32::try_from(connections.vacant_key()).map_err(io::Error::other)?;
         let stream = Stream(Registered::new(socket, self.clone(), key)?);
-        let mut channel = Channel::new(pipeline, self.host.clone(), key, peer);
-        prepare(&mut channel);
+        let channel = open(self.host.clone(), key);
         connections.insert(Connection { channel, stream, armed: None, _ticket: ticket });
         drop(connections);
         self.worker.counters.opened.add(1);

@@ -1,0 +1,83 @@
+//! A channel on its way to another process.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::{Channel, Host};
+use crate::pipeline::{Node, Scope};
+use crate::state::{Inflow, Life, Notice, Outflow, State};
+use crate::{ChannelError, Pipeline, Result};
+
+/// All that a channel is, as plain data.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exported {
+    /// The peer's address, as the stages last set it.
+    pub peer: Option<SocketAddr>,
+    /// From the socket inwards: what each stage [exported](crate::Stage::export), and the input that
+    /// it had not consumed.
+    pub stages: Vec<(Vec<u8>, Vec<u8>)>,
+    /// What the handler [exported](crate::Handler::export).
+    pub handler: Vec<u8>,
+    /// Whether the handler had become active.
+    pub is_active: bool,
+    /// The output that the transport had not taken.
+    pub unsent: Vec<u8>,
+}
+
+/// A pipeline that has been given the state of an [`Exported`] one, and has not run yet.
+pub struct Imported<P: Pipeline> {
+    state: State,
+    node: P::Node,
+}
+
+impl<P: Pipeline> Imported<P> {
+    /// `pipeline` must have the same kinds of stages as the exported one. No callback is called.
+    pub fn new(pipeline: P, exported: Exported) -> Result<Self> {
+        let Exported { peer, stages, is_active, unsent, .. } = exported;
+        let (mut node, mut stages) = (pipeline.into_node(), stages.into_iter());
+        node.import(&mut stages)?;
+        if stages.next().is_some() {
+            return Err(ChannelError::NotImportable.into());
+        }
+        let mut state = State { peer, imported: is_active, stalled: true, ..State::default() };
+        state.outbound.push(unsent.into());
+        Ok(Self { state, node })
+    }
+
+    /// Like [`Channel::new`].
+    pub fn into_channel(self, host: Rc<Host<P::Event>>, key: u32) -> Channel<P> {
+        let Self { state, node } = self;
+        Channel { state, scope: Scope { host, key, handle: None, successor: None }, node }
+    }
+}
+
+impl<P: Pipeline> std::fmt::Debug for Imported<P> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Imported").field("state", &self.state).finish_non_exhaustive()
+    }
+}
+
+impl<P: Pipeline> Channel<P> {
+    /// While it is frozen it reads nothing and no deadline passes, but events and writes go on. A
+    /// round must follow the thaw.
+    pub fn set_frozen(&mut self, is_frozen: bool) {
+        self.state.frozen = is_frozen;
+    }
+
+    /// Whether it is open and waits for a future of its handler's, which no other process could.
+    pub fn is_awaiting(&self) -> bool {
+        self.state.life == Life::Open && self.state.running > 0
+    }
+
+    /// A copy of its state, unless it is awaiting or ending, or a stage or the handler cannot move.
+    pub fn export(&self, now: Instant) -> Option<Exported> {
+        let State { life, inflow, outflow, notice, running, peer, outbound, .. } = &self.state;
+        let is_at_rest = (*life, *inflow, *outflow, *notice, *running)
+            == (Life::Open, Inflow::Open, Outflow::Open, Notice::None, 0);
+        let mut exported = Exported { peer: *peer, ..Exported::default() };
+        is_at_rest.then(|| self.node.export(now, &mut exported))??;
+        Some(Exported { unsent: outbound.to_vec(), ..exported })
+    }
+}

@@ -1,0 +1,163 @@
+//! Hands a server's listeners and connections to the process that replaces it.
+//!
+//! ```text
+//! successor                           predecessor
+//! Hello          -------------->
+//!                <--------------      Offer: the listeners, and the estate's bulk
+//! Ready          -------------->      stops accepting and reading, and lets futures finish
+//!                <--------------      Rest: what the estate has gained since
+//!                <--------------      Connections, in batches, while the loops stand still
+//!                <--------------      End
+//! Imported       -------------->      decides
+//!                <--------------      Commit
+//! ```
+//!
+//! Until the commit the successor touches no socket, and the predecessor has changed nothing that
+//! it cannot undo.
+
+mod estate;
+mod giver;
+mod link;
+mod predecessor;
+mod taker;
+mod wire;
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use socket2::Socket;
+
+pub use estate::{Estate, Parcel};
+pub(crate) use giver::Giver;
+pub use predecessor::Predecessor;
+pub(crate) use taker::{Arrivals, take_over};
+
+use crate::worker::Worker;
+use crate::{Limits, Listener, Pipeline, Result, StartError};
+
+/// Lets a server take over from the one that runs, and hand over to the next in its turn. Give it to
+/// [`ServerBuilder::hand_over`](crate::ServerBuilder::hand_over).
+///
+/// The listeners move, and each connection whose stages and handler [export](crate::Handler::export)
+/// their state. The old server drains the rest, and stops. If anything fails before its commit, it
+/// serves on and kills the successor. Only Linux is supported.
+#[must_use]
+pub struct HandOver {
+    path: PathBuf,
+    pub(crate) arrivals: MakeArrivals,
+    versions: RangeInclusive<u32>,
+    patience: Duration,
+    pub(crate) estate: Box<dyn Estate>,
+    /// `None` until somebody has looked.
+    predecessor: Option<Option<Predecessor>>,
+}
+
+pub(crate) type MakeArrivals = Arc<dyn Fn(&Rc<Worker>, Limits) -> Rc<dyn Arrivals> + Send + Sync>;
+
+impl HandOver {
+    /// The two processes meet at the Unix socket `path`, which only the same user can open.
+    ///
+    /// `import` makes a connection's pipeline from what its handler exported, with the same kinds of
+    /// stages. It runs on the connection's loop, before the commit, and an error fails the whole
+    /// hand-over. These connections get the [server's limits](crate::ServerBuilder::limits).
+    pub fn new<P: Pipeline>(
+        path: impl Into<PathBuf>,
+        import: impl Fn(&[u8]) -> Result<P> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            path: path.into(),
+            arrivals: taker::arrivals(import),
+            versions: 1..=1,
+            patience: Duration::from_secs(2),
+            estate: Box::new(estate::Nothing),
+            predecessor: None,
+        }
+    }
+
+    /// The versions of the handlers' state that `import` reads, of which they export the last. From
+    /// a server that exports another, only the listeners move. The default is `1..=1`.
+    pub fn versions(self, versions: RangeInclusive<u32>) -> Self {
+        Self { versions, ..self }
+    }
+
+    /// How long the handlers' futures may take to finish, after which their connections stay behind,
+    /// and how long a successor may keep the paused server waiting. The default is 2 s.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Has the application's own state move as well.
+    pub fn estate(self, estate: impl Estate) -> Self {
+        Self { estate: Box::new(estate), ..self }
+    }
+
+    /// For an application that has [looked](Predecessor::find) already, or is not to take over.
+    pub fn predecessor(self, predecessor: Option<Predecessor>) -> Self {
+        Self { predecessor: Some(predecessor), ..self }
+    }
+}
+
+impl HandOver {
+    pub(crate) fn find_predecessor(&mut self) -> Outcome<Option<Predecessor>> {
+        self.predecessor.take().map_or_else(|| Predecessor::find(&self.path, self.versions.clone()), Ok)
+    }
+
+    /// The socket at which successors ask.
+    pub(crate) fn socket(&self, predecessor: Option<&Predecessor>) -> Result<Socket, StartError> {
+        if let Some(predecessor) = predecessor {
+            return Ok(predecessor.socket.try_clone()?);
+        }
+        let socket = Listener::from(&*self.path).bind(None)?;
+        // Whoever connects before this is still asked who it is.
+        fs::set_permissions(&self.path, Permissions::from_mode(0o600))?;
+        Ok(socket)
+    }
+}
+
+impl fmt::Debug for HandOver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HandOver").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+/// Why a hand-over did not happen. The old server serves on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum HandOverError {
+    /// The other process has given this reason.
+    #[error("{0}")]
+    Refused(String),
+    /// The other process has closed the socket, or died.
+    #[error("the other process has gone")]
+    Gone,
+    /// The other process, or a loop of this one, did nothing for this long.
+    #[error("there was no answer within {0:?}")]
+    TimedOut(Duration),
+    /// The old server is stopping.
+    #[error("the running server is draining")]
+    Draining,
+    /// An import function or the estate has failed, or the other process made no sense.
+    #[error("{0}")]
+    State(crate::Error),
+    /// The system has refused something.
+    #[error(transparent)]
+    System(io::Error),
+}
+
+impl From<io::Error> for HandOverError {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        match error.kind() {
+            BrokenPipe | ConnectionReset | UnexpectedEof => Self::Gone,
+            _ => Self::System(error),
+        }
+    }
+}
+
+type Outcome<T = ()> = std::result::Result<T, HandOverError>;

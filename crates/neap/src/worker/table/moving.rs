@@ -1,0 +1,61 @@
+//! A table's part in handing its connections to another process.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use neap_channel::driver::Exported;
+
+use super::Table;
+use crate::Pipeline;
+
+/// Takes each connection that can move, with its socket.
+pub(crate) type Courier<'a> = dyn FnMut(&mut dyn Iterator<Item = (Exported, BorrowedFd<'_>)>) + 'a;
+
+/// A table as a hand-over sees it.
+pub(crate) trait Movable {
+    /// Stops or resumes the reading and the deadlines of all its connections.
+    fn set_frozen(&self, is_frozen: bool);
+
+    fn has_awaiting(&self) -> bool;
+
+    /// Changes nothing, and gives the keys of those that the courier took.
+    fn export(&self, courier: &mut Courier) -> Vec<u32>;
+
+    /// Lets go of a connection that is another process's now, without a word to it or its handler.
+    fn release(&self, key: u32);
+}
+
+impl<P: Pipeline> Movable for Table<P> {
+    fn set_frozen(&self, is_frozen: bool) {
+        let mut connections = self.connections.borrow_mut();
+        for (_, connection) in connections.iter_mut() {
+            connection.channel.set_frozen(is_frozen);
+            if !is_frozen {
+                // That round reads what has arrived before it arms a deadline that has passed.
+                connection.stream.0.requeue();
+            }
+        }
+    }
+
+    fn has_awaiting(&self) -> bool {
+        self.connections.borrow().iter().any(|(_, connection)| connection.channel.is_awaiting())
+    }
+
+    fn export(&self, courier: &mut Courier) -> Vec<u32> {
+        let (connections, now, mut keys) = (self.connections.borrow(), Instant::now(), Vec::new());
+        courier(&mut connections.iter().filter_map(|(key, connection)| {
+            let exported = catch_unwind(AssertUnwindSafe(|| connection.channel.export(now))).ok()??;
+            keys.push(key as u32);
+            Some((exported, connection.stream.0.get_ref().as_fd()))
+        }));
+        keys
+    }
+
+    fn release(&self, key: u32) {
+        let connection = self.connections.borrow_mut().remove(key as usize);
+        self.deadlines.borrow_mut().disarm(key, connection.armed);
+        self.worker.counters.closed.add(1);
+        _ = catch_unwind(AssertUnwindSafe(move || drop(connection)));
+    }
+}
