@@ -3,16 +3,21 @@
 //! | File | Is |
 //! |---|---|
 //! | `lock` | locked for as long as a node runs |
+//! | `upgrade.sock` | where a successor asks to take over |
 //! | `snapshot` | the memory engine's contents, from the end of a drain until the next start |
 //! | `snapshot.new` | a snapshot that is being written |
 //! | `snapshot.corrupt`, `snapshot.stale` | the last that was set aside for each reason; never read |
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, bail};
+use parking_lot::Mutex;
 
 const LOCK: &str = "lock";
 const SNAPSHOT: &str = "snapshot";
@@ -22,7 +27,10 @@ const DRAFT: &str = "snapshot.new";
 #[derive(Debug)]
 pub(crate) struct DataDir {
     path: PathBuf,
-    lock: File,
+    /// A predecessor or a successor may share it, and so the lock.
+    lock: Mutex<Option<File>>,
+    /// It is false in a successor before the commit, and in a predecessor after it.
+    is_owner: AtomicBool,
 }
 
 impl DataDir {
@@ -37,14 +45,38 @@ impl DataDir {
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
-                bail!("data_dir {shown} is in use by another node; give each node its own")
+                bail!("data_dir {shown} is in use by another node, which may be starting or draining; give each node its own")
             }
             Err(TryLockError::Error(error)) => bail!("cannot lock data_dir {shown}: {error}"),
         }
-        let dir = Self { path, lock };
+        let dir = Self { path, lock: Some(lock).into(), is_owner: true.into() };
         // The lock file may be older than the directory's permissions, so it proves nothing.
         dir.create_draft().and_then(|_| dir.remove(DRAFT)).with_context(unwritable)?;
         Ok(dir)
+    }
+
+    /// The directory of a predecessor, which stays its own until [`claim`](Self::claim).
+    pub(crate) fn inherit(path: &Path, lock: OwnedFd) -> anyhow::Result<Self> {
+        let path = path::absolute(path).context("cannot find data_dir")?;
+        Ok(Self { path, lock: Some(lock.into()).into(), is_owner: false.into() })
+    }
+
+    pub(crate) fn share_lock(&self) -> io::Result<File> {
+        self.lock.lock().as_ref().ok_or(ErrorKind::NotFound)?.try_clone()
+    }
+
+    pub(crate) fn claim(&self) {
+        self.is_owner.store(self.lock.lock().is_some(), SeqCst);
+    }
+
+    /// Leaves the lock to the successor alone.
+    pub(crate) fn disown(&self) {
+        self.lock.lock().take();
+        self.is_owner.store(false, SeqCst);
+    }
+
+    pub(crate) fn is_owner(&self) -> bool {
+        self.is_owner.load(SeqCst)
     }
 
     pub(crate) fn snapshot_path(&self) -> PathBuf {
@@ -102,7 +134,9 @@ impl DataDir {
 impl Drop for DataDir {
     /// Closing is not enough while a child that the program is spawning shares the descriptor.
     fn drop(&mut self) {
-        let _ = self.lock.unlock();
+        if self.is_owner() {
+            self.lock.get_mut().as_ref().map(File::unlock);
+        }
     }
 }
 

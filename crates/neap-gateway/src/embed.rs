@@ -9,6 +9,7 @@ use neap::{DrainReport, ServerBuilder, ServerHandle};
 use neap_protocol::{Error, StreamPosition};
 
 use crate::api::{self, PublishRequest};
+use crate::assembly::{Upgrades, assemble};
 use crate::backend::{AnyBackend, Backend};
 use crate::gateway::Gateway;
 use crate::node::Node;
@@ -97,7 +98,7 @@ impl GatewayBuilder {
     /// a thread.
     pub fn start(self) -> Result<Gateway, StartError> {
         let settings = self.source.load().map_err(|error| StartError(error.into()))?;
-        Gateway::assemble(settings, self).map_err(StartError)
+        assemble(settings, self, Upgrades::Never).map_err(StartError)
     }
 }
 

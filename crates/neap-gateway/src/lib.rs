@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod api;
+mod assembly;
 mod auth;
 pub mod backend;
 mod channel;
@@ -16,6 +17,8 @@ mod refusal;
 mod session;
 mod settings;
 mod side;
+mod systemd;
+mod upgrade;
 
 pub use bytes::Bytes;
 pub use cli::run_cli;

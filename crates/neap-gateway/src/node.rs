@@ -1,5 +1,6 @@
 //! What the loops and the side thread of one gateway share.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::StatusCode;
@@ -11,6 +12,7 @@ use crate::client::{Admission, Certificates};
 use crate::engine::{Link, redis};
 use crate::events::Events;
 use crate::settings::Settings;
+use crate::upgrade::Succession;
 
 #[derive(Debug)]
 pub(crate) struct Node {
@@ -24,6 +26,9 @@ pub(crate) struct Node {
     pub(crate) admission: Arc<Admission>,
     pub(crate) certificates: Certificates,
     pub(crate) server: ServerHandle,
+    /// With the port that the system chose for port 0.
+    pub(crate) api_address: SocketAddr,
+    pub(crate) succession: Succession,
 }
 
 impl Node {

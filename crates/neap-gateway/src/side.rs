@@ -13,11 +13,12 @@ use futures::FutureExt;
 use neap::ServerHandle;
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
-use crate::api;
+use crate::api::{self, ApiListener};
 use crate::data_dir::DataDir;
 use crate::engine::redis::{self, RedisEngine};
-use crate::engine::{Fanout, ReadyEngine, Requests, set_aside_stale_snapshot};
+use crate::engine::{Engine, Fanout, Inheritance, PATIENCE, ReadyEngine, Requests, set_aside_stale_snapshot};
 use crate::node::Node;
 
 /// How long a stop waits for API calls under way. A caller that stalls must not fail the drain.
@@ -53,7 +54,14 @@ impl Drop for SideRuntime {
 /// What the side thread makes its engine from.
 pub(crate) enum EngineParts {
     Memory(Box<ReadyEngine>),
-    Redis(redis::Jobs, Arc<DataDir>),
+    /// With the id and the name under which a predecessor was known there.
+    Redis(redis::Jobs, Arc<DataDir>, Option<(Uuid, String)>),
+}
+
+/// What the side thread of a successor waits for. If either is dropped, it serves nothing.
+pub(crate) struct Heir {
+    pub(crate) inheritance: oneshot::Receiver<Inheritance>,
+    pub(crate) committed: oneshot::Receiver<()>,
 }
 
 /// Dropping it also stops the thread, without waiting.
@@ -71,6 +79,7 @@ impl SideThread {
         api: TcpListener,
         requests: Requests,
         engine: EngineParts,
+        heir: Option<Heir>,
     ) -> anyhow::Result<Self> {
         api.set_nonblocking(true)?;
         let listener = {
@@ -81,7 +90,7 @@ impl SideThread {
         let (started, has_started) = mpsc::channel();
         let run = move || {
             let duties = Duties { node, listener, requests, stopped };
-            runtime.get().block_on(duties.run(engine, started))
+            runtime.get().block_on(duties.run(engine, heir, started))
         };
         let thread = thread::Builder::new().name("neap-side".into()).spawn(run);
         let thread = thread.context("cannot start the side thread")?;
@@ -116,28 +125,41 @@ impl Duties {
     async fn run(
         self,
         engine: EngineParts,
+        heir: Option<Heir>,
         started: mpsc::Sender<anyhow::Result<()>>,
     ) -> neap::Result {
         let (node, fanout) = (Arc::clone(&self.node), Rc::<Fanout>::default());
-        let Node { settings, events, redis, .. } = &*node;
-        // Sending fails only if the starting thread has panicked.
-        let (jobs, data_dir) = match engine {
+        let is_successor = heir.is_some();
+        match engine {
             EngineParts::Memory(engine) => {
-                let _ = started.send(Ok(()));
-                return self.serve(|requests| engine.serve(requests, fanout, &settings.node)).await;
+                started.send(Ok(()))?;
+                let mut due = Heir::receive(heir).await?;
+                let changes = due.as_mut().and_then(|(inheritance, _)| inheritance.changes.take());
+                let memory = engine.start(changes, Rc::clone(&fanout), &node.settings.node);
+                take_up(due, &node, &memory.engine, &fanout).await?;
+                self.serve(|requests| memory.serve(requests, &fanout)).await
             }
-            EngineParts::Redis(jobs, data_dir) => (jobs, data_dir),
-        };
-        let queue = (redis.clone().expect("jobs come with their client"), jobs);
-        let engine =
-            RedisEngine::connect(Rc::clone(&fanout), settings, events.clone(), queue).await;
-        // A start that cannot reach Redis leaves the snapshot good.
-        match engine.and_then(|engine| set_aside_stale_snapshot(&data_dir).map(|()| engine)) {
-            Ok(engine) => {
-                let _ = started.send(Ok(()));
+            EngineParts::Redis(jobs, data_dir, identity) => {
+                let queue = (node.redis.clone().expect("jobs come with their client"), jobs);
+                let engine = async {
+                    let (settings, events) = (&node.settings, node.events.clone());
+                    let engine = RedisEngine::new(Rc::clone(&fanout), settings, events, queue, identity)?;
+                    let reached = if is_successor { engine.probe().await } else { engine.connect().await };
+                    reached.with_context(|| format!("cannot use Redis ({})", settings.engine.place()))?;
+                    // A start that cannot reach Redis leaves the snapshot good.
+                    set_aside_stale_snapshot(&data_dir).map(|()| engine)
+                };
+                let engine = match engine.await {
+                    Ok(engine) => engine,
+                    Err(error) => return Ok(started.send(Err(error))?),
+                };
+                started.send(Ok(()))?;
+                take_up(Heir::receive(heir).await?, &node, &engine, &fanout).await?;
+                if is_successor && let Err(error) = engine.connect().await {
+                    tracing::warn!("cannot use Redis: {error:#}");
+                }
                 self.serve(|requests| requests.serve(&engine, &fanout)).await
             }
-            Err(error) => Ok(started.send(Err(error))?),
         }
     }
 
@@ -149,13 +171,16 @@ impl Duties {
         let _guard = DrainOnDrop(node.server.clone());
         let stopped = stopped.map(drop).shared();
         let service = api::service(Arc::clone(&node)).into_make_service();
-        let api = axum::serve(listener, service).with_graceful_shutdown(stopped.clone());
+        let api = axum::serve(ApiListener::new(listener, &node), service).with_graceful_shutdown(stopped.clone());
+        // The successor has to answer the calls that were passed on to it.
+        let has_successor = || node.succession.successor().is_some();
+        let last_calls = |()| tokio::time::sleep(if has_successor() { PATIENCE } else { LAST_CALLS });
         let serve_and_stop = async {
             tokio::select! {
                 _ = api => {}
-                () = stopped.then(|()| tokio::time::sleep(LAST_CALLS)) => {}
+                () = stopped.then(last_calls) => {}
             }
-            if node.redis.is_some() && node.engine.stop().await.is_err() {
+            if node.redis.is_some() && !has_successor() && node.engine.stop().await.is_err() {
                 return Err(
                     "Redis was not told that this node stops; its presence will expire".into()
                 );
@@ -167,4 +192,24 @@ impl Duties {
             stopped = serve_and_stop => stopped,
         }
     }
+}
+
+type Due = (Inheritance, oneshot::Receiver<()>);
+
+impl Heir {
+    async fn receive(heir: Option<Self>) -> neap::Result<Option<Due>> {
+        let Some(Self { inheritance, committed }) = heir else { return Ok(None) };
+        Ok(Some((inheritance.await?, committed)))
+    }
+}
+
+/// Returns once the predecessor has committed, if there is one.
+async fn take_up(due: Option<Due>, node: &Node, engine: &impl Engine, fanout: &Fanout) -> neap::Result {
+    if let Some((Inheritance { members, events, roll, .. }, committed)) = due {
+        let absent = roll.call(members, engine, fanout);
+        committed.await?;
+        node.events.restore(events);
+        absent.see_off(&node.engine);
+    }
+    Ok(())
 }

@@ -13,6 +13,7 @@ use futures::{StreamExt, stream};
 use http::{StatusCode, header};
 use neap::Phase;
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::status::Status;
@@ -41,6 +42,13 @@ pub(crate) struct DrainAnswer {
     pub(crate) status: Status,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "lowercase")]
+pub(crate) enum UpgradeAnswer {
+    Upgraded { process: u32, connections: usize },
+    Failed { reason: String },
+}
+
 #[derive(Debug, Clone)]
 struct Admin {
     node: Arc<Node>,
@@ -57,7 +65,20 @@ pub(super) fn routes(node: Arc<Node>) -> Router<Arc<Node>> {
     Router::new()
         .route("/admin/status", get(async |State(admin): State<Admin>| Json(admin.status())))
         .route("/admin/drain", post(drain))
+        .route("/admin/upgrade", post(upgrade))
         .with_state(Admin { node, since: Instant::now() })
+}
+
+async fn upgrade(State(Admin { node, .. }): State<Admin>) -> impl IntoResponse {
+    let attempt = move || {
+        let process = crate::upgrade::upgrade(&node)?;
+        let connections = node.server.progress().handed_over.unwrap_or_default();
+        anyhow::Ok(UpgradeAnswer::Upgraded { process, connections })
+    };
+    let outcome = spawn_blocking(attempt).await.unwrap_or_else(|panic| Err(panic.into()));
+    let answer = outcome.unwrap_or_else(|error| UpgradeAnswer::Failed { reason: format!("{error:#}") });
+    // The caller's next request is for the successor.
+    ([(header::CONNECTION, "close")], Json(answer))
 }
 
 async fn drain(State(admin): State<Admin>, body: Bytes) -> Response {

@@ -9,6 +9,7 @@ mod methods;
 mod publish;
 mod reading;
 mod status;
+mod successor;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -25,10 +26,11 @@ use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 use tower::{Service, ServiceExt, service_fn};
 
-pub(crate) use admin::{DrainAnswer, DrainRequest};
+pub(crate) use admin::{DrainAnswer, DrainRequest, UpgradeAnswer};
 use methods::Failure;
 pub(crate) use publish::{PublishRequest, publish};
 pub(crate) use status::{DrainStatus, NodeState, Status};
+pub(crate) use successor::ApiListener;
 
 use crate::node::Node;
 
@@ -77,8 +79,7 @@ fn max_body(node: &Node) -> usize {
 }
 
 async fn call(node: Arc<Node>, request: Request) -> Response {
-    let (Parts { uri, headers, .. }, body) = request.into_parts();
-    let method = &uri.path()[CALLS.len()..];
+    let (request, body) = request.into_parts();
     let body = match Limited::new(body, max_body(&node)).collect().await {
         Ok(body) => body.to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => {
@@ -87,6 +88,11 @@ async fn call(node: Arc<Node>, request: Request) -> Response {
         }
         Err(_) => return (StatusCode::BAD_REQUEST, "the request body broke off\n").into_response(),
     };
+    let Some(_entered) = node.succession.enter_api().await else {
+        return successor::forward(&node, request, body).await;
+    };
+    let Parts { uri, headers, .. } = request;
+    let method = &uri.path()[CALLS.len()..];
     let answer = if method == "batch" {
         batch::batch(&node, &body).await.map(|replies| Json(replies).into_response())
     } else {

@@ -3,10 +3,11 @@
 mod drain;
 mod logging;
 mod publish;
-mod reload;
 mod remote;
+mod signals;
 mod status;
 mod token;
+mod upgrade;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -19,11 +20,14 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use serde_json::value::RawValue;
 
+use crate::assembly::{Upgrades, assemble};
 use crate::auth::configured_keys;
 use crate::client::Certificates;
 use crate::engine::redis;
 use crate::gateway::Gateway;
 use crate::settings::{Settings, SettingsError, Source};
+use crate::systemd;
+use crate::upgrade::Launcher;
 
 /// The exit code for bad settings, which is also clap's for bad usage.
 const BAD_SETTINGS: u8 = 2;
@@ -49,8 +53,12 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Run until SIGTERM or SIGINT, then drain. SIGHUP reloads certificates, keys and secrets
-    Serve,
+    /// Run until SIGTERM or SIGINT, then drain. SIGHUP reloads certificates, keys and secrets, and SIGUSR2 upgrades
+    Serve {
+        /// Take the connections over from the gateway that owns data_dir, if one does
+        #[arg(long)]
+        takeover: bool,
+    },
     /// Validate the settings and print the effective ones, with secrets masked
     Check,
     /// Print a connection token, signed with auth.hmac_secret
@@ -67,6 +75,8 @@ enum Command {
     Status,
     /// Drain a running gateway, and follow that until it has gone
     Drain(drain::Request),
+    /// Have a running gateway start its binary again, and hand its connections to that
+    Upgrade,
 }
 
 /// Runs the `neap-gateway` command with this process's arguments and environment.
@@ -84,21 +94,24 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let source = Source { file: cli.config, dev: cli.dev, ..Source::default() };
     let settings = source.load()?;
     match cli.command {
-        Command::Serve => return serve(settings, source),
+        Command::Serve { takeover } => return serve(settings, source, takeover),
         Command::Check => check(&settings)?,
         Command::Token(request) => token::token(&settings, request)?,
         Command::Publish { channel, json } => publish::publish(&settings, channel, &json)?,
         Command::Status => status::status(&settings)?,
         Command::Drain(request) => drain::drain(&settings, request)?,
+        Command::Upgrade => upgrade::upgrade(&settings)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(settings: Settings, source: Source) -> anyhow::Result<ExitCode> {
+fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<ExitCode> {
     let log = logging::start(&settings)?;
-    let hangups = reload::Hangups::catch()?;
-    let gateway = Gateway::start(settings)?;
-    hangups.reload(gateway.handle(), source)?;
+    let (orders, launcher) = (signals::Orders::catch()?, Launcher::new(&source));
+    let upgrades = if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
+    let gateway = assemble(settings, Gateway::builder().drain_on_signals(), upgrades)?;
+    orders.obey(gateway.handle(), source)?;
+    systemd::announce_ready();
     let report = gateway.wait();
     let is_clean = report.is_clean();
 

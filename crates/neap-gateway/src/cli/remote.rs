@@ -24,6 +24,11 @@ pub(super) fn post(
     send(settings, |client, origin| client.post(origin + path).json(body))
 }
 
+/// For an answer that takes longer than [`TIMEOUT`].
+pub(super) fn post_slow(settings: &Settings, path: &str, patience: Duration) -> anyhow::Result<Response> {
+    send(settings, |client, origin| client.post(origin + path).timeout(patience))
+}
+
 /// Any status but a success is an error.
 fn send(
     settings: &Settings,

@@ -116,6 +116,12 @@ impl Admission {
         gate.admitted += 1;
         Ok(Ticket { admission: Arc::clone(self), entry: None })
     }
+
+    /// For a predecessor's client, which stays whatever the limits are now.
+    pub(super) fn inherit(self: &Arc<Self>) -> Ticket {
+        self.gate.lock().admitted += 1;
+        Ticket { admission: Arc::clone(self), entry: None }
+    }
 }
 
 impl Ledger {

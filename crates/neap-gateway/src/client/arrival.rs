@@ -11,6 +11,8 @@ pub(super) struct Arrival {
     /// From the socket, the PROXY header or a trusted `X-Forwarded-For`.
     pub(super) ip: Option<IpAddr>,
     pub(super) format: Format,
+    /// It began with a PROXY header.
+    pub(super) is_proxied: bool,
     /// When the socket was accepted, before any handshake.
     pub(super) accepted: SystemTime,
     /// Those of the handshake that `backend.forward_headers` lists, with names in lower case.

@@ -110,7 +110,7 @@ impl Batch {
             }
             Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
             Item::Member(_, change, info) => self.members.push((change, info)),
-            Item::Control(_) | Item::Survey(_) => unreachable!("they belong to no channel"),
+            Item::Control(_) | Item::Survey(_) | Item::Mark { .. } => unreachable!("they belong to no channel"),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::future::AbortHandle;
 use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
@@ -12,7 +13,7 @@ use uuid::Uuid;
 use super::effects::Effects;
 use super::hub::{Hub, Seat};
 use super::transport::{self, Transport};
-use super::{Arrival, Batch, Event};
+use super::{Arrival, Batch, Event, moving};
 use crate::session::{News, Session, Step};
 
 #[derive(Debug)]
@@ -34,16 +35,14 @@ pub(super) struct Place {
 const _: () = assert!(size_of::<Connection>() <= 216, "every idle client costs one");
 
 impl Connection {
-    /// Takes over from the handler of `cx`.
-    pub(super) fn new(
-        cx: &mut Context<impl Handler<Event = Event>>,
-        hub: Rc<Hub>,
-        arrival: Arrival,
-    ) -> Self {
+    pub(super) fn new(hub: Rc<Hub>, arrival: Arrival, now: Instant) -> Self {
         let encoding = arrival.format.encoding();
-        let session = Session::new(Uuid::new_v4(), encoding, cx.now(), &hub.node.settings);
-        let seat = hub.enter(cx.handle());
-        Self { session, place: Place { hub, seat, arrival, call: None } }
+        let session = Session::new(Uuid::new_v4(), encoding, now, &hub.node.settings);
+        Self::resume(session, Place { seat: hub.reserve(), hub, arrival, call: None })
+    }
+
+    pub(super) fn resume(session: Session, place: Place) -> Self {
+        Self { session, place }
     }
 
     /// Whether a notice now would overtake publications that have been acknowledged.
@@ -96,7 +95,17 @@ impl Handler for Connection {
     type Event = Event;
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
+        self.place.hub.occupy(self.place.seat, cx.handle());
         self.step(cx, |_, _| ())
+    }
+
+    fn export(&self, now: Instant) -> Option<Vec<u8>> {
+        Some(moving::export_client(self.session.export(now)?, &self.place.arrival))
+    }
+
+    fn imported(&mut self, cx: &mut Context<Self>) -> Result {
+        self.place.hub.occupy(self.place.seat, cx.handle());
+        self.step(cx, Session::arrive)
     }
 
     fn read(&mut self, cx: &mut Context<Self>, data: Cow<'_, [u8]>) -> Result {

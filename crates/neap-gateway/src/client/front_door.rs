@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use ipnet::IpNet;
 use neap::codec::http::{Http, Request, Response};
@@ -15,8 +15,9 @@ use super::admission::Ticket;
 use super::connection::Connection;
 use super::hub::Hub;
 use super::transport::{self, Format, Pings, Transport};
-use super::{Arrival, Event};
+use super::{Arrival, Event, moving};
 use crate::refusal::Refusal;
+use crate::settings::Listener;
 
 const JSON: &str = "centrifuge-json";
 const PROTOBUF: &str = "centrifuge-protobuf";
@@ -31,16 +32,22 @@ const CHAT_PAGE: [(&str, &str, &str); 3] = [
 /// A connection that has not been admitted yet.
 #[derive(Debug)]
 pub(super) struct Visitor {
-    hub: Rc<Hub>,
-    /// Its listener's place in the settings.
-    listener: usize,
-    accepted: SystemTime,
+    pub(super) hub: Rc<Hub>,
+    /// Its listener's place in the settings, unless only a predecessor had that.
+    pub(super) listener: Option<usize>,
+    pub(super) accepted: SystemTime,
+    pub(super) is_proxied: bool,
 }
 
 impl Visitor {
     /// It is boxed because a connection keeps the room for its first handler for life.
     pub(super) fn new(hub: Rc<Hub>, listener: usize) -> Box<Self> {
-        Box::new(Self { hub, listener, accepted: SystemTime::now() })
+        let is_proxied = hub.node.settings.listeners[listener].proxy_protocol;
+        Box::new(Self { hub, listener: Some(listener), accepted: SystemTime::now(), is_proxied })
+    }
+
+    pub(super) fn listener(&self) -> Option<&Listener> {
+        self.listener.map(|index| &self.hub.node.settings.listeners[index])
     }
 
     fn admit(&self, cx: &Context<impl Handler>) -> Option<Ticket> {
@@ -49,7 +56,7 @@ impl Visitor {
 
     fn arrival(&self, cx: &Context<impl Handler>, format: Format) -> Arrival {
         let ip = cx.peer_addr().map(|peer| peer.ip().to_canonical());
-        Arrival { ip, format, accepted: self.accepted, headers: Vec::new() }
+        Arrival { ip, format, is_proxied: self.is_proxied, accepted: self.accepted, headers: Vec::new() }
     }
 
     /// Hands the connection over to a session.
@@ -62,7 +69,7 @@ impl Visitor {
     ) {
         let max_message = self.hub.node.settings.clients.max_message.0;
         let transport = Transport::new(arrival.format, pings, max_message, ticket);
-        let connection = Connection::new(cx, Rc::clone(&self.hub), arrival);
+        let connection = Connection::new(Rc::clone(&self.hub), arrival, cx.now());
         cx.upgrade((transport, connection));
     }
 }
@@ -91,6 +98,10 @@ impl Handler for TcpDoor {
 
     fn read(&mut self, _: &mut Context<Self>, _: &[u8]) -> Result {
         Err("bytes arrived before the connection was admitted".into())
+    }
+
+    fn export(&self, _: Instant) -> Option<Vec<u8>> {
+        Some(moving::export_visitor(&self.0, Format::Tcp))
     }
 }
 
@@ -125,7 +136,7 @@ impl FrontDoor {
         };
 
         let mut arrival = self.0.arrival(cx, format);
-        let trusted = &settings.listeners[self.0.listener].trusted_proxies;
+        let trusted = self.0.listener().map_or(&[][..], |it| &it.trusted_proxies);
         arrival.ip = arrival.ip.map(|peer| client_behind(peer, request, trusted));
         for name in &settings.backend.forward_headers {
             let values = request.values(name.as_str());
@@ -164,6 +175,10 @@ impl Handler for FrontDoor {
             ("GET" | "HEAD" | "OPTIONS", path) => cx.write(self.page(path)),
             _ => cx.write(Response::new(405).header("Allow", "GET, HEAD, OPTIONS")),
         }
+    }
+
+    fn export(&self, _: Instant) -> Option<Vec<u8>> {
+        Some(moving::export_visitor(&self.0, Format::Json))
     }
 }
 

@@ -53,7 +53,8 @@ impl UserHash {
 
 #[derive(Debug)]
 struct Occupant {
-    handle: Handle<Event>,
+    /// A predecessor's connection has none before the commit.
+    handle: Option<Handle<Event>>,
     user: Option<UserHash>,
 }
 
@@ -99,8 +100,16 @@ impl Hub {
         (Rc::clone(&hub), hub.pump(queue))
     }
 
-    pub(super) fn enter(&self, handle: Handle<Event>) -> Seat {
-        Seat(self.connections.borrow_mut().insert(Occupant { handle, user: None }) as u32)
+    pub(super) fn feed(&self) -> &Feed {
+        &self.feed
+    }
+
+    pub(super) fn reserve(&self) -> Seat {
+        Seat(self.connections.borrow_mut().insert(Occupant { handle: None, user: None }) as u32)
+    }
+
+    pub(super) fn occupy(&self, seat: Seat, handle: Handle<Event>) {
+        self.connections.borrow_mut()[seat.0 as usize].handle = Some(handle);
     }
 
     /// From now on the seat gets its user's controls. It is called at most once, before the login.
@@ -205,7 +214,7 @@ impl Hub {
 
     /// By now the seat may be empty, or another's, whose session ignores what does not concern it.
     async fn send(&self, seat: Seat, event: impl Fn() -> Event) {
-        let send = || Some(self.connections.borrow().get(seat.0 as usize)?.handle.send(event()));
+        let send = || Some(self.connections.borrow().get(seat.0 as usize)?.handle.as_ref()?.send(event()));
         // A full mailbox holds up the queue, and so in the end the publishers.
         while let Some(Err(SendError::Full(_))) = send() {
             yield_now().await;

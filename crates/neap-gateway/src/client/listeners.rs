@@ -8,14 +8,15 @@ use anyhow::Context;
 use neap::codec::http::Http;
 use neap::codec::proxy::Proxy;
 use neap::codec::tls::{Pem, TlsAcceptor};
-use neap::{Handler, Limits, Listener, Raw, ServerBuilder};
+use neap::{HandOver, Handler, Limits, Predecessor, Raw, ServerBuilder};
 
-use super::Event;
+use super::{Event, moving};
 use super::doorstep::{Doorstep, Knock};
 use super::front_door::{FrontDoor, TcpDoor, Visitor};
 use super::hub::Hub;
 use crate::node::Node;
 use crate::settings::{self, Settings, SettingsError, Transport};
+use crate::upgrade;
 
 /// The certificate of each listener that has one, by its place in the settings.
 #[derive(Debug)]
@@ -60,47 +61,67 @@ fn read(index: usize, files: &settings::Tls) -> Result<TlsAcceptor, SettingsErro
 }
 
 /// Binds the node's listeners and adds them to `server`, in the order of the settings.
-pub(crate) fn listen(server: ServerBuilder, node: &Arc<Node>) -> anyhow::Result<ServerBuilder> {
-    let timeout = node.settings.clients.login_timeout;
-    node.settings.listeners.iter().enumerate().try_fold(server, |server, (index, listener)| {
-        match listener.transport {
-            Transport::WebSocket => add(server, node, index, move |visitor| {
-                (Http::server().request_timeout(timeout), FrontDoor(visitor))
+pub(crate) fn listen(
+    server: ServerBuilder,
+    node: &Arc<Node>,
+    mut predecessor: Option<&mut Predecessor>,
+) -> anyhow::Result<ServerBuilder> {
+    let mut server = server.limits(limits(&node.settings.clients));
+    for (index, &settings::Listener { address, transport, .. }) in node.settings.listeners.iter().enumerate() {
+        let socket = match predecessor.as_mut().and_then(|it| it.listener(address)) {
+            Some(inherited) => inherited,
+            None => neap::reactor::bind(address).with_context(|| format!("cannot listen on {address}"))?.into(),
+        };
+        server = match transport {
+            Transport::WebSocket => add(server, socket, node, index, |visitor| {
+                (http(&visitor.hub.node.settings), FrontDoor(visitor))
             }),
-            Transport::Tcp => add(server, node, index, |visitor| (Raw, TcpDoor(visitor))),
-        }
-    })
+            Transport::Tcp => add(server, socket, node, index, |visitor| (Raw, TcpDoor(visitor))),
+        };
+    }
+    Ok(server)
+}
+
+/// How connections come from a predecessor, and go to a successor.
+pub(crate) fn hand_over(node: &Arc<Node>) -> HandOver {
+    let (path, node) = (upgrade::socket_path(&node.settings), Arc::clone(node));
+    HandOver::new(path, move |state| Ok(moving::import(Hub::local(&node), state)?)).versions(upgrade::VERSIONS)
+}
+
+pub(super) fn http(settings: &Settings) -> Http {
+    Http::server().request_timeout(settings.clients.login_timeout)
+}
+
+pub(super) fn proxy(settings: &Settings) -> Proxy {
+    Proxy::server().header_timeout(settings.clients.login_timeout)
 }
 
 fn add<H: Handler<Event = Event>>(
     server: ServerBuilder,
+    listener: TcpListener,
     node: &Arc<Node>,
     index: usize,
     door: impl Fn(Box<Visitor>) -> (H::Stage, H) + Send + Sync + 'static,
-) -> anyhow::Result<ServerBuilder> {
-    let settings::Listener { address, proxy_protocol, .. } = node.settings.listeners[index];
-    let socket =
-        neap::reactor::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    let listener = Listener::from(TcpListener::from(socket)).limits(limits(&node.settings.clients));
+) -> ServerBuilder {
+    let proxy_protocol = node.settings.listeners[index].proxy_protocol;
     let acceptor = node.certificates.0[index].as_ref().map(|it| it.acceptor.clone());
     let timeout = node.settings.clients.login_timeout;
     let node = Arc::clone(node);
     let door = move |hub| door(Visitor::new(hub, index));
-    let proxy = move || Proxy::server().header_timeout(timeout);
-    Ok(match acceptor {
+    match acceptor {
         None if !proxy_protocol => server.listen(listener, move || door(Hub::local(&node))),
         None => server.listen(listener, move || {
             let (stage, handler) = door(Hub::local(&node));
-            (proxy(), stage, handler)
+            (proxy(&node.settings), stage, handler)
         }),
         Some(acceptor) => server.listen(listener, move || {
             let (hub, acceptor) = (Hub::local(&node), acceptor.clone());
             // Boxed, because a connection keeps the room for its first handler for life.
             let door = Box::new(door(Rc::clone(&hub)));
             let inside = move || (acceptor.accept().handshake_timeout(timeout), door.0, door.1);
-            (proxy_protocol.then(proxy), Knock, Doorstep::new(hub, inside))
+            (proxy_protocol.then(|| proxy(&node.settings)), Knock, Doorstep::new(hub, inside))
         }),
-    })
+    }
 }
 
 fn limits(clients: &settings::Clients) -> Limits {

@@ -10,6 +10,7 @@ mod effects;
 mod front_door;
 mod hub;
 mod listeners;
+mod moving;
 mod places;
 #[cfg(test)]
 mod simulation;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 pub(crate) use admission::Admission;
 use arrival::Arrival;
 pub(crate) use batch::Batch;
-pub(crate) use listeners::{Certificates, listen, log_listeners};
+pub(crate) use listeners::{Certificates, hand_over, listen, log_listeners};
 
 use crate::engine::Control;
 use crate::session::{Answer, Renewed};

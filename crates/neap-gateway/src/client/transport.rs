@@ -6,7 +6,7 @@ use std::mem;
 use bytes::Bytes;
 use neap::codec::framing::{FrameError, Varint};
 use neap::codec::websocket::{self, Close, Frame, Message, ProtocolError, WebSocket};
-use neap::{CloseReason, Context, Handler, Input, Result, Stage, Wire};
+use neap::{ChannelError, CloseReason, Context, Handler, Input, Result, Stage, Wire};
 use neap_protocol::{ConnectResult, Disconnect, Encoding, Push, Reply};
 use serde::de::IgnoredAny;
 
@@ -100,6 +100,9 @@ pub(super) enum Pings {
     /// WebSocket control frames, which a hand-written client's library answers by itself.
     Frames { is_outstanding: bool },
 }
+
+const PINGS: [Pings; 3] =
+    [Pings::Messages, Pings::Frames { is_outstanding: false }, Pings::Frames { is_outstanding: true }];
 
 impl Transport {
     pub(super) fn new(format: Format, pings: Pings, max_message: usize, ticket: Ticket) -> Self {
@@ -224,6 +227,25 @@ impl Stage for Transport {
         match &self.framing {
             Framing::WebSocket(socket) => socket.max_buffered(),
             Framing::Tcp(varint) => varint.max_buffered(),
+        }
+    }
+
+    /// A place in [`PINGS`], and then the framing's own state.
+    fn export(&self) -> Option<Vec<u8>> {
+        let pings = PINGS.iter().position(|known| *known == self.pings)? as u8;
+        let framing = match &self.framing {
+            Framing::WebSocket(socket) => socket.export(),
+            Framing::Tcp(varint) => varint.export(),
+        };
+        Some([&[pings][..], &framing?].concat())
+    }
+
+    fn import(&mut self, state: &[u8]) -> Result {
+        let (&pings, framing) = state.split_first().ok_or(ChannelError::NotImportable)?;
+        self.pings = *PINGS.get(usize::from(pings)).ok_or(ChannelError::NotImportable)?;
+        match &mut self.framing {
+            Framing::WebSocket(socket) => socket.import(framing),
+            Framing::Tcp(varint) => varint.import(framing),
         }
     }
 }

@@ -88,6 +88,13 @@ impl Fanout {
         self.feeds.borrow().values().for_each(|feed| feed.push(item.clone()));
     }
 
+    /// Waits until the loops have handed on all that they were given.
+    pub(super) async fn handed_on(&self) {
+        let (_held, mut dropped) = mpsc::channel(1);
+        self.push_to_all(Item::Mark { _held });
+        dropped.recv().await;
+    }
+
     /// This node's counts, with the channels that match `pattern` or else the users.
     pub(super) async fn census(&self, pattern: Option<&str>, deadline: Instant) -> Result<Census> {
         let (answers, mut answered) = mpsc::unbounded_channel();

@@ -1,5 +1,6 @@
 //! The queue from the engine to one loop.
 
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -33,6 +34,8 @@ pub(crate) enum Item {
     Member(Arc<str>, Change, Arc<ClientInfo>),
     Control(Arc<Control>),
     Survey(Arc<Survey>),
+    /// It is dropped once all before it is in the connections' mailboxes.
+    Mark { _held: mpsc::Sender<Infallible> },
 }
 
 impl Item {
@@ -43,7 +46,7 @@ impl Item {
             Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
             Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
             Self::Control(control) => control.bytes(),
-            Self::Top(..) | Self::Survey(_) => 0,
+            Self::Top(..) | Self::Survey(_) | Self::Mark { .. } => 0,
         }
     }
 

@@ -8,9 +8,9 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::request::{Caller, Notice, Question, Request};
+use super::request::{Caller, Notice, Pause, Question, Request};
 use super::{
-    Action, Admission, Feed, Login, NodeInfo, Parting, Position, PresenceStats, Publish, Query,
+    Action, Admission, Bequest, Feed, Likeness, Login, NodeInfo, Parting, Position, PresenceStats, Publish, Query,
     Recovery, Requests, Result, Retention, Subscribed, Target, Visibility,
 };
 
@@ -133,6 +133,22 @@ impl Link {
     /// Lets the engine finish all that it has been told.
     pub(crate) async fn stop(&self) -> Result<()> {
         self.ask(Question::Stop).await
+    }
+
+    pub(crate) async fn copy(&self) -> Result<Likeness> {
+        self.ask(Question::Copy).await
+    }
+
+    pub(crate) fn forget_copy(&self) {
+        self.tell(Notice::ForgetCopy);
+    }
+
+    /// Lets the engine finish all that it has been told, and the loops hand on what it has sent them.
+    /// Later requests wait: they fail if `verdict` is sent the word, and go on if it is dropped.
+    pub(crate) async fn pause(&self, verdict: oneshot::Receiver<()>) -> Option<Bequest> {
+        let (answer, answered) = oneshot::channel();
+        self.requests.send(Request::Pause(Pause { answer, verdict })).ok()?;
+        answered.await.ok()
     }
 
     /// Makes a loop known, once and before it subscribes.

@@ -18,6 +18,7 @@ mod link;
 mod memory;
 pub(crate) mod redis;
 mod request;
+mod succession;
 mod types;
 
 use std::sync::Arc;
@@ -35,8 +36,9 @@ pub(crate) use ids::IdsByChannel;
 pub(crate) use link::{Link, PATIENCE};
 #[cfg(test)]
 pub(crate) use memory::MemoryEngine;
-pub(crate) use memory::{Loaded, ReadyEngine, set_aside_stale_snapshot};
+pub(crate) use memory::{Changes, Loaded, ReadyEngine, Saver, set_aside_stale_snapshot};
 pub(crate) use request::Requests;
+pub(crate) use succession::{Bequest, Inheritance, Likeness, Member, Roll};
 pub(crate) use types::*;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -104,6 +106,25 @@ pub(crate) trait Engine {
     async fn stop(&self) -> Result<()> {
         Ok(())
     }
+
+    /// A successor has asked.
+    fn copy(&self) -> Likeness;
+
+    /// It has failed, before or after the [`bequest`](Self::bequest).
+    fn forget_copy(&self) {}
+
+    /// No call is under way, and none begins before the hand-over is decided.
+    fn bequest(&self) -> Bequest;
+
+    /// The successor is the node from now on. No call follows.
+    fn step_down(&self) {}
+
+    /// These three take up a predecessor's subscriptions, devices and members, and tell nobody.
+    fn resume_channel(&self, channel: Arc<str>, position: Option<Position>);
+
+    fn resume_login(&self, login: Login);
+
+    fn resume_member(&self, member: Member);
 }
 
 fn check_deadline(deadline: Instant) -> Result<()> {

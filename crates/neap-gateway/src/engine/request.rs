@@ -1,18 +1,20 @@
 //! The engine's end of the [`Link`](super::Link).
 
+use std::future::pending;
 use std::pin::pin;
+use std::task::{Poll, ready};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::select;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    Action, Admission, Engine, Fanout, Feed, Login, NodeInfo, Parting, Position, PresenceStats,
+    Action, Admission, Bequest, Engine, Fanout, Feed, Likeness, Login, NodeInfo, Parting, Position, PresenceStats,
     Publish, Query, Recovery, Result, Retention, Subscribed, Target, Visibility, check_deadline,
 };
 
@@ -20,6 +22,13 @@ use super::{
 pub(super) enum Request {
     Question(Question),
     Notice(Notice),
+    Pause(Pause),
+}
+
+#[derive(Debug)]
+pub(super) struct Pause {
+    pub(super) answer: oneshot::Sender<Bequest>,
+    pub(super) verdict: oneshot::Receiver<()>,
 }
 
 /// It holds room in the queue, and may be refused.
@@ -38,12 +47,14 @@ pub(super) enum Question {
     Channels(String, Caller<Vec<(Arc<str>, usize)>>),
     Nodes(Caller<Vec<NodeInfo>>),
     Stop(Caller<()>),
+    Copy(Caller<Likeness>),
 }
 
 /// It is always carried out.
 #[derive(Debug)]
 pub(super) enum Notice {
     Register(Feed),
+    ForgetCopy,
     Release(Arc<str>, u32),
     Leave(Arc<str>, Uuid, Parting),
     Logout { user: String, device: String, client: Uuid },
@@ -77,16 +88,40 @@ impl Requests {
     ///
     /// It works on any number at once, or delayed publishers would keep everyone else out. Each has
     /// a caller that waits for it, and a deadline.
-    pub(crate) async fn serve(mut self, engine: &impl Engine, fanout: &Fanout) {
-        let requests = stream::poll_fn(|cx| self.receiver.poll_recv(cx));
-        let served = requests.for_each_concurrent(None, async |request| match request {
-            Request::Question(question) => {
-                self.room.add_permits(1);
-                question.serve(engine, fanout).await;
+    pub(crate) async fn serve(self, engine: &impl Engine, fanout: &Fanout) {
+        fanout.waking(select(pin!(self.take_up(engine, fanout)), pin!(engine.maintain()))).await;
+    }
+
+    async fn take_up(mut self, engine: &impl Engine, fanout: &Fanout) {
+        while let Some(Pause { answer, verdict }) = self.until_pause(engine, fanout).await {
+            fanout.handed_on().await;
+            if answer.send(engine.bequest()).is_ok() && verdict.await.is_ok() {
+                engine.step_down();
+                drop(self);
+                return pending().await;
             }
-            Request::Notice(notice) => notice.serve(engine, fanout).await,
+        }
+    }
+
+    /// Returns once all requests before the pause have been served.
+    async fn until_pause(&mut self, engine: &impl Engine, fanout: &Fanout) -> Option<Pause> {
+        let mut pause = None;
+        let requests = stream::poll_fn(|cx| {
+            Poll::Ready(match ready!(self.receiver.poll_recv(cx)) {
+                Some(Request::Question(question)) => {
+                    self.room.add_permits(1);
+                    Some(question.serve(engine, fanout).left_future())
+                }
+                Some(Request::Notice(notice)) => Some(notice.serve(engine, fanout).right_future()),
+                Some(Request::Pause(asked)) => {
+                    pause = Some(asked);
+                    None
+                }
+                None => None,
+            })
         });
-        fanout.waking(select(pin!(served), pin!(engine.maintain()))).await;
+        requests.for_each_concurrent(None, |served| served).await;
+        pause
     }
 }
 
@@ -136,6 +171,7 @@ impl Question {
             }
             Self::Nodes(caller) => caller.serve(|deadline| engine.nodes(deadline)).await,
             Self::Stop(caller) => caller.serve(|_| engine.stop()).await,
+            Self::Copy(caller) => caller.serve(|_| async { Ok(engine.copy()) }).await,
         }
     }
 }
@@ -144,6 +180,7 @@ impl Notice {
     async fn serve(self, engine: &impl Engine, fanout: &Fanout) {
         match self {
             Self::Register(feed) => fanout.register(feed),
+            Self::ForgetCopy => engine.forget_copy(),
             Self::Release(channel, feed) => {
                 if fanout.remove(&channel, feed) {
                     engine.unsubscribe(&channel).await;

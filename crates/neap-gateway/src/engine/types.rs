@@ -24,15 +24,19 @@ impl Epoch {
         number.filter(|_| letters.iter().all(u8::is_ascii_alphabetic)).map(Self)
     }
 
+    pub(crate) fn letters(self) -> [u8; 8] {
+        self.0.get().to_le_bytes()
+    }
+
     /// Whether a caller that names the epoch `text` means this one. An empty text means any.
     pub(crate) fn accepts(self, text: &str) -> bool {
-        text.is_empty() || text.as_bytes() == self.0.get().to_le_bytes()
+        text.is_empty() || text.as_bytes() == self.letters()
     }
 }
 
 impl fmt::Display for Epoch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.get().to_le_bytes().into_iter().try_for_each(|letter| f.write_char(letter.into()))
+        self.letters().into_iter().try_for_each(|letter| f.write_char(letter.into()))
     }
 }
 

@@ -70,6 +70,26 @@ impl Events {
         }
     }
 
+    /// Blocks until the queue is empty, for `patience` at most.
+    pub(crate) fn settle(&self, patience: Duration) {
+        if let Some(Shared { queue, accepted, .. }) = self.0.as_deref() {
+            accepted.wait_while_for(&mut queue.lock(), |queue| queue.undelivered() > 0, patience);
+        }
+    }
+
+    /// Takes those that are undelivered, for a successor.
+    pub(crate) fn withdraw(&self) -> Vec<Event> {
+        self.0.as_ref().map(|shared| shared.queue.lock().withdraw(&shared.node)).unwrap_or_default()
+    }
+
+    /// Queues what was withdrawn, here or by a predecessor.
+    pub(crate) fn restore(&self, events: Vec<Event>) {
+        if let Some(shared) = &self.0 {
+            shared.queue.lock().restore(events);
+            shared.recorded.notify_one();
+        }
+    }
+
     /// Blocks until the queue is empty, or the backend has accepted nothing for `patience`.
     pub(crate) fn flush(&self, patience: Duration) -> neap::Result {
         let Some(shared) = &self.0 else { return Ok(()) };
@@ -105,7 +125,7 @@ impl Shared {
                 continue;
             }
             let mut pause = FIRST_PAUSE;
-            while !backend.events(batch.clone()).await {
+            while self.queue.lock().has_batch() && !backend.events(batch.clone()).await {
                 // Nodes that lost the backend together should not come back together.
                 let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
                 let _ = tokio::time::timeout(jittered, flushing.changed()).await;

@@ -19,6 +19,8 @@ pub(super) struct Queue {
     dropped: u64,
     /// How many the last batch stands for.
     taken: u64,
+    /// That batch, until it is accepted or withdrawn.
+    batch: Vec<Event>,
 }
 
 impl Queue {
@@ -52,7 +54,26 @@ impl Queue {
             // Gives back what an outage made it grow to.
             self.events = VecDeque::new();
         }
+        self.batch = batch.clone();
         batch
+    }
+
+    pub(super) fn has_batch(&self) -> bool {
+        !self.batch.is_empty()
+    }
+
+    /// Takes all that the backend has not accepted.
+    pub(super) fn withdraw(&mut self, node: &str) -> Vec<Event> {
+        let Self { events, dropped, batch, .. } = mem::take(self);
+        let gap = EventKind::Gap { count: dropped };
+        let gap = (dropped > 0).then(|| Event::new(node, Subject::default(), gap));
+        batch.into_iter().chain(gap).chain(events).collect()
+    }
+
+    /// Puts `events` ahead of those that wait.
+    pub(super) fn restore(&mut self, events: Vec<Event>) {
+        self.bytes += events.iter().map(Event::weight).sum::<usize>();
+        events.into_iter().rev().for_each(|event| self.events.push_front(event));
     }
 
     /// How many recorded events the backend has neither accepted nor been told of by a gap.

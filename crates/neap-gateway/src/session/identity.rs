@@ -58,6 +58,11 @@ impl Identity {
         }
     }
 
+    /// Its `info`, `meta` and headers.
+    pub(super) fn description(&self) -> (&[u8], &[u8], &[(String, String)]) {
+        self.details.as_ref().map_or((&[], &[], &[]), |it| (&it.info, &it.meta, &it.headers))
+    }
+
     /// This client as others see it.
     pub(super) fn info(&self, chan_info: Bytes) -> ClientInfo {
         let conn_info = self.details.as_ref().map(|details| details.info.clone().into());

@@ -16,6 +16,7 @@ mod expiry;
 mod host;
 mod identity;
 mod liveness;
+mod moving;
 mod opening;
 mod permission;
 mod requests;
@@ -34,6 +35,7 @@ pub(crate) use delivery::News;
 use dispatch::InFlight;
 pub(crate) use host::{Answer, Call, Entry, Host, NotJson, Renewal, Renewed, Step};
 use identity::Identity;
+pub(crate) use moving::{Header, MovingSession};
 use subscriptions::Subscriptions;
 
 use crate::engine::Parting;

@@ -30,8 +30,8 @@ pub trait Estate: Send + 'static {
     /// The hand-over has failed, and the server serves on.
     fn resume(&mut self, _cause: &HandOverError) {}
 
-    /// In the successor: takes what [`pause`](Self::pause) gave. It comes before the commit, so it
-    /// must do nothing that anybody else could notice.
+    /// In the successor: takes what [`pause`](Self::pause) gave. It comes after every import and before the
+    /// commit, so it must do nothing that anybody else could notice.
     fn inherit(&mut self, _rest: Parcel) -> Result {
         Ok(())
     }

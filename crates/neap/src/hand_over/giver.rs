@@ -92,10 +92,10 @@ impl Giver {
         let Err(cause) = outcome.map(|moved| attempt.commit(peer, moved)) else { return Ok(()) };
 
         let cause = attempt.abort(cause);
+        estate.resume(&cause);
         // It holds copies of our sockets, and with them keeps every client's connection open.
         let is_leaving = matches!(cause, HandOverError::Refused(_) | HandOverError::Gone);
         successor.end(if is_leaving { LAST_WORDS } else { Duration::ZERO });
-        estate.resume(&cause);
         Err(cause)
     }
 

@@ -102,7 +102,7 @@ fn stage_all(link: &mut Link, estate: &mut dyn Estate, workers: &ExecutorGroup) 
             _ => return wire::unexpected(),
         }
     }
-    estate.inherit(rest.unwrap_or_default()).map_err(HandOverError::State)?;
     let staged = staging.into_iter().try_for_each(|task| task.wait()?);
-    staged.map_err(|error| HandOverError::State(format!("cannot import a connection: {error}").into()))
+    staged.map_err(|error| HandOverError::State(format!("cannot import a connection: {error}").into()))?;
+    estate.inherit(rest.unwrap_or_default()).map_err(HandOverError::State)
 }

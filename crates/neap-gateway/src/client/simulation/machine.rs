@@ -85,6 +85,8 @@ impl Machine {
             admission: Admission::new(&settings),
             certificates: Certificates::load(&settings).unwrap(),
             server: Server::builder().handle(),
+            api_address: settings.api.address,
+            succession: Default::default(),
             settings,
         });
 

@@ -20,7 +20,7 @@ impl Digest {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Expiring<V> {
     entries: BTreeMap<Digest, (Instant, V)>,
     ends: BTreeSet<(Instant, Digest)>,
@@ -39,6 +39,12 @@ impl<V: Copy> Expiring<V> {
     /// Each key with its value and its end.
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (Digest, V, Instant)> {
         self.entries.iter().map(|(&key, &(end, value))| (key, value, end))
+    }
+
+    pub(super) fn copy_into(&self, keys: &[Digest], other: &mut Self) {
+        for (&key, &(end, value)) in keys.iter().filter_map(|key| self.entries.get_key_value(key)) {
+            other.insert(key, value, end);
+        }
     }
 
     pub(super) fn get(&self, key: Digest, now: Instant) -> Option<V> {

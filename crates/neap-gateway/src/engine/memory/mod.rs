@@ -1,5 +1,6 @@
 //! The engine of a node that stands alone.
 
+mod changes;
 mod expiring;
 mod heap;
 mod presence;
@@ -24,13 +25,15 @@ use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use super::{
-    Action, Admission, Change, Control, Engine, Fanout, Item, Login, NodeInfo, Parting, Position,
+    Action, Admission, Bequest, Change, Control, Engine, Fanout, Item, Likeness, Login, NodeInfo, Parting, Position,
     PresenceStats, Publish, Query, Recovery, Result, Retention, Subscribed, Target, Visibility,
 };
 use crate::refusal::Refusal;
+pub(crate) use changes::Changes;
+use changes::Journal;
 use expiring::{Digest, Expiring};
 use presence::{Member, Rooms};
-pub(crate) use restart::{Loaded, ReadyEngine, set_aside_stale_snapshot};
+pub(crate) use restart::{Loaded, ReadyEngine, Saver, set_aside_stale_snapshot};
 use stream::{Stream, Version};
 use streams::Streams;
 
@@ -59,7 +62,7 @@ fn after(time: Instant, duration: Duration) -> Instant {
 
 /// What outlives the process. Presence and devices end with their connections.
 #[derive(Debug)]
-struct Contents {
+pub(crate) struct Contents {
     streams: Streams,
     keys: Expiring<Option<Position>>,
     blocks: Expiring<()>,
@@ -86,6 +89,8 @@ pub(crate) struct MemoryEngine {
     devices: RefCell<BTreeMap<Digest, (Uuid, SystemTime)>>,
     /// By user and device.
     blocks: RefCell<Expiring<()>>,
+    /// Kept while a successor has a first copy.
+    journal: RefCell<Option<Journal>>,
     /// The expiry that `maintain` waits for.
     alarm: Cell<Option<Instant>>,
     alarm_moved: Notify,
@@ -108,6 +113,7 @@ impl MemoryEngine {
             rooms: RefCell::default(),
             devices: RefCell::default(),
             blocks: RefCell::new(contents.blocks),
+            journal: RefCell::default(),
             alarm: Cell::new(None),
             alarm_moved: Notify::new(),
             uid: Uuid::new_v4(),
@@ -143,10 +149,18 @@ impl MemoryEngine {
 
     /// Uses the channel's stream if it has one, and notes whether it has subscribers.
     fn visit<T>(&self, channel: &str, work: impl FnOnce(&mut Stream) -> T) -> Option<T> {
+        self.note(|journal| {
+            let top = || self.streams.borrow().get(channel).map(|stream| stream.top);
+            journal.streams.entry(channel.into()).or_insert_with(top);
+        });
         let subscribed = self.fanout.wants(channel);
         let output = self.streams.borrow_mut().visit(channel, subscribed, Instant::now(), work);
         self.advance_alarm();
         output
+    }
+
+    fn note(&self, entry: impl FnOnce(&mut Journal)) {
+        self.journal.borrow_mut().as_mut().map(entry);
     }
 
     /// Stores and delivers a publication, unless its version is old. There must be room.
@@ -230,6 +244,7 @@ impl Engine for MemoryEngine {
         }
         let position = self.commit(&channel, publish, now);
         self.keys.borrow_mut().insert(key, position, now + KEY_TTL);
+        self.note(|journal| journal.keys.push(key));
         self.advance_alarm();
         Ok(position)
     }
@@ -349,6 +364,7 @@ impl Engine for MemoryEngine {
             return Err(Error { message, ..Error::limit_exceeded() });
         }
         self.blocks.borrow_mut().insert(key, (), after(now, duration));
+        self.note(|journal| journal.blocks.push(key));
         self.advance_alarm();
         Ok(())
     }
@@ -369,6 +385,36 @@ impl Engine for MemoryEngine {
             channels: self.fanout.channels(),
             subscriptions: census.subscriptions,
         }])
+    }
+
+    fn copy(&self) -> Likeness {
+        Likeness { contents: Some(self.first_copy()), uid: None }
+    }
+
+    fn forget_copy(&self) {
+        self.journal.take();
+    }
+
+    fn bequest(&self) -> Bequest {
+        self.second_copy()
+    }
+
+    /// Subscribers stand at the top, unless the predecessor had another engine or more room.
+    fn resume_channel(&self, channel: Arc<str>, position: Option<Position>) {
+        let top = self.visit(&channel, |stream| stream.top);
+        if position.is_some() && position != top {
+            let top = self.open(&channel, Retention { size: 0, ttl: Duration::ZERO }, |it| it.top);
+            self.fanout.push(&channel, &Item::Top(Arc::clone(&channel), top));
+        }
+    }
+
+    fn resume_login(&self, Login { user, device, client, accepted }: Login) {
+        self.devices.borrow_mut().insert(Digest::of(&user, &device), (client, accepted));
+    }
+
+    fn resume_member(&self, super::Member { channel, info, visibility }: super::Member) {
+        let (info, Visibility { presence, announce }) = (Arc::new(heap::own_info(info)), visibility);
+        self.rooms.borrow_mut().add(&channel, Member { info, listed: presence, announced: announce });
     }
 
     /// Sleeps until something expires, which on an idle node is for ever.

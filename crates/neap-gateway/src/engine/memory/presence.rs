@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use neap_protocol::{ClientInfo, Error};
 
-use crate::engine::{PresenceStats, Result, member_bytes};
+use crate::engine::{self, PresenceStats, Result, Visibility, member_bytes};
 
 #[derive(Debug)]
 pub(super) struct Member {
@@ -74,6 +74,16 @@ impl Rooms {
         }
         let listed = room.members.values().filter(|member| member.listed);
         Ok(listed.map(|member| ClientInfo::clone(&member.info)).collect())
+    }
+
+    pub(super) fn all(&self) -> Vec<engine::Member> {
+        let all = self.0.iter().flat_map(|(channel, room)| room.members.values().map(move |it| (channel, it)));
+        let describe = |(channel, Member { info, listed, announced }): (&Arc<str>, &Member)| engine::Member {
+            channel: Arc::clone(channel),
+            info: ClientInfo::clone(info),
+            visibility: Visibility { presence: *listed, announce: *announced },
+        };
+        all.map(describe).collect()
     }
 
     pub(super) fn stats(&self, channel: &str) -> PresenceStats {

@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use tokio::sync::oneshot;
 
 use super::snapshot::{self, Moment, ReadError};
-use super::{Contents, MemoryEngine};
+use super::{Changes, Contents, MemoryEngine};
 use crate::data_dir::DataDir;
 use crate::engine::{Fanout, Requests};
 
@@ -28,6 +28,8 @@ pub(crate) struct Loaded {
 enum Found {
     Nothing,
     Snapshot,
+    /// The directory is still a predecessor's, and has no snapshot.
+    Inheritance,
     Damage(&'static str),
 }
 
@@ -44,6 +46,14 @@ impl Loaded {
         Ok(Self { dir: Arc::clone(dir), contents, found })
     }
 
+    /// `bytes` is empty if the predecessor has another engine.
+    pub(crate) fn inherit(dir: &Arc<DataDir>, bytes: &[u8], max_history: usize) -> anyhow::Result<Self> {
+        let read = || snapshot::read(bytes, max_history, Moment::now());
+        let contents = (!bytes.is_empty()).then(read).transpose().context("cannot take the history over")?;
+        let contents = contents.unwrap_or_else(|| Contents::new(max_history));
+        Ok(Self { dir: Arc::clone(dir), contents, found: Found::Inheritance })
+    }
+
     /// Takes the snapshot out of use, which is the only way to an engine that serves.
     pub(crate) fn retire(self) -> anyhow::Result<(ReadyEngine, Saver)> {
         let Self { dir, contents, found } = self;
@@ -55,7 +65,7 @@ impl Loaded {
                 kept_as = aside.map(tracing::field::debug),
                 "the snapshot is damaged, so history is lost and channels get new epochs: {how}"
             );
-        } else {
+        } else if !matches!(found, Found::Inheritance) {
             // Also if there was none: the last process may have died before its removal was synced.
             dir.remove_snapshot().with_context(failed)?;
         }
@@ -83,16 +93,30 @@ pub(crate) struct ReadyEngine {
     sealed: oneshot::Receiver<oneshot::Sender<Contents>>,
 }
 
+/// The same, on the side thread.
+#[derive(Debug)]
+pub(crate) struct StartedEngine {
+    pub(crate) engine: MemoryEngine,
+    sealed: oneshot::Receiver<oneshot::Sender<Contents>>,
+}
+
 impl ReadyEngine {
+    pub(crate) fn start(self, changes: Option<Changes>, fanout: Rc<Fanout>, name: &str) -> StartedEngine {
+        let Self { mut contents, sealed } = self;
+        changes.into_iter().for_each(|changes| contents.apply(changes));
+        StartedEngine { engine: MemoryEngine::with_contents(fanout, name, contents), sealed }
+    }
+}
+
+impl StartedEngine {
     /// Serves until the [`Saver`] seals it. That drops the `requests`, so that those that wait and
     /// all later ones fail with a temporary error.
-    pub(crate) async fn serve(self, requests: Requests, fanout: Rc<Fanout>, name: &str) {
-        let engine = MemoryEngine::with_contents(Rc::clone(&fanout), name, self.contents);
+    pub(crate) async fn serve(self, requests: Requests, fanout: &Fanout) {
         let saver = tokio::select! {
-            () = requests.serve(&engine, &fanout) => return,
+            () = requests.serve(&self.engine, fanout) => return,
             Ok(saver) = self.sealed => saver,
         };
-        let _ = saver.send(engine.into_contents());
+        let _ = saver.send(self.engine.into_contents());
         // The API goes on answering while the snapshot is written.
         pending().await
     }
@@ -106,8 +130,11 @@ pub(crate) struct Saver {
 }
 
 impl Saver {
-    /// Seals the engine, and blocks until its contents are on the disk.
+    /// Seals the engine, and blocks until its contents are on the disk, unless a successor has them.
     pub(crate) fn save(self) -> neap::Result {
+        if !self.dir.is_owner() {
+            return Ok(());
+        }
         let (sender, contents) = oneshot::channel();
         let _ = self.seal.send(sender);
         let contents = contents.blocking_recv().map_err(|_| io::Error::other("the engine stopped"));

@@ -60,7 +60,7 @@ impl Moment {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ReadError {
+pub(crate) enum ReadError {
     #[error("{0}")]
     Damaged(&'static str),
     #[error(

@@ -15,14 +15,14 @@ use crate::engine::{Epoch, Position, Query, Result, Retention, publication_bytes
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Version(pub(super) u64, pub(super) Option<Digest>);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Stream {
     pub(super) top: Position,
     /// A subscribed channel without history, as most personal ones are, has none.
     rest: Option<Box<Rest>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Rest {
     /// Each with when it was stored. The offsets are consecutive, and the last is the top.
     log: VecDeque<(Instant, Arc<Publication>)>,
@@ -57,6 +57,35 @@ impl Stream {
     /// One that goes on from `top`, and has no subscriber.
     pub(super) fn resume(top: Position, version: Option<Version>, lease: Instant) -> Self {
         Self { top, rest: Some(Box::new(Rest { version, lease: Some(lease), ..Rest::default() })) }
+    }
+
+    /// A copy without the publications up to `copied`.
+    pub(super) fn after(&self, copied: Option<Position>, lease: Instant) -> Self {
+        let copied = copied.filter(|at| at.epoch == self.top.epoch).map_or(0, |at| at.offset);
+        let known = copied.clamp(self.forgotten(), self.top.offset);
+        let mut copy = Self::resume(Position { offset: known, ..self.top }, self.version(), lease);
+        copy.extend(self, known);
+        copy
+    }
+
+    /// Puts the publications of `earlier` in front of its own if they lead up to them, and then keeps
+    /// the last `length`.
+    pub(super) fn behind(self, earlier: Option<Self>, length: usize) -> Self {
+        let start = Position { offset: self.forgotten(), ..self.top };
+        let Some(mut whole) = earlier.filter(|earlier| earlier.top == start) else { return self };
+        whole.extend(&self, start.offset);
+        whole.set_lease(self.lease());
+        whole.rest.get_or_insert_default().version = self.version();
+        while whole.log_len() > length && whole.drop_oldest() {}
+        whole
+    }
+
+    /// Appends the publications that `other` has above `offset`.
+    fn extend(&mut self, other: &Self, offset: u64) {
+        let retention = Retention { size: usize::MAX, ttl: other.ttl() };
+        for (stored, publication) in other.log().skip((offset - other.forgotten()) as usize) {
+            self.append(Publication::clone(publication), None, retention, *stored);
+        }
     }
 
     /// The publications, oldest first, each with when it was stored.

@@ -129,6 +129,31 @@ impl Streams {
         self.streams.iter()
     }
 
+    pub(super) fn get(&self, channel: &str) -> Option<&Stream> {
+        self.streams.get(channel)
+    }
+
+    /// It has no ledger, so nothing in it would ever expire.
+    pub(super) fn copy_for_writing(&self) -> Self {
+        Self { streams: self.streams.clone(), blank_ttl: self.blank_ttl, ..Self::new(self.max_bytes) }
+    }
+
+    pub(super) fn into_streams(self) -> impl Iterator<Item = (Arc<str>, Stream)> {
+        self.streams.into_iter()
+    }
+
+    /// Replaces a stream with a later part of it. See [`Stream::behind`].
+    pub(super) fn continue_with(&mut self, channel: Arc<str>, later: Stream, length: usize, now: Instant) {
+        let whole = later.behind(self.remove(&channel), length);
+        self.restore(channel, whole, now);
+    }
+
+    pub(super) fn remove(&mut self, channel: &str) -> Option<Stream> {
+        let (name, stream) = self.streams.remove_entry(channel)?;
+        self.ledger.update(&name, stream.standing(&name), Standing::default());
+        Some(stream)
+    }
+
     /// The stream's lease, or the one that it would get if its subscribers left `now`.
     pub(super) fn lease_of(&self, stream: &Stream, now: Instant) -> Instant {
         stream.lease().unwrap_or_else(|| new_lease(stream, self.blank_ttl, now))
@@ -169,10 +194,7 @@ impl Streams {
         if let Some(channel) = publication {
             return self.edit(&channel, Stream::drop_oldest).is_some();
         }
-        let removed = position.and_then(|channel| self.streams.remove_entry(&channel));
-        let Some((name, stream)) = removed else { return false };
-        self.ledger.update(&name, stream.standing(&name), Standing::default());
-        true
+        position.and_then(|channel| self.remove(&channel)).is_some()
     }
 
     fn edit<T>(&mut self, channel: &str, work: impl FnOnce(&mut Stream) -> T) -> Option<T> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use redis::aio::MultiplexedConnection;
+use redis::aio::{AsyncPushSender, MultiplexedConnection};
 use redis::{Script, Value};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep};
@@ -83,13 +83,24 @@ impl Batch {
 }
 
 impl RedisEngine {
-    pub(super) async fn stay_connected(&self, mut connection: Connection, mut jobs: Jobs) {
+    pub(super) async fn stay_connected(&self, first: Option<Connection>, mut jobs: Jobs) {
+        let mut connection = match first {
+            Some(connection) => connection,
+            None => self.redial().await,
+        };
         loop {
+            let is_node = !*self.is_superseded.borrow();
             let (address, closed) = (connection.address.clone(), Arc::clone(&connection.closed));
             let cause = tokio::select! {
                 Err(error) = self.serve(&mut connection, &mut jobs) => error,
                 () = closed.notified() => anyhow!("the connection was closed"),
-                () = self.inbox.silence() => anyhow!("the subscription has gone silent"),
+                () = self.inbox.silence(), if is_node => anyhow!("the subscription has gone silent"),
+                () = self.superseded(), if is_node => {
+                    // Other nodes count a topic's subscribers, so this one must be gone at once.
+                    drop(connection);
+                    connection = self.redial().await;
+                    continue;
+                }
                 () = self.server.deposed(&address) => anyhow!("Sentinel has named another master"),
             };
             self.client.set_connected(false);
@@ -101,6 +112,10 @@ impl RedisEngine {
             tracing::info!("connected to Redis at {}", connection.address);
             self.out_of_step.notify_one();
         }
+    }
+
+    pub(super) async fn superseded(&self) {
+        drop(self.is_superseded.subscribe().wait_for(|&is_superseded| is_superseded).await);
     }
 
     async fn redial(&self) -> Connection {
@@ -119,15 +134,29 @@ impl RedisEngine {
         }
     }
 
-    pub(super) async fn dial(&self) -> Result<Connection> {
-        let (address, closed) = (self.server.master().await?, Arc::<Notify>::default());
-        let redis = self.server.connect(&address, self.inbox.opening(Arc::clone(&closed))).await?;
-        let mut connection = Connection { redis, address, closed };
+    pub(super) async fn open(&self, pushes: impl AsyncPushSender) -> Result<Connection> {
+        let address = self.server.master().await?;
+        let redis = self.server.connect(&address, pushes).await?;
+        let mut connection = Connection { redis, address, closed: Arc::default() };
         self.check_permissions(&mut connection).await?;
         SCRIPT.load_async(&mut connection.redis).await?;
         // It fails on a replica.
-        let beat = self.execute(&mut connection, &[op!("beat", &self.name, false)]).await?;
-        Value::Array(beat).extract_error()?;
+        self.execute(&mut connection, &[]).await?;
+        Ok(connection)
+    }
+
+    pub(super) async fn dial(&self) -> Result<Connection> {
+        let closed = Arc::<Notify>::default();
+        let opened = self.open(self.inbox.opening(Arc::clone(&closed))).await?;
+        let mut connection = Connection { closed, ..opened };
+        if *self.is_superseded.borrow() {
+            self.client.set_connected(true);
+            return Ok(connection);
+        }
+        let rename = self.former_name.borrow().as_ref().map(|name| op!("forget_name", name));
+        let entry: Vec<_> = rename.into_iter().chain([op!("beat", &self.name, false)]).collect();
+        Value::Array(self.execute(&mut connection, &entry).await?).extract_error()?;
+        self.former_name.take();
 
         // Ahead of the first message, which must wait for those that were missed.
         self.inbox.ask_to_catch_up();

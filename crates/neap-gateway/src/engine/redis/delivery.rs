@@ -62,6 +62,15 @@ impl Followed {
         }
     }
 
+    /// Notes where a predecessor's subscribers stand, unless others are further behind.
+    pub(super) fn go_back_to(&mut self, channel: &str, position: Position) {
+        if let Some(progress) = self.0.get_mut(channel)
+            && progress.is_none_or(|known| position.offset < known.position.offset)
+        {
+            *progress = Some(Progress { position, fetched: 0 });
+        }
+    }
+
     /// Returns whether the message at `position` is news.
     fn advance(&mut self, channel: &str, position: Position) -> bool {
         let Some(progress) = self.0.get_mut(channel) else { return false };

@@ -21,9 +21,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use neap_protocol::{ClientInfo, Publication};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -41,7 +40,7 @@ use streams::Acknowledged;
 
 use super::link::PATIENCE;
 use super::{
-    Action, Admission, Engine, Fanout, Login, NodeInfo, Parting, Position, PresenceStats, Publish,
+    Action, Admission, Bequest, Engine, Fanout, Likeness, Login, Member, NodeInfo, Parting, Position, PresenceStats, Publish,
     Query, Recovery, Result, Retention, Subscribed, Target, Visibility,
 };
 use crate::events::Events;
@@ -66,7 +65,12 @@ pub(crate) struct RedisEngine {
     out_of_step: Notify,
     connected: Cell<Instant>,
     /// For `maintain` to take.
-    first_connection: RefCell<Option<(Connection, Jobs)>>,
+    first_connection: RefCell<Option<Connection>>,
+    jobs: RefCell<Option<Jobs>>,
+    /// A successor is the node now, and this process only delivers its last events.
+    is_superseded: watch::Sender<bool>,
+    /// The name under which a predecessor entered the node, until it has been replaced.
+    former_name: RefCell<Option<String>>,
     /// How long the position of a channel outlives its last use if nothing was published to it.
     blank_lease: Duration,
     /// The most that is fetched to fill one channel's gap.
@@ -77,20 +81,22 @@ pub(crate) struct RedisEngine {
 }
 
 impl RedisEngine {
-    /// Fails unless Redis answers and lets this node do its work.
-    pub(crate) async fn connect(
+    /// It does nothing yet. A successor has the `identity` of its predecessor.
+    pub(crate) fn new(
         fanout: Rc<Fanout>,
         settings: &Settings,
         events: Events,
         (client, jobs): (Client, Jobs),
+        identity: Option<(Uuid, String)>,
     ) -> anyhow::Result<Self> {
+        let (uid, former_name) = identity.unzip();
         let server = Server::new(&settings.engine)?;
         let namespaces = settings.channels.namespaces.values().chain([&settings.channels.default]);
         let engine = Self {
             fanout,
             events,
             client,
-            names: Names::new(&settings.engine.prefix, server.database(), Uuid::new_v4()),
+            names: Names::new(&settings.engine.prefix, server.database(), uid.unwrap_or_else(Uuid::new_v4)),
             server,
             inbox: Inbox::new(),
             followed: RefCell::default(),
@@ -100,6 +106,9 @@ impl RedisEngine {
             out_of_step: Notify::new(),
             connected: Cell::new(Instant::now()),
             first_connection: RefCell::default(),
+            jobs: Some(jobs).into(),
+            is_superseded: watch::Sender::new(false),
+            former_name: former_name.filter(|name| *name != settings.node).into(),
             blank_lease: namespaces
                 .map(|it| it.history_ttl)
                 .fold(Duration::from_hours(1), Ord::max),
@@ -108,11 +117,18 @@ impl RedisEngine {
             name: settings.node.clone(),
             started: Instant::now(),
         };
-        let place = settings.engine.place();
-        let connection =
-            engine.dial().await.with_context(|| format!("cannot use Redis ({place})"))?;
-        engine.first_connection.replace(Some((connection, jobs)));
         Ok(engine)
+    }
+
+    /// Fails unless Redis answers and lets this node do its work. It changes nothing there.
+    pub(crate) async fn probe(&self) -> anyhow::Result<()> {
+        self.open(|_| Ok::<_, ()>(())).await.map(drop)
+    }
+
+    /// Enters the node in Redis, and subscribes.
+    pub(crate) async fn connect(&self) -> anyhow::Result<()> {
+        self.first_connection.replace(Some(self.dial().await?));
+        Ok(())
     }
 }
 
@@ -184,7 +200,7 @@ impl Engine for RedisEngine {
         visibility: Visibility,
         deadline: Instant,
     ) -> Result<()> {
-        let op = self.roster.borrow_mut().add_member(&channel, info, visibility);
+        let op = self.roster.borrow_mut().add_member(Member { channel, info, visibility });
         self.client.run(op, deadline).await
     }
 
@@ -218,15 +234,47 @@ impl Engine for RedisEngine {
     }
 
     async fn maintain(&self) {
-        let (connection, jobs) = self.first_connection.take().expect("it is maintained only once");
-        tokio::join!(
-            self.stay_connected(connection, jobs),
-            self.deliver(),
-            self.answer_peers(),
-            self.beat(),
-            self.mend(),
-            self.extend_leases(),
-        );
+        let jobs = self.jobs.take().expect("it is maintained only once");
+        let duties = async {
+            tokio::join!(self.deliver(), self.answer_peers(), self.beat(), self.mend(), self.extend_leases())
+        };
+        let until_superseded = async {
+            tokio::select! {
+                _ = duties => {}
+                () = self.superseded() => {}
+            }
+        };
+        tokio::join!(self.stay_connected(self.first_connection.take(), jobs), until_superseded);
+    }
+
+    fn copy(&self) -> Likeness {
+        Likeness { contents: None, uid: Some(self.names.uid) }
+    }
+
+    fn bequest(&self) -> Bequest {
+        Bequest { members: self.roster.borrow().members(), ..Bequest::default() }
+    }
+
+    fn step_down(&self) {
+        self.is_superseded.send_replace(true);
+    }
+
+    /// The first connection fetches what has been published since.
+    fn resume_channel(&self, channel: Arc<str>, position: Option<Position>) {
+        let mut followed = self.followed.borrow_mut();
+        followed.add(&channel);
+        position.into_iter().for_each(|position| followed.go_back_to(&channel, position));
+        // If the predecessor had another engine, Redis has yet to hear of its members and devices.
+        self.out_of_step.notify_one();
+    }
+
+    fn resume_login(&self, login: Login) {
+        self.roster.borrow_mut().add_login(login);
+        self.out_of_step.notify_one();
+    }
+
+    fn resume_member(&self, member: Member) {
+        self.roster.borrow_mut().add_member(member);
     }
 
     async fn stop(&self) -> Result<()> {

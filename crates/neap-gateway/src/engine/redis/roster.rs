@@ -11,7 +11,7 @@ use super::client::{Op, op};
 use super::names::tag;
 use super::streams::SLICE;
 use super::{RedisEngine, soon};
-use crate::engine::{Admission, Login, Parting, Result, Visibility, member_bytes};
+use crate::engine::{Admission, Login, Member, Parting, Result, member_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct Roster {
@@ -24,7 +24,7 @@ pub(super) struct Roster {
 #[derive(Debug, Clone)]
 enum Claim {
     /// With the operation that enters it.
-    Member(Op),
+    Member(Op, Box<Member>),
     Device(Login),
 }
 
@@ -40,7 +40,16 @@ fn login_op(Login { user, device, client, accepted }: &Login) -> Op {
 }
 
 impl Roster {
-    pub(super) fn add_member(&mut self, channel: &str, info: ClientInfo, shown: Visibility) -> Op {
+    pub(super) fn members(&self) -> Vec<Member> {
+        let member = |claim: &Claim| match claim {
+            Claim::Member(_, member) => Some(Member::clone(member)),
+            Claim::Device(_) => None,
+        };
+        self.claims.values().filter_map(member).collect()
+    }
+
+    pub(super) fn add_member(&mut self, member: Member) -> Op {
+        let Member { ref channel, info, visibility: shown } = member.clone();
         let device = match self.claims.get(&info.client) {
             Some(Claim::Device(login)) => &login.device,
             _ => "",
@@ -63,7 +72,7 @@ impl Roster {
             shown.presence,
             shown.announce
         );
-        self.claims.insert(field, Claim::Member(op.clone()));
+        self.claims.insert(field, Claim::Member(op.clone(), member.into()));
         op
     }
 
@@ -130,7 +139,7 @@ impl RedisEngine {
         let claim = self.roster.borrow().claims.get(field).cloned();
         match claim {
             None => self.client.run(op!("release", field, false), soon()).await,
-            Some(Claim::Member(join)) => self.client.run(join, soon()).await,
+            Some(Claim::Member(join, _)) => self.client.run(join, soon()).await,
             Some(Claim::Device(login)) => {
                 let cause = match self.admit(login_op(&login)).await? {
                     Admission::Admitted => return Ok(()),

@@ -110,6 +110,11 @@ function operations.beat(name, may_bury)
     return { lease and lease + 0 > now and 1 or 0, has_more and 1 or 0, dead }
 end
 
+-- A successor keeps its predecessor's id and roster, even under another name.
+function operations.forget_name(name)
+    redis.call('ZREM', nodes_key, own_uid .. name)
+end
+
 -- What is still on the roster is left for another node to clear up.
 function operations.retire(name)
     if redis.call('EXISTS', own_roster) == 0 then

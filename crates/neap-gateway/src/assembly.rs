@@ -1,0 +1,212 @@
+//! Puts a gateway together from its settings, and from what a predecessor leaves it.
+
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::net::SocketAddr as UnixAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use neap::{DrainSettings, Predecessor, ServerBuilder, ServerHandle};
+use tokio::sync::oneshot;
+
+use crate::auth::Auth;
+use crate::backend::{AnyBackend, BackendLink, HttpBackend};
+use crate::client::{self, Admission, Certificates};
+use crate::data_dir::DataDir;
+use crate::embed::GatewayBuilder;
+use crate::engine::{Link, Loaded, PATIENCE, Requests, Saver, redis};
+use crate::events::Events;
+use crate::gateway::Gateway;
+use crate::node::Node;
+use crate::settings::{self, EngineKind, Settings};
+use crate::side::{EngineParts, Heir, SideRuntime, SideThread};
+use crate::upgrade::{self, Bulk, GatewayEstate, Launcher};
+
+/// Whether a gateway takes part in upgrades.
+pub(crate) enum Upgrades {
+    /// Its program has more to it than a successor could take over.
+    Never,
+    HandsOver(Launcher),
+    TakesOver(Launcher),
+}
+
+pub(crate) fn assemble(settings: Settings, parts: GatewayBuilder, upgrades: Upgrades) -> anyhow::Result<Gateway> {
+    // First, since it raises the limit on descriptors.
+    let admission = Admission::new(&settings);
+    let certificates = Certificates::load(&settings)?;
+    let socket = upgrade::socket_path(&settings);
+    let (launcher, mut predecessor) = match upgrades {
+        Upgrades::Never => (None, None),
+        _ if UnixAddr::from_pathname(&socket).is_err() => {
+            tracing::warn!("data_dir: its path is too long for a socket, so upgrades are off");
+            (None, None)
+        }
+        Upgrades::HandsOver(launcher) => (Some(launcher), None),
+        Upgrades::TakesOver(launcher) => {
+            (Some(launcher), Predecessor::find(socket, upgrade::VERSIONS).context("cannot take over")?)
+        }
+    };
+    let assembly = Assembly { settings, admission, certificates, launcher };
+    assembly.start(parts, &mut predecessor).inspect_err(|error| {
+        if let Some(predecessor) = predecessor {
+            predecessor.give_up(format_args!("{error:#}"));
+        }
+    })
+}
+
+struct Assembly {
+    settings: Settings,
+    admission: Arc<Admission>,
+    certificates: Certificates,
+    launcher: Option<Launcher>,
+}
+
+impl Assembly {
+    fn start(self, parts: GatewayBuilder, predecessor: &mut Option<Predecessor>) -> anyhow::Result<Gateway> {
+        let (handle, settings) = (parts.handle(), &self.settings);
+        let bulk = predecessor.as_mut().map(|it| Bulk::open(it.parcel())).transpose()?;
+        let (data_dir, api, inherited) = match bulk {
+            Some(Bulk { snapshot, identity, lock, api }) => {
+                (DataDir::inherit(&settings.data_dir, lock)?, Some(api), Some((snapshot, identity)))
+            }
+            None => (DataDir::open(&settings.data_dir)?, None, None),
+        };
+        let (data_dir, (snapshot, identity)) = (Arc::new(data_dir), inherited.unzip());
+        let is_shared = settings.engine.kind == EngineKind::Redis;
+        let load = || match snapshot {
+            Some(bytes) => Loaded::inherit(&data_dir, &bytes, settings.engine.max_history.0),
+            None => Loaded::read(&data_dir, settings.engine.max_history.0),
+        };
+        let loaded = (!is_shared).then(load).transpose()?;
+        let api = bind_api(settings.api.address, api)?;
+
+        let runtime = SideRuntime::new().context("cannot start the side thread")?;
+        let (redis, jobs) = is_shared.then(redis::Client::new).unzip();
+        let (node, requests) = self.node(&runtime, redis, parts.backend, parts.server.handle(), api.local_addr()?)?;
+        parts.node.get_or_init(|| Arc::downgrade(&node));
+        let mut builder = parts.server.drain((&node.settings.drain).into());
+        if node.settings.threads > 0 {
+            builder = builder.threads(node.settings.threads);
+        }
+        builder = client::listen(builder, &node, predecessor.as_mut())?;
+
+        // Every address is bound, and nothing is served yet.
+        let (memory, saver) = loaded.map(Loaded::retire).transpose()?.unzip();
+        let engine = (memory.map(|engine| EngineParts::Memory(Box::new(engine))))
+            .or_else(|| Some(EngineParts::Redis(jobs?, Arc::clone(&data_dir), identity.flatten())))
+            .expect("the engine is one or the other");
+        let ((bequeath, inheritance), (commit, committed)) = (oneshot::channel(), oneshot::channel());
+        let (bequeath, heir) = predecessor.is_some().then_some((bequeath, Heir { inheritance, committed })).unzip();
+        let estate = GatewayEstate::new(Arc::clone(&node), Arc::clone(&data_dir), api.try_clone()?, runtime.handle(), bequeath);
+        let side = SideThread::start(runtime, Arc::clone(&node), api, requests, engine, heir)?;
+
+        if node.succession.launcher.is_some() {
+            // A backend call, and then the engine, may each take their time over one command.
+            let patience = node.settings.backend.timeout + PATIENCE;
+            let hand_over = client::hand_over(&node).patience(patience).estate(estate);
+            builder = builder.hand_over(hand_over.predecessor(predecessor.take()));
+        }
+        // The last runs first: the events may need what a hook closes, both may publish, and all
+        // need the side thread.
+        builder = stop_engine(builder, &node, side, Arc::clone(&data_dir), saver);
+        for (name, hook) in parts.hooks {
+            builder = builder.on_stop(name, hook);
+        }
+        let server = flush_events(builder, &node).start()?;
+        data_dir.claim();
+        _ = commit.send(());
+        log_start(&node, server.local_addrs());
+        Ok(Gateway { handle, api_address: node.api_address, server })
+    }
+
+    fn node(
+        self,
+        runtime: &SideRuntime,
+        redis: Option<redis::Client>,
+        backend: Option<Arc<dyn AnyBackend>>,
+        server: ServerHandle,
+        api_address: SocketAddr,
+    ) -> anyhow::Result<(Arc<Node>, Requests)> {
+        let Self { settings, admission, certificates, launcher } = self;
+        let auth = Auth::new(&settings.auth, runtime.handle())?;
+        let backend = link_backend(&settings, redis.as_ref(), backend, runtime)?;
+        let events = Events::start(&settings.node, &backend, &runtime.handle());
+        let ((engine, requests), succession) = (Link::new(), upgrade::Succession::new(launcher));
+        let node = Node {
+            settings, auth, engine, redis, backend, events, admission, certificates, server, api_address, succession,
+        };
+        Ok((Arc::new(node), requests))
+    }
+}
+
+fn bind_api(address: SocketAddr, inherited: Option<TcpListener>) -> anyhow::Result<TcpListener> {
+    let fits = |bound: SocketAddr| bound.ip() == address.ip() && [0, bound.port()].contains(&address.port());
+    match inherited.filter(|listener| listener.local_addr().is_ok_and(fits)) {
+        Some(listener) => Ok(listener),
+        None => (neap::reactor::bind(address).map(TcpListener::from))
+            .with_context(|| format!("cannot listen on {address} for the API")),
+    }
+}
+
+fn stop_engine(
+    builder: ServerBuilder,
+    node: &Arc<Node>,
+    side: SideThread,
+    data_dir: Arc<DataDir>,
+    saver: Option<Saver>,
+) -> ServerBuilder {
+    let node = Arc::clone(node);
+    let builder = builder.on_stop("API and engine", move || {
+        let _locked = data_dir;
+        node.succession.launcher.as_ref().inspect(|launcher| launcher.wait_until_idle());
+        side.stop()
+    });
+    saver.into_iter().fold(builder, |builder, saver| builder.on_stop("snapshot", || saver.save()))
+}
+
+fn flush_events(builder: ServerBuilder, node: &Node) -> ServerBuilder {
+    if !node.events.are_wanted() {
+        return builder;
+    }
+    let events = node.events.clone();
+    let patience = node.settings.drain.stop.max(node.settings.backend.timeout);
+    builder.on_stop("events", move || events.flush(patience))
+}
+
+fn link_backend(
+    settings: &Settings,
+    redis: Option<&redis::Client>,
+    own: Option<Arc<dyn AnyBackend>>,
+    runtime: &SideRuntime,
+) -> anyhow::Result<BackendLink> {
+    let http = HttpBackend::new(settings).context("cannot prepare the calls to the backend")?;
+    let stream = redis.cloned().zip(settings.backend.events_stream.clone()).map(|(client, key)| {
+        Arc::new(redis::EventStream { client, key, binary: settings.backend.binary }) as _
+    });
+    let backends = [Arc::new(http) as _].into_iter().chain(stream).chain(own);
+    let settings::Backend { timeout, max_in_flight, .. } = settings.backend;
+    Ok(BackendLink::new(backends, timeout, max_in_flight, runtime.handle()))
+}
+
+fn log_start(Node { settings, api_address: api, .. }: &Node, listeners: &[SocketAddr]) {
+    client::log_listeners(settings, listeners);
+    tracing::info!("api listening on {api}");
+    if let Some(address) = listeners.first().filter(|_| settings.dev) {
+        tracing::info!("open http://{address}/ in two tabs to chat; Ctrl-C drains");
+    }
+    for warning in settings.warnings() {
+        tracing::warn!("{warning}");
+    }
+}
+
+impl From<&settings::Drain> for DrainSettings {
+    fn from(drain: &settings::Drain) -> Self {
+        Self::default()
+            .announce(drain.announce)
+            .rate(drain.rate)
+            .interval(drain.interval)
+            .grace(drain.grace)
+            .settle(drain.settle)
+            .stop(drain.stop)
+            .deadline(drain.deadline)
+    }
+}

@@ -1,0 +1,134 @@
+//! What a node passes on besides its connections, as Protobuf.
+//!
+//! Every later release must read these, whatever [`VERSIONS`](super::VERSIONS) it has. So fields may
+//! be added, and nothing may change. The snapshots inside carry their own version.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use neap_protocol::ClientInfo;
+
+use crate::engine::{self, Visibility};
+use crate::events::{self, EventKind};
+
+/// Sent while the node still serves.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct First {
+    /// Empty unless the engine is the memory engine.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub(super) snapshot: Bytes,
+    /// Under which Redis knows the node. Empty with another engine.
+    #[prost(string, tag = "2")]
+    pub(super) uid: String,
+    #[prost(string, tag = "3")]
+    pub(super) name: String,
+}
+
+/// Sent in the pause.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Last {
+    /// A snapshot of what the memory engine has gained since the first.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub(super) changes: Bytes,
+    /// The channels that were used since then, and how many publications each has now.
+    #[prost(btree_map = "string, uint64", tag = "2")]
+    pub(super) lengths: std::collections::BTreeMap<String, u64>,
+    #[prost(message, repeated, tag = "3")]
+    pub(super) members: Vec<Member>,
+    #[prost(message, repeated, tag = "4")]
+    pub(super) events: Vec<Event>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Member {
+    #[prost(string, tag = "1")]
+    channel: String,
+    #[prost(message, required, tag = "2")]
+    info: ClientInfo,
+    #[prost(bool, tag = "3")]
+    is_listed: bool,
+    #[prost(bool, tag = "4")]
+    is_announced: bool,
+}
+
+impl From<engine::Member> for Member {
+    fn from(engine::Member { channel, info, visibility }: engine::Member) -> Self {
+        let (is_listed, is_announced) = (visibility.presence, visibility.announce);
+        Self { channel: channel.to_string(), info, is_listed, is_announced }
+    }
+}
+
+impl From<Member> for engine::Member {
+    fn from(Member { channel, info, is_listed, is_announced }: Member) -> Self {
+        let visibility = Visibility { presence: is_listed, announce: is_announced };
+        Self { channel: channel.into(), info, visibility }
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Event {
+    #[prost(string, tag = "1")]
+    id: String,
+    /// In nanoseconds since 1970.
+    #[prost(uint64, tag = "2")]
+    time: u64,
+    #[prost(string, tag = "3")]
+    node: String,
+    #[prost(string, tag = "4")]
+    client: String,
+    #[prost(string, tag = "5")]
+    user: String,
+    #[prost(string, tag = "6")]
+    device: String,
+    #[prost(string, tag = "7")]
+    ip: String,
+    #[prost(oneof = "Kind", tags = "8, 9, 10, 11, 12")]
+    kind: Option<Kind>,
+    #[prost(string, tag = "13")]
+    reason: String,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+enum Kind {
+    #[prost(message, tag = "8")]
+    Connect(()),
+    #[prost(uint32, tag = "9")]
+    Disconnect(u32),
+    #[prost(bytes = "vec", tag = "10")]
+    Message(Vec<u8>),
+    #[prost(uint64, tag = "11")]
+    Gap(u64),
+    #[prost(message, tag = "12")]
+    NodeDown(()),
+}
+
+impl From<events::Event> for Event {
+    fn from(events::Event { id, kind, time, node, client, user, device, ip }: events::Event) -> Self {
+        let (kind, reason) = match kind {
+            EventKind::Connect => (Kind::Connect(()), String::new()),
+            EventKind::Disconnect { code, reason } => (Kind::Disconnect(code), reason),
+            EventKind::Message { data } => (Kind::Message(data.into()), String::new()),
+            EventKind::Gap { count } => (Kind::Gap(count), String::new()),
+            EventKind::NodeDown => (Kind::NodeDown(()), String::new()),
+        };
+        let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let ip = ip.map(|ip| ip.to_string()).unwrap_or_default();
+        Self { id, time, node, client, user, device, ip, kind: Some(kind), reason }
+    }
+}
+
+impl From<Event> for events::Event {
+    fn from(Event { id, time, node, client, user, device, ip, kind, reason }: Event) -> Self {
+        let kind = match kind {
+            Some(Kind::Connect(())) => EventKind::Connect,
+            Some(Kind::Disconnect(code)) => EventKind::Disconnect { code, reason },
+            Some(Kind::Message(data)) => EventKind::Message { data: data.into() },
+            Some(Kind::Gap(count)) => EventKind::Gap { count },
+            Some(Kind::NodeDown(())) => EventKind::NodeDown,
+            // A newer build's kind, which this one cannot deliver.
+            None => EventKind::Gap { count: 1 },
+        };
+        let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(time);
+        Self { id, kind, time, node, client, user, device, ip: ip.parse().ok() }
+    }
+}
