@@ -29,6 +29,10 @@ pub(crate) fn resident_bytes(pid: u32) -> Result<u64> {
     Ok(kib.context("smaps_rollup has no Rss")?.trim().parse::<u64>()? * 1024)
 }
 
+pub(crate) fn descriptors(pid: u32) -> Result<usize> {
+    Ok(std::fs::read_dir(format!("/proc/{pid}/fd"))?.count())
+}
+
 pub(crate) fn terminate(pid: u32) -> Result<()> {
     Ok(kill(Pid::from_raw(pid.try_into()?), Signal::SIGTERM)?)
 }

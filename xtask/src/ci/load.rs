@@ -29,6 +29,17 @@ pub(super) fn restarts(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// With debug binaries, and beside other work, the length of the pause says nothing.
+pub(super) fn upgrades(sh: &Shell) -> Result<()> {
+    tools::npm_packages(sh)?;
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let small = "--clients 200 --sdk-clients 6 --publications 100 --upgrades 3 --history 1 --max-pause 5s";
+    for engine in [None, Some("--redis")] {
+        cmd!(sh, "{bench} drill upgrade {engine...}").args(small.split(' ')).run()?;
+    }
+    Ok(())
+}
+
 /// Shows that every row still runs and that every byte comes back. It judges no figure.
 pub(super) fn bench(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");

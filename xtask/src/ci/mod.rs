@@ -51,6 +51,7 @@ const STEPS: &[Step] = &[
         needs: &[NODE, NPM, tools::REDIS, tools::HAPROXY],
         run: load::restarts,
     },
+    Step { name: "upgrades", needs: &[NODE, NPM, tools::REDIS], run: load::upgrades },
     Step { name: "bench", needs: &tools::PEERS, run: load::bench },
 ];
 

@@ -185,7 +185,9 @@ impl Client {
         if let Some(Publication { data, offset }) = push.r#pub {
             memory.offset = offset;
             tally.ledgers[self.index].received(data.number);
-            tally.live_latency += data.age(self.origin);
+            let age = data.age(self.origin);
+            tally.live_latency += age;
+            tally.slowest = tally.slowest.max(age);
         }
     }
 }

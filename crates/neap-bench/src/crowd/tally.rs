@@ -71,6 +71,8 @@ pub(crate) struct Tally {
     /// Microseconds from when a publication was due.
     pub(crate) live_latency: Histogram<u64>,
     pub(crate) recovered_latency: Histogram<u64>,
+    /// The most of the former since this was last cleared.
+    pub(crate) slowest: u64,
 }
 
 impl Tally {
@@ -84,6 +86,7 @@ impl Tally {
             leaves: 0,
             live_latency: histogram(),
             recovered_latency: histogram(),
+            slowest: 0,
         }
     }
 

@@ -2,8 +2,11 @@
 
 mod check;
 mod drain;
+mod node;
 mod restart;
+mod sdk;
 mod slow_reader;
+mod upgrade;
 
 use anyhow::Result;
 
@@ -21,6 +24,8 @@ pub(crate) struct Args {
 enum Drill {
     /// Restart every node behind HAProxy in turn, and count what the clients lose [default]
     Restart(restart::Args),
+    /// Replace one node in place again and again, and see that no client notices
+    Upgrade(upgrade::Args),
     /// Drain many connections under a steady broadcast; then again, with clients that never read
     Drain(drain::Args),
     /// Publish 100 MB to a channel in which one subscriber has stopped reading
@@ -30,6 +35,7 @@ enum Drill {
 pub(crate) fn run(args: Args) -> Result<()> {
     match args.drill.unwrap_or(Drill::Restart(args.restart)) {
         Drill::Restart(args) => restart::run(&args),
+        Drill::Upgrade(args) => upgrade::run(&args),
         Drill::Drain(args) => drain::run(&args),
         Drill::SlowReader(args) => slow_reader::run(&args),
     }

@@ -69,7 +69,7 @@ impl Binary {
         command.arg("--dev");
         let mut process = Process::spawn(command)?;
         let listener = process.logged_address(&["listening", "websocket"])?;
-        let api = Api::new(process.logged_address(&["listening", "api"])?)?;
+        let api = Api::new(process.logged_address(&["listening", "api"])?, DEV_SECRET)?;
         Ok(Gateway { process, listener, api, home })
     }
 }
@@ -77,13 +77,14 @@ impl Binary {
 /// A client of the gateway's HTTP API.
 pub(crate) struct Api {
     pub(crate) address: SocketAddr,
+    key: &'static str,
     http: reqwest::blocking::Client,
 }
 
 impl Api {
-    fn new(address: SocketAddr) -> Result<Self> {
+    pub(crate) fn new(address: SocketAddr, key: &'static str) -> Result<Self> {
         let http = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE).build()?;
-        Ok(Self { address, http })
+        Ok(Self { address, key, http })
     }
 
     /// Publishes the message that [`Subscribers`] record as `number`, made longer by `padding`.
@@ -105,6 +106,6 @@ impl Api {
 
     fn call(&self, method: &str, request: &Value) -> Result<reqwest::blocking::Response> {
         let call = self.http.post(format!("http://{}/api/{method}", self.address));
-        Ok(call.header("X-API-Key", DEV_SECRET).json(request).send()?.error_for_status()?)
+        Ok(call.header("X-API-Key", self.key).json(request).send()?.error_for_status()?)
     }
 }

@@ -7,6 +7,7 @@ mod frames;
 mod handshake;
 mod http;
 mod memory;
+mod moving;
 mod oracle;
 mod peer;
 mod support;

@@ -94,8 +94,13 @@ impl Gateway {
         data_dir: &Path,
         mut command: Command,
     ) -> (Self, [SocketAddr; N]) {
-        command.env("NEAP_DATA_DIR", data_dir);
-        command.arg("serve").stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.arg("serve");
+        Self::run_in(data_dir, command)
+    }
+
+    /// The same for a command that is whole.
+    pub(crate) fn run_in<const N: usize>(data_dir: &Path, mut command: Command) -> (Self, [SocketAddr; N]) {
+        command.env("NEAP_DATA_DIR", data_dir).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Process(command.spawn().unwrap());
         let mut log = BufReader::new(process.0.stderr.take().unwrap()).lines();
         let mut next =
@@ -151,6 +156,15 @@ impl Gateway {
 
     pub(crate) fn signal(&self, signal: Signal) {
         self.process.signal(signal);
+    }
+
+    /// Makes the next API call on a new connection.
+    pub(crate) fn forget_connections(&mut self) {
+        self.http = http();
+    }
+
+    pub(crate) fn exit_code(&mut self) -> Option<i32> {
+        self.process.exit_code()
     }
 
     /// Waits for a successful exit, and returns the drain's report.

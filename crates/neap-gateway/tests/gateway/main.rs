@@ -15,5 +15,7 @@ mod peer;
 #[cfg(feature = "redis-tests")]
 mod redis;
 mod restart;
+mod signing;
 mod tokens;
 mod transports;
+mod upgrade;

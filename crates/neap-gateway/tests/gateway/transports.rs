@@ -119,7 +119,7 @@ fn a_drain_tells_bare_tcp_with_a_push_after_the_last_publication() {
 }
 
 /// Writes a new certificate and its key, and returns the setting that names them.
-fn certify(home: &Path, name: &str) -> (String, CertificateDer<'static>) {
+pub(crate) fn certify(home: &Path, name: &str) -> (String, CertificateDer<'static>) {
     let made = rcgen::generate_simple_self_signed(["chat.test".into()]).unwrap();
     let [cert, key] = ["cert", "key"].map(|kind| home.join(format!("{name}-{kind}.pem")));
     fs::write(&cert, made.cert.pem()).unwrap();
@@ -128,7 +128,7 @@ fn certify(home: &Path, name: &str) -> (String, CertificateDer<'static>) {
 }
 
 /// Fails on first use, unless the gateway shows the `trusted` certificate.
-fn secure(
+pub(crate) fn secure(
     stream: TcpStream,
     trusted: &CertificateDer<'static>,
 ) -> StreamOwned<ClientConnection, TcpStream> {

@@ -25,6 +25,11 @@ use crate::DrainSettings;
 /// How often the loops are asked whether their handlers' futures have finished.
 const POLL: Duration = Duration::from_millis(2);
 
+/// How long a successor may keep the paused server waiting: at each step, and at the last one also for
+/// each connection.
+const STALL: Duration = Duration::from_secs(2);
+const PER_CONNECTION: Duration = Duration::from_micros(50);
+
 /// How long a successor that has failed by itself gets to say why, and exit.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
@@ -111,7 +116,7 @@ impl Giver {
             executor.execute(move || _ = answers.send(task())).map_err(state)
         };
         let count = loops.into_iter().map(post).collect::<Outcome<Vec<()>>>()?.len();
-        (0..count).map(|_| self.wait(&answered, self.patience)).collect()
+        (0..count).map(|_| self.wait(&answered, STALL)).collect()
     }
 
     fn wait<T>(&self, answers: &Receiver<T>, patience: Duration) -> Outcome<T> {
@@ -125,15 +130,16 @@ impl Giver {
 impl Attempt<'_> {
     /// Returns how many connections moved, once the successor has been told of the commit.
     fn run(&mut self, hello: &Hello) -> Outcome<usize> {
-        let Giver { status, acceptor, workers, drain, version, patience, .. } = self.giver;
+        let Giver { status, acceptor, workers, drain, version, .. } = self.giver;
         let agree = hello.formats.contains(&FORMAT)
             && (hello.oldest_version..=hello.newest_version).contains(version);
         self.offer(agree.then_some(*version))?;
         self.link.lock().expect(Message::Ready(()))?;
-        self.link.lock().patience = *patience;
+        self.link.lock().patience = STALL;
 
         self.giver.ask([acceptor], acceptors::pause)?;
         self.giver.ask(workers.iter(), || Worker::current().set_frozen(true))?;
+        tracing::debug!("reading has stopped for a hand-over");
         self.let_futures_finish()?;
         let rest = self.estate.pause().map_err(HandOverError::State)?;
         let (rest, descriptors) = rest.pack();
@@ -142,6 +148,7 @@ impl Attempt<'_> {
 
         let mut link = self.link.lock();
         link.send(Message::End(()), &[])?;
+        link.patience += PER_CONNECTION * moved as u32;
         link.expect(Message::Imported(()))?;
         let commit = || link.send_now(Message::Commit(()));
         status.hand_over(drain.announce(Duration::ZERO), moved, commit).ok_or(HandOverError::Draining)??;

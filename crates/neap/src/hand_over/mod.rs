@@ -46,7 +46,7 @@ use crate::{Limits, Listener, Pipeline, Result, StartError};
 ///
 /// The listeners move, and each connection whose stages and handler [export](crate::Handler::export)
 /// their state. The old server drains the rest, and stops. If anything fails before its commit, it
-/// serves on and kills the successor. Only Linux is supported.
+/// serves on and kills the successor; one that hangs in the pause is given 2 s. Only Linux is supported.
 #[must_use]
 pub struct HandOver {
     path: PathBuf,
@@ -86,8 +86,8 @@ impl HandOver {
         Self { versions, ..self }
     }
 
-    /// How long the handlers' futures may take to finish, after which their connections stay behind,
-    /// and how long a successor may keep the paused server waiting. The default is 2 s.
+    /// How long the handlers' futures may take to finish, after which their connections stay behind.
+    /// Nothing is read meanwhile. The default is 2 s.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }

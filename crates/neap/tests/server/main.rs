@@ -5,6 +5,8 @@ mod chat;
 mod clients;
 mod drain;
 mod examples;
+#[cfg(feature = "framing")]
+mod hand_over;
 mod relays;
 mod serving;
 mod stopping;

@@ -2,8 +2,6 @@
 
 mod balancer;
 mod chart;
-mod node;
-mod sdk;
 mod stage;
 mod verdict;
 

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
 use super::balancer::{Backend, Balancer};
-use super::node::{API_KEY, Node, token};
-use super::sdk::SdkClients;
+use crate::drills::node::{API_KEY, Node, token};
+use crate::drills::sdk::SdkClients;
 use super::{Args, Fault, Mode};
 use crate::crowd::{Background, Client, Ledger, MAX_DELAY, Published, Publisher, Schedule, Tally};
 use crate::process::PATIENCE;

@@ -1,13 +1,14 @@
 //! A gateway that comes back with the same addresses and data directory.
 
 use std::net::SocketAddr;
+use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::gateway::{self, Binary};
 use crate::port::Port;
-use crate::process::Process;
+use crate::process::{PATIENCE, Process};
 
 pub(super) const API_KEY: &str = "the-key-of-the-restart-drill's-API";
 const SECRET: &str = "the secret that signs the restart drill's tokens";
@@ -54,6 +55,19 @@ impl Node {
         let mut process = Process::spawn(binary.serve(self.home.path())?)?;
         process.logged_address(&["listening", "websocket"])?;
         self.process = Some(process);
+        Ok(())
+    }
+
+    /// Returns when the old process has exited.
+    pub(super) fn upgrade(&mut self, binary: &Binary) -> Result<()> {
+        let mut command = binary.serve(self.home.path())?;
+        command.arg("--takeover");
+        let mut successor = Process::spawn(command)?;
+        successor.logged_address(&["listening", "websocket"])?;
+        let exit = self.process()?.wait_until(Instant::now() + PATIENCE)?;
+        self.kill();
+        self.process = Some(successor);
+        ensure!(exit.is_some_and(|status| status.success()), "the old process ended with {exit:?}");
         Ok(())
     }
 

@@ -1,0 +1,191 @@
+//! The upgrade drill: one node is replaced in place again and again, under a steady load.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::value_parser;
+use parking_lot::Mutex;
+
+use super::check::{self, Check};
+use super::node::{API_KEY, Node, token};
+use super::sdk::SdkClients;
+use crate::crowd::{Background, Channels, Client, Ledger, Publisher, Schedule, Tally, Totals, latency};
+use crate::gateway::{Api, Binary};
+use crate::process::PATIENCE;
+use crate::redis_server::RedisServer;
+use crate::sys;
+
+const CLIENTS_PER_CHANNEL: u32 = 10;
+const ARRIVAL_SPACING: Duration = Duration::from_micros(300);
+/// Before, between and after the upgrades.
+const CALM: Duration = Duration::from_millis(700);
+/// The last process may have this many times the memory of the first successor, since history and
+/// idempotency keys grow meanwhile.
+const MEMORY_LIMIT: f64 = 1.15;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How many clients sign in, ten to a channel
+    #[arg(long, default_value_t = 15_000, value_parser = value_parser!(u32).range(1..))]
+    clients: u32,
+    /// How many more do so through the official JavaScript SDK
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=100))]
+    sdk_clients: u32,
+    /// Publications a second, to all channels together
+    #[arg(long, default_value_t = 500, value_parser = value_parser!(u32).range(1..=100_000))]
+    publications: u32,
+    /// How many times the node is replaced
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=1_000))]
+    upgrades: u32,
+    /// MiB of payloads in the history of other channels
+    #[arg(long, value_name = "MIB", default_value_t = 64, value_parser = value_parser!(u32).range(..=128))]
+    history: u32,
+    /// The longest that a delivery may take
+    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = humantime::parse_duration)]
+    max_pause: Duration,
+    /// Use the Redis engine
+    #[arg(long)]
+    redis: bool,
+    /// Restart the node once in place of an upgrade, to see the drill fail
+    #[arg(long)]
+    fault: bool,
+    #[command(flatten)]
+    binary: Binary,
+}
+
+const SETTINGS: &str = "[channels.default]
+presence = true
+join_leave = true
+allow_subscribe_for_client = true
+allow_presence_for_client = true
+[drain]
+announce = '0s'";
+
+struct Stage<'a> {
+    args: &'a Args,
+    node: Node,
+    tally: Arc<Mutex<Tally>>,
+    sdk: Option<SdkClients>,
+}
+
+pub(super) fn run(args: &Args) -> Result<()> {
+    let Args { clients, sdk_clients, upgrades, history, .. } = *args;
+    let everyone = clients + sdk_clients;
+    println!("{everyone} clients and {history} MiB of history, upgraded {upgrades} times");
+    sys::allow_connections(everyone as usize)?;
+    let redis = args.redis.then(RedisServer::start).transpose()?;
+    let engine = redis.as_ref().map(RedisServer::engine_settings).unwrap_or_default();
+    let mut node = Node::new("node".into(), &format!("{SETTINGS}\n{engine}"))?;
+    node.start(&args.binary)?;
+    fill_history(&node, history)?;
+
+    let channels = Channels { prefix: "room-".into(), count: clients.div_ceil(CLIENTS_PER_CHANNEL) };
+    let ledgers = (0..everyone).map(|index| Ledger::new((index % channels.count) as usize));
+    let tally = Arc::new(Mutex::new(Tally::new(ledgers.collect())));
+    let (mut stage, runtime, origin) = (Stage { args, node, tally, sdk: None }, Background::start()?, Instant::now());
+    let checks = stage.gather(&channels, &runtime, origin).and_then(|()| stage.perform(channels, origin));
+    let log = stage.node.into_log();
+    let failed = check::report(&checks.inspect_err(|_| eprintln!("{log}"))?, &log);
+    ensure!(failed == 0, "the drill failed {failed} of its checks");
+    Ok(())
+}
+
+/// In publications of 1 KiB, 512 to a channel.
+fn fill_history(node: &Node, mebibytes: u32) -> Result<()> {
+    let (api, data) = (Api::new(node.api(), API_KEY)?, "x".repeat(1022));
+    let channels: Vec<_> = (0..2 * mebibytes).map(|number| format!("archive-{number}")).collect();
+    (0..512).take_while(|_| mebibytes > 0).try_for_each(|_| api.broadcast(&channels, &data))
+}
+
+impl Stage<'_> {
+    fn gather(&mut self, channels: &Channels, runtime: &Background, origin: Instant) -> Result<()> {
+        let (clients, server) = (self.args.clients as usize, self.node.listener());
+        for index in 0..clients {
+            let (user, tally) = (format!("user-{index}"), Arc::clone(&self.tally));
+            let (token, channel) = (token(&user)?, channels.name(tally.lock().ledgers[index].channel));
+            // One in each channel watches the others.
+            let wants_join_leave = index < channels.count as usize;
+            let client = Client { index, server, channel, user, token, wants_join_leave, tally, origin };
+            runtime.spawn(client.run_after(ARRIVAL_SPACING * index as u32));
+        }
+        if self.args.sdk_clients > 0 {
+            self.sdk = Some(SdkClients::start(server, channels, &self.tally.lock().ledgers[clients..])?);
+        }
+        let are_in = self.watch(|tally| tally.ledgers.iter().all(|it| it.is_subscribed))?;
+        ensure!(are_in, "not all clients could subscribe: {:?}", self.tally.lock().endings);
+        thread::sleep(CALM);
+        self.tally.lock().joins = 0;
+        Ok(())
+    }
+
+    fn perform(&mut self, channels: Channels, origin: Instant) -> Result<Vec<Check>> {
+        let descriptors = sys::descriptors(self.node.process()?.id())?;
+        let publisher = Publisher::start(Schedule {
+            apis: vec![format!("http://{}", self.node.api())],
+            api_key: API_KEY.into(),
+            channels,
+            per_second: self.args.publications,
+            skipped: None,
+            origin,
+        })?;
+        let (mut memory, mut pauses) = (vec![self.resident()?], Vec::new());
+        for upgrade in 0..self.args.upgrades {
+            thread::sleep(CALM);
+            if self.args.fault && upgrade == 0 {
+                self.node.kill();
+                self.node.start(&self.args.binary)?;
+            } else {
+                self.node.upgrade(&self.args.binary)?;
+            }
+            thread::sleep(CALM);
+            memory.push(self.resident()?);
+            pauses.push(std::mem::take(&mut self.tally.lock().slowest) / 1000);
+        }
+        let published = publisher.finish()?;
+        self.watch(|tally| tally.ledgers.iter().all(|it| it.highest() >= published.last[it.channel]))?;
+        thread::sleep(CALM);
+        let last_descriptors = sys::descriptors(self.node.process()?.id())?;
+
+        let tally = self.tally.lock();
+        let Totals { due, lost, duplicated, reordered, .. } = Totals::of(&tally.ledgers, &published);
+        let disconnects: u64 = tally.ledgers.iter().map(|it| it.subscriptions - u64::from(it.is_subscribed)).sum();
+        let (first, last) = (memory[1], memory[memory.len() - 1]);
+        check::note("published", &format!("{} with {} retries", published.last.iter().sum::<usize>(), published.retries));
+        check::note("latency", &latency(&tally.live_latency));
+        let check = |name, passed, finding| Check { name, passed, finding };
+        Ok(vec![
+            check("connected", disconnects == 0, format!("{disconnects} disconnects {:?}", tally.endings)),
+            check("lost", lost == 0 && due > 0, format!("{lost} of {due} deliveries")),
+            check("duplicated", duplicated == 0, duplicated.to_string()),
+            check("reordered", reordered == 0, reordered.to_string()),
+            check("presence", tally.joins + tally.leaves == 0, format!("{} joins and {} leaves", tally.joins, tally.leaves)),
+            check(
+                "pause",
+                pauses.iter().all(|&millis| Duration::from_millis(millis) < self.args.max_pause),
+                format!("the slowest delivery in each upgrade took {pauses:?} ms"),
+            ),
+            check("files", last_descriptors <= descriptors, format!("{descriptors} descriptors, then {last_descriptors}")),
+            check("memory", last as f64 <= MEMORY_LIMIT * first as f64, format!("each process had {memory:?} MB")),
+        ])
+    }
+
+    fn resident(&mut self) -> Result<u64> {
+        Ok(sys::resident_bytes(self.node.process()?.id())? / 1_000_000)
+    }
+
+    fn watch(&mut self, is_done: impl Fn(&Tally) -> bool) -> Result<bool> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            thread::sleep(Duration::from_millis(50));
+            let mut tally = self.tally.lock();
+            if let Some(sdk) = &mut self.sdk {
+                sdk.update(&mut tally.ledgers[self.args.clients as usize..])?;
+            }
+            if is_done(&tally) || Instant::now() > deadline {
+                return Ok(is_done(&tally));
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! One server takes over from another.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Instant;
+
+use neap::codec::framing::Lines;
+use neap::{Context, Estate, HandOver, HandOverError, Handler, Parcel, Predecessor, Result, Server};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// Answers each line with its server's name, and with how many lines it has had.
+struct Counter {
+    server: &'static str,
+    lines: u8,
+    can_move: bool,
+}
+
+impl Handler for Counter {
+    type Stage = Lines;
+    type Event = ();
+
+    fn read(&mut self, cx: &mut Context<Self>, line: &str) -> Result {
+        self.lines += 1;
+        self.can_move &= line != "stay";
+        if line == "hang" {
+            cx.spawn(neap::executor::sleep(millis(1500)));
+        }
+        cx.write(format!("{} {} {line}", self.server, self.lines))
+    }
+
+    fn export(&self, _: Instant) -> Option<Vec<u8>> {
+        self.can_move.then(|| vec![self.lines])
+    }
+}
+
+fn counter(server: &'static str, lines: u8) -> (Lines, Counter) {
+    (Lines::new(100), Counter { server, lines, can_move: true })
+}
+
+struct Place(TempDir);
+
+impl Place {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.0.path().join("socket")
+    }
+
+    fn hand_over(&self, name: &'static str) -> HandOver {
+        HandOver::new(self.socket(), move |state| Ok(counter(name, state[0])))
+    }
+
+    fn start(&self, name: &'static str) -> Server {
+        start(name, self.hand_over(name)).unwrap()
+    }
+}
+
+fn start(name: &'static str, hand_over: HandOver) -> Result<Server, neap::StartError> {
+    builder(move || counter(name, 0)).hand_over(hand_over).start()
+}
+
+fn client(server: &Server, line: &str) -> Client {
+    let mut client = Client::connect(server.local_addr());
+    assert!(client.ask(line).ends_with(&format!(" 1 {line}")));
+    client
+}
+
+#[test]
+fn connections_move_with_their_state_and_those_that_cannot_are_drained() {
+    let place = Place::new();
+    let old = place.start("old");
+    assert_eq!(place.socket().metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let mut movers: Vec<_> = (0..300).map(|_| client(&old, "a")).collect();
+    movers[0].stream().write_all(b"half a").unwrap();
+    let stayer = client(&old, "stay");
+
+    let new = place.start("new");
+    assert_eq!(new.local_addr(), old.local_addr());
+    assert_eq!(stayer.rest(), b"");
+    let report = old.wait();
+    assert_eq!((report.totals.handed_over, report.totals.notified), (Some(300), 1), "{report}");
+    assert_eq!(movers[0].ask(" line"), "new 2 half a line");
+    assert_eq!(Client::connect(new.local_addr()).ask("b"), "new 1 b");
+
+    let _third = place.start("third");
+    assert!(new.wait().is_clean());
+    movers[1..].iter_mut().for_each(|mover| assert_eq!(mover.ask("c"), "third 2 c"));
+}
+
+#[test]
+fn a_future_is_waited_for_within_the_patience() {
+    for (patience, moved) in [(PATIENCE, 1), (millis(1), 0)] {
+        let place = Place::new();
+        let old = start("old", place.hand_over("old").patience(patience)).unwrap();
+        let predecessor = Predecessor::find(place.socket(), 1..=1).unwrap();
+        let mut busy = client(&old, "hang");
+        let _new = start("new", place.hand_over("new").predecessor(predecessor)).unwrap();
+        assert_eq!(wait_for_commit(&old), moved);
+        assert_eq!(busy.ask("next"), ["", "new 2 next"][moved]);
+    }
+}
+
+fn wait_for_commit(server: &Server) -> usize {
+    futures::executor::block_on(server.handle().reached(neap::Phase::Announce));
+    server.handle().progress().handed_over.unwrap()
+}
+
+#[test]
+fn without_a_common_version_the_listeners_move_and_the_connections_drain() {
+    let place = Place::new();
+    let old = place.start("old");
+    let drained = client(&old, "a");
+    let new = start("new", place.hand_over("new").versions(2..=3)).unwrap();
+    assert_eq!(drained.rest(), b"");
+    assert_eq!(Client::connect(old.local_addr()).ask("b"), "new 1 b");
+    assert_eq!(old.wait().totals.handed_over, Some(0));
+    drop(new);
+}
+
+#[test]
+fn a_listener_that_the_successor_does_not_name_closes_and_its_connections_stay() {
+    let place = Place::new();
+    let old = builder(|| counter("old", 0)).listen(ANY_PORT, || counter("old", 0));
+    let old = old.hand_over(place.hand_over("old")).start().unwrap();
+    let second = old.local_addrs()[1];
+    let mut client = Client::connect(second);
+    client.ask("a");
+    let _new = place.start("new");
+    old.wait();
+    assert_eq!(client.ask("b"), "new 2 b");
+    TcpStream::connect(second).unwrap_err();
+}
+
+/// Tells the test of each step.
+struct Diary(mpsc::Sender<String>);
+
+impl Estate for Diary {
+    fn bulk(&mut self) -> Result<Parcel> {
+        Ok(Parcel::new(pattern(3 << 20)))
+    }
+
+    fn pause(&mut self) -> Result<Parcel> {
+        Ok(Parcel::new("the rest"))
+    }
+
+    fn commit(&mut self, successor: u32) {
+        self.0.send(format!("commit to {successor}")).unwrap();
+    }
+
+    fn resume(&mut self, cause: &HandOverError) {
+        self.0.send(format!("resume: {cause}")).unwrap();
+    }
+
+    fn inherit(&mut self, rest: Parcel) -> Result {
+        Ok(self.0.send(format!("inherit {:?}", rest.bytes()))?)
+    }
+}
+
+#[test]
+fn failures_leave_the_old_server_serving_until_a_successor_succeeds() {
+    let (place, (sender, diary)) = (Place::new(), log());
+    let old = start("old", place.hand_over("old").estate(Diary(sender.clone()))).unwrap();
+    let mut client = client(&old, "a");
+    // The diary hears of a failure a moment before the next successor may ask.
+    let ask = || loop {
+        match Predecessor::find(place.socket(), 1..=1) {
+            Err(HandOverError::Refused(_)) => thread::yield_now(),
+            found => break found.unwrap(),
+        }
+    };
+
+    let mut first = ask().unwrap();
+    assert_eq!(first.parcel().bytes(), &pattern(3 << 20));
+    let second = Predecessor::find(place.socket(), 1..=1).unwrap_err();
+    assert_eq!(second.to_string(), "another takeover is under way");
+    assert_eq!(client.ask("b"), "old 2 b");
+    first.give_up("no thanks");
+    assert_eq!(diary.next(), "resume: no thanks");
+
+    let failing = HandOver::new(place.socket(), |_| Err::<(Lines, Counter), _>("too old".into()));
+    let error = start("new", failing.predecessor(ask())).unwrap_err();
+    assert_eq!(error.to_string(), "cannot take over: cannot import a connection: too old");
+    assert_eq!(diary.next(), format!("resume: {error}"));
+    assert_eq!(client.ask("c"), "old 3 c");
+    assert_eq!(Client::connect(old.local_addr()).ask("d"), "old 1 d");
+
+    let _new = start("new", place.hand_over("new").estate(Diary(sender)).predecessor(ask())).unwrap();
+    assert_eq!(diary.next(), r#"inherit b"the rest""#);
+    assert_eq!(diary.next(), format!("commit to {}", std::process::id()));
+    assert_eq!(client.ask("e"), "new 4 e");
+}
+
+#[test]
+fn a_server_that_drains_refuses() {
+    let place = Place::new();
+    let old = builder(|| counter("old", 0)).drain(patient().announce(PATIENCE));
+    let old = old.hand_over(place.hand_over("old")).start().unwrap();
+    old.handle().drain();
+    let error = start("new", place.hand_over("new")).unwrap_err();
+    assert_eq!(error.to_string(), "cannot take over: the running server is draining");
+}
+
+#[test]
+fn the_example_is_short_and_upgrades_a_chat() {
+    assert!(include_str!("../../examples/upgrade.rs").lines().count() < 80);
+    let place = Place::new();
+    let start = || Example::spawn(Example::command("upgrade").arg(ANY_PORT).arg(place.socket()));
+    let old = start();
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| {
+        let mut member = Client::connect(old.address);
+        assert_eq!([member.line(), member.ask(name)], ["* what is your name?", "* welcome"]);
+        member
+    });
+    let new = start();
+    assert!(old.finish().starts_with("handed over 2 connections"));
+    let line = format!("ann via {}: still here", new.pid().as_raw_pid());
+    assert_eq!([ann.ask("still here"), bob.line()], [line.as_str(); 2]);
+}
