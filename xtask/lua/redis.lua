@@ -7,6 +7,7 @@ ARGV = {}
 ---@class Redis
 ---@field acl_check_cmd fun(command: string, ...: string): boolean
 ---@field call fun(command: string, ...: string|number): any
+---@field pcall fun(command: string, ...: string|number): any
 ---@field error_reply fun(message: string): table
 ---@field sha1hex fun(text: string): string
 redis = {}

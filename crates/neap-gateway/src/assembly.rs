@@ -3,9 +3,10 @@
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::net::SocketAddr as UnixAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use neap::{DrainSettings, Predecessor, ServerBuilder, ServerHandle};
+use neap::{DrainSettings, Predecessor, Progress, ServerBuilder, ServerHandle};
 use tokio::sync::oneshot;
 
 use crate::auth::Auth;
@@ -29,7 +30,11 @@ pub(crate) enum Upgrades {
     TakesOver(Launcher),
 }
 
-pub(crate) fn assemble(settings: Settings, parts: GatewayBuilder, upgrades: Upgrades) -> anyhow::Result<Gateway> {
+pub(crate) fn assemble(
+    settings: Settings,
+    parts: GatewayBuilder,
+    upgrades: Upgrades,
+) -> anyhow::Result<Gateway> {
     // First, since it raises the limit on descriptors.
     let admission = Admission::new(&settings);
     let certificates = Certificates::load(&settings)?;
@@ -41,9 +46,10 @@ pub(crate) fn assemble(settings: Settings, parts: GatewayBuilder, upgrades: Upgr
             (None, None)
         }
         Upgrades::HandsOver(launcher) => (Some(launcher), None),
-        Upgrades::TakesOver(launcher) => {
-            (Some(launcher), Predecessor::find(socket, upgrade::VERSIONS).context("cannot take over")?)
-        }
+        Upgrades::TakesOver(launcher) => (
+            Some(launcher),
+            Predecessor::find(socket, upgrade::VERSIONS).context("cannot take over")?,
+        ),
     };
     let assembly = Assembly { settings, admission, certificates, launcher };
     assembly.start(parts, &mut predecessor).inspect_err(|error| {
@@ -61,7 +67,11 @@ struct Assembly {
 }
 
 impl Assembly {
-    fn start(self, parts: GatewayBuilder, predecessor: &mut Option<Predecessor>) -> anyhow::Result<Gateway> {
+    fn start(
+        self,
+        parts: GatewayBuilder,
+        predecessor: &mut Option<Predecessor>,
+    ) -> anyhow::Result<Gateway> {
         let (handle, settings) = (parts.handle(), &self.settings);
         let bulk = predecessor.as_mut().map(|it| Bulk::open(it.parcel())).transpose()?;
         let (data_dir, api, inherited) = match bulk {
@@ -73,7 +83,7 @@ impl Assembly {
         let (data_dir, (snapshot, identity)) = (Arc::new(data_dir), inherited.unzip());
         let is_shared = settings.engine.kind == EngineKind::Redis;
         let load = || match snapshot {
-            Some(bytes) => Loaded::inherit(&data_dir, &bytes, settings.engine.max_history.0),
+            Some(bytes) => Loaded::inherit(&data_dir, &bytes),
             None => Loaded::read(&data_dir, settings.engine.max_history.0),
         };
         let loaded = (!is_shared).then(load).transpose()?;
@@ -81,8 +91,13 @@ impl Assembly {
 
         let runtime = SideRuntime::new().context("cannot start the side thread")?;
         let (redis, jobs) = is_shared.then(redis::Client::new).unzip();
-        let (node, requests) = self.node(&runtime, redis, parts.backend, parts.server.handle(), api.local_addr()?)?;
+        let (node, requests) =
+            self.node(&runtime, redis, parts.backend, parts.server.handle(), api.local_addr()?)?;
         parts.node.get_or_init(|| Arc::downgrade(&node));
+        if predecessor.is_some() {
+            // Nothing is queued yet. This makes the new events wait for the inherited ones.
+            node.events.withdraw();
+        }
         let mut builder = parts.server.drain((&node.settings.drain).into());
         if node.settings.threads > 0 {
             builder = builder.threads(node.settings.threads);
@@ -94,9 +109,17 @@ impl Assembly {
         let engine = (memory.map(|engine| EngineParts::Memory(Box::new(engine))))
             .or_else(|| Some(EngineParts::Redis(jobs?, Arc::clone(&data_dir), identity.flatten())))
             .expect("the engine is one or the other");
-        let ((bequeath, inheritance), (commit, committed)) = (oneshot::channel(), oneshot::channel());
-        let (bequeath, heir) = predecessor.is_some().then_some((bequeath, Heir { inheritance, committed })).unzip();
-        let estate = GatewayEstate::new(Arc::clone(&node), Arc::clone(&data_dir), api.try_clone()?, runtime.handle(), bequeath);
+        let ((bequeath, inheritance), (commit, committed)) =
+            (oneshot::channel(), oneshot::channel());
+        let (bequeath, heir) =
+            predecessor.is_some().then_some((bequeath, Heir { inheritance, committed })).unzip();
+        let estate = GatewayEstate::new(
+            Arc::clone(&node),
+            Arc::clone(&data_dir),
+            api.try_clone()?,
+            runtime.handle(),
+            bequeath,
+        );
         let side = SideThread::start(runtime, Arc::clone(&node), api, requests, engine, heir)?;
 
         if node.succession.launcher.is_some() {
@@ -132,14 +155,26 @@ impl Assembly {
         let events = Events::start(&settings.node, &backend, &runtime.handle());
         let ((engine, requests), succession) = (Link::new(), upgrade::Succession::new(launcher));
         let node = Node {
-            settings, auth, engine, redis, backend, events, admission, certificates, server, api_address, succession,
+            settings,
+            auth,
+            engine,
+            redis,
+            backend,
+            events,
+            admission,
+            certificates,
+            server,
+            api_address,
+            succession,
         };
         Ok((Arc::new(node), requests))
     }
 }
 
 fn bind_api(address: SocketAddr, inherited: Option<TcpListener>) -> anyhow::Result<TcpListener> {
-    let fits = |bound: SocketAddr| bound.ip() == address.ip() && [0, bound.port()].contains(&address.port());
+    let fits = |bound: SocketAddr| {
+        bound.ip() == address.ip() && [0, bound.port()].contains(&address.port())
+    };
     match inherited.filter(|listener| listener.local_addr().is_ok_and(fits)) {
         Some(listener) => Ok(listener),
         None => (neap::reactor::bind(address).map(TcpListener::from))
@@ -169,7 +204,15 @@ fn flush_events(builder: ServerBuilder, node: &Node) -> ServerBuilder {
     }
     let events = node.events.clone();
     let patience = node.settings.drain.stop.max(node.settings.backend.timeout);
-    builder.on_stop("events", move || events.flush(patience))
+    // A backend that is down must leave the snapshot its time.
+    let has_snapshot = node.settings.engine.kind == EngineKind::Memory;
+    let kept = if has_snapshot { node.settings.drain.stop * 3 / 4 } else { Duration::ZERO };
+    let server = node.server.clone();
+    builder.on_stop("events", move || {
+        let Progress { deadline, elapsed, .. } = server.progress();
+        let left = deadline.saturating_sub(elapsed);
+        events.flush(patience, Instant::now() + left.saturating_sub(kept).max(left / 4))
+    })
 }
 
 fn link_backend(

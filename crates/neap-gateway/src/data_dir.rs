@@ -11,10 +11,10 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
@@ -45,7 +45,9 @@ impl DataDir {
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
-                bail!("data_dir {shown} is in use by another node, which may be starting or draining; give each node its own")
+                bail!(
+                    "data_dir {shown} is in use by another node, which may be starting or draining; give each node its own"
+                )
             }
             Err(TryLockError::Error(error)) => bail!("cannot lock data_dir {shown}: {error}"),
         }

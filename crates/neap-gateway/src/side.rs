@@ -18,7 +18,9 @@ use uuid::Uuid;
 use crate::api::{self, ApiListener};
 use crate::data_dir::DataDir;
 use crate::engine::redis::{self, RedisEngine};
-use crate::engine::{Engine, Fanout, Inheritance, PATIENCE, ReadyEngine, Requests, set_aside_stale_snapshot};
+use crate::engine::{
+    Engine, Fanout, Inheritance, PATIENCE, ReadyEngine, Requests, set_aside_stale_snapshot,
+};
 use crate::node::Node;
 
 /// How long a stop waits for API calls under way. A caller that stalls must not fail the drain.
@@ -60,7 +62,7 @@ pub(crate) enum EngineParts {
 
 /// What the side thread of a successor waits for. If either is dropped, it serves nothing.
 pub(crate) struct Heir {
-    pub(crate) inheritance: oneshot::Receiver<Inheritance>,
+    pub(crate) inheritance: oneshot::Receiver<(Inheritance, oneshot::Sender<()>)>,
     pub(crate) committed: oneshot::Receiver<()>,
 }
 
@@ -129,23 +131,29 @@ impl Duties {
         started: mpsc::Sender<anyhow::Result<()>>,
     ) -> neap::Result {
         let (node, fanout) = (Arc::clone(&self.node), Rc::<Fanout>::default());
-        let is_successor = heir.is_some();
+        let (is_successor, _guard) = (heir.is_some(), DrainOnDrop(node.server.clone()));
         match engine {
             EngineParts::Memory(engine) => {
                 started.send(Ok(()))?;
                 let mut due = Heir::receive(heir).await?;
-                let changes = due.as_mut().and_then(|(inheritance, _)| inheritance.changes.take());
+                let changes =
+                    due.as_mut().and_then(|((inheritance, _), _)| inheritance.changes.take());
                 let memory = engine.start(changes, Rc::clone(&fanout), &node.settings.node);
                 take_up(due, &node, &memory.engine, &fanout).await?;
+                memory.engine.set_max_history(node.settings.engine.max_history.0);
                 self.serve(|requests| memory.serve(requests, &fanout)).await
             }
             EngineParts::Redis(jobs, data_dir, identity) => {
                 let queue = (node.redis.clone().expect("jobs come with their client"), jobs);
                 let engine = async {
                     let (settings, events) = (&node.settings, node.events.clone());
-                    let engine = RedisEngine::new(Rc::clone(&fanout), settings, events, queue, identity)?;
-                    let reached = if is_successor { engine.probe().await } else { engine.connect().await };
-                    reached.with_context(|| format!("cannot use Redis ({})", settings.engine.place()))?;
+                    let engine =
+                        RedisEngine::new(Rc::clone(&fanout), settings, events, queue, identity)?;
+                    let reached =
+                        if is_successor { engine.probe().await } else { engine.connect().await };
+                    reached.with_context(|| {
+                        format!("cannot use Redis ({})", settings.engine.place())
+                    })?;
                     // A start that cannot reach Redis leaves the snapshot good.
                     set_aside_stale_snapshot(&data_dir).map(|()| engine)
                 };
@@ -168,13 +176,14 @@ impl Duties {
         engine: impl FnOnce(Requests) -> F,
     ) -> neap::Result {
         let Self { node, listener, requests, stopped } = self;
-        let _guard = DrainOnDrop(node.server.clone());
         let stopped = stopped.map(drop).shared();
         let service = api::service(Arc::clone(&node)).into_make_service();
-        let api = axum::serve(ApiListener::new(listener, &node), service).with_graceful_shutdown(stopped.clone());
+        let api = axum::serve(ApiListener::new(listener, &node), service)
+            .with_graceful_shutdown(stopped.clone());
         // The successor has to answer the calls that were passed on to it.
         let has_successor = || node.succession.successor().is_some();
-        let last_calls = |()| tokio::time::sleep(if has_successor() { PATIENCE } else { LAST_CALLS });
+        let last_calls =
+            |()| tokio::time::sleep(if has_successor() { PATIENCE } else { LAST_CALLS });
         let serve_and_stop = async {
             tokio::select! {
                 _ = api => {}
@@ -194,7 +203,7 @@ impl Duties {
     }
 }
 
-type Due = (Inheritance, oneshot::Receiver<()>);
+type Due = ((Inheritance, oneshot::Sender<()>), oneshot::Receiver<()>);
 
 impl Heir {
     async fn receive(heir: Option<Self>) -> neap::Result<Option<Due>> {
@@ -204,9 +213,15 @@ impl Heir {
 }
 
 /// Returns once the predecessor has committed, if there is one.
-async fn take_up(due: Option<Due>, node: &Node, engine: &impl Engine, fanout: &Fanout) -> neap::Result {
-    if let Some((Inheritance { members, events, roll, .. }, committed)) = due {
+async fn take_up(
+    due: Option<Due>,
+    node: &Node,
+    engine: &impl Engine,
+    fanout: &Fanout,
+) -> neap::Result {
+    if let Some(((Inheritance { members, events, roll, .. }, done), committed)) = due {
         let absent = roll.call(members, engine, fanout);
+        _ = done.send(());
         committed.await?;
         node.events.restore(events);
         absent.see_off(&node.engine);

@@ -18,8 +18,8 @@ pub use drain::{
 pub use hand_over::{Estate, HandOver, HandOverError, Parcel, Predecessor};
 #[doc(no_inline)]
 pub use neap_channel::{
-    BoxPipeline, BoxStage, Bridge, ByteStage, ChannelError, Chunk, CloseReason, Codec, Connection, Context,
-    Drain, Error, Flushed, Group, Handle, Handler, Idle, Incoming, Input, Limiter, Limits,
+    BoxPipeline, BoxStage, Bridge, ByteStage, ChannelError, Chunk, CloseReason, Codec, Connection,
+    Context, Drain, Error, Flushed, Group, Handle, Handler, Idle, Incoming, Input, Limiter, Limits,
     MemoryChannel, MemorySetup, Outgoing, Payload, Pipeline, Rate, Raw, Result, SendError, Stage,
     TlsInfo, Wire,
 };

@@ -33,7 +33,8 @@ pub(super) fn restarts(sh: &Shell) -> Result<()> {
 pub(super) fn upgrades(sh: &Shell) -> Result<()> {
     tools::npm_packages(sh)?;
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
-    let small = "--clients 200 --sdk-clients 6 --publications 100 --upgrades 3 --history 1 --max-pause 5s";
+    let small =
+        "--clients 200 --sdk-clients 6 --publications 100 --upgrades 3 --history 1 --max-pause 5s";
     for engine in [None, Some("--redis")] {
         cmd!(sh, "{bench} drill upgrade {engine...}").args(small.split(' ')).run()?;
     }

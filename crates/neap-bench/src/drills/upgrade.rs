@@ -11,7 +11,9 @@ use parking_lot::Mutex;
 use super::check::{self, Check};
 use super::node::{API_KEY, Node, token};
 use super::sdk::SdkClients;
-use crate::crowd::{Background, Channels, Client, Ledger, Publisher, Schedule, Tally, Totals, latency};
+use crate::crowd::{
+    Background, Channels, Client, Ledger, Publisher, Schedule, Tally, Totals, latency,
+};
 use crate::gateway::{Api, Binary};
 use crate::process::PATIENCE;
 use crate::redis_server::RedisServer;
@@ -81,11 +83,14 @@ pub(super) fn run(args: &Args) -> Result<()> {
     node.start(&args.binary)?;
     fill_history(&node, history)?;
 
-    let channels = Channels { prefix: "room-".into(), count: clients.div_ceil(CLIENTS_PER_CHANNEL) };
+    let channels =
+        Channels { prefix: "room-".into(), count: clients.div_ceil(CLIENTS_PER_CHANNEL) };
     let ledgers = (0..everyone).map(|index| Ledger::new((index % channels.count) as usize));
     let tally = Arc::new(Mutex::new(Tally::new(ledgers.collect())));
-    let (mut stage, runtime, origin) = (Stage { args, node, tally, sdk: None }, Background::start()?, Instant::now());
-    let checks = stage.gather(&channels, &runtime, origin).and_then(|()| stage.perform(channels, origin));
+    let (mut stage, runtime, origin) =
+        (Stage { args, node, tally, sdk: None }, Background::start()?, Instant::now());
+    let checks =
+        stage.gather(&channels, &runtime, origin).and_then(|()| stage.perform(channels, origin));
     let log = stage.node.into_log();
     let failed = check::report(&checks.inspect_err(|_| eprintln!("{log}"))?, &log);
     ensure!(failed == 0, "the drill failed {failed} of its checks");
@@ -104,14 +109,17 @@ impl Stage<'_> {
         let (clients, server) = (self.args.clients as usize, self.node.listener());
         for index in 0..clients {
             let (user, tally) = (format!("user-{index}"), Arc::clone(&self.tally));
-            let (token, channel) = (token(&user)?, channels.name(tally.lock().ledgers[index].channel));
+            let (token, channel) =
+                (token(&user)?, channels.name(tally.lock().ledgers[index].channel));
             // One in each channel watches the others.
             let wants_join_leave = index < channels.count as usize;
-            let client = Client { index, server, channel, user, token, wants_join_leave, tally, origin };
+            let client =
+                Client { index, server, channel, user, token, wants_join_leave, tally, origin };
             runtime.spawn(client.run_after(ARRIVAL_SPACING * index as u32));
         }
         if self.args.sdk_clients > 0 {
-            self.sdk = Some(SdkClients::start(server, channels, &self.tally.lock().ledgers[clients..])?);
+            self.sdk =
+                Some(SdkClients::start(server, channels, &self.tally.lock().ledgers[clients..])?);
         }
         let are_in = self.watch(|tally| tally.ledgers.iter().all(|it| it.is_subscribed))?;
         ensure!(are_in, "not all clients could subscribe: {:?}", self.tally.lock().endings);
@@ -144,30 +152,53 @@ impl Stage<'_> {
             pauses.push(std::mem::take(&mut self.tally.lock().slowest) / 1000);
         }
         let published = publisher.finish()?;
-        self.watch(|tally| tally.ledgers.iter().all(|it| it.highest() >= published.last[it.channel]))?;
+        self.watch(|tally| {
+            tally.ledgers.iter().all(|it| it.highest() >= published.last[it.channel])
+        })?;
         thread::sleep(CALM);
         let last_descriptors = sys::descriptors(self.node.process()?.id())?;
 
         let tally = self.tally.lock();
-        let Totals { due, lost, duplicated, reordered, .. } = Totals::of(&tally.ledgers, &published);
-        let disconnects: u64 = tally.ledgers.iter().map(|it| it.subscriptions - u64::from(it.is_subscribed)).sum();
+        let Totals { due, lost, duplicated, reordered, .. } =
+            Totals::of(&tally.ledgers, &published);
+        let disconnects: u64 =
+            tally.ledgers.iter().map(|it| it.subscriptions - u64::from(it.is_subscribed)).sum();
         let (first, last) = (memory[1], memory[memory.len() - 1]);
-        check::note("published", &format!("{} with {} retries", published.last.iter().sum::<usize>(), published.retries));
+        check::note(
+            "published",
+            &format!("{} with {} retries", published.last.iter().sum::<usize>(), published.retries),
+        );
         check::note("latency", &latency(&tally.live_latency));
         let check = |name, passed, finding| Check { name, passed, finding };
         Ok(vec![
-            check("connected", disconnects == 0, format!("{disconnects} disconnects {:?}", tally.endings)),
+            check(
+                "connected",
+                disconnects == 0,
+                format!("{disconnects} disconnects {:?}", tally.endings),
+            ),
             check("lost", lost == 0 && due > 0, format!("{lost} of {due} deliveries")),
             check("duplicated", duplicated == 0, duplicated.to_string()),
             check("reordered", reordered == 0, reordered.to_string()),
-            check("presence", tally.joins + tally.leaves == 0, format!("{} joins and {} leaves", tally.joins, tally.leaves)),
+            check(
+                "presence",
+                tally.joins + tally.leaves == 0,
+                format!("{} joins and {} leaves", tally.joins, tally.leaves),
+            ),
             check(
                 "pause",
                 pauses.iter().all(|&millis| Duration::from_millis(millis) < self.args.max_pause),
                 format!("the slowest delivery in each upgrade took {pauses:?} ms"),
             ),
-            check("files", last_descriptors <= descriptors, format!("{descriptors} descriptors, then {last_descriptors}")),
-            check("memory", last as f64 <= MEMORY_LIMIT * first as f64, format!("each process had {memory:?} MB")),
+            check(
+                "files",
+                last_descriptors <= descriptors,
+                format!("{descriptors} descriptors, then {last_descriptors}"),
+            ),
+            check(
+                "memory",
+                last as f64 <= MEMORY_LIMIT * first as f64,
+                format!("each process had {memory:?} MB"),
+            ),
         ])
     }
 

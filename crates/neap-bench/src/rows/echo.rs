@@ -45,8 +45,9 @@ pub(super) fn framed(bench: &Bench) -> Result<()> {
     }
 
     let mut subjects = connect_all(&servers, SMALL)?;
-    let samples = bench
-        .alternate(&mut subjects, LATENCY_TURNS, |it| latency(bench, &mut it.1.1, slowest / 2.0, false))?;
+    let samples = bench.alternate(&mut subjects, LATENCY_TURNS, |it| {
+        latency(bench, &mut it.1.1, slowest / 2.0, false)
+    })?;
     let title = format!("Echo at half load, {:.0} thousand a second", slowest / 2e3);
     bench.print(title, &subjects, LATENCY, &samples);
     Ok(())
@@ -65,8 +66,8 @@ pub(super) fn flood(bench: &Bench) -> Result<()> {
     let mut subject = connect(&servers[0], SMALL, CONNECTIONS)?;
     let rate = capacity(&[cost(bench.millis(500), &mut subject)?]) / 2.0;
     let mut cases = [Named("flooded".into(), true), Named("calm".into(), false)];
-    let samples =
-        bench.alternate(&mut cases, LATENCY_TURNS, |it| latency(bench, &mut subject.1.1, rate, it.1))?;
+    let samples = bench
+        .alternate(&mut cases, LATENCY_TURNS, |it| latency(bench, &mut subject.1.1, rate, it.1))?;
     let title = format!("Neighbours of a flood, at {:.0} thousand a second", rate / 1e3);
     bench.print(title, &cases, LATENCY, &samples);
     Ok(())

@@ -88,7 +88,12 @@ impl<P: Pipeline> MemoryChannel<P> {
         let Connection { channel, socket, now, .. } = self.connection;
         let exported = channel.export(now).ok_or("the connection cannot be exported")?;
         let imported = Imported::new(import(&exported.handler)?, exported)?;
-        Ok(MemoryChannel::start(|host| imported.into_channel(host, 0), channel.limits(), socket, now))
+        Ok(MemoryChannel::start(
+            |host| imported.into_channel(host, 0),
+            channel.limits(),
+            socket,
+            now,
+        ))
     }
 
     fn start(
@@ -100,7 +105,8 @@ impl<P: Pipeline> MemoryChannel<P> {
         let futures = LocalPool::new();
         let spawner = futures.spawner();
         let (host, inbox) = Host::new(limits, move |future| _ = spawner.spawn_local(future));
-        let connection = Connection { channel: channel(host), socket, batch: Batch::default(), now };
+        let connection =
+            Connection { channel: channel(host), socket, batch: Batch::default(), now };
         let mut this = Self { connection, inbox, futures, buffer: vec![0; READ_BYTES] };
         this.connection.round(|round| round.start());
         this.run();

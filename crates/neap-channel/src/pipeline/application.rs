@@ -96,7 +96,9 @@ impl<H: Handler> Node<H::Event> for Slot<H> {
     fn import(&mut self, stages: &mut Stages) -> Result {
         match &mut self.0 {
             Occupant::Original(decoder, _) => decoder.import(stages),
-            Occupant::Replacement(_) => unreachable!("only a pipeline that has not run is imported"),
+            Occupant::Replacement(_) => {
+                unreachable!("only a pipeline that has not run is imported")
+            }
         }
     }
 

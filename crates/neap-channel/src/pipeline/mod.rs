@@ -115,7 +115,7 @@ pub trait Node<E>: 'static {
 }
 
 /// What is left of [`Exported::stages`].
-pub type Stages = std::vec::IntoIter<(Vec<u8>, Vec<u8>)>;
+pub(crate) type Stages = std::vec::IntoIter<(Vec<u8>, Vec<u8>)>;
 
 #[derive(Debug)]
 pub enum Signal<'a, E> {

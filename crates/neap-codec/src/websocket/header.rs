@@ -141,7 +141,12 @@ pub(super) fn encode<T>(
 }
 
 /// The header of a frame that is masked with `key`.
-pub(super) fn encode_masked(opcode: Opcode, is_final: bool, length: usize, key: [u8; 4]) -> Vec<u8> {
+pub(super) fn encode_masked(
+    opcode: Opcode,
+    is_final: bool,
+    length: usize,
+    key: [u8; 4],
+) -> Vec<u8> {
     let mut header = encode(opcode, is_final, length, |header| [header, &key].concat());
     header[1] |= MASKED;
     header

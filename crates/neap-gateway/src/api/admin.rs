@@ -76,7 +76,8 @@ async fn upgrade(State(Admin { node, .. }): State<Admin>) -> impl IntoResponse {
         anyhow::Ok(UpgradeAnswer::Upgraded { process, connections })
     };
     let outcome = spawn_blocking(attempt).await.unwrap_or_else(|panic| Err(panic.into()));
-    let answer = outcome.unwrap_or_else(|error| UpgradeAnswer::Failed { reason: format!("{error:#}") });
+    let answer =
+        outcome.unwrap_or_else(|error| UpgradeAnswer::Failed { reason: format!("{error:#}") });
     // The caller's next request is for the successor.
     ([(header::CONNECTION, "close")], Json(answer))
 }

@@ -54,7 +54,8 @@ pub(crate) fn service(
         .with_state(Arc::clone(&node));
     service_fn(move |request: Request| {
         let is_call = request.method() == Method::POST && request.uri().path().starts_with(CALLS);
-        if is_call && key::is_presented(&node, &request) {
+        if (is_call && key::is_presented(&node, &request)) || node.succession.successor().is_some()
+        {
             call(Arc::clone(&node), request).map(Ok).left_future()
         } else {
             router.clone().oneshot(request).right_future()

@@ -53,7 +53,7 @@ impl Listener for ApiListener {
     }
 }
 
-/// For a call on a connection that was kept alive. The answer ends that connection.
+/// For a request on a connection that was kept alive. The answer ends that connection.
 pub(super) async fn forward(node: &Node, request: Parts, body: Bytes) -> Response {
     let refusal = |_| Json(Answer::<Empty>::Error(Error::internal())).into_response();
     let mut response = relay(node.api_address, request, body).await.unwrap_or_else(refusal);
@@ -62,11 +62,17 @@ pub(super) async fn forward(node: &Node, request: Parts, body: Bytes) -> Respons
 }
 
 async fn relay(api: SocketAddr, request: Parts, body: Bytes) -> reqwest::Result<Response> {
-    let Parts { uri, mut headers, .. } = request;
+    let Parts { method, uri, mut headers, .. } = request;
     headers.remove(header::TRANSFER_ENCODING);
     // With no roots, it does not read the system's.
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
+    let client =
+        reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
     let path = uri.path_and_query().map_or("/", |path| path.as_str());
-    let answer = client.post(format!("http://{api}{path}")).headers(headers).body(body).send().await?;
+    let answer = client
+        .request(method, format!("http://{api}{path}"))
+        .headers(headers)
+        .body(body)
+        .send()
+        .await?;
     Ok((answer.status(), answer.headers().clone(), answer.bytes().await?).into_response())
 }

@@ -116,5 +116,5 @@ async fn events_back_off_through_an_outage_and_an_overflow_leaves_a_gap() {
     // 64 MiB hold a little over 2,200 of them, and 64 KiB hold two.
     assert!(matches!(gaps[..], [(1, 750..800)]), "{gaps:?}");
     assert_eq!(accepted[2].1.len(), 2);
-    events.flush(Duration::ZERO).unwrap();
+    events.flush(Duration::ZERO, std::time::Instant::now() + Duration::from_hours(1)).unwrap();
 }

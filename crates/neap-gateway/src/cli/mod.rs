@@ -108,7 +108,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<ExitCode> {
     let log = logging::start(&settings)?;
     let (orders, launcher) = (signals::Orders::catch()?, Launcher::new(&source));
-    let upgrades = if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
+    let upgrades =
+        if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
     let gateway = assemble(settings, Gateway::builder().drain_on_signals(), upgrades)?;
     orders.obey(gateway.handle(), source)?;
     systemd::announce_ready();

@@ -25,7 +25,11 @@ pub(super) fn post(
 }
 
 /// For an answer that takes longer than [`TIMEOUT`].
-pub(super) fn post_slow(settings: &Settings, path: &str, patience: Duration) -> anyhow::Result<Response> {
+pub(super) fn post_slow(
+    settings: &Settings,
+    path: &str,
+    patience: Duration,
+) -> anyhow::Result<Response> {
     send(settings, |client, origin| client.post(origin + path).timeout(patience))
 }
 

@@ -48,7 +48,10 @@ fn reload(node: &Node, source: &Source) -> anyhow::Result<()> {
     }
     let pending = node.settings.needing_restart(&fresh);
     if !pending.is_empty() {
-        tracing::warn!("these changed settings need a restart or an upgrade: {}", pending.join(", "));
+        tracing::warn!(
+            "these changed settings need a restart or an upgrade: {}",
+            pending.join(", ")
+        );
     }
     tracing::info!("reloaded certificates, keys and secrets");
     Ok(())

@@ -15,9 +15,10 @@ const PATIENCE: Duration = Duration::from_secs(200);
 pub(super) fn upgrade(settings: &Settings) -> anyhow::Result<()> {
     let answer = remote::post_slow(settings, "/admin/upgrade", PATIENCE)?;
     match answer.json().context("the API's answer is not an upgrade's outcome")? {
-        UpgradeAnswer::Upgraded { process, connections } => {
-            Ok(writeln!(io::stdout(), "process {process} has taken over {connections} connections")?)
-        }
+        UpgradeAnswer::Upgraded { process, connections } => Ok(writeln!(
+            io::stdout(),
+            "process {process} has taken over {connections} connections"
+        )?),
         UpgradeAnswer::Failed { reason } => bail!("the upgrade failed: {reason}"),
     }
 }

@@ -1,7 +1,7 @@
 //! What is known of a client before its first command.
 
 use std::net::IpAddr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::transport::Format;
 use crate::backend::{Caller, Protocol, Transport};
@@ -14,9 +14,38 @@ pub(super) struct Arrival {
     /// It began with a PROXY header.
     pub(super) is_proxied: bool,
     /// When the socket was accepted, before any handshake.
-    pub(super) accepted: SystemTime,
+    pub(super) accepted: Accepted,
     /// Those of the handshake that `backend.forward_headers` lists, with names in lower case.
-    pub(super) headers: Vec<(String, String)>,
+    pub(super) headers: Headers,
+}
+
+/// Nanoseconds since 1970, in half the room of a `SystemTime`.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Accepted(pub(super) u64);
+
+impl Accepted {
+    pub(super) fn now() -> Self {
+        Self(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64)
+    }
+
+    pub(super) fn time(self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.0)
+    }
+}
+
+/// One word, since most connections have none.
+#[derive(Debug, Clone, Default)]
+#[expect(clippy::box_collection, reason = "that is what makes it one word")]
+pub(super) struct Headers(Option<Box<Vec<(String, String)>>>);
+
+impl Headers {
+    pub(super) fn new(pairs: Vec<(String, String)>) -> Self {
+        Self((!pairs.is_empty()).then(|| pairs.into()))
+    }
+
+    pub(super) fn pairs(&self) -> &[(String, String)] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
 }
 
 impl Arrival {
@@ -29,7 +58,9 @@ impl Arrival {
             Format::Tcp => (Transport::Tcp, Protocol::Protobuf),
         };
         // A proxy may have set the real header, so a `connect` command must not overrule it.
-        caller.headers.retain(|(name, _)| self.headers.iter().all(|(real, _)| real != name));
-        caller.headers.extend_from_slice(&self.headers);
+        caller
+            .headers
+            .retain(|(name, _)| self.headers.pairs().iter().all(|(real, _)| real != name));
+        caller.headers.extend_from_slice(self.headers.pairs());
     }
 }

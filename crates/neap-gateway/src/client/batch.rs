@@ -66,7 +66,9 @@ impl Batch {
 
     /// The whole batch, ready to be written. `None` if `format` needs JSON and a payload is not.
     pub(super) fn frames(&self, format: Format) -> Option<&Frames> {
-        self.frames[format as usize].get_or_init(|| Frames::new(format, self.bytes, self.replies())).as_ref()
+        self.frames[format as usize]
+            .get_or_init(|| Frames::new(format, self.bytes, self.replies()))
+            .as_ref()
     }
 
     fn replies(&self) -> Vec<Reply> {
@@ -110,7 +112,9 @@ impl Batch {
             }
             Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
             Item::Member(_, change, info) => self.members.push((change, info)),
-            Item::Control(_) | Item::Survey(_) | Item::Mark { .. } => unreachable!("they belong to no channel"),
+            Item::Control(_) | Item::Survey(_) | Item::Mark { .. } => {
+                unreachable!("they belong to no channel")
+            }
         }
     }
 }

@@ -32,7 +32,8 @@ pub(super) struct Place {
     pub(super) call: Option<AbortHandle>,
 }
 
-const _: () = assert!(size_of::<Connection>() <= 216, "every idle client costs one");
+const _: () =
+    assert!(size_of::<Connection>() <= 184, "with its transport it fills a block of 256 bytes");
 
 impl Connection {
     pub(super) fn new(hub: Rc<Hub>, arrival: Arrival, now: Instant) -> Self {

@@ -77,7 +77,8 @@ impl Host for Effects<'_, '_> {
         // A client that gives up meanwhile must be noticed, or it would replace its device's
         // connection. At other times, what a client sent before it closed is still carried out.
         let keeps_reading = matches!(call, Call::Connect(_));
-        let (answer, cancel) = abortable(calls::answer(Rc::clone(hub), arrival.accepted, call));
+        let (answer, cancel) =
+            abortable(calls::answer(Rc::clone(hub), arrival.accepted.time(), call));
         let event = answer.map(|it| it.map_or(Event::Cancelled, |it| Event::Answered(it.into())));
         self.place.call = Some(cancel);
         if keeps_reading { self.cx.spawn(event) } else { self.cx.wait(event) }

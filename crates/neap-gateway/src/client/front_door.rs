@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use ipnet::IpNet;
 use neap::codec::http::{Http, Request, Response};
@@ -12,6 +12,7 @@ use neap_protocol::{Disconnect, Encoding};
 use wildmatch::WildMatch;
 
 use super::admission::Ticket;
+use super::arrival::{Accepted, Headers};
 use super::connection::Connection;
 use super::hub::Hub;
 use super::transport::{self, Format, Pings, Transport};
@@ -35,7 +36,7 @@ pub(super) struct Visitor {
     pub(super) hub: Rc<Hub>,
     /// Its listener's place in the settings, unless only a predecessor had that.
     pub(super) listener: Option<usize>,
-    pub(super) accepted: SystemTime,
+    pub(super) accepted: Accepted,
     pub(super) is_proxied: bool,
 }
 
@@ -43,7 +44,7 @@ impl Visitor {
     /// It is boxed because a connection keeps the room for its first handler for life.
     pub(super) fn new(hub: Rc<Hub>, listener: usize) -> Box<Self> {
         let is_proxied = hub.node.settings.listeners[listener].proxy_protocol;
-        Box::new(Self { hub, listener: Some(listener), accepted: SystemTime::now(), is_proxied })
+        Box::new(Self { hub, listener: Some(listener), accepted: Accepted::now(), is_proxied })
     }
 
     pub(super) fn listener(&self) -> Option<&Listener> {
@@ -56,7 +57,13 @@ impl Visitor {
 
     fn arrival(&self, cx: &Context<impl Handler>, format: Format) -> Arrival {
         let ip = cx.peer_addr().map(|peer| peer.ip().to_canonical());
-        Arrival { ip, format, is_proxied: self.is_proxied, accepted: self.accepted, headers: Vec::new() }
+        Arrival {
+            ip,
+            format,
+            is_proxied: self.is_proxied,
+            accepted: self.accepted,
+            headers: Headers::default(),
+        }
     }
 
     /// Hands the connection over to a session.
@@ -138,10 +145,10 @@ impl FrontDoor {
         let mut arrival = self.0.arrival(cx, format);
         let trusted = self.0.listener().map_or(&[][..], |it| &it.trusted_proxies);
         arrival.ip = arrival.ip.map(|peer| client_behind(peer, request, trusted));
-        for name in &settings.backend.forward_headers {
-            let values = request.values(name.as_str());
-            arrival.headers.extend(values.map(|value| (name.to_string(), value.to_owned())));
-        }
+        let forwarded = settings.backend.forward_headers.iter().flat_map(|name| {
+            request.values(name.as_str()).map(move |value| (name.to_string(), value.to_owned()))
+        });
+        arrival.headers = Headers::new(forwarded.collect());
         cx.write(handshake.response())?;
         self.0.enter(cx, ticket, pings, arrival);
         Ok(())

@@ -44,6 +44,9 @@ pub(super) struct Seat(u32);
 struct UserHash(NonZeroU64);
 
 impl UserHash {
+    /// Before the login. No user's is even, and an `Option` would cost the slab a word.
+    const NOBODY: Self = Self(NonZeroU64::new(2).unwrap());
+
     fn of(user: &str) -> Self {
         /// All loops share it, so that a user who is on several counts once.
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -55,7 +58,7 @@ impl UserHash {
 struct Occupant {
     /// A predecessor's connection has none before the commit.
     handle: Option<Handle<Event>>,
-    user: Option<UserHash>,
+    user: UserHash,
 }
 
 #[derive(Debug)]
@@ -105,7 +108,10 @@ impl Hub {
     }
 
     pub(super) fn reserve(&self) -> Seat {
-        Seat(self.connections.borrow_mut().insert(Occupant { handle: None, user: None }) as u32)
+        Seat(
+            self.connections.borrow_mut().insert(Occupant { handle: None, user: UserHash::NOBODY })
+                as u32,
+        )
     }
 
     pub(super) fn occupy(&self, seat: Seat, handle: Handle<Event>) {
@@ -115,15 +121,14 @@ impl Hub {
     /// From now on the seat gets its user's controls. It is called at most once, before the login.
     pub(super) fn identify(&self, seat: Seat, user: &str) {
         let user = UserHash::of(user);
-        self.connections.borrow_mut()[seat.0 as usize].user = Some(user);
+        self.connections.borrow_mut()[seat.0 as usize].user = user;
         self.users.borrow_mut().insert((user, seat));
     }
 
     /// The seat must have been detached from every channel.
     pub(super) fn leave(&self, seat: Seat) {
-        if let Some(user) = self.connections.borrow_mut().remove(seat.0 as usize).user {
-            self.users.borrow_mut().remove(&(user, seat));
-        }
+        let Occupant { user, .. } = self.connections.borrow_mut().remove(seat.0 as usize);
+        self.users.borrow_mut().remove(&(user, seat));
         self.marks.borrow_mut().remove(&seat);
     }
 
@@ -214,7 +219,8 @@ impl Hub {
 
     /// By now the seat may be empty, or another's, whose session ignores what does not concern it.
     async fn send(&self, seat: Seat, event: impl Fn() -> Event) {
-        let send = || Some(self.connections.borrow().get(seat.0 as usize)?.handle.as_ref()?.send(event()));
+        let send =
+            || Some(self.connections.borrow().get(seat.0 as usize)?.handle.as_ref()?.send(event()));
         // A full mailbox holds up the queue, and so in the end the publishers.
         while let Some(Err(SendError::Full(_))) = send() {
             yield_now().await;

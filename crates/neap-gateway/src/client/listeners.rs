@@ -10,10 +10,10 @@ use neap::codec::proxy::Proxy;
 use neap::codec::tls::{Pem, TlsAcceptor};
 use neap::{HandOver, Handler, Limits, Predecessor, Raw, ServerBuilder};
 
-use super::{Event, moving};
 use super::doorstep::{Doorstep, Knock};
 use super::front_door::{FrontDoor, TcpDoor, Visitor};
 use super::hub::Hub;
+use super::{Event, moving};
 use crate::node::Node;
 use crate::settings::{self, Settings, SettingsError, Transport};
 use crate::upgrade;
@@ -67,10 +67,14 @@ pub(crate) fn listen(
     mut predecessor: Option<&mut Predecessor>,
 ) -> anyhow::Result<ServerBuilder> {
     let mut server = server.limits(limits(&node.settings.clients));
-    for (index, &settings::Listener { address, transport, .. }) in node.settings.listeners.iter().enumerate() {
+    for (index, &settings::Listener { address, transport, .. }) in
+        node.settings.listeners.iter().enumerate()
+    {
         let socket = match predecessor.as_mut().and_then(|it| it.listener(address)) {
             Some(inherited) => inherited,
-            None => neap::reactor::bind(address).with_context(|| format!("cannot listen on {address}"))?.into(),
+            None => neap::reactor::bind(address)
+                .with_context(|| format!("cannot listen on {address}"))?
+                .into(),
         };
         server = match transport {
             Transport::WebSocket => add(server, socket, node, index, |visitor| {
@@ -85,7 +89,8 @@ pub(crate) fn listen(
 /// How connections come from a predecessor, and go to a successor.
 pub(crate) fn hand_over(node: &Arc<Node>) -> HandOver {
     let (path, node) = (upgrade::socket_path(&node.settings), Arc::clone(node));
-    HandOver::new(path, move |state| Ok(moving::import(Hub::local(&node), state)?)).versions(upgrade::VERSIONS)
+    HandOver::new(path, move |state| Ok(moving::import(Hub::local(&node), state)?))
+        .versions(upgrade::VERSIONS)
 }
 
 pub(super) fn http(settings: &Settings) -> Http {

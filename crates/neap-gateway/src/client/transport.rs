@@ -101,8 +101,11 @@ pub(super) enum Pings {
     Frames { is_outstanding: bool },
 }
 
-const PINGS: [Pings; 3] =
-    [Pings::Messages, Pings::Frames { is_outstanding: false }, Pings::Frames { is_outstanding: true }];
+const PINGS: [Pings; 3] = [
+    Pings::Messages,
+    Pings::Frames { is_outstanding: false },
+    Pings::Frames { is_outstanding: true },
+];
 
 impl Transport {
     pub(super) fn new(format: Format, pings: Pings, max_message: usize, ticket: Ticket) -> Self {

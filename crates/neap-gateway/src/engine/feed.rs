@@ -35,7 +35,9 @@ pub(crate) enum Item {
     Control(Arc<Control>),
     Survey(Arc<Survey>),
     /// It is dropped once all before it is in the connections' mailboxes.
-    Mark { _held: mpsc::Sender<Infallible> },
+    Mark {
+        _held: mpsc::Sender<Infallible>,
+    },
 }
 
 impl Item {

@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use super::request::{Caller, Notice, Pause, Question, Request};
 use super::{
-    Action, Admission, Bequest, Feed, Likeness, Login, NodeInfo, Parting, Position, PresenceStats, Publish, Query,
-    Recovery, Requests, Result, Retention, Subscribed, Target, Visibility,
+    Action, Admission, Bequest, Feed, Likeness, Login, NodeInfo, Parting, Position, PresenceStats,
+    Publish, Query, Recovery, Requests, Result, Retention, Subscribed, Target, Visibility,
 };
 
 /// Questions that may wait for the engine to take them up.

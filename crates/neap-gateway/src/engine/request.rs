@@ -2,8 +2,8 @@
 
 use std::future::pending;
 use std::pin::pin;
-use std::task::{Poll, ready};
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use futures::future::select;
@@ -14,8 +14,9 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    Action, Admission, Bequest, Engine, Fanout, Feed, Likeness, Login, NodeInfo, Parting, Position, PresenceStats,
-    Publish, Query, Recovery, Result, Retention, Subscribed, Target, Visibility, check_deadline,
+    Action, Admission, Bequest, Engine, Fanout, Feed, Likeness, Login, NodeInfo, Parting, Position,
+    PresenceStats, Publish, Query, Recovery, Result, Retention, Subscribed, Target, Visibility,
+    check_deadline,
 };
 
 #[derive(Debug)]

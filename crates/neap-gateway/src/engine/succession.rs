@@ -56,7 +56,8 @@ type Positions = HashMap<Arc<str>, Option<Position>>;
 
 impl Roll {
     pub(crate) fn subscriber(&mut self, feed: &Feed, channel: &Arc<str>, at: Option<Position>) {
-        let (_, channels) = self.loops.entry(feed.id).or_insert_with(|| (feed.clone(), HashMap::new()));
+        let (_, channels) =
+            self.loops.entry(feed.id).or_insert_with(|| (feed.clone(), HashMap::new()));
         let earliest = channels.entry(Arc::clone(channel)).or_default();
         *earliest = at.into_iter().chain(*earliest).min_by_key(|position| position.offset);
     }
@@ -84,7 +85,12 @@ pub(crate) struct Absent(Vec<(Arc<str>, Uuid)>);
 
 impl Roll {
     /// Brings `engine` to where the predecessor's stood. Nothing leaves the process.
-    pub(crate) fn call(self, members: Vec<Member>, engine: &impl Engine, fanout: &Fanout) -> Absent {
+    pub(crate) fn call(
+        self,
+        members: Vec<Member>,
+        engine: &impl Engine,
+        fanout: &Fanout,
+    ) -> Absent {
         for (feed, channels) in self.loops.into_values() {
             let id = feed.id;
             fanout.register(feed);
@@ -109,6 +115,8 @@ impl Roll {
 impl Absent {
     /// They are being drained, and may take their places again.
     pub(crate) fn see_off(self, link: &super::Link) {
-        self.0.into_iter().for_each(|(channel, client)| link.leave(channel, client, Parting::Moving));
+        self.0
+            .into_iter()
+            .for_each(|(channel, client)| link.leave(channel, client, Parting::Moving));
     }
 }

@@ -4,7 +4,7 @@ mod event;
 mod queue;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
@@ -77,7 +77,8 @@ impl Events {
         }
     }
 
-    /// Takes those that are undelivered, for a successor.
+    /// Takes those that are undelivered, for a successor. None is delivered until [`restore`](Self::restore),
+    /// or a later one would overtake them.
     pub(crate) fn withdraw(&self) -> Vec<Event> {
         self.0.as_ref().map(|shared| shared.queue.lock().withdraw(&shared.node)).unwrap_or_default()
     }
@@ -90,13 +91,18 @@ impl Events {
         }
     }
 
-    /// Blocks until the queue is empty, or the backend has accepted nothing for `patience`.
-    pub(crate) fn flush(&self, patience: Duration) -> neap::Result {
+    /// Blocks until the queue is empty, or the backend has accepted nothing for `patience`, but not
+    /// beyond `end`.
+    pub(crate) fn flush(&self, patience: Duration, end: Instant) -> neap::Result {
         let Some(shared) = &self.0 else { return Ok(()) };
         shared.flushing.send_replace(true);
         let mut queue = shared.queue.lock();
         while queue.undelivered() > 0 {
-            if shared.accepted.wait_for(&mut queue, patience).timed_out() {
+            if shared
+                .accepted
+                .wait_until(&mut queue, end.min(Instant::now() + patience))
+                .timed_out()
+            {
                 let count = queue.undelivered();
                 return Err(format!("the backend did not accept the last {count} events").into());
             }
@@ -110,7 +116,7 @@ impl Shared {
         let overflowed = self.queue.lock().push(event);
         self.recorded.notify_one();
         if overflowed {
-            OVERFLOW.log(std::time::Instant::now());
+            OVERFLOW.log(Instant::now());
         }
     }
 

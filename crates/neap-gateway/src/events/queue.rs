@@ -21,6 +21,8 @@ pub(super) struct Queue {
     taken: u64,
     /// That batch, until it is accepted or withdrawn.
     batch: Vec<Event>,
+    /// Earlier events have been withdrawn, and may come back.
+    is_held: bool,
 }
 
 impl Queue {
@@ -39,6 +41,9 @@ impl Queue {
     /// The oldest events, after a gap for any that were dropped. The batch before has been accepted.
     pub(super) fn next_batch(&mut self, node: &str) -> Vec<Event> {
         let mut batch = Vec::new();
+        if self.is_held {
+            return batch;
+        }
         self.taken = mem::take(&mut self.dropped);
         if self.taken > 0 {
             batch.push(Event::new(node, Subject::default(), EventKind::Gap { count: self.taken }));
@@ -64,7 +69,8 @@ impl Queue {
 
     /// Takes all that the backend has not accepted.
     pub(super) fn withdraw(&mut self, node: &str) -> Vec<Event> {
-        let Self { events, dropped, batch, .. } = mem::take(self);
+        let Self { events, dropped, batch, .. } =
+            mem::replace(self, Self { is_held: true, ..Self::default() });
         let gap = EventKind::Gap { count: dropped };
         let gap = (dropped > 0).then(|| Event::new(node, Subject::default(), gap));
         batch.into_iter().chain(gap).chain(events).collect()
@@ -72,6 +78,7 @@ impl Queue {
 
     /// Puts `events` ahead of those that wait.
     pub(super) fn restore(&mut self, events: Vec<Event>) {
+        self.is_held = false;
         self.bytes += events.iter().map(Event::weight).sum::<usize>();
         events.into_iter().rev().for_each(|event| self.events.push_front(event));
     }

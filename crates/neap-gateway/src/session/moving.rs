@@ -88,7 +88,8 @@ fn millis(time: Instant, now: Instant) -> i64 {
 }
 
 fn instant(millis: i64, now: Instant) -> Instant {
-    let distance = Duration::from_millis(millis.unsigned_abs()).min(Duration::from_hours(100 * 365 * 24));
+    let distance =
+        Duration::from_millis(millis.unsigned_abs()).min(Duration::from_hours(100 * 365 * 24));
     if millis < 0 { now.checked_sub(distance).unwrap_or(now) } else { now + distance }
 }
 
@@ -138,13 +139,17 @@ impl Session {
         now: Instant,
         mut attach: impl FnMut(Uuid, &str, Option<Position>, bool) -> Arc<str>,
     ) -> anyhow::Result<Self> {
-        let mut identity = Identity::new(Uuid::from_slice(&moving.client).context("a client's id")?);
+        let mut identity =
+            Identity::new(Uuid::from_slice(&moving.client).context("a client's id")?);
         identity.sign_in(&moving.user, &moving.device);
         identity.describe(&moving.info, &moving.meta);
         identity.keep_headers(Header::pairs(moving.headers).into());
         let mut subscriptions = Subscriptions::default();
         for it in moving.subscriptions {
-            anyhow::ensure!(subscriptions.get(&it.channel).is_none(), "a client has a channel twice");
+            anyhow::ensure!(
+                subscriptions.get(&it.channel).is_none(),
+                "a client has a channel twice"
+            );
             let epoch = Epoch::from_letters(it.epoch.to_le_bytes());
             let position = epoch.map(|epoch| Position { epoch, offset: it.offset });
             let mut subscription = Subscription {

@@ -1,5 +1,6 @@
 //! The channels of one session.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,7 +12,7 @@ use crate::engine::{Parting, Position};
 
 /// Sorted by channel. Each is attached for as long as it is in here.
 #[derive(Debug, Default)]
-pub(super) struct Subscriptions(Vec<Subscription>);
+pub(super) struct Subscriptions(Box<[Subscription]>);
 
 #[derive(Debug)]
 pub(super) struct Subscription {
@@ -92,28 +93,38 @@ impl Subscriptions {
 
     pub(super) fn insert(&mut self, subscription: Subscription) {
         let index = self.find(&subscription.channel).expect_err("a channel is held only once");
-        // Most clients have one or two, and `insert` would make room for four.
-        if self.0.len() < 4 {
-            self.0.reserve_exact(1);
-        }
-        self.0.insert(index, subscription);
+        self.edit(|list| {
+            list.reserve_exact(1);
+            list.insert(index, subscription);
+        });
     }
 
     pub(super) fn remove(&mut self, step: &mut Step, client: Uuid, channel: &str) {
         if let Ok(index) = self.find(channel) {
-            self.0.remove(index).release(step, client, Parting::ForGood);
+            self.edit(|list| list.remove(index)).release(step, client, Parting::ForGood);
         }
     }
 
     /// Removes those of which the client has not been told.
     pub(super) fn abandon(&mut self, step: &mut Step, client: Uuid) {
-        for subscription in self.0.extract_if(.., |subscription| !subscription.live) {
+        for subscription in self.edit(|list| list.extract_if(.., |it| !it.live).collect::<Vec<_>>())
+        {
             subscription.release(step, client, Parting::ForGood);
         }
     }
 
     pub(super) fn clear(&mut self, step: &mut Step, client: Uuid, parting: Parting) {
-        self.0.drain(..).for_each(|subscription| subscription.release(step, client, parting));
+        mem::take(&mut self.0)
+            .iter()
+            .for_each(|subscription| subscription.release(step, client, parting));
+    }
+
+    /// Most clients have one or two, so the list keeps no spare room.
+    fn edit<T>(&mut self, change: impl FnOnce(&mut Vec<Subscription>) -> T) -> T {
+        let mut list = mem::take(&mut self.0).into_vec();
+        let output = change(&mut list);
+        self.0 = list.into();
+        output
     }
 
     fn find(&self, channel: &str) -> Result<usize, usize> {

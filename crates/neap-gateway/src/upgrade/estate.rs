@@ -40,11 +40,15 @@ pub(crate) struct Bulk {
 impl Bulk {
     pub(crate) fn open(mut parcel: Parcel) -> anyhow::Result<Self> {
         let strange = "the running process is no gateway";
-        let First { snapshot, uid, name } = First::decode(parcel.bytes().clone()).context(strange)?;
+        let First { snapshot, uid, name } =
+            First::decode(parcel.bytes().clone()).context(strange)?;
         let (lock, api) = parcel.take(LOCK).zip(parcel.take(API)).context(strange)?;
         Ok(Self { snapshot, identity: uid.parse().ok().zip(Some(name)), lock, api: api.into() })
     }
 }
+
+/// The side thread says when its engine has taken the inheritance up.
+type Bequeath = oneshot::Sender<(Inheritance, oneshot::Sender<()>)>;
 
 pub(crate) struct GatewayEstate {
     node: Arc<Node>,
@@ -52,7 +56,7 @@ pub(crate) struct GatewayEstate {
     api: TcpListener,
     side: Handle,
     /// In a successor, the way to the side thread.
-    heir: Option<oneshot::Sender<Inheritance>>,
+    heir: Option<Bequeath>,
     pause: Pause,
 }
 
@@ -71,7 +75,7 @@ impl GatewayEstate {
         data_dir: Arc<DataDir>,
         api: TcpListener,
         side: Handle,
-        heir: Option<oneshot::Sender<Inheritance>>,
+        heir: Option<Bequeath>,
     ) -> Self {
         Self { node, data_dir, api, side, heir, pause: Pause::default() }
     }
@@ -85,9 +89,11 @@ impl GatewayEstate {
 
 impl Estate for GatewayEstate {
     fn bulk(&mut self) -> neap::Result<Parcel> {
+        systemd::check_successor_would_live()?;
         let copy = self.wait("the engine", self.node.engine.copy())?.map_err(|it| it.message)?;
         let uid = copy.uid.map(|uid| uid.to_string()).unwrap_or_default();
-        let first = First { uid, name: self.node.settings.node.clone(), snapshot: copy.snapshot()?.into() };
+        let first =
+            First { uid, name: self.node.settings.node.clone(), snapshot: copy.snapshot()?.into() };
         let parcel = Parcel::new(first.encode_to_vec());
         Ok(parcel.with(LOCK, self.data_dir.share_lock()?).with(API, self.api.try_clone()?))
     }
@@ -95,7 +101,8 @@ impl Estate for GatewayEstate {
     fn pause(&mut self) -> neap::Result<Parcel> {
         let Node { succession, engine, events, .. } = &*self.node;
         events.settle(LAST_EVENTS);
-        self.pause.api = Some(self.wait("an API call", Arc::clone(&succession.api_gate).write_owned())?);
+        self.pause.api =
+            Some(self.wait("an API call", Arc::clone(&succession.api_gate).write_owned())?);
         let (verdict, awaited) = oneshot::channel();
         self.pause.engine = Some(verdict);
         let Bequest { changes, lengths, members } =
@@ -116,6 +123,7 @@ impl Estate for GatewayEstate {
         self.node.succession.successor.send_replace(Some(successor));
         let Pause { api, engine, .. } = mem::take(&mut self.pause);
         drop((engine.map(|verdict| verdict.send(())), api));
+        self.node.events.restore(Vec::new());
     }
 
     fn resume(&mut self, cause: &HandOverError) {
@@ -133,6 +141,9 @@ impl Estate for GatewayEstate {
             roll: mem::take(&mut self.node.succession.roll.lock()),
         };
         let heir = self.heir.take().expect("only a successor inherits, and only once");
-        Ok(heir.send(inheritance).map_err(|_| "the side thread has stopped")?)
+        let (done, taken_up) = oneshot::channel();
+        // If the side thread has gone, so has `done`.
+        _ = heir.send((inheritance, done));
+        Ok(taken_up.blocking_recv().map_err(|_| "the engine could not take up its inheritance")?)
     }
 }

@@ -52,19 +52,22 @@ impl Launcher {
     }
 
     fn attempt(&self, node: &Node) -> Result<u32> {
-        ensure!(std::process::id() != 1, "this is process 1, whose exit would end its successor; drain instead");
         let _busy = self.busy.try_lock().context("another upgrade is under way")?;
         ensure!(node.server.is_ready(), "the node is draining");
         tracing::info!(program = ?self.program, "upgrading");
 
         // A successor with bad settings would not even know where to say so.
-        let mut check = self.start(self.command("check").stdout(Stdio::null()).stderr(Stdio::piped()))?;
+        let mut check =
+            self.start(self.command("check").stdout(Stdio::null()).stderr(Stdio::piped()))?;
         let errors = check.child.stderr.take().expect("it is piped");
         let errors = thread::spawn(|| std::io::read_to_string(errors));
         follow(&mut check, node)?;
         if !check.child.wait()?.success() {
             let errors = errors.join().ok().and_then(Result::ok).unwrap_or_default();
-            bail!("the new binary's `check` failed: {}", errors.trim().trim_start_matches("error: "));
+            bail!(
+                "the new binary's `check` failed: {}",
+                errors.trim().trim_start_matches("error: ")
+            );
         }
 
         node.succession.failure.lock().take();
@@ -79,7 +82,9 @@ impl Launcher {
         let status = successor.child.wait()?;
         match node.succession.failure.lock().take() {
             Some(cause) => bail!("{cause}"),
-            None => bail!("the new process ended with {status} before it asked to take over; see the log"),
+            None => bail!(
+                "the new process ended with {status} before it asked to take over; see the log"
+            ),
         }
     }
 
@@ -90,7 +95,8 @@ impl Launcher {
     }
 
     fn start(&self, command: &mut Command) -> Result<Started> {
-        let child = command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
+        let child =
+            command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
         Ok(Started { child, stays: false })
     }
 }

@@ -103,7 +103,9 @@ enum Kind {
 }
 
 impl From<events::Event> for Event {
-    fn from(events::Event { id, kind, time, node, client, user, device, ip }: events::Event) -> Self {
+    fn from(
+        events::Event { id, kind, time, node, client, user, device, ip }: events::Event,
+    ) -> Self {
         let (kind, reason) = match kind {
             EventKind::Connect => (Kind::Connect(()), String::new()),
             EventKind::Disconnect { code, reason } => (Kind::Disconnect(code), reason),
@@ -111,7 +113,8 @@ impl From<events::Event> for Event {
             EventKind::Gap { count } => (Kind::Gap(count), String::new()),
             EventKind::NodeDown => (Kind::NodeDown(()), String::new()),
         };
-        let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let time =
+            time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let ip = ip.map(|ip| ip.to_string()).unwrap_or_default();
         Self { id, time, node, client, user, device, ip, kind: Some(kind), reason }
     }
@@ -130,5 +133,36 @@ impl From<Event> for events::Event {
         };
         let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(time);
         Self { id, kind, time, node, client, user, device, ip: ip.parse().ok() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+
+    #[test]
+    fn the_samples_of_version_1_are_understood() {
+        let first = First::decode(&include_bytes!("samples/first-1.bin")[..]).unwrap();
+        assert_eq!(
+            (&first.snapshot[..], first.uid.len(), &*first.name),
+            (&b"snap"[..], 36, "node")
+        );
+
+        let sample = include_bytes!("samples/last-1.bin");
+        let mut last = Last::decode(&sample[..]).unwrap();
+        assert_eq!((&last.changes[..], last.lengths["news"]), (&b"snap"[..], 3));
+        let member = engine::Member::from(last.members.remove(0));
+        assert_eq!(
+            (&*member.channel, &*member.info.user, member.visibility.announce),
+            ("room", "ann", true)
+        );
+        let event = events::Event::from(last.events.remove(0));
+        assert_eq!(event.kind, EventKind::Disconnect { code: 3001, reason: "shutdown".into() });
+        assert_eq!((&*event.device, event.ip), ("phone", Some([192, 0, 2, 1].into())));
+
+        (last.members, last.events) = (vec![member.into()], vec![event.into()]);
+        assert_eq!(last.encode_to_vec(), sample);
     }
 }

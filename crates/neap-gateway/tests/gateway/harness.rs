@@ -99,7 +99,10 @@ impl Gateway {
     }
 
     /// The same for a command that is whole.
-    pub(crate) fn run_in<const N: usize>(data_dir: &Path, mut command: Command) -> (Self, [SocketAddr; N]) {
+    pub(crate) fn run_in<const N: usize>(
+        data_dir: &Path,
+        mut command: Command,
+    ) -> (Self, [SocketAddr; N]) {
         command.env("NEAP_DATA_DIR", data_dir).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Process(command.spawn().unwrap());
         let mut log = BufReader::new(process.0.stderr.take().unwrap()).lines();

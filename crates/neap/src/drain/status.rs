@@ -70,6 +70,18 @@ impl Ticket {
         Self::new(status, |status| &status.errands)
     }
 
+    /// Lets a connection's count stand without the ticket.
+    pub(crate) fn deposit(self) {
+        (self.counter)(&self.status).fetch_add(1, SeqCst);
+    }
+
+    /// The ticket for a count that was deposited.
+    pub(crate) fn withdraw(status: &Arc<Status>, is_outgoing: bool) -> Self {
+        let ticket = if is_outgoing { Self::outgoing(status) } else { Self::connection(status) };
+        (ticket.counter)(status).fetch_sub(1, SeqCst);
+        ticket
+    }
+
     fn new(status: &Arc<Status>, counter: fn(&Status) -> &AtomicUsize) -> Self {
         counter(status).fetch_add(1, SeqCst);
         Self { status: status.clone(), counter }

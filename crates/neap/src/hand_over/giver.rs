@@ -16,11 +16,11 @@ use socket2::Socket;
 use super::link::{Link, PREPARATION};
 use super::wire::{self, Connections, FORMAT, Hello, Message, Offer};
 use super::{Estate, HandOver, HandOverError, Outcome};
+use crate::DrainSettings;
 use crate::drain::{Status, Ticket};
 use crate::server::acceptors;
 use crate::sys::{self, MAX_DESCRIPTORS};
 use crate::worker::{Drainable, Worker};
-use crate::DrainSettings;
 
 /// How often the loops are asked whether their handlers' futures have finished.
 const POLL: Duration = Duration::from_millis(2);
@@ -86,14 +86,25 @@ impl Giver {
         let _errand = Ticket::errand(&self.status);
         let mut estate = match self.estate.try_lock() {
             _ if self.status.is_draining() => return refuse(link, HandOverError::Draining),
+            _ if std::process::id() == 1 => {
+                let reason = "the running server is process 1, whose exit would end its successor";
+                return refuse(link, HandOverError::Refused(reason.into()));
+            }
             Some(estate) => estate,
-            None => return refuse(link, HandOverError::Refused("another takeover is under way".into())),
+            None => {
+                return refuse(
+                    link,
+                    HandOverError::Refused("another takeover is under way".into()),
+                );
+            }
         };
 
         let (peer, link) = (link.peer, Arc::new(Mutex::new(link)));
-        let mut attempt = Attempt { giver: self, link, estate: &mut **estate, verdicts: Vec::new() };
+        let mut attempt =
+            Attempt { giver: self, link, estate: &mut **estate, verdicts: Vec::new() };
         let outcome = catch_unwind(AssertUnwindSafe(|| attempt.run(&hello)));
-        let outcome = outcome.unwrap_or_else(|_| Err(HandOverError::State("the estate panicked".into())));
+        let outcome =
+            outcome.unwrap_or_else(|_| Err(HandOverError::State("the estate panicked".into())));
         let Err(cause) = outcome.map(|moved| attempt.commit(peer, moved)) else { return Ok(()) };
 
         let cause = attempt.abort(cause);
@@ -151,7 +162,9 @@ impl Attempt<'_> {
         link.patience += PER_CONNECTION * moved as u32;
         link.expect(Message::Imported(()))?;
         let commit = || link.send_now(Message::Commit(()));
-        status.hand_over(drain.announce(Duration::ZERO), moved, commit).ok_or(HandOverError::Draining)??;
+        status
+            .hand_over(drain.announce(Duration::ZERO), moved, commit)
+            .ok_or(HandOverError::Draining)??;
         Ok(moved)
     }
 
@@ -168,7 +181,9 @@ impl Attempt<'_> {
     fn let_futures_finish(&self) -> Outcome {
         let Giver { status, workers, patience, .. } = self.giver;
         let (start, is_busy) = (Instant::now(), || Worker::current().has_awaiting());
-        while start.elapsed() < *patience && self.giver.ask(workers.iter(), is_busy)?.contains(&true) {
+        while start.elapsed() < *patience
+            && self.giver.ask(workers.iter(), is_busy)?.contains(&true)
+        {
             if status.is_draining() {
                 return Err(HandOverError::Draining);
             }
@@ -180,10 +195,13 @@ impl Attempt<'_> {
     fn export(&mut self) -> Outcome<usize> {
         let (reports, reported) = mpsc::channel();
         for executor in self.giver.workers.iter() {
-            let ((verdict, awaited), link, report) = (mpsc::channel(), self.link.clone(), reports.clone());
+            let ((verdict, awaited), link, report) =
+                (mpsc::channel(), self.link.clone(), reports.clone());
             self.verdicts.push(verdict);
             let errand = Ticket::errand(&self.giver.status);
-            executor.execute(move || drop((stand_still(&link, report, &awaited), errand))).map_err(state)?;
+            executor
+                .execute(move || drop((stand_still(&link, report, &awaited), errand)))
+                .map_err(state)?;
         }
         drop(reports);
         // The link notices a successor that is stuck. This is only for a loop that is.
@@ -229,7 +247,8 @@ fn stand_still(link: &Mutex<Link>, report: Sender<Outcome<usize>>, verdict: &Rec
         table.export(&mut |connections| {
             while sent.is_ok() {
                 let batch = connections.take(MAX_DESCRIPTORS);
-                let (list, sockets): (Vec<_>, Vec<_>) = batch.map(|(it, socket)| (it.into(), socket)).unzip();
+                let (list, sockets): (Vec<_>, Vec<_>) =
+                    batch.map(|(it, socket)| (it.into(), socket)).unzip();
                 if list.is_empty() {
                     break;
                 }

@@ -32,6 +32,8 @@ pub(super) struct Link {
     /// A drain of this server ends every wait.
     server: Option<Arc<Status>>,
     pub(super) peer: u32,
+    /// Every loop sends, and none should wait again for a process that has hung.
+    has_hung: bool,
 }
 
 impl Link {
@@ -41,7 +43,7 @@ impl Link {
         stream.set_read_timeout(Some(PULSE))?;
         stream.set_write_timeout(Some(PULSE))?;
         let peer = sys::process_of_same_user(&stream)?;
-        Ok(Self { stream, patience: PREPARATION, server, peer })
+        Ok(Self { stream, patience: PREPARATION, server, peer, has_hung: false })
     }
 
     pub(super) fn send(&mut self, message: Message, descriptors: &[BorrowedFd]) -> Outcome {
@@ -107,27 +109,34 @@ impl Link {
     }
 
     /// Repeats `call` until it has moved some bytes.
-    fn persist(&self, mut call: impl FnMut(&UnixStream) -> io::Result<usize>) -> Outcome<usize> {
+    fn persist(
+        &mut self,
+        mut call: impl FnMut(&UnixStream) -> io::Result<usize>,
+    ) -> Outcome<usize> {
         let start = Instant::now();
-        loop {
+        while !self.has_hung {
             match call(&self.stream) {
                 Ok(0) => return Err(HandOverError::Gone),
-                Err(error) if [ErrorKind::WouldBlock, ErrorKind::Interrupted].contains(&error.kind()) => {}
+                Err(error)
+                    if [ErrorKind::WouldBlock, ErrorKind::Interrupted].contains(&error.kind()) => {}
                 result => return Ok(result?),
             }
             if self.server.as_ref().is_some_and(|server| server.is_draining()) {
                 return Err(HandOverError::Draining);
-            } else if start.elapsed() > self.patience {
-                return Err(HandOverError::TimedOut(self.patience));
             }
+            self.has_hung = start.elapsed() > self.patience;
         }
+        Err(HandOverError::TimedOut(self.patience))
     }
 }
 
 impl Parcel {
     pub(super) fn pack(&self) -> (wire::Parcel, impl Iterator<Item = BorrowedFd<'_>>) {
         let names = self.descriptors.keys().cloned().collect();
-        (wire::Parcel { bytes: self.bytes.clone(), names }, self.descriptors.values().map(AsFd::as_fd))
+        (
+            wire::Parcel { bytes: self.bytes.clone(), names },
+            self.descriptors.values().map(AsFd::as_fd),
+        )
     }
 
     /// Takes its own off the end of `descriptors`.
@@ -135,7 +144,8 @@ impl Parcel {
         let Some(first) = descriptors.len().checked_sub(packed.names.len()) else {
             return wire::unexpected();
         };
-        let descriptors = BTreeMap::from_iter(packed.names.into_iter().zip(descriptors.drain(first..)));
+        let descriptors =
+            BTreeMap::from_iter(packed.names.into_iter().zip(descriptors.drain(first..)));
         Ok(Self { bytes: packed.bytes, descriptors })
     }
 }

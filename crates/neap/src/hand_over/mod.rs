@@ -23,8 +23,8 @@ mod taker;
 mod wire;
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::ops::RangeInclusive;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -105,7 +105,9 @@ impl HandOver {
 
 impl HandOver {
     pub(crate) fn find_predecessor(&mut self) -> Outcome<Option<Predecessor>> {
-        self.predecessor.take().map_or_else(|| Predecessor::find(&self.path, self.versions.clone()), Ok)
+        self.predecessor
+            .take()
+            .map_or_else(|| Predecessor::find(&self.path, self.versions.clone()), Ok)
     }
 
     /// The socket at which successors ask.

@@ -10,7 +10,7 @@ use socket2::{SockAddr, Socket};
 
 use super::link::Link;
 use super::wire::{self, FORMAT, Hello, Message};
-use super::{HandOverError, Outcome, Parcel};
+use super::{HandOverError, Parcel};
 use crate::sys;
 
 /// The running server, which has agreed to be replaced by this process. It serves as usual until a
@@ -32,14 +32,19 @@ impl Predecessor {
         versions: RangeInclusive<u32>,
     ) -> Result<Option<Self>, HandOverError> {
         let stream = match UnixStream::connect(path) {
-            Err(error) if [ErrorKind::NotFound, ErrorKind::ConnectionRefused].contains(&error.kind()) => {
+            Err(error)
+                if [ErrorKind::NotFound, ErrorKind::ConnectionRefused].contains(&error.kind()) =>
+            {
                 return Ok(None);
             }
             stream => stream?,
         };
         let mut link = Link::new(stream, None)?;
         let (oldest_version, newest_version) = versions.into_inner();
-        link.send(Message::Hello(Hello { formats: vec![FORMAT], oldest_version, newest_version }), &[])?;
+        link.send(
+            Message::Hello(Hello { formats: vec![FORMAT], oldest_version, newest_version }),
+            &[],
+        )?;
         let (Message::Offer(offer), mut descriptors) = link.receive()? else {
             return wire::unexpected();
         };
@@ -47,7 +52,13 @@ impl Predecessor {
         let mut sockets = descriptors.into_iter().map(Socket::from);
         let Some(socket) = sockets.next() else { return wire::unexpected() };
         sys::make_room_for_descriptors(&socket, offer.connections);
-        Ok(Some(Self { link, socket, listeners: sockets.collect(), parcel, version: offer.version }))
+        Ok(Some(Self {
+            link,
+            socket,
+            listeners: sockets.collect(),
+            parcel,
+            version: offer.version,
+        }))
     }
 
     /// The version of the state that its handlers will export, or `None` if this process cannot read

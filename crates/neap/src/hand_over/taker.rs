@@ -12,7 +12,7 @@ use socket2::Socket;
 use super::link::Link;
 use super::wire::{self, Connections, Message};
 use super::{Estate, HandOverError, MakeArrivals, Outcome, Parcel, Predecessor};
-use crate::drain::Ticket;
+use crate::drain::{Status, Ticket};
 use crate::worker::{Drainable, Table, Worker};
 use crate::{CloseReason, Pipeline, Result};
 
@@ -54,7 +54,9 @@ impl<P: Pipeline, F: Fn(&[u8]) -> Result<P>> Arrivals for Staged<P, F> {
         let worker = Worker::current();
         for (imported, socket) in self.waiting.take() {
             let channel = |host, key| imported.into_channel(host, key);
-            if let Err(error) = self.table.insert(socket, Ticket::connection(&worker.status), channel) {
+            if let Err(error) =
+                self.table.insert(socket, Ticket::connection(&worker.status), channel)
+            {
                 worker.log.closed(None, &CloseReason::Io(error));
             }
         }
@@ -70,14 +72,19 @@ pub(crate) fn take_over(
     predecessor: &mut Predecessor,
     estate: &mut dyn Estate,
     workers: &ExecutorGroup,
+    status: &Status,
 ) -> Outcome {
     let link = &mut predecessor.link;
     stage_all(link, estate, workers).map_err(|error| link.explain(error))?;
+    if status.is_draining() {
+        return Err(HandOverError::State("the new server has been told to stop".into()));
+    }
     // From here on only the predecessor decides, however long that takes.
     link.patience = Duration::MAX;
     link.send(Message::Imported(()), &[]).map_err(|error| link.explain(error))?;
     link.expect(Message::Commit(()))?;
-    let opening: Vec<_> = workers.iter().map(|it| it.call(|| Worker::current().arrivals().open())).collect();
+    let opening: Vec<_> =
+        workers.iter().map(|it| it.call(|| Worker::current().arrivals().open())).collect();
     // There is no way back. A loop that has failed shows in the server's report.
     opening.into_iter().for_each(|task| drop(task.wait()));
     Ok(())
@@ -92,9 +99,12 @@ fn stage_all(link: &mut Link, estate: &mut dyn Estate, workers: &ExecutorGroup) 
             (Message::Rest(parcel), mut descriptors) => {
                 rest = Some(Parcel::unpack(parcel, &mut descriptors)?);
             }
-            (Message::Connections(Connections { list }), sockets) if list.len() == sockets.len() => {
+            (Message::Connections(Connections { list }), sockets)
+                if list.len() == sockets.len() =>
+            {
                 staging.push(workers.next().call(move || {
-                    let (arrivals, mut each) = (Worker::current().arrivals(), list.into_iter().zip(sockets));
+                    let (arrivals, mut each) =
+                        (Worker::current().arrivals(), list.into_iter().zip(sockets));
                     each.try_for_each(|(state, socket)| arrivals.stage(state.into(), socket.into()))
                 }));
             }
@@ -103,6 +113,8 @@ fn stage_all(link: &mut Link, estate: &mut dyn Estate, workers: &ExecutorGroup) 
         }
     }
     let staged = staging.into_iter().try_for_each(|task| task.wait()?);
-    staged.map_err(|error| HandOverError::State(format!("cannot import a connection: {error}").into()))?;
+    staged.map_err(|error| {
+        HandOverError::State(format!("cannot import a connection: {error}").into())
+    })?;
     estate.inherit(rest.unwrap_or_default()).map_err(HandOverError::State)
 }

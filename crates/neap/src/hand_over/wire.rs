@@ -148,7 +148,8 @@ mod tests {
         let mut exported = Exported::default();
         exported.peer = "[2001:db8::1]:443".parse().ok();
         exported.stages = vec![(vec![1], Vec::new()), (Vec::new(), b"half a li".into())];
-        (exported.handler, exported.is_active, exported.unsent) = (b"ann".into(), true, b"hi\n".into());
+        (exported.handler, exported.is_active, exported.unsent) =
+            (b"ann".into(), true, b"hi\n".into());
         exported
     }
 

@@ -23,13 +23,15 @@ struct Door {
     admit: Rc<dyn Fn(Socket, SockAddr) -> Admission>,
     /// It has a copy of the listener. There is none during a hand-over's pause.
     acceptor: Option<Acceptor>,
+    is_for_clients: bool,
 }
 
 impl Door {
     fn open(&mut self) -> io::Result<()> {
         if self.acceptor.is_none() {
             let (listener, admit) = (self.listener.try_clone()?, self.admit.clone());
-            self.acceptor = Some(Acceptor::start(listener, move |socket, peer| admit(socket, peer))?);
+            self.acceptor =
+                Some(Acceptor::start(listener, move |socket, peer| admit(socket, peer))?);
         }
         Ok(())
     }
@@ -46,7 +48,7 @@ pub(super) fn start(
             giver.welcome(socket);
             Admission::Taken
         };
-        Door { listener, admit: Rc::new(admit), acceptor: None }
+        Door { listener, admit: Rc::new(admit), acceptor: None, is_for_clients: false }
     });
     let for_clients = listeners.into_iter().enumerate().map(|(index, listener)| {
         let (workers, status) = (workers.clone(), status.clone());
@@ -54,7 +56,7 @@ pub(super) fn start(
             let ticket = Ticket::connection(&status);
             assign(Accepted { socket, peer: peer.as_socket(), ticket }, index, &workers)
         };
-        Door { listener, admit: Rc::new(admit), acceptor: None }
+        Door { listener, admit: Rc::new(admit), acceptor: None, is_for_clients: true }
     });
     let mut doors: Vec<_> = for_successors.into_iter().chain(for_clients).collect();
     doors.iter_mut().try_for_each(Door::open)?;
@@ -73,9 +75,11 @@ pub(crate) fn abandon() {
     DOORS.take();
 }
 
-/// Leaves new clients in the kernel's queues.
+/// Leaves new clients in the kernel's queues. A second successor is still heard, and refused.
 pub(crate) fn pause() {
-    DOORS.with_borrow_mut(|doors| doors.iter_mut().for_each(|door| door.acceptor = None));
+    DOORS.with_borrow_mut(|doors| {
+        doors.iter_mut().filter(|door| door.is_for_clients).for_each(|door| door.acceptor = None)
+    });
 }
 
 pub(crate) fn resume() {

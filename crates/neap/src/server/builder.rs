@@ -11,7 +11,10 @@ use crate::drain::{Conductor, Hook, SignalWatch, Status};
 use crate::hand_over::{self, Giver, MakeArrivals};
 use crate::stats::Meter;
 use crate::worker::{Accepted, Entrance, Table, Worker};
-use crate::{CloseReason, DrainSettings, HandOver, HandOverError, Limits, Phase, Pipeline, Predecessor, Result};
+use crate::{
+    CloseReason, DrainSettings, HandOver, HandOverError, Limits, Phase, Pipeline, Predecessor,
+    Result,
+};
 
 /// Describes a [`Server`]. Nothing happens until [`start`](Self::start).
 #[must_use]
@@ -151,13 +154,24 @@ impl ServerBuilder {
 
     fn launch(self, predecessor: &mut Option<Predecessor>) -> Result<Server, StartError> {
         let handle = self.handle();
-        let Self { loops, listeners, entrances, limits, drain, on_signals, hooks, mut hand_over, status } = self;
+        let Self {
+            loops,
+            listeners,
+            entrances,
+            limits,
+            drain,
+            on_signals,
+            hooks,
+            mut hand_over,
+            status,
+        } = self;
         if listeners.is_empty() {
             return Err(StartError::NoListener);
         }
         let bind = |listener: Listener| listener.bind(predecessor.as_mut());
         let listeners: Vec<_> = listeners.into_iter().map(bind).collect::<Result<_, _>>()?;
-        let for_successors = hand_over.as_ref().map(|it| it.socket(predecessor.as_ref())).transpose()?;
+        let for_successors =
+            hand_over.as_ref().map(|it| it.socket(predecessor.as_ref())).transpose()?;
         let addresses =
             listeners.iter().filter_map(|socket| socket.local_addr().ok()?.as_socket()).collect();
         let signals = on_signals.then(|| SignalWatch::start(handle.clone())).transpose()?;
@@ -167,7 +181,7 @@ impl ServerBuilder {
         let meters = install_workers(&workers, &entrances, arrivals, limits, &status)?;
         let acceptor = Reactor::builder().name("neap-accept").build()?;
         if let Some((predecessor, hand_over)) = predecessor.as_mut().zip(hand_over.as_mut()) {
-            hand_over::take_over(predecessor, &mut *hand_over.estate, &workers)
+            hand_over::take_over(predecessor, &mut *hand_over.estate, &workers, &status)
                 .map_err(StartError::TakeOver)?;
         }
         let giver = hand_over.map(|it| Giver::new(it, &status, &acceptor, &workers, drain));

@@ -47,7 +47,9 @@ impl Listener {
 
     pub(crate) fn bind(self, predecessor: Option<&mut Predecessor>) -> Result<Socket, StartError> {
         let (address, bound) = match self.source {
-            Source::Address(address) => (address.to_string(), bind_first(&address, &self.options, predecessor)),
+            Source::Address(address) => {
+                (address.to_string(), bind_first(&address, &self.options, predecessor))
+            }
             Source::Bound(socket) => {
                 (format!("descriptor {}", socket.as_raw_fd()), adopt(socket, &self.options))
             }
@@ -66,9 +68,15 @@ fn adopt(socket: Socket, options: &SocketOptions) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn bind_first(address: &Address, options: &SocketOptions, predecessor: Option<&mut Predecessor>) -> io::Result<Socket> {
+fn bind_first(
+    address: &Address,
+    options: &SocketOptions,
+    predecessor: Option<&mut Predecessor>,
+) -> io::Result<Socket> {
     let addresses = address.resolve()?;
-    if let Some(socket) = predecessor.and_then(|it| addresses.iter().find_map(|at| it.socket_at(at))) {
+    if let Some(socket) =
+        predecessor.and_then(|it| addresses.iter().find_map(|at| it.socket_at(at)))
+    {
         return adopt(socket, options);
     }
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());

@@ -3,7 +3,9 @@
 #[cfg_attr(not(target_os = "linux"), path = "no_passing.rs")]
 mod passing;
 
-pub(crate) use passing::{Process, make_room_for_descriptors, process_of_same_user, receive_with, send_with};
+pub(crate) use passing::{
+    Process, make_room_for_descriptors, process_of_same_user, receive_with, send_with,
+};
 use socket2::Socket;
 
 /// The most that Linux passes in one message.

@@ -13,7 +13,11 @@ pub(crate) fn send_with(_: &UnixStream, _: &[u8], _: &[BorrowedFd]) -> io::Resul
     unsupported()
 }
 
-pub(crate) fn receive_with(_: &UnixStream, _: &mut [u8], _: &mut Vec<OwnedFd>) -> io::Result<usize> {
+pub(crate) fn receive_with(
+    _: &UnixStream,
+    _: &mut [u8],
+    _: &mut Vec<OwnedFd>,
+) -> io::Result<usize> {
     unsupported()
 }
 

@@ -47,7 +47,9 @@ pub(crate) fn receive_with(
         }
     }
     if received.flags.contains(ReturnFlags::CTRUNC) {
-        return Err(io::Error::other("the limit on descriptors is too low for all the connections"));
+        return Err(io::Error::other(
+            "the limit on descriptors is too low for all the connections",
+        ));
     }
     Ok(received.bytes)
 }

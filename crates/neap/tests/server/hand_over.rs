@@ -9,7 +9,9 @@ use std::thread;
 use std::time::Instant;
 
 use neap::codec::framing::Lines;
-use neap::{Context, Estate, HandOver, HandOverError, Handler, Parcel, Predecessor, Result, Server};
+use neap::{
+    Context, Estate, HandOver, HandOverError, Handler, Parcel, Predecessor, Result, Server,
+};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -192,7 +194,8 @@ fn failures_leave_the_old_server_serving_until_a_successor_succeeds() {
     assert_eq!(client.ask("c"), "old 3 c");
     assert_eq!(Client::connect(old.local_addr()).ask("d"), "old 1 d");
 
-    let _new = start("new", place.hand_over("new").estate(Diary(sender)).predecessor(ask())).unwrap();
+    let _new =
+        start("new", place.hand_over("new").estate(Diary(sender)).predecessor(ask())).unwrap();
     assert_eq!(diary.next(), r#"inherit b"the rest""#);
     assert_eq!(diary.next(), format!("commit to {}", std::process::id()));
     assert_eq!(client.ask("e"), "new 4 e");

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
 use super::balancer::{Backend, Balancer};
-use crate::drills::node::{API_KEY, Node, token};
-use crate::drills::sdk::SdkClients;
 use super::{Args, Fault, Mode};
 use crate::crowd::{Background, Client, Ledger, MAX_DELAY, Published, Publisher, Schedule, Tally};
+use crate::drills::node::{API_KEY, Node, token};
+use crate::drills::sdk::SdkClients;
 use crate::process::PATIENCE;
 use crate::redis_server::RedisServer;
 use crate::sys;

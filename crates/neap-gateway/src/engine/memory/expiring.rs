@@ -24,7 +24,7 @@ impl Digest {
 pub(super) struct Expiring<V> {
     entries: BTreeMap<Digest, (Instant, V)>,
     ends: BTreeSet<(Instant, Digest)>,
-    capacity: usize,
+    pub(super) capacity: usize,
 }
 
 impl<V: Copy> Expiring<V> {

@@ -25,8 +25,9 @@ use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use super::{
-    Action, Admission, Bequest, Change, Control, Engine, Fanout, Item, Likeness, Login, NodeInfo, Parting, Position,
-    PresenceStats, Publish, Query, Recovery, Result, Retention, Subscribed, Target, Visibility,
+    Action, Admission, Bequest, Change, Control, Engine, Fanout, Item, Likeness, Login, NodeInfo,
+    Parting, Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Subscribed,
+    Target, Visibility,
 };
 use crate::refusal::Refusal;
 pub(crate) use changes::Changes;
@@ -60,6 +61,10 @@ fn after(time: Instant, duration: Duration) -> Instant {
     time + duration.min(Duration::from_hours(100 * 365 * 24))
 }
 
+fn max_keys(max_history: usize) -> usize {
+    (max_history / KEY_BYTES).max(MIN_KEYS)
+}
+
 /// What outlives the process. Presence and devices end with their connections.
 #[derive(Debug)]
 pub(crate) struct Contents {
@@ -72,7 +77,7 @@ impl Contents {
     fn new(max_history: usize) -> Self {
         Self {
             streams: Streams::new(max_history),
-            keys: Expiring::new((max_history / KEY_BYTES).max(MIN_KEYS)),
+            keys: Expiring::new(max_keys(max_history)),
             blocks: Expiring::new(MAX_BLOCKS),
         }
     }
@@ -120,6 +125,12 @@ impl MemoryEngine {
             name: name.into(),
             started: Instant::now(),
         }
+    }
+
+    /// What is too much goes when a channel is next used.
+    pub(crate) fn set_max_history(&self, max_history: usize) {
+        self.streams.borrow_mut().max_bytes = max_history;
+        self.keys.borrow_mut().capacity = max_keys(max_history);
     }
 
     fn into_contents(self) -> Contents {
@@ -413,8 +424,11 @@ impl Engine for MemoryEngine {
     }
 
     fn resume_member(&self, super::Member { channel, info, visibility }: super::Member) {
-        let (info, Visibility { presence, announce }) = (Arc::new(heap::own_info(info)), visibility);
-        self.rooms.borrow_mut().add(&channel, Member { info, listed: presence, announced: announce });
+        let (info, Visibility { presence, announce }) =
+            (Arc::new(heap::own_info(info)), visibility);
+        self.rooms
+            .borrow_mut()
+            .add(&channel, Member { info, listed: presence, announced: announce });
     }
 
     /// Sleeps until something expires, which on an idle node is for ever.

@@ -77,12 +77,16 @@ impl Rooms {
     }
 
     pub(super) fn all(&self) -> Vec<engine::Member> {
-        let all = self.0.iter().flat_map(|(channel, room)| room.members.values().map(move |it| (channel, it)));
-        let describe = |(channel, Member { info, listed, announced }): (&Arc<str>, &Member)| engine::Member {
-            channel: Arc::clone(channel),
-            info: ClientInfo::clone(info),
-            visibility: Visibility { presence: *listed, announce: *announced },
-        };
+        let all = self
+            .0
+            .iter()
+            .flat_map(|(channel, room)| room.members.values().map(move |it| (channel, it)));
+        let describe =
+            |(channel, Member { info, listed, announced }): (&Arc<str>, &Member)| engine::Member {
+                channel: Arc::clone(channel),
+                info: ClientInfo::clone(info),
+                visibility: Visibility { presence: *listed, announce: *announced },
+            };
         all.map(describe).collect()
     }
 

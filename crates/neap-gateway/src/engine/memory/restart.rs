@@ -46,11 +46,13 @@ impl Loaded {
         Ok(Self { dir: Arc::clone(dir), contents, found })
     }
 
-    /// `bytes` is empty if the predecessor has another engine.
-    pub(crate) fn inherit(dir: &Arc<DataDir>, bytes: &[u8], max_history: usize) -> anyhow::Result<Self> {
-        let read = || snapshot::read(bytes, max_history, Moment::now());
-        let contents = (!bytes.is_empty()).then(read).transpose().context("cannot take the history over")?;
-        let contents = contents.unwrap_or_else(|| Contents::new(max_history));
+    /// `bytes` is empty if the predecessor has another engine. There is no limit until the subscribers
+    /// are known, since their channels' positions do not count.
+    pub(crate) fn inherit(dir: &Arc<DataDir>, bytes: &[u8]) -> anyhow::Result<Self> {
+        let read = || snapshot::read(bytes, usize::MAX, Moment::now());
+        let contents =
+            (!bytes.is_empty()).then(read).transpose().context("cannot take the history over")?;
+        let contents = contents.unwrap_or_else(|| Contents::new(usize::MAX));
         Ok(Self { dir: Arc::clone(dir), contents, found: Found::Inheritance })
     }
 
@@ -101,7 +103,12 @@ pub(crate) struct StartedEngine {
 }
 
 impl ReadyEngine {
-    pub(crate) fn start(self, changes: Option<Changes>, fanout: Rc<Fanout>, name: &str) -> StartedEngine {
+    pub(crate) fn start(
+        self,
+        changes: Option<Changes>,
+        fanout: Rc<Fanout>,
+        name: &str,
+    ) -> StartedEngine {
         let Self { mut contents, sealed } = self;
         changes.into_iter().for_each(|changes| contents.apply(changes));
         StartedEngine { engine: MemoryEngine::with_contents(fanout, name, contents), sealed }

@@ -77,7 +77,7 @@ impl Ledger {
 pub(super) struct Streams {
     streams: BTreeMap<Arc<str>, Stream>,
     ledger: Ledger,
-    max_bytes: usize,
+    pub(super) max_bytes: usize,
     /// It grows to the longest `history_ttl`, for which any client may count on recovering.
     blank_ttl: Duration,
     epochs: fastrand::Rng,
@@ -135,7 +135,11 @@ impl Streams {
 
     /// It has no ledger, so nothing in it would ever expire.
     pub(super) fn copy_for_writing(&self) -> Self {
-        Self { streams: self.streams.clone(), blank_ttl: self.blank_ttl, ..Self::new(self.max_bytes) }
+        Self {
+            streams: self.streams.clone(),
+            blank_ttl: self.blank_ttl,
+            ..Self::new(self.max_bytes)
+        }
     }
 
     pub(super) fn into_streams(self) -> impl Iterator<Item = (Arc<str>, Stream)> {
@@ -143,7 +147,13 @@ impl Streams {
     }
 
     /// Replaces a stream with a later part of it. See [`Stream::behind`].
-    pub(super) fn continue_with(&mut self, channel: Arc<str>, later: Stream, length: usize, now: Instant) {
+    pub(super) fn continue_with(
+        &mut self,
+        channel: Arc<str>,
+        later: Stream,
+        length: usize,
+        now: Instant,
+    ) {
         let whole = later.behind(self.remove(&channel), length);
         self.restore(channel, whole, now);
     }

@@ -86,7 +86,7 @@ impl RedisEngine {
     pub(super) async fn stay_connected(&self, first: Option<Connection>, mut jobs: Jobs) {
         let mut connection = match first {
             Some(connection) => connection,
-            None => self.redial().await,
+            None => self.redial(&mut jobs).await,
         };
         loop {
             let is_node = !*self.is_superseded.borrow();
@@ -98,17 +98,15 @@ impl RedisEngine {
                 () = self.superseded(), if is_node => {
                     // Other nodes count a topic's subscribers, so this one must be gone at once.
                     drop(connection);
-                    connection = self.redial().await;
+                    connection = self.redial(&mut jobs).await;
                     continue;
                 }
                 () = self.server.deposed(&address) => anyhow!("Sentinel has named another master"),
             };
             self.client.set_connected(false);
             drop(connection);
-            // Their callers fail at once. The next connection subscribes afresh.
-            while jobs.0.try_recv().is_ok() {}
             tracing::warn!("lost Redis at {address}: {cause}");
-            connection = self.redial().await;
+            connection = self.redial(&mut jobs).await;
             tracing::info!("connected to Redis at {}", connection.address);
             self.out_of_step.notify_one();
         }
@@ -118,9 +116,11 @@ impl RedisEngine {
         drop(self.is_superseded.subscribe().wait_for(|&is_superseded| is_superseded).await);
     }
 
-    async fn redial(&self) -> Connection {
+    async fn redial(&self, jobs: &mut Jobs) -> Connection {
         let (mut pause, mut reminder) = (FIRST_PAUSE, Instant::now());
         loop {
+            // Their callers fail at once. The next connection subscribes afresh.
+            while jobs.0.try_recv().is_ok() {}
             sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             match self.dial().await {
                 Ok(connection) => return connection,
@@ -219,6 +219,15 @@ impl RedisEngine {
 
     /// Returns one result for each of `ops`.
     async fn execute(&self, connection: &mut Connection, ops: &[Op]) -> Result<Vec<Value>> {
+        let mut results = self.call_script(connection, ops).await?;
+        while results.len() < ops.len() {
+            results.extend(self.call_script(connection, &ops[results.len()..]).await?);
+        }
+        Ok(results)
+    }
+
+    /// Returns the results of the first of `ops`, and of as many more as fit in a reply.
+    async fn call_script(&self, connection: &mut Connection, ops: &[Op]) -> Result<Vec<Value>> {
         // The system's randomness, so that no two nodes or starts agree.
         let (high, low) = Uuid::new_v4().as_u64_pair();
         let epoch = Epoch::random(&mut fastrand::Rng::with_seed(high ^ low));

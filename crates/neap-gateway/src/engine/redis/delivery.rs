@@ -55,11 +55,10 @@ impl Followed {
         self.0.keys()
     }
 
-    /// Notes where a subscriber has begun, unless the node's position is known.
-    pub(super) fn begin_at(&mut self, channel: &str, position: Position) {
-        if let Some(progress) = self.0.get_mut(channel) {
-            progress.get_or_insert(Progress { position, fetched: 0 });
-        }
+    /// Notes where a subscriber has begun, unless the node's position is known. Returns whether it did.
+    pub(super) fn begin_at(&mut self, channel: &str, position: Position) -> bool {
+        let unknown = self.0.get_mut(channel).filter(|progress| progress.is_none());
+        unknown.map(|progress| *progress = Some(Progress { position, fetched: 0 })).is_some()
     }
 
     /// Notes where a predecessor's subscribers stand, unless others are further behind.
@@ -149,7 +148,11 @@ impl RedisEngine {
     }
 
     async fn catch_up(&self) -> Result<()> {
-        let mut slice = self.followed.borrow().after("");
+        let after = |channel: &str| {
+            self.catch_ups.set(self.catch_ups.get() + 1);
+            self.followed.borrow().after(channel)
+        };
+        let mut slice = after("");
         while let Some((last, _)) = slice.last().cloned() {
             let reads = slice.iter().map(|(channel, Position { epoch, offset })| {
                 let since = StreamPosition { offset: *offset, epoch: epoch.to_string() };
@@ -166,7 +169,7 @@ impl RedisEngine {
                     *progress = Some(Progress { position: top, fetched: top.offset });
                 }
             }
-            slice = self.followed.borrow().after(&last);
+            slice = after(&last);
         }
         Ok(())
     }

@@ -40,8 +40,9 @@ use streams::Acknowledged;
 
 use super::link::PATIENCE;
 use super::{
-    Action, Admission, Bequest, Engine, Fanout, Likeness, Login, Member, NodeInfo, Parting, Position, PresenceStats, Publish,
-    Query, Recovery, Result, Retention, Subscribed, Target, Visibility,
+    Action, Admission, Bequest, Engine, Fanout, Likeness, Login, Member, NodeInfo, Parting,
+    Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Subscribed, Target,
+    Visibility,
 };
 use crate::events::Events;
 use crate::settings::Settings;
@@ -58,6 +59,8 @@ pub(crate) struct RedisEngine {
     names: Names,
     inbox: Inbox,
     followed: RefCell<Followed>,
+    /// How many slices of channels have been caught up.
+    catch_ups: Cell<u64>,
     acknowledged: RefCell<Acknowledged>,
     roster: RefCell<Roster>,
     peers: Peers,
@@ -96,10 +99,15 @@ impl RedisEngine {
             fanout,
             events,
             client,
-            names: Names::new(&settings.engine.prefix, server.database(), uid.unwrap_or_else(Uuid::new_v4)),
+            names: Names::new(
+                &settings.engine.prefix,
+                server.database(),
+                uid.unwrap_or_else(Uuid::new_v4),
+            ),
             server,
             inbox: Inbox::new(),
             followed: RefCell::default(),
+            catch_ups: Cell::new(0),
             acknowledged: RefCell::default(),
             roster: RefCell::default(),
             peers: Peers::new(),
@@ -161,8 +169,12 @@ impl Engine for RedisEngine {
             self.client.run::<()>(op!("nothing"), soon()).await?;
             return Ok(Subscribed::default());
         };
+        let catch_ups = self.catch_ups.get();
         let (top, recovered) = self.recover(&channel, since, max_bytes).await?;
-        self.followed.borrow_mut().begin_at(&channel, top);
+        // One that has begun meanwhile may have passed the channel over, as it had no position.
+        if self.followed.borrow_mut().begin_at(&channel, top) && self.catch_ups.get() != catch_ups {
+            self.inbox.ask_to_catch_up();
+        }
         Ok(Subscribed { top: Some(top), recovered })
     }
 
@@ -236,7 +248,13 @@ impl Engine for RedisEngine {
     async fn maintain(&self) {
         let jobs = self.jobs.take().expect("it is maintained only once");
         let duties = async {
-            tokio::join!(self.deliver(), self.answer_peers(), self.beat(), self.mend(), self.extend_leases())
+            tokio::join!(
+                self.deliver(),
+                self.answer_peers(),
+                self.beat(),
+                self.mend(),
+                self.extend_leases()
+            )
         };
         let until_superseded = async {
             tokio::select! {

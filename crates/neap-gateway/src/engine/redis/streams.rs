@@ -18,6 +18,9 @@ use crate::engine::{Position, Publish, Query, Result, publication_bytes};
 /// acknowledging writes for 11 s.
 const DOUBT: Duration = Duration::from_secs(30);
 
+/// While no sentinels confirm it, what it acknowledged longer ago than this counts as safe.
+const LONGEST_DOUBT: Duration = Duration::from_hours(1);
+
 /// How many operations of its own the engine queues at once.
 pub(super) const SLICE: usize = 256;
 
@@ -43,7 +46,10 @@ impl Acknowledged {
     }
 
     pub(super) fn confirm(&mut self, confirmed: Instant) {
-        self.recent.retain(|_, acknowledged| *acknowledged + DOUBT > confirmed);
+        if confirmed.elapsed() > DOUBT {
+            tracing::warn!("no majority of the sentinels has confirmed the master lately");
+        }
+        self.recent.retain(|_, at| *at + DOUBT > confirmed && at.elapsed() < LONGEST_DOUBT);
         self.recent.shrink_to(2 * self.recent.len());
     }
 }

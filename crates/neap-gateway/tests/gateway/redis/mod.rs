@@ -37,4 +37,3 @@ fn next(client: &mut Client) -> Value {
     }
     panic!("nothing but pings came");
 }
-

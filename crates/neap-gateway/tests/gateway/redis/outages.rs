@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::audit::{Audit, CHANNEL};
 use super::proxy::Proxy;
 use super::server::{Port, Redis, engine_at};
-use super::{ROOMS, attempt, call, log_in, member, next};
+use super::{ROOMS, attempt, call, log_in, member, next, signed_in};
 use crate::harness::{Client, Gateway, data, eventually, http, publish};
 
 /// Whatever needs Redis is refused with a code after which SDKs try again, and both probes pass.
@@ -93,6 +93,36 @@ fn thousands_of_channels_are_subscribed_again_and_filled() {
 }
 
 #[test]
+fn a_gap_that_is_larger_than_redis_lets_wait_for_a_subscriber_is_filled() {
+    let redis = Redis::start("client-output-buffer-limit pubsub 8mb 0 0");
+    let proxy = Proxy::to(redis.address());
+    let (publisher, node) = (redis.node(""), Gateway::start(&engine_at(proxy.address)));
+    let channels: Vec<_> = (0..60).map(|n| format!("c{n}")).collect();
+    let clients: Vec<_> =
+        channels.iter().map(|channel| Client::open(&node).join(channel)).collect();
+    proxy.cut();
+    let large = json!("x".repeat(200_000));
+    channels.iter().for_each(|channel| publisher.publish(channel, large.clone()));
+    proxy.mend();
+    for mut client in clients {
+        assert_eq!(data(&next(&mut client)), Some(&large));
+    }
+}
+
+#[test]
+fn a_device_that_was_replaced_while_its_node_was_cut_off_is_closed() {
+    let redis = Redis::start("");
+    let proxy = Proxy::to(redis.address());
+    let (other, mut node) = (redis.node(""), Gateway::start(&engine_at(proxy.address)));
+    let (mut replaced, _) = signed_in(&node, "ann", "phone");
+    proxy.cut();
+    node.logged("lost Redis");
+    let _latest = signed_in(&other, "ann", "phone");
+    proxy.mend();
+    assert_eq!(replaced.rest().1.0, 3504);
+}
+
+#[test]
 fn a_master_that_has_become_a_replica_is_redialled_until_it_is_master_again() {
     let (redis, nobody) = (Redis::start(""), Port::reserve());
     let (mut node, mut audit) = (redis.node(""), Audit::default());
@@ -127,10 +157,15 @@ fn while_redis_is_frozen_connections_stay_and_afterwards_all_recovers() {
 #[test]
 fn a_redis_without_free_memory_acknowledges_nothing_and_leaves_no_hole() {
     let redis = Redis::start("");
-    let (node, mut audit) = (redis.node(""), Audit::default());
+    let (mut node, mut audit) = (redis.node(""), Audit::default());
     audit.subscribe(&node);
     let before = audit.publish(&node);
     redis.run("CONFIG SET maxmemory 1");
+    assert_eq!(audit.try_publish(&node), Err(100));
+    // The node keeps its lease, and can even dial again and take subscribers.
+    redis.run("CLIENT KILL TYPE pubsub");
+    node.logged("connected to Redis");
+    audit.subscribe(&node);
     assert_eq!(audit.try_publish(&node), Err(100));
     redis.run("CONFIG SET maxmemory 0");
     assert_eq!(audit.publish(&node), before);

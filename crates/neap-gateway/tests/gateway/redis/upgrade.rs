@@ -32,7 +32,12 @@ fn subscribers_resume_from_their_positions_while_another_node_publishes() {
 fn the_cluster_sees_one_node_throughout_even_under_a_new_name() {
     let (redis, site) = (Redis::start(""), Site::new());
     let other = redis.node(&format!("node = 'a'\n{ROOMS}"));
-    let named = |name| format!("{}node = '{name}'\nbackend.events_stream = 'events'\n{ROOMS}", engine_at(redis.address()));
+    let named = |name| {
+        format!(
+            "{}node = '{name}'\nbackend.events_stream = 'events'\n{ROOMS}",
+            engine_at(redis.address())
+        )
+    };
     let old = site.serve(&named("b"));
     let (mut witness, witness_id) = member(&other, "witness", "room:1");
     let (mut ann, ann_id) = member(&old, "ann", "room:1");
@@ -43,7 +48,10 @@ fn the_cluster_sees_one_node_throughout_even_under_a_new_name() {
     assert_eq!(data(&next(&mut witness)), Some(&json!(1)));
     assert_eq!(present(&other, "room:1").unwrap(), sorted([&ann_id, &witness_id]));
     let nodes = call(&other, "info", json!({}))["nodes"].take();
-    assert_eq!(nodes.as_array().unwrap().iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["a", "c"]);
+    assert_eq!(
+        nodes.as_array().unwrap().iter().map(|it| &it["name"]).collect::<Vec<_>>(),
+        ["a", "c"]
+    );
     assert_eq!(redis.ask::<u32>("ZCARD neap:1:nodes:{all}"), 2);
 
     let _again = signed_in(&other, "ann", "phone");

@@ -16,7 +16,8 @@ struct Pretender;
 
 fn reach(step: &str) {
     if env::var("STEP").unwrap() == step {
-        let signal = if env::var("FAILURE").unwrap() == "killed" { Signal::KILL } else { Signal::STOP };
+        let signal =
+            if env::var("FAILURE").unwrap() == "killed" { Signal::KILL } else { Signal::STOP };
         eprintln!("reached");
         kill_process(getpid(), signal).unwrap();
     }
@@ -72,7 +73,8 @@ fn pretender(site: &Site, step: &str, failure: &str) -> Process {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", "upgrade::failures::pretend", "--ignored", "--nocapture"]);
     command.env("SOCKET", site.path("upgrade.sock")).env("STEP", step).env("FAILURE", failure);
-    let mut process = Process(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+    let mut process =
+        Process(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
     let mut word = [0; 7];
     std::io::Read::read_exact(process.0.stderr.as_mut().unwrap(), &mut word).unwrap();
     assert_eq!(&word, b"reached");
@@ -166,6 +168,9 @@ fn bad_settings_and_a_port_in_use_are_named() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     let cause = format!("cannot listen on {address}");
-    assert!(site.refusal(&format!("listeners = [{{}}, {{ address = '{address}' }}]"), 1).contains(&cause));
+    assert!(
+        site.refusal(&format!("listeners = [{{}}, {{ address = '{address}' }}]"), 1)
+            .contains(&cause)
+    );
     assert_serves_on(&mut old, &mut client, &cause);
 }

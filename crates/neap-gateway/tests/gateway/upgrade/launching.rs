@@ -27,8 +27,12 @@ fn successor(id: &str) -> Successor {
 /// The exit code and the output of `neap-gateway upgrade`.
 fn upgrade(gateway: &Gateway) -> (i32, String) {
     let (mut command, _file) = command("");
-    let output = command.env("NEAP_API__ADDRESS", gateway.api.to_string()).arg("upgrade").output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let output =
+        command.env("NEAP_API__ADDRESS", gateway.api.to_string()).arg("upgrade").output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 #[test]
@@ -50,7 +54,10 @@ fn the_command_and_the_signal_upgrade_and_systemd_is_told() {
 
     fs::write(site.path("neap.toml"), "node = 'second'").unwrap();
     let (answer, second) = (upgrade(&gateway), main_process());
-    assert_eq!(answer, (0, format!("process {} has taken over 1 connections\n", second.0.as_raw_pid())));
+    assert_eq!(
+        answer,
+        (0, format!("process {} has taken over 1 connections\n", second.0.as_raw_pid()))
+    );
     assert_eq!(gateway.exit_code(), Some(0));
     assert_served(&gateway, &mut client, "a");
     let info: Value = gateway.call("info", "").send().unwrap().json().unwrap();
@@ -76,7 +83,11 @@ fn the_command_says_why_it_failed() {
 
     fs::write(site.path("neap.toml"), "drain.rate = 'fast'").unwrap();
     assert_fails("drain.rate");
-    fs::write(site.path("neap.toml"), format!("listeners = [{{}}, {{ address = '{}' }}]", gateway.api)).unwrap();
+    fs::write(
+        site.path("neap.toml"),
+        format!("listeners = [{{}}, {{ address = '{}' }}]", gateway.api),
+    )
+    .unwrap();
     assert_fails("cannot listen on");
     fs::remove_file(site.path("gateway")).unwrap();
     assert_fails("cannot run");

@@ -46,7 +46,8 @@ impl Site {
     /// The errors of a takeover that must fail.
     fn refusal(&self, settings: &str, code: i32) -> String {
         let (mut command, _file) = command(settings);
-        let output = command.env("NEAP_DATA_DIR", self.0.path()).args(["serve", "--takeover"]).output();
+        let output =
+            command.env("NEAP_DATA_DIR", self.0.path()).args(["serve", "--takeover"]).output();
         let output = output.unwrap();
         assert_eq!(output.status.code(), Some(code), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
@@ -59,9 +60,12 @@ impl Site {
     /// The binary as a deploy would call it: through a link, and with a file that stays.
     fn installed(&self, settings: &str) -> Command {
         fs::write(self.path("neap.toml"), settings).unwrap();
-        let _ = std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_neap-gateway"), self.path("gateway"));
+        let _ =
+            std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_neap-gateway"), self.path("gateway"));
         let mut installed = Command::new(self.path("gateway"));
-        installed.env_clear().envs(command("").0.get_envs().filter_map(|(key, it)| Some((key, it?))));
+        installed
+            .env_clear()
+            .envs(command("").0.get_envs().filter_map(|(key, it)| Some((key, it?))));
         installed.arg("--dev").arg("--config").arg(self.path("neap.toml"));
         installed
     }

@@ -65,7 +65,10 @@ fn unsent_output_moves() {
     new.publish("a", json!([70]));
     for n in 0..=70 {
         let push = slow.next().unwrap();
-        assert_eq!((&data(&push).unwrap()[0], &push["push"]["pub"]["offset"]), (&json!(n), &json!(n + 1)));
+        assert_eq!(
+            (&data(&push).unwrap()[0], &push["push"]["pub"]["offset"]),
+            (&json!(n), &json!(n + 1))
+        );
     }
 }
 
@@ -91,13 +94,17 @@ fn a_backend_call_finishes_first_while_deliveries_go_on() {
     assert_served(&new, &mut caller, "c");
 
     // It was published after the bulk had been copied.
-    assert_eq!(call(&new, "history", json!({"channel": "b", "limit": -1}))["publications"][0]["offset"], 1);
+    assert_eq!(
+        call(&new, "history", json!({"channel": "b", "limit": -1}))["publications"][0]["offset"],
+        1
+    );
 }
 
 #[test]
 fn presence_devices_blocks_and_keys_move_and_nobody_hears_of_it() {
     let (site, backend) = (Site::new(), Mock::start());
-    let settings = backend.urls("events") + "channels.default.force_push_join_leave = true\nbackend.timeout = '1m'";
+    let settings = backend.urls("events")
+        + "channels.default.force_push_join_leave = true\nbackend.timeout = '1m'";
     let old = site.serve(&settings);
     let (mut ann, ann_id) = member(&old, "ann", "room");
     assert_eq!(ann.next().unwrap()["push"]["join"]["info"]["client"], ann_id);

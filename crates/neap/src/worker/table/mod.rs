@@ -18,7 +18,7 @@ use slab::Slab;
 use socket2::Socket;
 
 use self::moving::Movable;
-use super::deadlines::Deadlines;
+use super::deadlines::{Deadlines, Tick};
 use super::floods::Floods;
 use super::socket::Stream;
 use super::{Buffers, Worker};
@@ -55,9 +55,7 @@ struct Connection<P: Pipeline> {
     channel: Channel<P>,
     stream: Stream,
     /// Its entry in `deadlines`.
-    armed: Option<Instant>,
-    /// Dropped last, so that the drain does not go on before the handler is gone.
-    _ticket: Ticket,
+    armed: Option<Tick>,
 }
 
 /// A table as the drain sees it. Keys that are no longer in use are ignored.
@@ -150,7 +148,9 @@ impl<P: Pipeline> Table<P> {
         let key = u32::try_from(connections.vacant_key()).map_err(io::Error::other)?;
         let stream = Stream(Registered::new(socket, self.clone(), key)?);
         let channel = open(self.host.clone(), key);
-        connections.insert(Connection { channel, stream, armed: None, _ticket: ticket });
+        connections.insert(Connection { channel, stream, armed: None });
+        // It would take 16 bytes in every connection. `depart` makes it again.
+        ticket.deposit();
         drop(connections);
         self.worker.counters.opened.add(1);
         self.serve(key, |round, _| round.start());
@@ -202,7 +202,7 @@ impl<P: Pipeline> Table<P> {
             socket.requeue();
         }
         // An entry that is too early stays, since most deadlines move on with every message.
-        if let Some(wanted) = channel.deadline()
+        if let Some(wanted) = channel.deadline().map(|at| self.deadlines.borrow().tick(at))
             && armed.is_none_or(|armed| wanted < armed)
         {
             self.deadlines.borrow_mut().arm(key, armed.replace(wanted), wanted);
@@ -213,8 +213,7 @@ impl<P: Pipeline> Table<P> {
     /// Ends a connection, for `cause` unless it has a reason of its own.
     #[cold]
     fn bury(&self, key: u32, mut connection: Connection<P>, cause: CloseReason) {
-        self.deadlines.borrow_mut().disarm(key, connection.armed);
-        self.worker.counters.closed.add(1);
+        let _ticket = self.depart(key, &connection);
         _ = catch_unwind(AssertUnwindSafe(move || {
             let Connection { channel, stream, .. } = &mut connection;
             if !channel.is_closed() {
@@ -228,6 +227,13 @@ impl<P: Pipeline> Table<P> {
             }
             drop(connection);
         }));
+    }
+
+    /// The ticket must be dropped last, so that the drain does not go on before the handler is gone.
+    fn depart(&self, key: u32, connection: &Connection<P>) -> Ticket {
+        self.deadlines.borrow_mut().disarm(key, connection.armed);
+        self.worker.counters.closed.add(1);
+        Ticket::withdraw(&self.worker.status, matches!(self.role, Role::Outgoing(_)))
     }
 
     fn report(&self, channel: &Channel<P>, reason: CloseReason) {
@@ -319,5 +325,8 @@ impl<P: Pipeline> Drainable for Table<P> {
 impl<P: Pipeline> Drop for Table<P> {
     fn drop(&mut self) {
         self.postman.abort();
+        for (key, connection) in self.connections.take() {
+            drop((self.depart(key as u32, &connection), connection));
+        }
     }
 }

@@ -45,7 +45,8 @@ impl<P: Pipeline> Movable for Table<P> {
     fn export(&self, courier: &mut Courier) -> Vec<u32> {
         let (connections, now, mut keys) = (self.connections.borrow(), Instant::now(), Vec::new());
         courier(&mut connections.iter().filter_map(|(key, connection)| {
-            let exported = catch_unwind(AssertUnwindSafe(|| connection.channel.export(now))).ok()??;
+            let exported =
+                catch_unwind(AssertUnwindSafe(|| connection.channel.export(now))).ok()??;
             keys.push(key as u32);
             Some((exported, connection.stream.0.get_ref().as_fd()))
         }));
@@ -54,8 +55,7 @@ impl<P: Pipeline> Movable for Table<P> {
 
     fn release(&self, key: u32) {
         let connection = self.connections.borrow_mut().remove(key as usize);
-        self.deadlines.borrow_mut().disarm(key, connection.armed);
-        self.worker.counters.closed.add(1);
+        let _ticket = self.depart(key, &connection);
         _ = catch_unwind(AssertUnwindSafe(move || drop(connection)));
     }
 }

@@ -18,6 +18,20 @@ local replid = string.match(replication, 'master_replid:(%x+)')
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+-- Redis closes a subscriber's connection when 32 MB wait for it, replies included.
+local reply_room = 4 * 1024 * 1024
+
+-- Redis looks at `maxmemory` only until a script's first write. This write changes nothing.
+local trial = redis.pcall('SET', key_prefix .. 'trial:{all}', '', 'XX')
+local write_refusal = type(trial) == 'table' and trial.err and trial
+
+-- For what makes Redis grow without end. The rest goes on, so that memory can come free.
+local function demand_room()
+    if write_refusal then
+        error(write_refusal)
+    end
+end
+
 ---@type table<string, fun(...: string): any>
 local operations = {}
 

@@ -87,7 +87,11 @@ end
 -- Returns ids and descriptions in turn, or false if there are more than `limit` members.
 function operations.members(tag, limit)
     local members = key('members', tag)
-    return redis.call('HLEN', members) <= limit + 0 and redis.call('HGETALL', members)
+    local entries = redis.call('HLEN', members) <= limit + 0 and redis.call('HGETALL', members)
+    for _, entry in ipairs(entries or {}) do
+        reply_room = reply_room - #entry
+    end
+    return entries
 end
 
 function operations.count(tag)

@@ -62,6 +62,8 @@ function operations.login(field, user, user_tag, device, client, accepted)
             return 'superseded'
         end
         notify('node:' .. node, 'R' .. holder .. user)
+        -- A node that has missed this finds its roster short, and logs the holder in again.
+        redis.call('HDEL', key('roster', node), holder)
     end
     redis.call('HSET', name, 'client', client, 'accepted', accepted, 'node', own_uid)
     redis.call('HSET', own_roster, field, cmsgpack.pack({ device = name, client = client }))
@@ -100,6 +102,8 @@ end
 -- node that has died.
 function operations.beat(name, may_bury)
     local lease = redis.call('ZSCORE', nodes_key, own_uid .. name)
+    -- After a removal, a Redis that is full takes the rest too.
+    redis.call('ZREM', nodes_key, own_uid .. name)
     redis.call('ZADD', nodes_key, now + NODE_LEASE, own_uid .. name)
     notify('node:' .. own_uid, 'B')
     ---@type boolean, string|false

@@ -84,6 +84,7 @@ function operations.publish(tag, body, size, ttl, version, version_epoch, idempo
         place = ''
         notify('channel:' .. tag, 'U' .. body)
     else
+        demand_room()
         place = store(tag, body, size + 0, ttl, version, version_epoch)
     end
     if receipt then
@@ -113,7 +114,7 @@ local function copy(log, first, last, room)
     local bodies = {}
     for start = first, last, READ_SLICE do
         for _, entry in ipairs(redis.call('LRANGE', log, start, math.min(start + READ_SLICE - 1, last))) do
-            room = room - #entry
+            room, reply_room = room - #entry, reply_room - #entry
             if room < 0 then
                 return false
             end
