@@ -83,7 +83,7 @@ impl Assembly {
         let (data_dir, (snapshot, identity)) = (Arc::new(data_dir), inherited.unzip());
         let is_shared = settings.engine.kind == EngineKind::Redis;
         let load = || match snapshot {
-            Some(bytes) => Loaded::inherit(&data_dir, &bytes),
+            Some(pipe) => Loaded::inherit(&data_dir, pipe),
             None => Loaded::read(&data_dir, settings.engine.max_history.0),
         };
         let loaded = (!is_shared).then(load).transpose()?;

@@ -57,7 +57,7 @@ pub(crate) struct Args {
     binary: Binary,
 }
 
-const SETTINGS: &str = "[channels.default]
+const SETTINGS: &str = "[channels.namespaces.room]
 presence = true
 join_leave = true
 allow_subscribe_for_client = true
@@ -84,7 +84,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     fill_history(&node, history)?;
 
     let channels =
-        Channels { prefix: "room-".into(), count: clients.div_ceil(CLIENTS_PER_CHANNEL) };
+        Channels { prefix: "room:".into(), count: clients.div_ceil(CLIENTS_PER_CHANNEL) };
     let ledgers = (0..everyone).map(|index| Ledger::new((index % channels.count) as usize));
     let tally = Arc::new(Mutex::new(Tally::new(ledgers.collect())));
     let (mut stage, runtime, origin) =

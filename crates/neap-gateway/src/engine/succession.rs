@@ -1,8 +1,9 @@
 //! What an engine leaves to the next process, and how that one takes it up.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io;
+use std::io::{self, PipeReader};
 use std::sync::Arc;
+use std::thread;
 
 use neap_protocol::ClientInfo;
 use uuid::Uuid;
@@ -20,9 +21,15 @@ pub(crate) struct Likeness {
 }
 
 impl Likeness {
-    /// Empty unless it is the memory engine's.
-    pub(crate) fn snapshot(self) -> io::Result<Vec<u8>> {
-        self.contents.map_or(Ok(Vec::new()), |contents| contents.to_snapshot())
+    /// Only the memory engine has one. A pipe spares both processes holding it whole, and the thread
+    /// that fills it ends when the reader has gone.
+    pub(crate) fn snapshot(self) -> io::Result<Option<PipeReader>> {
+        let Some(contents) = self.contents else { return Ok(None) };
+        let (reader, writer) = io::pipe()?;
+        thread::Builder::new()
+            .name("neap-bulk".into())
+            .spawn(move || contents.write_snapshot(writer))?;
+        Ok(Some(reader))
     }
 }
 

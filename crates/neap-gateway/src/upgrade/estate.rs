@@ -1,5 +1,6 @@
 //! A node's part in the steps of a hand-over.
 
+use std::io::PipeReader;
 use std::mem;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
@@ -7,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use bytes::Bytes;
 use neap::{Estate, HandOverError, Parcel};
 use prost::Message;
 use tokio::runtime::Handle;
@@ -24,13 +24,14 @@ use crate::systemd;
 
 const LOCK: &str = "lock";
 const API: &str = "api";
+const SNAPSHOT: &str = "snapshot";
 
 /// How long the backend gets to accept the last events, so that it is not sent a batch twice.
 const LAST_EVENTS: Duration = Duration::from_millis(250);
 
 /// What a successor is given before anything pauses.
 pub(crate) struct Bulk {
-    pub(crate) snapshot: Bytes,
+    pub(crate) snapshot: Option<PipeReader>,
     /// The id and the name under which Redis knows the node.
     pub(crate) identity: Option<(Uuid, String)>,
     pub(crate) lock: OwnedFd,
@@ -40,9 +41,9 @@ pub(crate) struct Bulk {
 impl Bulk {
     pub(crate) fn open(mut parcel: Parcel) -> anyhow::Result<Self> {
         let strange = "the running process is no gateway";
-        let First { snapshot, uid, name } =
-            First::decode(parcel.bytes().clone()).context(strange)?;
+        let First { uid, name } = First::decode(parcel.bytes().clone()).context(strange)?;
         let (lock, api) = parcel.take(LOCK).zip(parcel.take(API)).context(strange)?;
+        let snapshot = parcel.take(SNAPSHOT).map(PipeReader::from);
         Ok(Self { snapshot, identity: uid.parse().ok().zip(Some(name)), lock, api: api.into() })
     }
 }
@@ -92,9 +93,11 @@ impl Estate for GatewayEstate {
         systemd::check_successor_would_live()?;
         let copy = self.wait("the engine", self.node.engine.copy())?.map_err(|it| it.message)?;
         let uid = copy.uid.map(|uid| uid.to_string()).unwrap_or_default();
-        let first =
-            First { uid, name: self.node.settings.node.clone(), snapshot: copy.snapshot()?.into() };
-        let parcel = Parcel::new(first.encode_to_vec());
+        let first = First { uid, name: self.node.settings.node.clone() };
+        let mut parcel = Parcel::new(first.encode_to_vec());
+        if let Some(snapshot) = copy.snapshot()? {
+            parcel = parcel.with(SNAPSHOT, snapshot);
+        }
         Ok(parcel.with(LOCK, self.data_dir.share_lock()?).with(API, self.api.try_clone()?))
     }
 

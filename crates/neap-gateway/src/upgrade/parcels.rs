@@ -11,16 +11,14 @@ use neap_protocol::ClientInfo;
 use crate::engine::{self, Visibility};
 use crate::events::{self, EventKind};
 
-/// Sent while the node still serves.
+/// Sent while the node still serves, with the descriptors `lock` and `api`. The memory engine adds
+/// `snapshot`, a pipe from which one can be read.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct First {
-    /// Empty unless the engine is the memory engine.
-    #[prost(bytes = "bytes", tag = "1")]
-    pub(super) snapshot: Bytes,
     /// Under which Redis knows the node. Empty with another engine.
-    #[prost(string, tag = "2")]
+    #[prost(string, tag = "1")]
     pub(super) uid: String,
-    #[prost(string, tag = "3")]
+    #[prost(string, tag = "2")]
     pub(super) name: String,
 }
 
@@ -145,10 +143,7 @@ mod tests {
     #[test]
     fn the_samples_of_version_1_are_understood() {
         let first = First::decode(&include_bytes!("samples/first-1.bin")[..]).unwrap();
-        assert_eq!(
-            (&first.snapshot[..], first.uid.len(), &*first.name),
-            (&b"snap"[..], 36, "node")
-        );
+        assert_eq!((first.uid.len(), &*first.name), (36, "node"));
 
         let sample = include_bytes!("samples/last-1.bin");
         let mut last = Last::decode(&sample[..]).unwrap();

@@ -118,10 +118,10 @@ fn a_drain_answers_every_executed_call_and_delivers_every_disconnect() {
 
 #[test]
 fn a_backend_that_takes_no_events_at_the_exit_is_reported() {
-    // In the first the gateway's patience ends, and in the second the drain's deadline comes.
-    for (settings, outcome) in [
-        ("backend.timeout = '50ms'\ndrain.stop = '1s'", "did not accept the last 2 events"),
-        ("backend.timeout = '1h'\ndrain.deadline = '4s'", "timed out"),
+    // In the first the gateway's patience ends, and in the second the snapshot needs the time left.
+    for settings in [
+        "backend.timeout = '50ms'\ndrain.stop = '1s'",
+        "backend.timeout = '1h'\ndrain.deadline = '4s'",
     ] {
         let mock = Mock::start();
         let mut gateway = Gateway::start(&(mock.urls("events") + settings));
@@ -131,6 +131,10 @@ fn a_backend_that_takes_no_events_at_the_exit_is_reported() {
         drop(client);
         let report = gateway.exit_with(1);
         let step = report.lines().find(|line| line.trim().starts_with("events")).unwrap();
-        assert!(step.contains(outcome), "{report}");
+        assert!(step.contains("did not accept the last 2 events"), "{report}");
+        assert!(
+            report.lines().any(|it| it.contains("snapshot") && it.ends_with("finished")),
+            "{report}"
+        );
     }
 }

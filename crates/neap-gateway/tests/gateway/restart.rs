@@ -57,6 +57,7 @@ impl Site {
         let entries = fs::read_dir(&self.dir).unwrap();
         let mut names: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.retain(|name| name != "upgrade.sock");
         names.sort();
         names
     }

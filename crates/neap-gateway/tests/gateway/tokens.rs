@@ -148,7 +148,7 @@ fn sighup_rotates_secrets_and_keeps_connections() {
 
     fs::write(&file, "auth.hmac_secret = 'second'\napi.key = 'new'\ndrain.rate = 99").unwrap();
     gateway.signal(rustix::process::Signal::HUP);
-    assert!(gateway.logged("need a restart").ends_with("restart: drain.rate"));
+    assert!(gateway.logged("need a restart").ends_with("upgrade: drain.rate"));
     assert_eq!(outcomes(&gateway), [Err(3500), Ok(())]);
 
     let status = |key| {

@@ -30,6 +30,9 @@ const POLL: Duration = Duration::from_millis(2);
 const STALL: Duration = Duration::from_secs(2);
 const PER_CONNECTION: Duration = Duration::from_micros(50);
 
+/// The most that a successor is given to begin serving, before this server goes on.
+const HEAD_START: Duration = Duration::from_millis(500);
+
 /// How long a successor that has failed by itself gets to say why, and exit.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
@@ -211,6 +214,8 @@ impl Attempt<'_> {
     fn commit(&mut self, successor: u32, connections: usize) {
         tracing::info!(successor, connections, "handed over");
         self.estate.commit(successor);
+        // It closes the link once it serves. Letting go before that would take the cores from it.
+        _ = self.link.lock().wait_for_close(HEAD_START);
         self.verdicts.drain(..).for_each(|verdict| _ = verdict.send(()));
         self.thaw();
     }

@@ -92,6 +92,11 @@ impl Link {
         if self.receive()?.0 == message { Ok(()) } else { wire::unexpected() }
     }
 
+    pub(super) fn wait_for_close(&mut self, patience: Duration) -> io::Result<()> {
+        self.stream.set_read_timeout(Some(patience))?;
+        self.stream.read(&mut [0]).map(drop)
+    }
+
     /// A write that fails shows only that the other side has gone. It may have said why.
     pub(super) fn explain(&mut self, error: HandOverError) -> HandOverError {
         match matches!(error, HandOverError::Gone).then(|| self.receive()) {

@@ -66,17 +66,14 @@ fn crowd(hub: &Hub) -> impl Sized {
 #[test]
 fn recoveries_take_turns_and_a_connected_client_passes_them() {
     let mut machine = Machine::new(0);
-    let mut wave = [(); 3 * RECOVERIES].map(|()| connected(&mut machine));
-    let mut resident = connected(&mut machine);
-    wave.iter_mut().for_each(|socket| subscribe(socket, true));
-    subscribe(&mut resident, false);
-    for turn in 0..3 {
+    let mut wave = [(); 3 * RECOVERIES + 1].map(|()| connected(&mut machine));
+    // The last has nothing to recover.
+    wave.iter_mut().enumerate().for_each(|(index, it)| subscribe(it, index < 3 * RECOVERIES));
+    for expected in [RECOVERIES + 1, RECOVERIES, RECOVERIES] {
+        // One run to subscribe, and one to join.
+        assert!(round(&mut machine, &mut wave).is_empty());
         let replies = round(&mut machine, &mut wave);
-        assert_eq!(replies.len(), RECOVERIES);
-        assert!(replies.iter().all(|reply| reply.subscribe.is_some()));
-        if turn == 0 {
-            assert!(reply(&mut resident).unwrap().subscribe.is_some());
-        }
+        assert_eq!(replies.iter().filter(|reply| reply.subscribe.is_some()).count(), expected);
     }
 }
 
@@ -103,7 +100,7 @@ fn a_stalled_engine_leaves_no_backlog_and_no_final_refusal() {
     }
     let mut next = [connected(&mut machine)];
     subscribe(&mut next[0], true);
-    assert!(round(&mut machine, &mut next)[0].subscribe.is_some());
+    assert!((0..2).find_map(|_| round(&mut machine, &mut next).pop()).unwrap().subscribe.is_some());
 }
 
 #[test]

@@ -34,9 +34,8 @@ impl Changes {
 }
 
 impl Contents {
-    pub(crate) fn to_snapshot(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        snapshot::write(self, &mut bytes, Moment::now()).map(|()| bytes)
+    pub(crate) fn write_snapshot(&self, output: impl io::Write) -> io::Result<()> {
+        snapshot::write(self, output, Moment::now())
     }
 
     pub(super) fn apply(&mut self, Changes { contents, mut lengths }: Changes) {
@@ -78,7 +77,8 @@ impl super::MemoryEngine {
         }
         self.keys.borrow().copy_into(&keys, &mut contents.keys);
         self.blocks.borrow().copy_into(&blocks, &mut contents.blocks);
-        let changes = contents.to_snapshot().expect("a vector takes any write");
+        let mut changes = Vec::new();
+        contents.write_snapshot(&mut changes).expect("a vector takes any write");
         Bequest { changes, lengths, members: self.rooms.borrow().all() }
     }
 }
@@ -129,7 +129,8 @@ mod tests {
             let (engine, rng) =
                 (MemoryEngine::new(Default::default(), "", MAX_HISTORY), &mut Rng::with_seed(seed));
             work(&engine, rng);
-            let first = engine.first_copy().to_snapshot().unwrap();
+            let mut first = Vec::new();
+            engine.first_copy().write_snapshot(&mut first).unwrap();
             work(&engine, rng);
             let Bequest { changes, lengths, .. } = engine.second_copy();
             let used: Vec<_> = lengths.keys().cloned().collect();

@@ -4,7 +4,7 @@
 //! would hand out the same offsets again. So it is retired first, and a crash gives new epochs.
 
 use std::future::pending;
-use std::io;
+use std::io::{self, PipeReader};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -46,12 +46,11 @@ impl Loaded {
         Ok(Self { dir: Arc::clone(dir), contents, found })
     }
 
-    /// `bytes` is empty if the predecessor has another engine. There is no limit until the subscribers
+    /// There is no `pipe` if the predecessor has another engine. There is no limit until the subscribers
     /// are known, since their channels' positions do not count.
-    pub(crate) fn inherit(dir: &Arc<DataDir>, bytes: &[u8]) -> anyhow::Result<Self> {
-        let read = || snapshot::read(bytes, usize::MAX, Moment::now());
-        let contents =
-            (!bytes.is_empty()).then(read).transpose().context("cannot take the history over")?;
+    pub(crate) fn inherit(dir: &Arc<DataDir>, pipe: Option<PipeReader>) -> anyhow::Result<Self> {
+        let read = |pipe| snapshot::read(pipe, usize::MAX, Moment::now());
+        let contents = pipe.map(read).transpose().context("cannot take the history over")?;
         let contents = contents.unwrap_or_else(|| Contents::new(usize::MAX));
         Ok(Self { dir: Arc::clone(dir), contents, found: Found::Inheritance })
     }

@@ -157,7 +157,8 @@ fn while_redis_is_frozen_connections_stay_and_afterwards_all_recovers() {
 #[test]
 fn a_redis_without_free_memory_acknowledges_nothing_and_leaves_no_hole() {
     let redis = Redis::start("");
-    let (mut node, mut audit) = (redis.node(""), Audit::default());
+    let no_members = "channels.default = { presence = false, join_leave = false }";
+    let (mut node, mut audit) = (redis.node(no_members), Audit::default());
     audit.subscribe(&node);
     let before = audit.publish(&node);
     redis.run("CONFIG SET maxmemory 1");

@@ -20,6 +20,10 @@ fn reach(step: &str) {
             if env::var("FAILURE").unwrap() == "killed" { Signal::KILL } else { Signal::STOP };
         eprintln!("reached");
         kill_process(getpid(), signal).unwrap();
+        // The signal may take a moment to reach this thread.
+        loop {
+            thread::park();
+        }
     }
 }
 

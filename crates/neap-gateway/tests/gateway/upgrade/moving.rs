@@ -13,6 +13,12 @@ use crate::peer::{Peer, both_listeners, dial, exchange, handshake};
 use crate::signing::{call, log_in, member, present, signed_in};
 use crate::transports::{certify, secure};
 
+const ROOM: &str = "[channels.namespaces.room]
+presence = true
+join_leave = true
+force_push_join_leave = true
+allow_subscribe_for_client = true";
+
 #[test]
 fn every_transport_moves_to_other_settings_and_another_number_of_loops() {
     let (site, listeners) = (Site::new(), both_listeners("proxy_protocol = true"));
@@ -103,10 +109,9 @@ fn a_backend_call_finishes_first_while_deliveries_go_on() {
 #[test]
 fn presence_devices_blocks_and_keys_move_and_nobody_hears_of_it() {
     let (site, backend) = (Site::new(), Mock::start());
-    let settings = backend.urls("events")
-        + "channels.default.force_push_join_leave = true\nbackend.timeout = '1m'";
+    let settings = backend.urls("events") + "backend.timeout = '1m'\n" + ROOM;
     let old = site.serve(&settings);
-    let (mut ann, ann_id) = member(&old, "ann", "room");
+    let (mut ann, ann_id) = member(&old, "ann", "room:1");
     assert_eq!(ann.next().unwrap()["push"]["join"]["info"]["client"], ann_id);
     let undelivered = backend.expect("events").json()["events"].take();
     let publication = json!({"channel": "other", "data": 1, "idempotency_key": "k"});
@@ -117,14 +122,14 @@ fn presence_devices_blocks_and_keys_move_and_nobody_hears_of_it() {
 
     let new = site.replace(old, &settings, 1);
     assert_eq!(json!(backend.expect("events").accept()), undelivered);
-    assert_eq!(present(&new, "room").unwrap(), [ann_id.as_str()]);
+    assert_eq!(present(&new, "room:1").unwrap(), [ann_id.as_str()]);
     assert_eq!(call(&new, "publish", publication), first);
     assert_eq!(log_in(&mut Client::open(&new), "eve", "phone"), Err(3503));
     assert_served(&new, &mut ann, "#ann");
 
     let _again = signed_in(&new, "ann", "phone");
     assert_eq!(ann.rest(), (vec![], (3504, "connection limit".into())));
-    eventually(|| present(&new, "room").unwrap().is_empty());
+    eventually(|| present(&new, "room:1").unwrap().is_empty());
 }
 
 #[test]
