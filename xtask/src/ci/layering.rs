@@ -27,6 +27,7 @@ const LAYERS: &[Layer] = &[
     Layer { name: "neap-protocol", uses: &[], never: IO },
     Layer { name: "neap-gateway", uses: &["neap", "neap-protocol"], never: &[] },
     Layer { name: "neap-bench", uses: &["neap", "neap-protocol"], never: &[] },
+    Layer { name: "neap-fuzz", uses: &["neap", "neap-protocol", "neap-gateway"], never: &[] },
     Layer { name: "xtask", uses: &[], never: TOKIO },
 ];
 
