@@ -14,6 +14,7 @@ mod shared;
 mod stats;
 mod task;
 mod termination;
+mod timeout;
 mod timer;
 
 pub use builder::Builder;
@@ -26,6 +27,7 @@ pub use report::{LoopReport, Outcome, Report};
 pub use stats::Stats;
 pub use task::{Rejected, Task, TaskError};
 pub use termination::Terminated;
+pub use timeout::{TimedOut, timeout};
 pub use timer::{Sleep, Timer, sleep, sleep_until};
 
 /// The primitives of `gate`. The model checker compiles that module against its own.

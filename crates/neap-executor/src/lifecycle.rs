@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 /// Where a loop is in its life. It only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum State {
     /// The loop has no thread yet.
     NotStarted,

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use neap_executor::{Executor, TaskError, Timer, sleep, yield_now};
+use neap_executor::{Executor, TaskError, Timer, sleep, timeout, yield_now};
 
 use crate::{HOUR, executor, ms, next, requeue_forever};
 
@@ -147,4 +147,23 @@ fn shutdown_cancels_timers_so_that_they_cannot_prolong_it() {
     assert!(executor.terminated().wait().is_clean());
     assert_eq!(series.map(|series| series.wait()), [const { Err(TaskError::Dropped) }; 2]);
     assert_eq!(executor.stats().panics, 0);
+}
+
+#[test]
+fn a_timeout_gives_the_output_or_drops_the_future_at_its_limit() {
+    let executor = executor();
+    let task = executor.spawn(|| async {
+        assert_eq!(timeout(Duration::MAX, sleep(ms(1)).map(|()| 7)).await, Ok(7));
+        assert_eq!(timeout(Duration::ZERO, async { 7 }).await, Ok(7));
+
+        let (held, began) = (Rc::new(()), Instant::now());
+        let endless = std::future::pending::<()>().map({
+            let held = held.clone();
+            |()| held
+        });
+        assert!(timeout(ms(20), endless).await.is_err());
+        assert!(began.elapsed() >= ms(20));
+        assert_eq!(Rc::strong_count(&held), 1);
+    });
+    task.wait().unwrap();
 }
