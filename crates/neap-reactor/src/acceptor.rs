@@ -1,4 +1,4 @@
-//! Listening sockets.
+//! Takes connections off a listening socket.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -8,10 +8,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use neap_executor::Timer;
-use socket2::{SockAddr, Socket, Type};
+use socket2::{SockAddr, Socket};
 
-use crate::reactor::count;
 use crate::selector::Selector;
+use crate::stats::count;
 use crate::{Registered, Watcher, sys};
 
 /// Connections accepted in one turn.
@@ -21,31 +21,6 @@ const LAST_BUDGET: usize = 16_384;
 const PAUSE_WHEN_REFUSED: Duration = Duration::from_millis(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
-
-/// Opens a non-blocking TCP or Unix listener with the largest backlog that the system allows.
-///
-/// A TCP listener has `SO_REUSEADDR`, so that a server can restart at once.
-pub fn bind(address: impl Into<SockAddr>) -> io::Result<Socket> {
-    bind_with(address, |_| Ok(()))
-}
-
-/// Like [`bind`], and lets `configure` set options before the socket is bound.
-pub fn bind_with(
-    address: impl Into<SockAddr>,
-    configure: impl FnOnce(&Socket) -> io::Result<()>,
-) -> io::Result<Socket> {
-    let address = address.into();
-    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
-    if !address.is_unix() {
-        socket.set_reuse_address(true)?;
-    }
-    socket.set_nonblocking(true)?;
-    configure(&socket)?;
-    socket.bind(&address)?;
-    // The kernel cuts this down to its own limit.
-    socket.listen(i32::MAX)?;
-    Ok(socket)
-}
 
 /// What an [`Acceptor`]'s callback did with a connection.
 #[derive(Debug)]
@@ -217,7 +192,7 @@ impl Inner {
 }
 
 /// Whether the error is that of a connection that failed in the queue, so that the next can be
-/// accepted at once. accept(2) lists these.
+/// accepted at once. accept(2) lists these, and a few that can also be the listener's own fault.
 fn concerns_one_connection(error: &io::Error) -> bool {
     use libc::{ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO};
     matches!(

@@ -11,8 +11,9 @@ use neap_executor::{Driver, Remote};
 use parking_lot::Mutex;
 
 use crate::health::{Health, Polled, Remedy};
-use crate::reactor::{Counters, Shared, count};
+use crate::reactor::Shared;
 use crate::selector::{self, CURRENT, Call, Selector, WAKER};
+use crate::stats::{Counters, count};
 
 /// Events taken from the kernel in one poll. The rest wait there for the next turn.
 const EVENTS: usize = 1024;

@@ -16,7 +16,8 @@ use mio::{Interest, Poll, Token, Waker};
 use slab::Slab;
 
 use crate::Watcher;
-use crate::reactor::{Shared, count};
+use crate::reactor::Shared;
+use crate::stats::count;
 
 thread_local! {
     pub(crate) static CURRENT: RefCell<Option<Selector>> = const { RefCell::new(None) };
