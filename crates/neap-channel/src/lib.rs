@@ -2,6 +2,7 @@
 
 mod bridge;
 mod context;
+#[doc(hidden)]
 pub mod driver;
 mod error;
 mod handler;
@@ -16,9 +17,12 @@ mod pipeline;
 mod stage;
 mod state;
 mod timers;
+mod tls_info;
 mod wire;
 
 pub use bridge::{Bridge, Connection};
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use context::Context;
 pub use error::{ChannelError, CloseReason, Error, Result};
 pub use handler::{Drain, Handler, Incoming, Outgoing};
@@ -31,6 +35,6 @@ pub use outbound::Flushed;
 pub use payload::Payload;
 pub use pipeline::{BoxPipeline, Pipeline};
 pub use stage::{BoxStage, ByteStage, Codec, Raw, Stage};
-pub use state::TlsInfo;
 pub use timers::Idle;
+pub use tls_info::TlsInfo;
 pub use wire::Wire;

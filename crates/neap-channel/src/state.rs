@@ -2,23 +2,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use bytes::Bytes;
-
-use crate::CloseReason;
 use crate::outbound::Outbound;
 use crate::timers::Timers;
-
-/// What a TLS handshake established.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct TlsInfo {
-    /// The name that the client asked for (SNI).
-    pub server_name: Option<String>,
-    /// The application protocol that was agreed on (ALPN).
-    pub protocol: Option<Vec<u8>>,
-    /// The peer's verified chain in DER, its own certificate first. Empty if it sent none.
-    pub peer_certificates: Vec<Bytes>,
-}
+use crate::{CloseReason, TlsInfo};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Life {

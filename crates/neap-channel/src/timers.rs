@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 /// A kind of silence, for [`Context::set_idle`](crate::Context::set_idle).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Idle {
     /// No byte has come from the peer, though the connection was ready to read.
     Reader,

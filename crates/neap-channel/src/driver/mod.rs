@@ -1,6 +1,8 @@
 //! What it takes to run pipelines on a transport. `neap` does so with sockets and
 //! [`MemoryChannel`](crate::MemoryChannel) without; handlers and stages need none of it.
 //!
+//! It is public only for `neap`, which asks for this exact version. Any release may change it.
+//!
 //! A driver keeps one [`Host`] and [`Inbox`] for the [`Channel`]s of one type on one thread.
 //! Whenever something happens to a channel, it opens a [`Round`], reports what happened, and
 //! finishes the round.

@@ -25,7 +25,8 @@ use crate::{ByteStage, CloseReason, Handle, Handler, Raw, Result, Wire};
 /// | `(stage, handler)` | a handler behind its [`Stage`](Handler::Stage) |
 /// | `(tls, stage, handler)` | the same behind up to four [`ByteStage`]s |
 ///
-/// Parts that do not fit are refused by the compiler. Here `Raw` gives no stream to stack on:
+/// Only these and [`BoxPipeline`] implement it. Parts that do not fit are refused by the compiler.
+/// Here `Raw` gives no stream to stack on:
 ///
 /// ```compile_fail,E0271
 /// # use neap_channel::*;

@@ -1,5 +1,5 @@
 use super::{DEFAULT_MAX_BUFFERED, import_nothing};
-use crate::{ChannelError, Input, Payload, Result, Stage, Wire};
+use crate::{ChannelError, Input, Result, Stage, Wire};
 
 /// A protocol in two methods. Every codec is a [`Stage`].
 ///
@@ -108,29 +108,5 @@ fn with_progress<'a, M>(
     match decode(input)? {
         Some(_) if input.len() == before => Err(ChannelError::NoProgress.into()),
         message => Ok(message),
-    }
-}
-
-/// No protocol: the handler reads bytes as they arrive, and writes bytes.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Raw;
-
-impl Codec for Raw {
-    type In<'a> = &'a [u8];
-    type Out<'a> = Payload<'a>;
-
-    #[inline]
-    fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
-        Ok(Some(input.take_all()))
-    }
-
-    #[inline]
-    fn encode(&mut self, bytes: Payload<'_>, wire: &mut Wire) -> Result {
-        wire.write(bytes);
-        Ok(())
-    }
-
-    fn export(&self) -> Option<Vec<u8>> {
-        Some(Vec::new())
     }
 }

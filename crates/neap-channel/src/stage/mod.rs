@@ -1,11 +1,13 @@
 mod boxed;
 mod codec;
 mod optional;
+mod raw;
 
 use std::time::Instant;
 
 pub use boxed::BoxStage;
-pub use codec::{Codec, Raw};
+pub use codec::Codec;
+pub use raw::Raw;
 
 use crate::{ChannelError, Chunk, CloseReason, Input, Payload, Result, Wire};
 

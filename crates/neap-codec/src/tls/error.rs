@@ -34,21 +34,27 @@ pub enum TlsError {
 pub enum ConfigError {
     /// A file could not be read.
     #[error("cannot read {origin}: {cause}")]
+    #[non_exhaustive]
     Unreadable { origin: String, cause: io::Error },
     /// A PEM section is damaged.
     #[error("{origin} is not valid PEM: {cause}")]
+    #[non_exhaustive]
     Malformed { origin: String, cause: &'static str },
     /// There is no certificate where one was expected.
     #[error("{origin} has no certificate: expected UTF-8 text with a BEGIN CERTIFICATE line")]
+    #[non_exhaustive]
     NoCertificate { origin: String },
     /// There is no private key where one was expected, or it has a passphrase.
     #[error("{origin} has no private key: expected UTF-8 text with an unencrypted PEM key")]
+    #[non_exhaustive]
     NoKey { origin: String },
     /// A certificate or key is damaged, or of a kind that rustls does not support.
     #[error("cannot use {origin}: {cause}")]
+    #[non_exhaustive]
     Unusable { origin: String, cause: rustls::Error },
     /// The private key belongs to another certificate, or the chain is in the wrong order.
     #[error("the key in {key} does not match the first certificate in {chain}")]
+    #[non_exhaustive]
     KeyMismatch { chain: String, key: String },
     /// An ALPN protocol name has this length.
     #[error("an ALPN protocol name has {0} bytes: it must have 1 to 255")]
