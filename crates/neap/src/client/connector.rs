@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 use neap_channel::driver::Channel;
-use neap_executor::sleep;
+use neap_executor::{sleep, timeout};
 
 use super::Backoff;
-use super::dial::{dial, within};
+use super::dial::dial;
 use crate::drain::Ticket;
 use crate::worker::{Table, Worker};
 use crate::{Address, CloseReason, Handle, Limits, Pipeline, SocketOptions};
@@ -128,7 +128,7 @@ impl Connector {
         let (this, address) = (self.clone(), address.into());
         async move {
             let worker = Worker::try_current().ok_or(ConnectError::NoLoop)?;
-            let opened = within(this.timeout, this.open(&worker, &address, pipeline)).await;
+            let opened = timeout(this.timeout, this.open(&worker, &address, pipeline)).await;
             let cause = ErrorKind::TimedOut.into();
             opened.unwrap_or(Err(ConnectError::Unreachable { address, cause }))
         }

@@ -3,23 +3,23 @@
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
-use futures::future::{Either, select};
-use neap_executor::sleep_until;
+use neap_executor::{sleep, timeout};
 use neap_reactor::{Registered, Watcher};
 use socket2::{SockAddr, Socket, Type};
 
 use crate::{Address, SocketOptions, unblock};
 
+const QUEUE_PAUSE: Duration = Duration::from_millis(5);
+
 /// Tries each of the addresses in turn. If all fail, the error is that of the last.
 pub(super) async fn dial(
     address: &Address,
     options: &SocketOptions,
-    timeout: Duration,
+    limit: Duration,
 ) -> io::Result<(Socket, Option<SocketAddr>)> {
     let began = Instant::now();
     let candidates = if address.needs_lookup() {
@@ -31,32 +31,27 @@ pub(super) async fn dial(
     let mut failure = io::Error::new(ErrorKind::NotFound, "it has no address");
     for (left, candidate) in (1..=candidates.len()).rev().zip(&candidates) {
         // An address that drops packets must leave time for the others.
-        let share = timeout.saturating_sub(began.elapsed()) / left as u32;
-        match within(share, attempt(candidate, options)).await {
-            Some(Ok(socket)) => return Ok((socket, candidate.as_socket())),
-            Some(Err(error)) => failure = error,
-            None => failure = ErrorKind::TimedOut.into(),
+        let share = limit.saturating_sub(began.elapsed()) / left as u32;
+        match timeout(share, attempt(candidate, options)).await {
+            Ok(Ok(socket)) => return Ok((socket, candidate.as_socket())),
+            Ok(Err(error)) => failure = error,
+            Err(_) => failure = ErrorKind::TimedOut.into(),
         }
     }
     Err(failure)
-}
-
-/// The output of `future`, unless `limit` passes first.
-pub(super) async fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
-    let Some(deadline) = Instant::now().checked_add(limit) else { return Some(future.await) };
-    match select(pin!(future), sleep_until(deadline)).await {
-        Either::Left((output, _)) => Some(output),
-        Either::Right(_) => None,
-    }
 }
 
 async fn attempt(address: &SockAddr, options: &SocketOptions) -> io::Result<Socket> {
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
     socket.set_nonblocking(true)?;
     options.apply(&socket, address.domain())?;
-    match socket.connect(address) {
-        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
-        _ => {}
+    while let Err(error) = socket.connect(address) {
+        match error.raw_os_error() {
+            Some(libc::EINPROGRESS) => break,
+            // A Unix listener's queue is full, and no event will tell of room.
+            Some(libc::EAGAIN) if address.is_unix() => sleep(QUEUE_PAUSE).await,
+            _ => return Err(error),
+        }
     }
     let (sender, ended) = oneshot::channel();
     let socket = Registered::new(socket, Rc::new(Attempt(Cell::new(Some(sender)))), 0)?;

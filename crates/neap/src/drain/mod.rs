@@ -9,10 +9,12 @@ mod report;
 mod settings;
 mod signals;
 mod status;
+mod ticket;
 
 pub(crate) use conductor::Conductor;
 pub(crate) use hooks::Hook;
 pub use report::{DrainReport, HookOutcome, HookReport, Phase, PhaseReport, Progress};
 pub use settings::DrainSettings;
 pub(crate) use signals::SignalWatch;
-pub(crate) use status::{Status, Ticket};
+pub(crate) use status::Status;
+pub(crate) use ticket::Ticket;

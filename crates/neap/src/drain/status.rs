@@ -1,7 +1,7 @@
 use std::mem;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -19,13 +19,13 @@ pub(crate) struct Status {
     /// Until a drain begins nobody waits for the counters, so they change without the lock.
     draining: AtomicBool,
     /// Accepted connections, including those on their way to a worker.
-    open: AtomicUsize,
+    pub(super) open: AtomicUsize,
     /// The futures that their handlers have started.
-    work: AtomicUsize,
+    pub(super) work: AtomicUsize,
     /// Connections that the loops have opened, and the futures of their handlers.
-    outgoing: AtomicUsize,
+    pub(super) outgoing: AtomicUsize,
     /// Tasks that the conductor has given to loops, and a hand-over that is under way.
-    errands: AtomicUsize,
+    pub(super) errands: AtomicUsize,
     /// Set once the server has started.
     pub(crate) meters: OnceLock<Vec<Meter>>,
 }
@@ -44,57 +44,6 @@ struct Board {
 pub(crate) struct Request {
     pub(crate) at: Instant,
     pub(crate) settings: Option<DrainSettings>,
-}
-
-/// Counts one thing that the drain waits for, until it is dropped.
-#[derive(Debug)]
-pub(crate) struct Ticket {
-    status: Arc<Status>,
-    counter: fn(&Status) -> &AtomicUsize,
-}
-
-impl Ticket {
-    pub(crate) fn connection(status: &Arc<Status>) -> Self {
-        Self::new(status, |status| &status.open)
-    }
-
-    pub(crate) fn work(status: &Arc<Status>) -> Self {
-        Self::new(status, |status| &status.work)
-    }
-
-    pub(crate) fn outgoing(status: &Arc<Status>) -> Self {
-        Self::new(status, |status| &status.outgoing)
-    }
-
-    pub(crate) fn errand(status: &Arc<Status>) -> Self {
-        Self::new(status, |status| &status.errands)
-    }
-
-    /// Lets a connection's count stand without the ticket.
-    pub(crate) fn deposit(self) {
-        (self.counter)(&self.status).fetch_add(1, SeqCst);
-    }
-
-    /// The ticket for a count that was deposited.
-    pub(crate) fn withdraw(status: &Arc<Status>, is_outgoing: bool) -> Self {
-        let ticket = if is_outgoing { Self::outgoing(status) } else { Self::connection(status) };
-        (ticket.counter)(status).fetch_sub(1, SeqCst);
-        ticket
-    }
-
-    fn new(status: &Arc<Status>, counter: fn(&Status) -> &AtomicUsize) -> Self {
-        counter(status).fetch_add(1, SeqCst);
-        Self { status: status.clone(), counter }
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        let was_last = (self.counter)(&self.status).fetch_sub(1, SeqCst) == 1;
-        if was_last && self.status.draining.load(SeqCst) {
-            self.status.wake();
-        }
-    }
 }
 
 /// For handles.

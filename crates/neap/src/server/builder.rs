@@ -1,61 +1,31 @@
+use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::{fmt, io, thread};
 
 use neap_channel::driver::Channel;
-use neap_executor::{Executor, ExecutorGroup, TaskError};
 use neap_reactor::Reactor;
 
-use super::{Listener, Server, ServerHandle, acceptors};
-use crate::drain::{Conductor, Hook, SignalWatch, Status};
-use crate::hand_over::{self, Giver, MakeArrivals};
-use crate::stats::Meter;
+use super::{Listener, Server, ServerHandle, StartError};
+use crate::drain::{Hook, Status};
 use crate::worker::{Accepted, Entrance, Table, Worker};
-use crate::{
-    CloseReason, DrainSettings, HandOver, HandOverError, Limits, Phase, Pipeline, Predecessor,
-    Result,
-};
+use crate::{CloseReason, DrainSettings, HandOver, Limits, Pipeline, Result};
 
 /// Describes a [`Server`]. Nothing happens until [`start`](Self::start).
 #[must_use]
 pub struct ServerBuilder {
-    loops: neap_reactor::Builder,
-    listeners: Vec<Listener>,
+    pub(super) loops: neap_reactor::Builder,
+    pub(super) listeners: Vec<Listener>,
     /// One for each listener.
-    entrances: Vec<MakeEntrance>,
-    limits: Limits,
-    drain: DrainSettings,
-    on_signals: bool,
-    hooks: Vec<Hook>,
-    hand_over: Option<HandOver>,
-    status: Arc<Status>,
+    pub(super) entrances: Vec<MakeEntrance>,
+    pub(super) limits: Limits,
+    pub(super) drain: DrainSettings,
+    pub(super) on_signals: bool,
+    pub(super) hooks: Vec<Hook>,
+    pub(super) hand_over: Option<HandOver>,
+    pub(super) status: Arc<Status>,
 }
 
-type MakeEntrance = Arc<dyn Fn(&Rc<Worker>, Limits) -> Entrance + Send + Sync>;
-
-/// Why a server did not start. It displays as one line, cause included.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StartError {
-    /// An address could not be resolved or bound.
-    #[error("cannot listen on {address}: {cause}")]
-    #[non_exhaustive]
-    Listen {
-        /// The address as it was given.
-        address: String,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// The server that runs could not be replaced, and serves on.
-    #[error("cannot take over: {0}")]
-    TakeOver(HandOverError),
-    /// No listener was added.
-    #[error("a server needs at least one listener")]
-    NoListener,
-    /// A setting is out of range, or the system refused a thread or a descriptor.
-    #[error("cannot start the server: {0}")]
-    System(io::Error),
-}
+pub(super) type MakeEntrance = Arc<dyn Fn(&Rc<Worker>, Limits) -> Entrance + Send + Sync>;
 
 impl ServerBuilder {
     /// Adds a listener. `pipeline` is called for each of its connections, on that connection's loop.
@@ -151,73 +121,6 @@ impl ServerBuilder {
             }
         })
     }
-
-    fn launch(self, predecessor: &mut Option<Predecessor>) -> Result<Server, StartError> {
-        let handle = self.handle();
-        let Self {
-            loops,
-            listeners,
-            entrances,
-            limits,
-            drain,
-            on_signals,
-            hooks,
-            mut hand_over,
-            status,
-        } = self;
-        if listeners.is_empty() {
-            return Err(StartError::NoListener);
-        }
-        let bind = |listener: Listener| listener.bind(predecessor.as_mut());
-        let listeners: Vec<_> = listeners.into_iter().map(bind).collect::<Result<_, _>>()?;
-        let for_successors =
-            hand_over.as_ref().map(|it| it.socket(predecessor.as_ref())).transpose()?;
-        let addresses =
-            listeners.iter().filter_map(|socket| socket.local_addr().ok()?.as_socket()).collect();
-        let signals = on_signals.then(|| SignalWatch::start(handle.clone())).transpose()?;
-
-        let workers = loops.build_group()?;
-        let arrivals = hand_over.as_ref().map(|it| &it.arrivals);
-        let meters = install_workers(&workers, &entrances, arrivals, limits, &status)?;
-        let acceptor = Reactor::builder().name("neap-accept").build()?;
-        if let Some((predecessor, hand_over)) = predecessor.as_mut().zip(hand_over.as_mut()) {
-            hand_over::take_over(predecessor, &mut *hand_over.estate, &workers, &status)
-                .map_err(StartError::TakeOver)?;
-        }
-        let giver = hand_over.map(|it| Giver::new(it, &status, &acceptor, &workers, drain));
-        let accept = {
-            let (workers, status) = (workers.clone(), status.clone());
-            move || acceptors::start(listeners, for_successors.zip(giver), &workers, &status)
-        };
-        acceptor.call(accept).wait()??;
-
-        status.meters.get_or_init(|| meters);
-        status.enter(Phase::Serving);
-        let conductor =
-            Conductor { status, settings: drain, acceptor, workers: workers.clone(), hooks };
-        thread::Builder::new().name("neap-drain".into()).spawn(|| conductor.run())?;
-        Ok(Server { handle, addresses, workers, _signals: signals })
-    }
-}
-
-fn install_workers(
-    workers: &ExecutorGroup,
-    entrances: &[MakeEntrance],
-    arrivals: Option<&MakeArrivals>,
-    limits: Limits,
-    status: &Arc<Status>,
-) -> Result<Vec<Meter>, TaskError> {
-    let install_on = |executor: &Executor| {
-        let (entrances, arrivals, status) = (entrances.to_vec(), arrivals.cloned(), status.clone());
-        let install = move || {
-            let worker = Worker::install(status);
-            entrances.iter().for_each(|make| worker.add(make(&worker, limits)));
-            arrivals.into_iter().for_each(|make| worker.expect(make(&worker, limits)));
-            worker.counters.clone()
-        };
-        Ok(Meter::new(executor, executor.call(install).wait()?))
-    };
-    workers.iter().map(install_on).collect()
 }
 
 fn admit<P: Pipeline>(table: &Rc<Table<P>>, pipeline: &impl Fn() -> P, accepted: Accepted) {
@@ -253,17 +156,5 @@ impl fmt::Debug for ServerBuilder {
             .field("drain", &self.drain)
             .field("hooks", &self.hooks)
             .finish_non_exhaustive()
-    }
-}
-
-impl From<io::Error> for StartError {
-    fn from(error: io::Error) -> Self {
-        Self::System(error)
-    }
-}
-
-impl From<TaskError> for StartError {
-    fn from(error: TaskError) -> Self {
-        io::Error::other(error).into()
     }
 }

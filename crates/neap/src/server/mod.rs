@@ -1,13 +1,16 @@
 pub(crate) mod acceptors;
 mod builder;
+mod error;
 mod handle;
+mod launch;
 mod listener;
 
 use std::net::SocketAddr;
 
 use neap_executor::{Executor, ExecutorGroup};
 
-pub use builder::{ServerBuilder, StartError};
+pub use builder::ServerBuilder;
+pub use error::StartError;
 pub use handle::ServerHandle;
 pub use listener::Listener;
 

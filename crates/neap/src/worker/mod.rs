@@ -167,10 +167,12 @@ impl Worker {
             table.seal().into_iter().any(|key| table.ask(key) == Some(Drain::Busy))
         };
         spawn_local(async move {
-            tables.retain(|table| table.upgrade().is_some_and(stays_busy));
-            while !tables.is_empty() {
-                sleep(BUSY_PAUSE).await;
+            loop {
                 tables.retain(|table| table.upgrade().is_some_and(stays_busy));
+                if tables.is_empty() {
+                    return;
+                }
+                sleep(BUSY_PAUSE).await;
             }
         });
     }

@@ -1,3 +1,4 @@
+mod draining;
 mod moving;
 
 use std::cell::{Cell, RefCell};
@@ -17,13 +18,13 @@ use neap_reactor::{Registered, Watcher};
 use slab::Slab;
 use socket2::Socket;
 
-use self::moving::Movable;
+pub(crate) use self::draining::Drainable;
 use super::deadlines::{Deadlines, Tick};
 use super::floods::Floods;
 use super::socket::Stream;
 use super::{Buffers, Worker};
 use crate::drain::{Status, Ticket};
-use crate::{CloseReason, Drain, Limits, Pipeline, sys};
+use crate::{CloseReason, Limits, Pipeline};
 
 /// Deadlines that are served before the loop looks at its sockets again.
 const TIMEOUTS_PER_TURN: usize = 256;
@@ -56,22 +57,6 @@ struct Connection<P: Pipeline> {
     stream: Stream,
     /// Its entry in `deadlines`.
     armed: Option<Tick>,
-}
-
-/// A table as the drain sees it. Keys that are no longer in use are ignored.
-pub(crate) trait Drainable: Movable {
-    /// Admits no more connections, and gives the keys of those that it has.
-    fn seal(&self) -> Vec<u32>;
-
-    fn deliver_mail(&self);
-
-    /// Asks the handler to give notice, unless it has done so or is closing.
-    fn ask(&self, key: u32) -> Option<Drain>;
-
-    fn abort(&self, key: u32, reason: CloseReason);
-
-    /// Whether anything that was written to the peer is still here or in the kernel.
-    fn has_undelivered_output(&self, key: u32) -> bool;
 }
 
 impl<P: Pipeline> Table<P> {
@@ -290,35 +275,6 @@ impl<P: Pipeline> Watcher for Table<P> {
 
     fn close(self: Rc<Self>, key: u32) {
         self.abort(key, CloseReason::Shutdown);
-    }
-}
-
-impl<P: Pipeline> Drainable for Table<P> {
-    fn seal(&self) -> Vec<u32> {
-        self.sealed.set(true);
-        self.connections.borrow().iter().map(|(key, _)| key as u32).collect()
-    }
-
-    fn deliver_mail(&self) {
-        self.inbox.borrow_mut().deliver_all(|key, mail| self.hand_in(key, mail));
-    }
-
-    fn ask(&self, key: u32) -> Option<Drain> {
-        if self.connections.borrow().get(key as usize)?.channel.is_notified() {
-            return None;
-        }
-        self.serve(key, |round, _| round.drain())?
-    }
-
-    fn abort(&self, key: u32, reason: CloseReason) {
-        self.serve(key, |round, _| round.abort(reason));
-    }
-
-    fn has_undelivered_output(&self, key: u32) -> bool {
-        self.connections.borrow().get(key as usize).is_some_and(|connection| {
-            connection.channel.has_output()
-                || sys::unacknowledged(connection.stream.0.get_ref()) > 0
-        })
     }
 }
 
