@@ -1,6 +1,6 @@
 //! The two ways in which a call does not succeed: the backend says no, or it cannot say.
 
-use std::error;
+use std::{error, fmt};
 
 use neap_protocol::{Disconnect, Error};
 
@@ -20,6 +20,11 @@ impl Rejection {
     /// Fails the command for good. Codes 400 to 1999 are free for applications.
     pub fn error(code: u32, message: impl Into<String>) -> Self {
         Self::Error(Error::new(code, message))
+    }
+
+    /// Fails the command for now, so that an SDK tries a connect or subscribe again.
+    pub fn temporary(code: u32, message: impl Into<String>) -> Self {
+        Self::Error(Error::new(code, message).temporary(true))
     }
 
     /// Closes the connection. An SDK comes back after 4000 to 4499, and not after 4500 to 4999.
@@ -47,17 +52,34 @@ impl<E: Into<Cause>> From<E> for Failure {
     }
 }
 
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Ok(Rejection::Error(Error { code, message, .. })) => {
+                write!(f, "error {code}: {message}")
+            }
+            Ok(Rejection::Disconnect(Disconnect { code, reason, .. })) => {
+                write!(f, "disconnect {code}: {reason}")
+            }
+            Err(cause) => cause.fmt(f),
+        }
+    }
+}
+
 impl Failure {
+    /// The rejection that it was made from, if any: what a backend's own tests look at.
+    pub fn rejection(&self) -> Option<&Rejection> {
+        self.0.as_ref().ok()
+    }
+
     /// The backend's rejection, if it is one that a client can be sent.
     pub(super) fn into_rejection(self) -> Result<Rejection, Cause> {
         match self.0? {
             Rejection::Error(Error { code: 0, .. }) => Err("its error has no code".into()),
             Rejection::Error(error) => {
                 let usual = Error::new(error.code, error.message);
-                Ok(Rejection::Error(Error {
-                    temporary: usual.temporary || error.temporary,
-                    ..usual
-                }))
+                let temporary = usual.temporary || error.temporary;
+                Ok(Rejection::Error(usual.temporary(temporary)))
             }
             Rejection::Disconnect(Disconnect { code: code @ 3000..=4999, reason, .. }) => {
                 // Some SDKs fail on an empty reason.

@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
-use neap_gateway::backend::{Backend, Call, Event, EventKind, Failure, RpcRequest};
+use futures::executor::block_on;
+use neap_gateway::backend::{Backend, Call, Event, EventKind, Failure, Rejection, RpcRequest};
 use neap_gateway::{Bytes, Gateway, GatewayBuilder};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::backend::{PATIENT, assert_temporary, connected, rpc};
@@ -39,6 +40,9 @@ impl Backend for App {
 
     async fn rpc(&self, request: RpcRequest) -> Result<Bytes, Failure> {
         assert_ne!(request.method, "panic");
+        if request.method == "later" {
+            return Err(Rejection::temporary(429, "later").into());
+        }
         let number: u8 = request.method.parse()?;
         Ok(number.to_string().into())
     }
@@ -67,6 +71,8 @@ fn an_error_or_a_panic_in_the_programs_backend_fails_only_that_call() {
         client.send(rpc(2, method));
         assert_temporary(&mut client, 100);
     }
+    client.send(rpc(2, "later"));
+    assert_temporary(&mut client, 429);
     client.send(rpc(3, "7"));
     assert_eq!(client.next(), Ok(json!({"id": 3, "rpc": {"data": 7}})));
     assert_eq!(gateway.handle().blocking_publish("news", "1").unwrap().offset, 1);
@@ -104,6 +110,46 @@ async fn a_tokio_program_publishes_drains_and_stops_after_the_last_event() {
     assert!(report.is_clean(), "{report}");
     assert_eq!(logged.try_iter().collect::<Vec<_>>(), ["disconnect", "second", "first"]);
     assert!(handle.publish("news", "2").await.is_err());
+}
+
+#[test]
+fn a_backend_can_be_tested_without_a_gateway() {
+    let failure = |method: &str| {
+        let mut request = RpcRequest::default();
+        request.method = method.into();
+        block_on(App(mpsc::channel().0).rpc(request)).unwrap_err()
+    };
+    assert_eq!(failure("later").rejection(), Some(&Rejection::temporary(429, "later")));
+    assert_eq!(failure("later").to_string(), "error 429: later");
+    assert_eq!(failure("x").rejection(), None);
+    assert_eq!(failure("x").to_string(), "x".parse::<u8>().unwrap_err().to_string());
+}
+
+#[test]
+fn a_program_without_a_runtime_calls_the_apis_methods() {
+    let dir = TempDir::new().unwrap();
+    let gateway = builder(&dir, "").start().unwrap();
+    let handle = gateway.handle();
+    let call = |method, request: Value| {
+        let result = block_on(handle.call(method, request.to_string()));
+        result.map(|json| json.parse::<Value>().unwrap()).map_err(|error| error.code())
+    };
+    let (mut client, _) = connected(open(gateway.local_addrs()[0]));
+
+    let commands = json!([{"publish": {"channel": "news", "data": "hi"}}]);
+    let batch = call("batch", json!({"commands": commands})).unwrap();
+    assert_eq!(batch["replies"][0]["publish"]["offset"], 1);
+    let history = call("history", json!({"channel": "news", "limit": 5})).unwrap();
+    assert_eq!(history["publications"], json!([{"data": "hi", "offset": 1}]));
+    assert_eq!(call("info", json!({})).unwrap()["nodes"][0]["num_clients"], 1);
+    assert_eq!(call("disconnect", json!({"user": ""})), Ok(json!({})));
+    assert_eq!(client.rest().1.0, 3503);
+    drop(client);
+
+    assert_eq!(call("history", json!({"channel": 7})), Err(107));
+    assert_eq!(call("nothing", json!({})), Err(104));
+    assert!(gateway.drain().is_clean());
+    assert_eq!(call("info", json!({})), Err(100));
 }
 
 #[tokio::test]

@@ -1,14 +1,10 @@
-//! Describes a gateway inside another program, and reaches it from that program's code.
-
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
-use bytes::Bytes;
-use neap::{DrainReport, ServerBuilder, ServerHandle};
-use neap_protocol::{Error, StreamPosition};
+use neap::ServerBuilder;
 
-use crate::api::{self, PublishRequest};
+use super::GatewayHandle;
 use crate::assembly::{Upgrades, assemble};
 use crate::backend::{AnyBackend, Backend};
 use crate::gateway::Gateway;
@@ -35,7 +31,8 @@ impl GatewayBuilder {
         self
     }
 
-    /// Takes the settings from TOML text. If there is also a file, its keys win.
+    /// Takes the settings from TOML text, in place of any earlier text. If there is also a file, its
+    /// keys win.
     pub fn settings(mut self, toml: impl Into<String>) -> Self {
         self.source.text = toml.into();
         self
@@ -113,91 +110,3 @@ impl fmt::Debug for GatewayBuilder {
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
 pub struct StartError(anyhow::Error);
-
-/// Publishes and drains from any thread. It does not keep the gateway running.
-#[derive(Debug, Clone)]
-pub struct GatewayHandle {
-    node: Arc<OnceLock<Weak<Node>>>,
-    server: ServerHandle,
-}
-
-impl GatewayHandle {
-    pub(crate) fn node(&self) -> Option<Arc<Node>> {
-        self.node.get().and_then(Weak::upgrade)
-    }
-
-    /// Publishes as the API does. The future runs on any executor.
-    ///
-    /// `data` must be JSON if the channel has subscribers who speak JSON.
-    ///
-    /// # Errors
-    ///
-    /// As the API's `publish`, and error 100 if the gateway is not running.
-    pub async fn publish(
-        &self,
-        channel: impl Into<String>,
-        data: impl Into<Bytes>,
-    ) -> Result<Published, PublishError> {
-        let node = self.node();
-        let node =
-            node.ok_or_else(|| PublishError(Error::new(100, "the gateway is not running")))?;
-        let published = api::publish(&node, PublishRequest::new(channel.into(), data.into())).await;
-        let StreamPosition { offset, epoch } = published.map_err(PublishError)?;
-        Ok(Published { offset, epoch })
-    }
-
-    /// Like [`publish`](Self::publish), for a thread that may block. Never call it in a [`Backend`].
-    ///
-    /// # Errors
-    ///
-    /// As [`publish`](Self::publish).
-    pub fn blocking_publish(
-        &self,
-        channel: impl Into<String>,
-        data: impl Into<Bytes>,
-    ) -> Result<Published, PublishError> {
-        futures::executor::block_on(self.publish(channel, data))
-    }
-
-    /// Starts the drain, without waiting for it. False if it had been started already.
-    pub fn drain(&self) -> bool {
-        self.server.drain()
-    }
-
-    /// Resolves, on any executor, when the drain is over.
-    pub fn closed(&self) -> impl Future<Output = DrainReport> + Send + use<> {
-        self.server.closed()
-    }
-
-    /// The server's own handle, for its readiness, progress and counters.
-    pub fn server(&self) -> &ServerHandle {
-        &self.server
-    }
-}
-
-/// A publication's place in its channel's history.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Published {
-    /// Zero if the channel keeps no history.
-    pub offset: u64,
-    /// Empty if the channel keeps no history.
-    pub epoch: String,
-}
-
-/// Why a publication was refused.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("cannot publish: {} (error {})", .0.message, .0.code)]
-pub struct PublishError(Error);
-
-impl PublishError {
-    /// The protocol's error code, such as 102 for an unknown namespace.
-    pub fn code(&self) -> u32 {
-        self.0.code
-    }
-
-    /// Whether trying again may help.
-    pub fn is_temporary(&self) -> bool {
-        self.0.temporary
-    }
-}

@@ -1,0 +1,117 @@
+use std::sync::{Arc, OnceLock, Weak};
+
+use bytes::Bytes;
+use neap::{DrainReport, ServerHandle};
+use neap_protocol::{Error, StreamPosition};
+
+use crate::api::{self, PublishRequest};
+use crate::node::Node;
+
+/// Publishes, calls the API and drains from any thread. It does not keep the gateway running.
+#[derive(Debug, Clone)]
+pub struct GatewayHandle {
+    pub(super) node: Arc<OnceLock<Weak<Node>>>,
+    pub(super) server: ServerHandle,
+}
+
+impl GatewayHandle {
+    pub(crate) fn node(&self) -> Option<Arc<Node>> {
+        self.node.get().and_then(Weak::upgrade)
+    }
+
+    fn running(&self) -> Result<Arc<Node>, ApiError> {
+        self.node().ok_or_else(|| ApiError(Error::new(100, "the gateway is not running")))
+    }
+
+    /// Publishes as the API does. The future runs on any executor.
+    ///
+    /// `data` must be JSON if the channel has subscribers who speak JSON.
+    ///
+    /// # Errors
+    ///
+    /// As the API's `publish`, and error 100 if the gateway is not running.
+    pub async fn publish(
+        &self,
+        channel: impl Into<String>,
+        data: impl Into<Bytes>,
+    ) -> Result<Published, ApiError> {
+        let node = self.running()?;
+        let published = api::publish(&node, PublishRequest::new(channel.into(), data.into())).await;
+        let StreamPosition { offset, epoch, .. } = published.map_err(ApiError)?;
+        Ok(Published { offset, epoch })
+    }
+
+    /// Like [`publish`](Self::publish), for a thread that may block. Never call it in a [`Backend`](crate::backend::Backend).
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish).
+    pub fn blocking_publish(
+        &self,
+        channel: impl Into<String>,
+        data: impl Into<Bytes>,
+    ) -> Result<Published, ApiError> {
+        futures::executor::block_on(self.publish(channel, data))
+    }
+
+    /// Calls any method of the HTTP API, such as `disconnect` or `history`, without HTTP or a key.
+    /// `request` is its JSON body, and the answer is the JSON of its `result`. The future runs on
+    /// any executor.
+    ///
+    /// ```no_run
+    /// # async fn kick(gateway: neap_gateway::GatewayHandle) -> Result<(), neap_gateway::ApiError> {
+    /// gateway.call("disconnect", r#"{"user":"42","block_for":60}"#).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As that method, error 107 for a malformed request, and error 100 if the gateway is not
+    /// running.
+    pub async fn call(&self, method: &str, request: impl AsRef<[u8]>) -> Result<String, ApiError> {
+        api::call_directly(&*self.running()?, method, request.as_ref()).await.map_err(ApiError)
+    }
+
+    /// Starts the drain, without waiting for it. False if it had been started already.
+    pub fn drain(&self) -> bool {
+        self.server.drain()
+    }
+
+    /// Resolves, on any executor, when the drain is over.
+    pub fn closed(&self) -> impl Future<Output = DrainReport> + Send + use<> {
+        self.server.closed()
+    }
+
+    /// The server's own handle, for its readiness, progress and counters.
+    pub fn server(&self) -> &ServerHandle {
+        &self.server
+    }
+}
+
+/// A publication's place in its channel's history.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Published {
+    /// Zero if the channel keeps no history.
+    pub offset: u64,
+    /// Empty if the channel keeps no history.
+    pub epoch: String,
+}
+
+/// Why the gateway refused a publication or a call.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{} (error {})", .0.message, .0.code)]
+pub struct ApiError(Error);
+
+impl ApiError {
+    /// The protocol's error code, such as 102 for an unknown namespace.
+    pub fn code(&self) -> u32 {
+        self.0.code
+    }
+
+    /// Whether trying again may help.
+    pub fn is_temporary(&self) -> bool {
+        self.0.temporary
+    }
+}
