@@ -23,9 +23,9 @@ fn login(user: &str, device: &str, number: u64) -> Login {
 
 impl Rig<'_> {
     async fn join(&self, user: &str, number: u64, visibility: Visibility) -> Result<()> {
-        let (user, client) = (user.into(), id(number).to_string());
+        let client = id(number).to_string();
         self.link
-            .join("c".into(), ClientInfo { user, client, ..Default::default() }, visibility)
+            .join("c".into(), ClientInfo::default().user(user).client(client), visibility)
             .await
     }
 

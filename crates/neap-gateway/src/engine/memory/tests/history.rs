@@ -45,7 +45,7 @@ fn history_is_read_from_a_position_in_either_direction() {
             assert_eq!(rig.read("c", query.clone()).await, Ok((expected.into(), top)), "{query:?}");
         }
 
-        let foreign = StreamPosition { offset: 1, epoch: "_".into() };
+        let foreign = StreamPosition::default().offset(1).epoch("_");
         for (query, code) in [
             (Query { since: Some(foreign), ..ALL }, 112),
             (Query { since: Some(since(top, 0)), reverse: true, ..ALL }, 107),
@@ -70,8 +70,8 @@ fn recovery_is_all_or_nothing() {
         assert_eq!(recover(since(top, 8)).await, Some(vec![]));
         assert_eq!(recover(since(top, 2)).await, None);
         assert_eq!(recover(since(top, 9)).await, None);
-        assert_eq!(recover(StreamPosition { offset: 7, epoch: "".into() }).await, Some(vec![8]));
-        assert_eq!(recover(StreamPosition { offset: 8, epoch: "_".into() }).await, None);
+        assert_eq!(recover(StreamPosition::default().offset(7).epoch("")).await, Some(vec![8]));
+        assert_eq!(recover(StreamPosition::default().offset(8).epoch("_")).await, None);
         rig.send("c", message(1000)).await;
         assert_eq!(recover(since(top, 8)).await, None, "it is too large");
     });
@@ -132,8 +132,8 @@ fn history_does_not_hold_on_to_the_message_that_a_payload_came_in() {
     run(ROOMY, async |rig| {
         let buffer = Bytes::from(vec![b'1'; 1000]);
         let part = || buffer.slice(..1);
-        let info = ClientInfo { conn_info: part(), chan_info: part(), ..ClientInfo::default() };
-        let publication = Publication { data: part(), info: Some(info), ..Publication::default() };
+        let info = ClientInfo::default().conn_info(part()).chan_info(part());
+        let publication = Publication::default().data(part()).info(info);
         rig.send("c", Publish { publication, ..message(1) }).await;
         assert_eq!(rig.history("c").await.0, [1]);
         assert!(buffer.is_unique());

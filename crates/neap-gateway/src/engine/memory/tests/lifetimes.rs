@@ -4,6 +4,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::engine::memory::streams::{BLANK_POSITION_TTL, POSITION_TTL};
+use crate::engine::memory::sweep::{SWEEP_DELAY, SWEEP_SLICE};
 
 #[test]
 fn each_publication_expires_on_its_own_and_the_position_stays() {

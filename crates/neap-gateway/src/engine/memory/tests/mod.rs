@@ -7,10 +7,14 @@ mod snapshots;
 
 use std::iter;
 
-use neap_protocol::StreamPosition;
+use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
 
+use super::calls::KEY_TTL;
 use super::*;
-use crate::engine::{Feed, Link, Queue};
+use crate::engine::{
+    Action, Admission, Feed, Link, Login, Parting, Query, Queue, Recovery, Result, Subscribed,
+    Target, Visibility,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 const RETENTION: Retention = Retention { size: 5, ttl: Duration::from_secs(60) };
@@ -40,12 +44,12 @@ fn run(max_history: usize, test: impl AsyncFnOnce(&mut Rig)) {
 }
 
 fn message(bytes: usize) -> Publish {
-    let publication = Publication { data: vec![b'1'; bytes].into(), ..Publication::default() };
+    let publication = Publication::default().data(vec![b'1'; bytes]);
     Publish { publication, history: Some(RETENTION), ..Publish::default() }
 }
 
 fn since(top: Position, offset: u64) -> StreamPosition {
-    StreamPosition { offset, epoch: top.epoch.to_string() }
+    StreamPosition::default().offset(offset).epoch(top.epoch.to_string())
 }
 
 fn offsets(publications: &[Publication]) -> Vec<u64> {

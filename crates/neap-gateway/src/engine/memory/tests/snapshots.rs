@@ -195,7 +195,7 @@ proptest! {
     ) {
         run(ROOMY, async |rig| {
             for (channel, data, idempotency_key, version, pause) in publishes.clone() {
-                let publication = Publication { data: data.into(), ..Publication::default() };
+                let publication = Publication::default().data(data);
                 let publish = Publish { publication, idempotency_key, version, ..message(0) };
                 rig.send(&channel, publish).await;
                 tokio::time::sleep(pause * SECOND).await;

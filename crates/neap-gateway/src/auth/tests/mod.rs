@@ -1,106 +1,25 @@
+mod issuer;
+mod key_server;
+
 use std::io::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::anyhow;
-use aws_lc_rs::encoding::AsDer;
-use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{self as crypto, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RsaKeyPair};
-use aws_lc_rs::{hmac, rsa};
+use aws_lc_rs::signature::KeyPair;
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64};
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use futures::FutureExt;
-use futures::future::join_all;
-use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
-use tokio::time::sleep;
 
-use super::TokenError::{Expired, Invalid, Unavailable};
+use self::issuer::Issuer;
+use super::TokenError::{Expired, Invalid};
 use super::*;
 use crate::backend::Overrides;
 use crate::settings::Settings;
 
 const NOW: u64 = 2_000_000_000;
-
-/// Signs without the code under test.
-enum Issuer {
-    Secret(Vec<u8>),
-    Rsa(RsaKeyPair),
-    Ec(EcdsaKeyPair, &'static str),
-    Ed(Ed25519KeyPair),
-}
-
-impl Issuer {
-    fn of(algorithm: &str) -> Self {
-        let ec = |curve, name| Self::Ec(EcdsaKeyPair::generate(curve).unwrap(), name);
-        match algorithm {
-            "ES256" => ec(&crypto::ECDSA_P256_SHA256_FIXED_SIGNING, "P-256"),
-            "ES384" => ec(&crypto::ECDSA_P384_SHA384_FIXED_SIGNING, "P-384"),
-            "ES512" => ec(&crypto::ECDSA_P521_SHA512_FIXED_SIGNING, "P-521"),
-            "ES256K" => ec(&crypto::ECDSA_P256K1_SHA256_FIXED_SIGNING, "secp256k1"),
-            "EdDSA" => Self::Ed(Ed25519KeyPair::generate().unwrap()),
-            _ => Self::Rsa(RsaKeyPair::generate(rsa::KeySize::Rsa2048).unwrap()),
-        }
-    }
-
-    fn token(&self, header: Value) -> String {
-        let signed = [header.to_string(), r#"{"sub":"ann"}"#.into()].map(|it| BASE64.encode(it));
-        let (signed, random) = (signed.join("."), SystemRandom::new());
-        let (message, algorithm) = (signed.as_bytes(), header["alg"].as_str().unwrap());
-        let signature = match self {
-            Self::Secret(secret) => {
-                let hash = if algorithm == "HS512" { hmac::HMAC_SHA512 } else { hmac::HMAC_SHA256 };
-                BASE64.encode(hmac::sign(&hmac::Key::new(hash, secret), message))
-            }
-            Self::Rsa(key) => {
-                let padding = if algorithm == "PS384" {
-                    &crypto::RSA_PSS_SHA384
-                } else {
-                    &crypto::RSA_PKCS1_SHA256
-                };
-                let mut signature = vec![0; key.public_modulus_len()];
-                key.sign(padding, &random, message, &mut signature).unwrap();
-                BASE64.encode(signature)
-            }
-            Self::Ec(key, _) => BASE64.encode(key.sign(&random, message).unwrap()),
-            Self::Ed(key) => BASE64.encode(key.sign(message)),
-        };
-        format!("{signed}.{signature}")
-    }
-
-    fn pem(&self) -> String {
-        let der = match self {
-            Self::Rsa(key) => key.public_key().as_der(),
-            Self::Ec(key, _) => key.public_key().as_der(),
-            Self::Ed(key) => key.public_key().as_der(),
-            Self::Secret(_) => unreachable!(),
-        };
-        let der: aws_lc_rs::encoding::PublicKeyX509Der<'_> = der.unwrap();
-        let body = BASE64_STANDARD.encode(der.as_ref());
-        format!("-----BEGIN PUBLIC KEY-----\n{body}\n-----END PUBLIC KEY-----\n")
-    }
-
-    fn jwk(&self, id: &str) -> Value {
-        let text = |bytes: &[u8]| BASE64.encode(bytes);
-        match self {
-            Self::Secret(secret) => json!({"kid": id, "kty": "oct", "k": text(secret)}),
-            Self::Rsa(key) => {
-                let rsa::PublicKeyComponents::<Vec<u8>> { n, e } = key.public_key().into();
-                json!({"kid": id, "kty": "RSA", "n": text(&n), "e": text(&e)})
-            }
-            Self::Ec(key, curve) => {
-                let point = &key.public_key().as_ref()[1..];
-                let (x, y) = point.split_at(point.len() / 2);
-                json!({"kid": id, "kty": "EC", "crv": curve, "x": text(x), "y": text(y)})
-            }
-            Self::Ed(key) => {
-                json!({"kid": id, "kty": "OKP", "crv": "Ed25519", "x": text(key.public_key().as_ref())})
-            }
-        }
-    }
-}
 
 fn verifier(auth: &str) -> Result<Verifier, String> {
     let auth = Settings::for_test(&format!("[auth]\n{auth}")).auth;
@@ -275,80 +194,6 @@ fn neither_kind_of_token_passes_for_the_other() {
     assert_eq!(connection(&claims), Err(Invalid));
     assert_eq!(subscription(json!({"sub": "ann"})), Err(Invalid));
     assert_eq!(subscription(json!({"channel": "a", "exp": 1})), Err(Expired));
-}
-
-/// A key server on the test's clock, whose answers take a while to arrive.
-struct KeyServer {
-    /// The set, unless the server is down, and how often it was asked for.
-    state: Arc<Mutex<(Option<Value>, usize)>>,
-    jwks: Jwks,
-}
-
-impl KeyServer {
-    const LATENCY: Duration = Duration::from_millis(100);
-
-    fn start() -> Self {
-        let state = Arc::new(Mutex::new((None::<Value>, 0)));
-        let url = Settings::for_test("auth.jwks_url = 'http://127.0.0.1/'").auth.jwks_url.unwrap();
-        let shared = Arc::clone(&state);
-        let jwks = Jwks::with(url, &Handle::current(), move || {
-            let mut state = shared.lock();
-            state.1 += 1;
-            let answer = state.0.as_ref().map(|set| set.to_string().into()).ok_or(anyhow!("down"));
-            sleep(Self::LATENCY).map(|()| answer)
-        });
-        Self { state, jwks }
-    }
-
-    fn serve(&self, issuer: Option<&Issuer>) {
-        self.state.lock().0 = issuer.map(|issuer| json!({"keys": [issuer.jwk("k")]}));
-    }
-
-    async fn verify(&self, issuer: &Issuer) -> Result<(), TokenError> {
-        let token = issuer.token(json!({"alg": "EdDSA", "kid": "k"}));
-        self.jwks.verify(&Token::parse(&token).unwrap()).await
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_outage_keeps_the_known_keys_and_condemns_no_token() {
-    let (server, known, new) = (KeyServer::start(), Issuer::of("EdDSA"), Issuer::of("EdDSA"));
-    assert_eq!(server.verify(&known).await, Err(Unavailable));
-    server.serve(Some(&known));
-    assert_eq!((server.verify(&known).await, server.verify(&new).await), (Ok(()), Err(Invalid)));
-    server.serve(None);
-    assert_eq!(server.verify(&new).await, Err(Unavailable));
-    sleep(Duration::from_secs(3600)).await;
-    assert_eq!(server.verify(&known).now_or_never(), Some(Ok(())));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_key_published_during_a_fetch_works_at_once() {
-    let (server, old, new) = (KeyServer::start(), Issuer::of("EdDSA"), Issuer::of("EdDSA"));
-    server.serve(Some(&old));
-    sleep(KeyServer::LATENCY / 2).await;
-    server.serve(Some(&new));
-    assert_eq!(server.verify(&new).await, Ok(()));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_withdrawn_key_stops_working_unasked() {
-    let (server, old) = (KeyServer::start(), Issuer::of("EdDSA"));
-    server.serve(Some(&old));
-    sleep(Duration::from_secs(1)).await;
-    server.serve(Some(&Issuer::of("EdDSA")));
-    assert_eq!(server.verify(&old).await, Ok(()));
-    sleep(Duration::from_secs(300)).await;
-    assert_eq!(server.verify(&old).await, Err(Invalid));
-}
-
-#[tokio::test(start_paused = true)]
-async fn unknown_keys_cause_one_fetch_a_second() {
-    let (server, stranger) = (KeyServer::start(), Issuer::of("EdDSA"));
-    server.serve(Some(&Issuer::of("EdDSA")));
-    let arrival = |n: u32| sleep(KeyServer::LATENCY * n).then(|()| server.verify(&stranger));
-    assert_eq!(join_all((0..50).map(arrival)).await, [Err(Invalid); 50]);
-    assert_eq!(server.state.lock().1, 6);
 }
 
 proptest! {
