@@ -7,6 +7,7 @@ use crate::json::is_default;
 /// Why a command failed.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Error {
     /// 100 to 112 are the protocol's; 400 to 1999 are free for applications.
     #[serde(skip_serializing_if = "is_default")]
@@ -25,6 +26,7 @@ pub struct Error {
 /// Why a connection ends. Over WebSocket, this is the close frame's code and reason.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Disconnect {
     /// Decides whether the client comes back: see [`Disconnect::is_terminal`].
     #[serde(skip_serializing_if = "is_default")]

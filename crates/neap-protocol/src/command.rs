@@ -10,6 +10,7 @@ use crate::json::{is_default, payload};
 /// One request from a client. At most one of the request fields is set.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Command {
     /// Echoed by the reply. Zero for `send` and for a pong, which get no reply.
     #[serde(skip_serializing_if = "is_default")]
@@ -64,6 +65,7 @@ pub struct Command {
 /// Opens a session.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ConnectRequest {
     /// The connection token, or empty.
     #[serde(skip_serializing_if = "is_default")]
@@ -94,6 +96,7 @@ pub struct ConnectRequest {
 /// Joins a channel, possibly from an earlier position.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct SubscribeRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
@@ -147,11 +150,13 @@ pub struct SubscribeRequest {
 
 /// A tag filter, whose contents are skipped.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
+#[non_exhaustive]
 pub struct FilterNode {}
 
 /// Leaves a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct UnsubscribeRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
@@ -162,6 +167,7 @@ pub struct UnsubscribeRequest {
 /// Publishes to a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct PublishRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
@@ -176,6 +182,7 @@ pub struct PublishRequest {
 /// Asks who is in a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct PresenceRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
@@ -186,6 +193,7 @@ pub struct PresenceRequest {
 /// Asks how many are in a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct PresenceStatsRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
@@ -196,6 +204,7 @@ pub struct PresenceStatsRequest {
 /// Reads a channel's stored publications.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct HistoryRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]
@@ -218,6 +227,7 @@ pub struct HistoryRequest {
 /// A place in a channel's history.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct StreamPosition {
     /// The number of a publication within its epoch.
     #[serde(skip_serializing_if = "is_default")]
@@ -232,6 +242,7 @@ pub struct StreamPosition {
 /// A message to the backend that gets no reply.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct SendRequest {
     /// The payload.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
@@ -242,6 +253,7 @@ pub struct SendRequest {
 /// A call to the backend.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct RpcRequest {
     /// The argument.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
@@ -256,6 +268,7 @@ pub struct RpcRequest {
 /// Presents a newer connection token.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct RefreshRequest {
     /// The new token.
     #[serde(skip_serializing_if = "is_default")]
@@ -266,6 +279,7 @@ pub struct RefreshRequest {
 /// Presents a newer subscription token.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct SubRefreshRequest {
     /// The channel's name.
     #[serde(skip_serializing_if = "is_default")]

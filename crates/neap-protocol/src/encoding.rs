@@ -1,12 +1,10 @@
 //! The two ways of putting commands and replies into a transport message.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use crate::{Command, Reply, json};
 
 /// How a connection writes its [`Item`]s. It stays the same for the connection's life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::exhaustive_enums, reason = "a server must handle each, and there are two")]
 pub enum Encoding {
     /// One object per line, as [`json`] describes.
     Json,
@@ -15,10 +13,20 @@ pub enum Encoding {
 }
 
 /// What a transport message consists of: a [`Command`] or a [`Reply`].
-pub trait Item: Serialize + DeserializeOwned + prost::Message + Default {}
+pub trait Item: sealed::Sealed {}
 
 impl Item for Command {}
 impl Item for Reply {}
+
+mod sealed {
+    pub trait Sealed:
+        serde::Serialize + serde::de::DeserializeOwned + prost::Message + Default
+    {
+    }
+
+    impl Sealed for super::Command {}
+    impl Sealed for super::Reply {}
+}
 
 /// Input that does not begin with an [`Item`].
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,10 @@ mod encoding;
 pub mod json;
 mod push;
 mod reply;
+mod setters;
 
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use codes::*;
 pub use command::*;
 pub use encoding::{DecodeError, Encoding, Item};

@@ -11,6 +11,7 @@ use crate::json::{is_default, payload};
 /// News for a client. One field besides `channel` is set.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Push {
     /// The channel concerned, if any.
     #[serde(skip_serializing_if = "is_default")]
@@ -53,6 +54,7 @@ pub struct Push {
 /// One message in a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Publication {
     /// The payload.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
@@ -75,6 +77,7 @@ pub struct Publication {
 /// A client as others see it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ClientInfo {
     /// The user's id, empty if anonymous.
     #[prost(string, tag = 1)]
@@ -95,6 +98,7 @@ pub struct ClientInfo {
 /// A member arrived in a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Join {
     /// The member.
     #[serde(skip_serializing_if = "is_default")]
@@ -105,6 +109,7 @@ pub struct Join {
 /// A member left a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Leave {
     /// The member.
     #[serde(skip_serializing_if = "is_default")]
@@ -115,6 +120,7 @@ pub struct Leave {
 /// The server ended a subscription.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Unsubscribe {
     /// From 2500 up, the client subscribes again.
     #[serde(skip_serializing_if = "is_default")]
@@ -129,6 +135,7 @@ pub struct Unsubscribe {
 /// A message outside any channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Message {
     /// The payload.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
@@ -139,6 +146,7 @@ pub struct Message {
 /// The server subscribed the client to a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Subscribe {
     /// Whether the client may recover after a reconnect.
     #[serde(skip_serializing_if = "is_default")]
@@ -165,6 +173,7 @@ pub struct Subscribe {
 /// The new lifetime of a connection.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Refresh {
     /// Whether the connection still expires.
     #[serde(skip_serializing_if = "is_default")]

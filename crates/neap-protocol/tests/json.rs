@@ -20,9 +20,9 @@ fn commands(mut input: &[u8]) -> Result<Vec<Command>, json::Error> {
 }
 
 fn push(data: impl Into<Bytes>) -> Reply {
-    let publication = Publication { data: data.into(), ..Publication::default() };
-    let push = Push { channel: "r".into(), r#pub: Some(publication), ..Push::default() };
-    Reply { push: Some(push), ..Reply::default() }
+    let publication = Publication::default().data(data);
+    let push = Push::default().channel("r").r#pub(publication);
+    Reply::default().push(push)
 }
 
 #[test]
@@ -47,13 +47,11 @@ fn only_objects_are_commands() {
 #[test]
 fn empty_fields_are_left_out_except_those_that_sdks_require() {
     assert_eq!(text(&Reply::default()), "{}");
-    let reply = Reply {
-        presence: Some(PresenceResult { presence: [("c".into(), ClientInfo::default())].into() }),
-        presence_stats: Some(PresenceStatsResult::default()),
-        history: Some(HistoryResult::default()),
-        subscribe: Some(SubscribeResult::default()),
-        ..Reply::default()
-    };
+    let reply = Reply::default()
+        .presence(PresenceResult::default().presence([("c".into(), ClientInfo::default())].into()))
+        .presence_stats(PresenceStatsResult::default())
+        .history(HistoryResult::default())
+        .subscribe(SubscribeResult::default());
     let expected = concat!(
         r#"{"subscribe":{},"presence":{"presence":{"c":{"user":"","client":""}}},"#,
         r#""presence_stats":{"num_clients":0,"num_users":0},"#,
@@ -107,13 +105,10 @@ fn payloads() -> impl Strategy<Value = String> {
 }
 
 fn publishes() -> impl Strategy<Value = Command> {
-    (any::<u32>(), any::<String>(), payloads()).prop_map(|(id, channel, data)| Command {
-        id,
-        publish: Some(PublishRequest {
-            channel: channel + "\n",
-            data: data.replace('\n', "").into(),
-        }),
-        ..Command::default()
+    (any::<u32>(), any::<String>(), payloads()).prop_map(|(id, channel, data)| {
+        Command::default()
+            .id(id)
+            .publish(PublishRequest::default().channel(channel + "\n").data(data.replace('\n', "")))
     })
 }
 

@@ -120,29 +120,25 @@ fn payloads() -> impl Strategy<Value = Bytes> {
 
 fn subscribes() -> impl Strategy<Value = SubscribeRequest> {
     (any::<(String, bool, u64, i64)>(), payloads()).prop_map(
-        |((channel, recover, offset, flag), data)| SubscribeRequest {
-            channel,
-            recover,
-            offset,
-            flag,
-            data,
-            ..SubscribeRequest::default()
+        |((channel, recover, offset, flag), data)| {
+            SubscribeRequest::default()
+                .channel(channel)
+                .recover(recover)
+                .offset(offset)
+                .flag(flag)
+                .data(data)
         },
     )
 }
 
 fn commands() -> impl Strategy<Value = Command> {
     let connects = (any::<String>(), btree_map(".{0,4}", subscribes(), 0..3))
-        .prop_map(|(token, subs)| ConnectRequest { token, subs, ..ConnectRequest::default() });
-    let publishes =
-        (any::<String>(), payloads()).prop_map(|(channel, data)| PublishRequest { channel, data });
+        .prop_map(|(token, subs)| ConnectRequest::default().token(token).subs(subs));
+    let publishes = (any::<String>(), payloads())
+        .prop_map(|(channel, data)| PublishRequest::default().channel(channel).data(data));
     (any::<u32>(), option::of(connects), option::of(subscribes()), option::of(publishes)).prop_map(
-        |(id, connect, subscribe, publish)| Command {
-            id,
-            connect,
-            subscribe,
-            publish,
-            ..Command::default()
+        |(id, connect, subscribe, publish)| {
+            Command::default().id(id).connect(connect).subscribe(subscribe).publish(publish)
         },
     )
 }
@@ -150,8 +146,9 @@ fn commands() -> impl Strategy<Value = Command> {
 fn pushes() -> impl Strategy<Value = Reply> {
     (any::<(String, u64)>(), payloads(), btree_map(".{0,4}", ".{0,4}", 0..3)).prop_map(
         |((channel, offset), data, tags)| {
-            let r#pub = Some(Publication { data, offset, tags, info: None });
-            Reply { push: Some(Push { channel, r#pub, ..Push::default() }), ..Reply::default() }
+            let r#pub =
+                Some(Publication::default().data(data).offset(offset).tags(tags).info(None));
+            Reply::default().push(Push::default().channel(channel).r#pub(r#pub))
         },
     )
 }

@@ -57,7 +57,7 @@ impl PublishRequest {
                 .into(),
         };
         let tags = self.tags.unwrap_or_default();
-        let publication = Publication { data, tags, ..Publication::default() };
+        let publication = Publication::default().data(data).tags(tags);
         channel::admit(&publication, &node.settings).map_err(|denied| {
             let cause = denied.1.map_or("`data` is missing", |refusal| refusal.cause);
             because(logged(denied), cause)
@@ -78,8 +78,8 @@ impl Admitted {
         let history = resolve(node, &channel)?.retention().filter(|_| !self.skip_history);
         let stored =
             node.engine.publish(channel.into(), Publish { history, ..self.publish }).await?;
-        let position =
-            stored.map(|at| StreamPosition { offset: at.offset, epoch: at.epoch.to_string() });
+        let position = stored
+            .map(|at| StreamPosition::default().offset(at.offset).epoch(at.epoch.to_string()));
         Ok(position.unwrap_or_default())
     }
 }

@@ -98,7 +98,7 @@ struct Member(ClientInfo);
 
 impl Serialize for Stored {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Publication { data, info, offset, tags } = &self.0;
+        let Publication { data, info, offset, tags, .. } = &self.0;
         let mut object = serializer.serialize_map(None)?;
         write_payload(&mut object, "data", data)?;
         if let Some(info) = info {
@@ -114,7 +114,7 @@ impl Serialize for Stored {
 
 impl Serialize for Member {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let ClientInfo { user, client, conn_info, chan_info } = &self.0;
+        let ClientInfo { user, client, conn_info, chan_info, .. } = &self.0;
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("user", user)?;
         object.serialize_entry("client", client)?;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use neap::codec::framing::{FrameError, Varint};
 use neap::codec::websocket::{self, Close, Frame, Message, ProtocolError, WebSocket};
 use neap::{ChannelError, CloseReason, Context, Handler, Input, Result, Stage, Wire};
-use neap_protocol::{ConnectResult, Disconnect, Encoding, Push, Reply};
+use neap_protocol::{Disconnect, Encoding, Push, Reply};
 use serde::de::IgnoredAny;
 
 use super::Event;
@@ -137,7 +137,7 @@ impl Transport {
             }
             // The client must not wait for pings that it will never see.
             if let Some(terms) = reply.connect.clone() {
-                reply.to_mut().connect = Some(ConnectResult { ping: 0, pong: false, ..terms });
+                reply.to_mut().connect = Some(terms.ping(0).pong(false));
             }
         }
         let mut bytes = Vec::with_capacity(128);
@@ -284,7 +284,7 @@ fn is_too_long(error: &neap::Error) -> bool {
 /// A disconnect as a message of the protocol.
 pub(super) fn push(Disconnect { code, reason, .. }: &Disconnect) -> Reply {
     let disconnect = Some(Disconnect::new(*code, safe_reason(reason)));
-    Reply { push: Some(Push { disconnect, ..Push::default() }), ..Reply::default() }
+    Reply::default().push(Push::default().disconnect(disconnect))
 }
 
 /// SDKs disregard the code if the reason is empty or reads as JSON.

@@ -38,7 +38,7 @@ impl Session {
         step: &mut Step,
         request: ConnectRequest,
     ) -> Result<Outcome, Failure> {
-        let ConnectRequest { token, data, subs, name, version, headers } = request;
+        let ConnectRequest { token, data, subs, name, version, headers, .. } = request;
         let wanted = step.settings.backend.forward_headers.iter().filter_map(|name| {
             let named = |(given, _): &(&String, _)| given.eq_ignore_ascii_case(name.as_str());
             headers.iter().find(named).map(|(_, value)| (name.to_string(), value.clone()))
@@ -132,8 +132,11 @@ impl Session {
         for (channel, grant) in grants {
             let SubscribeRequest { recover, epoch, offset, .. } =
                 positions.remove(&channel).unwrap_or_default();
-            let request =
-                SubscribeRequest { channel, recover, epoch, offset, ..Default::default() };
+            let request = SubscribeRequest::default()
+                .channel(channel)
+                .recover(recover)
+                .epoch(epoch)
+                .offset(offset);
             openings.extend(self.prepare(step, &request, grant, true)?);
         }
         if openings.is_empty() {
@@ -153,18 +156,16 @@ impl Session {
         self.schedule_first_ping(step);
         let client_renews = !step.host.backend_has(backend::Call::Refresh);
         let (expires, ttl) = announce(step, self.expiry.filter(|_| client_renews));
-        let result = ConnectResult {
-            client: self.identity.client.to_string(),
-            version: VERSION.into(),
-            expires,
-            ttl,
-            data,
-            subs,
-            ping: step.settings.clients.ping_interval.as_secs_f64().ceil() as u32,
-            pong: true,
-            ..ConnectResult::default()
-        };
-        Outcome::Reply(Reply { connect: Some(result), ..Reply::default() })
+        let result = ConnectResult::default()
+            .client(self.identity.client.to_string())
+            .version(VERSION)
+            .expires(expires)
+            .ttl(ttl)
+            .data(data)
+            .subs(subs)
+            .ping(step.settings.clients.ping_interval.as_secs_f64().ceil() as u32)
+            .pong(true);
+        Outcome::Reply(Reply::default().connect(result))
     }
 }
 

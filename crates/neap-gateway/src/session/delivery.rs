@@ -83,7 +83,7 @@ impl Session {
         }
         for publication in &batch.publications()[known..] {
             let (channel, r#pub) = (batch.channel.to_string(), Publication::clone(publication));
-            self.push(step, Push { channel, r#pub: Some(r#pub), ..Push::default() });
+            self.push(step, Push::default().channel(channel).r#pub(r#pub));
         }
     }
 
@@ -118,8 +118,8 @@ impl Session {
             (Revocation::Expired, false) => (2501, "subscription expired"),
         };
         self.subscriptions.remove(step, self.identity.client, channel);
-        let unsubscribe = Some(Unsubscribe { code, reason: reason.into() });
-        self.push(step, Push { channel: channel.into(), unsubscribe, ..Push::default() });
+        let unsubscribe = Unsubscribe::default().code(code).reason(reason);
+        self.push(step, Push::default().channel(channel).unsubscribe(unsubscribe));
     }
 }
 

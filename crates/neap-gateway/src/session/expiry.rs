@@ -132,12 +132,13 @@ impl Session {
         self.identity.describe(&token.info, &token.meta);
         let (expires, ttl) = announce(step, self.expiry);
         let client = self.identity.client.to_string();
-        let result = RefreshResult { client, version: VERSION.into(), expires, ttl };
-        Ok(Outcome::Reply(Reply { refresh: Some(result), ..Reply::default() }))
+        let result =
+            RefreshResult::default().client(client).version(VERSION).expires(expires).ttl(ttl);
+        Ok(Outcome::Reply(Reply::default().refresh(result)))
     }
 
     pub(super) fn sub_refresh(&self, request: SubRefreshRequest) -> Result<Outcome, Failure> {
-        let SubRefreshRequest { channel, token } = request;
+        let SubRefreshRequest { channel, token, .. } = request;
         match self.subscriptions.get(named(&channel)?) {
             None => Err(Error::permission_denied().into()),
             Some(it) if it.backend_renews => Err(Disconnect::bad_request().into()),
@@ -155,13 +156,13 @@ impl Session {
         verdict: Result<SubscriptionToken, TokenError>,
     ) -> Result<Outcome, Failure> {
         // Unless it is temporary, an SDK gives the subscription up instead of fetching a new token.
-        let stale = || Error { temporary: true, ..Error::token_expired() };
+        let stale = || Error::token_expired().temporary(true);
         let grant = self.redeem(verdict.map_err(|error| refuse_token(error, stale()))?, channel)?;
         let expiry = lifetime(step, grant.expire_at).ok_or_else(stale)?;
         let subscription = self.subscriptions.get_mut(channel);
         subscription.ok_or_else(Error::permission_denied)?.extend(expiry, &grant.info);
         let (expires, ttl) = announce(step, expiry);
-        let sub_refresh = Some(SubRefreshResult { expires, ttl });
-        Ok(Outcome::Reply(Reply { sub_refresh, ..Reply::default() }))
+        let sub_refresh = SubRefreshResult::default().expires(expires).ttl(ttl);
+        Ok(Outcome::Reply(Reply::default().sub_refresh(sub_refresh)))
     }
 }

@@ -65,13 +65,12 @@ impl Identity {
 
     /// This client as others see it.
     pub(super) fn info(&self, chan_info: Bytes) -> ClientInfo {
-        let conn_info = self.details.as_ref().map(|details| details.info.clone().into());
-        ClientInfo {
-            user: self.user.to_string(),
-            client: self.client.to_string(),
-            conn_info: conn_info.unwrap_or_default(),
-            chan_info,
-        }
+        let conn_info = self.details.as_ref().map(|details| details.info.clone());
+        ClientInfo::default()
+            .user(self.user.to_string())
+            .client(self.client.to_string())
+            .conn_info(conn_info.unwrap_or_default())
+            .chan_info(chan_info)
     }
 
     /// This client as the backend sees it.

@@ -26,8 +26,8 @@ impl Session {
             return self.publish_as_approved(step, request, Approval::default());
         }
         channel.guard(&self.identity.user)?;
-        let PublishRequest { channel, data } = request.clone();
-        channel::admit(&Publication { data: data.clone(), ..Default::default() }, step.settings)?;
+        let PublishRequest { channel, data, .. } = request.clone();
+        channel::admit(&Publication::default().data(data.clone()), step.settings)?;
         let question = backend::PublishRequest { caller: self.identity.caller(), channel, data };
         Ok(Outcome::Wait(Waiting::Approval(request), Call::Approve(question)))
     }
@@ -35,17 +35,15 @@ impl Session {
     pub(super) fn publish_as_approved(
         &self,
         step: &Step,
-        PublishRequest { channel, data }: PublishRequest,
+        PublishRequest { channel, data, .. }: PublishRequest,
         approval: Approval,
     ) -> Result<Outcome, Failure> {
         let Approval { skip_history, tags, idempotency_key, version, version_epoch, .. } = approval;
         let chan_info = self.subscriptions.get(&channel).map(Subscription::info);
-        let publication = Publication {
-            data: if approval.data.is_empty() { data } else { approval.data },
-            info: Some(self.identity.info(chan_info.unwrap_or_default())),
-            offset: 0,
-            tags,
-        };
+        let publication = Publication::default()
+            .data(if approval.data.is_empty() { data } else { approval.data })
+            .info(self.identity.info(chan_info.unwrap_or_default()))
+            .tags(tags);
         channel::admit(&publication, step.settings)?;
         let history = Channel::resolve(&channel, step.settings)?.retention();
         let history = history.filter(|_| !skip_history);
@@ -74,7 +72,7 @@ impl Session {
     }
 
     pub(super) fn history(&self, step: &Step, request: HistoryRequest) -> Result<Outcome, Failure> {
-        let HistoryRequest { channel: name, limit, since, reverse } = request;
+        let HistoryRequest { channel: name, limit, since, reverse, .. } = request;
         let channel = Channel::resolve(named(&name)?, step.settings)?;
         let retention = channel.retention().ok_or_else(|| {
             Denied::by("history_size", "a namespace keeps no history", Error::not_available())
@@ -90,7 +88,7 @@ impl Session {
             let cause = "nothing answers a client's rpc";
             return Err(Denied::by("backend.rpc", cause, Error::method_not_found()).into());
         }
-        let RpcRequest { method, data } = request;
+        let RpcRequest { method, data, .. } = request;
         let question = backend::RpcRequest { caller: self.identity.caller(), method, data };
         Ok(Outcome::Wait(Waiting::Result, Call::Rpc(question)))
     }
@@ -118,22 +116,25 @@ impl Session {
 pub(super) fn reply(step: &Step, answer: Answer) -> Result<Outcome, Failure> {
     let mut reply = Reply::default();
     match answer {
-        Answer::Publish => reply.publish = Some(PublishResult {}),
-        Answer::Rpc(data) => reply.rpc = Some(RpcResult { data }),
+        Answer::Publish => reply.publish = Some(PublishResult::default()),
+        Answer::Rpc(data) => reply.rpc = Some(RpcResult::default().data(data)),
         Answer::History(publications, top) => {
             ensure_room(step, publications.iter().map(publication_bytes).sum())?;
             let (epoch, offset) = (top.epoch.to_string(), top.offset);
-            reply.history = Some(HistoryResult { publications, epoch, offset });
+            reply.history = Some(
+                HistoryResult::default().publications(publications).epoch(epoch).offset(offset),
+            );
         }
         Answer::Presence(members) => {
             ensure_room(step, members.iter().map(member_bytes).sum())?;
             let presence = members.into_iter().map(|it| (it.client.clone(), it)).collect();
-            reply.presence = Some(PresenceResult { presence });
+            reply.presence = Some(PresenceResult::default().presence(presence));
         }
         Answer::PresenceStats(stats) => {
             let [num_clients, num_users] =
                 [stats.clients, stats.users].map(|count| count.try_into().unwrap_or(u32::MAX));
-            reply.presence_stats = Some(PresenceStatsResult { num_clients, num_users });
+            reply.presence_stats =
+                Some(PresenceStatsResult::default().num_clients(num_clients).num_users(num_users));
         }
         _ => unreachable!("the host answered another call than the one in flight"),
     }

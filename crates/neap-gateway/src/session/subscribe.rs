@@ -92,6 +92,6 @@ impl Session {
 
     pub(super) fn unsubscribe(&mut self, step: &mut Step, name: &str) -> Result<Outcome, Failure> {
         self.subscriptions.remove(step, self.identity.client, named(name)?);
-        Ok(Outcome::Reply(Reply { unsubscribe: Some(UnsubscribeResult {}), ..Reply::default() }))
+        Ok(Outcome::Reply(Reply::default().unsubscribe(UnsubscribeResult::default())))
     }
 }

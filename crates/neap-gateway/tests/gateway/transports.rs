@@ -17,8 +17,8 @@ use crate::peer::*;
 /// Publishes to the channel `a` from a client that is not in it.
 fn publish_from(mut sender: Peer, data: &[u8]) {
     sender.log_in("").unwrap();
-    let publish = Some(PublishRequest { channel: "a".into(), data: data.to_vec().into() });
-    sender.send(&Command { id: 2, publish, ..Command::default() });
+    let publish = Some(PublishRequest::default().channel("a").data(data.to_vec()));
+    sender.send(&Command::default().id(2).publish(publish));
     assert!(sender.next().unwrap().publish.is_some());
 }
 

@@ -13,6 +13,7 @@ use crate::{ClientInfo, Error, Publication, Push};
 /// An answer to a command, a push, or, when empty, a ping.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Reply {
     /// The command's id. Zero for a push or a ping.
     #[serde(skip_serializing_if = "is_default")]
@@ -71,6 +72,7 @@ pub struct Reply {
 /// The terms of a new session.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ConnectResult {
     /// The id of this connection.
     #[serde(skip_serializing_if = "is_default")]
@@ -104,6 +106,7 @@ pub struct ConnectResult {
 /// The terms of a new subscription.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct SubscribeResult {
     /// Whether the client has to refresh.
     #[serde(skip_serializing_if = "is_default")]
@@ -149,15 +152,18 @@ pub struct SubscribeResult {
 
 /// Confirms that a subscription has ended.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
+#[non_exhaustive]
 pub struct UnsubscribeResult {}
 
 /// Confirms a publication.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
+#[non_exhaustive]
 pub struct PublishResult {}
 
 /// A channel's members.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct PresenceResult {
     /// The members, by client id.
     #[prost(btree_map = "string, message", tag = 1)]
@@ -167,6 +173,7 @@ pub struct PresenceResult {
 /// The size of a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct PresenceStatsResult {
     /// Subscribed connections.
     #[prost(uint32, tag = 1)]
@@ -179,6 +186,7 @@ pub struct PresenceStatsResult {
 /// A stretch of a channel's history.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct HistoryResult {
     /// The publications asked for.
     #[prost(message, repeated, tag = 1)]
@@ -194,6 +202,7 @@ pub struct HistoryResult {
 /// The backend's answer to a call.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct RpcResult {
     /// The return value.
     #[serde(with = "payload", skip_serializing_if = "is_default")]
@@ -204,6 +213,7 @@ pub struct RpcResult {
 /// The new lifetime of a connection.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct RefreshResult {
     /// The id of this connection.
     #[serde(skip_serializing_if = "is_default")]
@@ -226,6 +236,7 @@ pub struct RefreshResult {
 /// The new lifetime of a subscription.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct SubRefreshResult {
     /// Whether the client has to refresh again.
     #[serde(skip_serializing_if = "is_default")]

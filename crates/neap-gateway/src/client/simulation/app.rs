@@ -87,14 +87,14 @@ impl App {
         self.connection = Some(Connection { socket, home, unanswered: [].into(), owed: None });
         self.stall(false);
         let own = personal(self.user);
-        let mut request = ConnectRequest { name: self.user.into(), ..ConnectRequest::default() };
+        let mut request = ConnectRequest::default().name(self.user);
         // It also claims a place in a channel that is most likely another's.
         request.subs.insert(personal(USERS[rng.usize(..USERS.len())]), SubscribeRequest::default());
         request.subs.insert(own.clone(), self.request(&own));
         if rng.bool() {
             request.token = token(&json!({"sub": self.user}));
         }
-        self.send(Asked::Connect, Command { connect: Some(request), ..Command::default() });
+        self.send(Asked::Connect, Command::default().connect(request));
         self.channels.get_mut(&own).unwrap().state = State::Asked(self.last_id);
         self.resubscribe();
     }
@@ -102,7 +102,7 @@ impl App {
     pub(super) fn resubscribe(&mut self) {
         let wanted = self.channels.iter().filter(|(_, it)| it.state == State::Wanted);
         for channel in wanted.map(|(channel, _)| channel.clone()).collect::<Vec<_>>() {
-            let command = Command { subscribe: Some(self.request(&channel)), ..Command::default() };
+            let command = Command::default().subscribe(self.request(&channel));
             self.send(Asked::Subscribe(channel.clone()), command);
             self.channels.get_mut(&channel).unwrap().state = State::Asked(self.last_id);
         }
@@ -118,15 +118,16 @@ impl App {
             }
             4 => {
                 self.channels.remove(&channel);
-                command.unsubscribe = Some(UnsubscribeRequest { channel });
+                command.unsubscribe = Some(UnsubscribeRequest::default().channel(channel));
                 Asked::Unsubscribe
             }
             5..9 => {
-                command.publish = Some(PublishRequest { channel, data: data.clone() });
+                command.publish =
+                    Some(PublishRequest::default().channel(channel).data(data.clone()));
                 Asked::Publish(number(&data))
             }
             9..11 => {
-                command.rpc = Some(RpcRequest { method: "m".into(), data: data.clone() });
+                command.rpc = Some(RpcRequest::default().method("m").data(data.clone()));
                 Asked::Rpc(number(&data))
             }
             _ => {
@@ -134,12 +135,15 @@ impl App {
                 let channel = personal(rng.choice(others).unwrap());
                 model.expect(number(&data), false);
                 match rng.u8(..3) {
-                    0 => command.publish = Some(PublishRequest { channel, data }),
-                    1 => command.history = Some(HistoryRequest { channel, ..Default::default() }),
+                    0 => {
+                        command.publish =
+                            Some(PublishRequest::default().channel(channel).data(data))
+                    }
+                    1 => command.history = Some(HistoryRequest::default().channel(channel)),
                     _ => {
                         let token = token(&json!({"sub": self.user, "channel": channel}));
                         let token = if rng.bool() { token } else { String::new() };
-                        let request = SubscribeRequest { channel, token, ..Default::default() };
+                        let request = SubscribeRequest::default().channel(channel).token(token);
                         command.subscribe = Some(request);
                     }
                 }
@@ -177,20 +181,17 @@ impl App {
 
     fn request(&self, channel: &str) -> SubscribeRequest {
         let Subscription { epoch, offset, .. } = &self.channels[channel];
-        let (channel, recover) = (channel.into(), !epoch.is_empty());
-        SubscribeRequest {
-            channel,
-            recover,
-            epoch: epoch.clone(),
-            offset: *offset,
-            ..Default::default()
-        }
+        SubscribeRequest::default()
+            .channel(channel)
+            .recover(!epoch.is_empty())
+            .epoch(epoch.clone())
+            .offset(*offset)
     }
 
     fn send(&mut self, asked: Asked, command: Command) {
         self.last_id += 1;
         self.connection.as_mut().unwrap().unanswered.insert(self.last_id, asked);
-        self.write(&Command { id: self.last_id, ..command });
+        self.write(&command.id(self.last_id));
     }
 
     fn write(&mut self, command: &Command) {

@@ -23,7 +23,8 @@ pub(super) const fn tree_entry<T>() -> usize {
 /// A publication in an `Arc`, after [`own_publication`].
 pub(super) fn publication(publication: &Publication) -> usize {
     let Publication { data, info, tags, .. } = publication;
-    let info = info.as_ref().map_or(0, |ClientInfo { user, client, conn_info, chan_info }| {
+    let info = info.as_ref().map_or(0, |info| {
+        let ClientInfo { user, client, conn_info, chan_info, .. } = info;
         block(user.capacity()) + block(client.capacity()) + payload(conn_info) + payload(chan_info)
     });
     // A node has room for 11 tags, and holds at least 5.
@@ -38,13 +39,15 @@ fn payload(bytes: &Bytes) -> usize {
 }
 
 /// Copies the payloads, each of which may be a slice that keeps a whole message in memory.
-pub(super) fn own_publication(publication: Publication) -> Publication {
+pub(super) fn own_publication(mut publication: Publication) -> Publication {
     let data = Bytes::copy_from_slice(&publication.data);
-    Publication { data, info: publication.info.map(own_info), ..publication }
+    let info = publication.info.take().map(own_info);
+    publication.data(data).info(info)
 }
 
 /// The same for a client's description.
 pub(super) fn own_info(info: ClientInfo) -> ClientInfo {
     let conn_info = Bytes::copy_from_slice(&info.conn_info);
-    ClientInfo { conn_info, chan_info: Bytes::copy_from_slice(&info.chan_info), ..info }
+    let chan_info = Bytes::copy_from_slice(&info.chan_info);
+    info.conn_info(conn_info).chan_info(chan_info)
 }

@@ -154,7 +154,7 @@ impl Stream {
         // Room is made first, or a full log would double for nothing.
         while self.log_len() >= retention.size && self.drop_oldest() {}
         self.top.offset += 1;
-        let publication = Arc::new(Publication { offset: self.top.offset, ..publication });
+        let publication = Arc::new(publication.offset(self.top.offset));
         let rest = self.rest.get_or_insert_default();
         rest.ttl = retention.ttl;
         rest.version = version.or(rest.version);

@@ -155,7 +155,7 @@ impl RedisEngine {
         let mut slice = after("");
         while let Some((last, _)) = slice.last().cloned() {
             let reads = slice.iter().map(|(channel, Position { epoch, offset })| {
-                let since = StreamPosition { offset: *offset, epoch: epoch.to_string() };
+                let since = StreamPosition::default().offset(*offset).epoch(epoch.to_string());
                 self.recover(channel, Some(since), self.max_fill)
             });
             for ((channel, _), (top, missed)) in slice.iter().zip(try_join_all(reads).await?) {

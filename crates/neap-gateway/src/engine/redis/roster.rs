@@ -58,9 +58,8 @@ impl Roster {
         let identity =
             if user.is_empty() { String::new() } else { format!("{{{}}}{device}", tag(&user)) };
         // Protobuf merges messages that follow each other, so the script can swap the id alone.
-        let id =
-            ClientInfo { client: info.client.clone(), ..ClientInfo::default() }.encode_to_vec();
-        let about = ClientInfo { client: String::new(), ..info }.encode_to_vec();
+        let id = ClientInfo::default().client(info.client.clone()).encode_to_vec();
+        let about = info.client(String::new()).encode_to_vec();
         let op = op!(
             "join",
             field,

@@ -58,8 +58,8 @@ impl Host for Recorder {
 
     fn forward(&mut self, batch: &Batch) -> Result<(), NotJson> {
         batch.publications().iter().try_for_each(|publication| {
-            let push = Push { r#pub: Some(Publication::clone(publication)), ..Push::default() };
-            self.send(&Reply { push: Some(push), ..Reply::default() })
+            let push = Push::default().r#pub(Publication::clone(publication));
+            self.send(&Reply::default().push(push))
         })
     }
 
@@ -236,7 +236,7 @@ fn start(top: u64, recovered: Option<Vec<Publication>>) -> Subscribed {
 }
 
 fn publications(offsets: impl IntoIterator<Item = u64>) -> Vec<Publication> {
-    let publication = |offset| Publication { data: "1".into(), offset, ..Publication::default() };
+    let publication = |offset| Publication::default().data("1").offset(offset);
     offsets.into_iter().map(publication).collect()
 }
 
