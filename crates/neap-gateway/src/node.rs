@@ -11,6 +11,7 @@ use crate::backend::BackendLink;
 use crate::client::{Admission, Certificates};
 use crate::engine::{Link, redis};
 use crate::events::Events;
+use crate::metrics::ClientMetrics;
 use crate::settings::Settings;
 use crate::upgrade::Succession;
 
@@ -29,6 +30,7 @@ pub(crate) struct Node {
     /// With the port that the system chose for port 0.
     pub(crate) api_address: SocketAddr,
     pub(crate) succession: Succession,
+    pub(crate) metrics: ClientMetrics,
 }
 
 impl Node {

@@ -67,6 +67,10 @@ impl Meter {
         Self { executor: executor.clone(), counters }
     }
 
+    pub(crate) fn reactor(&self) -> Option<Reactor> {
+        Reactor::of(&self.executor)
+    }
+
     pub(crate) fn read(&self) -> LoopStats {
         let Counters { opened, closed, failed, bytes_read, bytes_written } = &*self.counters;
         let (closed, opened) = (closed.get(), opened.get());
@@ -78,7 +82,7 @@ impl Meter {
             bytes_read: bytes_read.get(),
             bytes_written: bytes_written.get(),
             executor: self.executor.stats(),
-            reactor: Reactor::of(&self.executor).map(|reactor| reactor.stats()).unwrap_or_default(),
+            reactor: self.reactor().map(|reactor| reactor.stats()).unwrap_or_default(),
         }
     }
 }

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use super::Empty;
 use super::status::Status;
 use crate::node::Node;
 use crate::settings::Drain;
@@ -66,7 +67,15 @@ pub(super) fn routes(node: Arc<Node>) -> Router<Arc<Node>> {
         .route("/admin/status", get(async |State(admin): State<Admin>| Json(admin.status())))
         .route("/admin/drain", post(drain))
         .route("/admin/upgrade", post(upgrade))
+        .route("/admin/rebuild-selectors", post(rebuild_selectors))
         .with_state(Admin { node, since: Instant::now() })
+}
+
+async fn rebuild_selectors(State(Admin { node, .. }): State<Admin>) -> Response {
+    match node.server.rebuild_selectors().await {
+        Ok(()) => Json(Empty {}).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
+    }
 }
 
 async fn upgrade(State(Admin { node, .. }): State<Admin>) -> impl IntoResponse {

@@ -19,6 +19,7 @@ use super::{
     Approval, Call, Caller, ConnectRequest, Credentials, Event, Extension, Failure, Grant,
     PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
 };
+use crate::metrics::BackendMetrics;
 use crate::refusal::Refusal;
 
 /// The most that the calls which wait for a turn may hold, in bytes.
@@ -48,6 +49,7 @@ struct Shared {
     waiting_bytes: Arc<Semaphore>,
     /// When each call's failure may next be logged, and how many there were since the last.
     failures: Mutex<HashMap<Call, (Instant, u64)>>,
+    metrics: BackendMetrics,
 }
 
 impl BackendLink {
@@ -72,7 +74,12 @@ impl BackendLink {
             ),
             waiting_bytes: Arc::new(Semaphore::new(MAX_WAITING)),
             failures: Mutex::default(),
+            metrics: BackendMetrics::default(),
         }))
+    }
+
+    pub(crate) fn metrics(&self) -> &BackendMetrics {
+        &self.0.metrics
     }
 
     /// Whether anybody takes this call. One that nobody takes gets error 108.
@@ -139,13 +146,13 @@ impl BackendLink {
         let deadline = Instant::now() + shared.timeout;
         let bytes = bytes.min(MAX_WAITING) as u32;
         let place = Arc::clone(&shared.waiting_bytes).try_acquire_many_owned(bytes);
-        let place = place.map_err(|_| busy())?;
+        let place = place.map_err(|_| shared.busy(call))?;
         let work = async move {
             // Under lasting overload, calls that began with no time left would all fail halfway.
             let turn = timeout_at(deadline - shared.timeout / 4, shared.turn(call)).await;
             if turn.is_err() {
                 sleep_until(deadline).await;
-                return Err(busy());
+                return Err(shared.busy(call));
             }
             drop(place);
             shared.ask(call, deadline, method).await
@@ -181,7 +188,10 @@ impl Shared {
         let backend =
             self.routes.get(&call).ok_or_else(|| Rejection::Error(Error::not_available()))?;
         let answer = AssertUnwindSafe(async { method(&**backend).await }).catch_unwind();
-        let failure = match timeout_at(deadline, answer).await {
+        let asked = Instant::now();
+        let answer = timeout_at(deadline, answer).await;
+        self.metrics.duration(call).observe(asked.elapsed().as_secs_f64());
+        let failure = match answer {
             Ok(Ok(Ok(result))) => return Ok(result),
             Ok(Ok(Err(Failure(Ok(_))))) if call == Call::Events => "it rejected them".into(),
             Ok(Ok(Err(failure))) => failure,
@@ -189,9 +199,17 @@ impl Shared {
             Err(_) => "no answer within `backend.timeout`".into(),
         };
         Err(failure.into_rejection().unwrap_or_else(|cause| {
+            self.metrics.count_failure(call);
             self.log(call, &*cause);
             Rejection::Error(Error::internal())
         }))
+    }
+
+    /// For a call that was never made.
+    fn busy(&self, call: Call) -> Rejection {
+        self.metrics.count_failure(call);
+        BUSY.log(Instant::now().into_std());
+        Rejection::Error(Error::too_many_requests())
     }
 
     fn log(&self, call: Call, cause: &dyn StdError) {
@@ -212,10 +230,4 @@ impl Shared {
 fn weight(caller: &Caller) -> usize {
     let headers: usize = caller.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
     CALL_OVERHEAD + headers + caller.meta.len()
-}
-
-/// For a call that was never made.
-fn busy() -> Rejection {
-    BUSY.log(Instant::now().into_std());
-    Rejection::Error(Error::too_many_requests())
 }

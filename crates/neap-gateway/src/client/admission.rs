@@ -94,6 +94,14 @@ impl Admission {
         })
     }
 
+    pub(crate) fn max_connections(&self) -> usize {
+        self.max_connections
+    }
+
+    pub(crate) fn queued_bytes(&self) -> usize {
+        self.ledger.lock().total
+    }
+
     /// Spaces closes as a drain does, so that the clients do not all come back at once.
     pub(super) fn turn_to_close(&self, now: Instant) -> Instant {
         let mut last = self.last_close.lock();

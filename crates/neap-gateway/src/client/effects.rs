@@ -18,7 +18,7 @@ use crate::engine::Parting;
 use crate::events::{EventKind, Subject};
 use crate::node::Node;
 use crate::refusal::Refusal;
-use crate::session::{Call, Host, NotJson, Renewal};
+use crate::session::{Call, Count, Host, NotJson, Renewal};
 
 /// The session's [`Host`] for the length of one callback.
 pub(super) struct Effects<'a, 'cx> {
@@ -122,5 +122,9 @@ impl Host for Effects<'_, '_> {
 
     fn refused(&mut self, refusal: Refusal) {
         refusal.log(self.cx.now());
+    }
+
+    fn count(&mut self, count: Count) {
+        self.node().metrics.count(count);
     }
 }

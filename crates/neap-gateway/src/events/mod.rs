@@ -4,6 +4,8 @@ mod event;
 mod queue;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -32,6 +34,7 @@ pub(crate) struct Events(Option<Arc<Shared>>);
 struct Shared {
     node: String,
     queue: Mutex<Queue>,
+    dropped: AtomicU64,
     recorded: Notify,
     accepted: Condvar,
     flushing: watch::Sender<bool>,
@@ -44,6 +47,7 @@ impl Events {
             let shared = Arc::new(Shared {
                 node: node.into(),
                 queue: Mutex::default(),
+                dropped: AtomicU64::new(0),
                 recorded: Notify::new(),
                 accepted: Condvar::new(),
                 flushing: watch::Sender::new(false),
@@ -55,6 +59,15 @@ impl Events {
 
     pub(crate) fn are_wanted(&self) -> bool {
         self.0.is_some()
+    }
+
+    pub(crate) fn queued(&self) -> usize {
+        self.0.as_ref().map_or(0, |shared| shared.queue.lock().len())
+    }
+
+    /// How many the queue's overflows have cost since the start.
+    pub(crate) fn dropped(&self) -> u64 {
+        self.0.as_ref().map_or(0, |shared| shared.dropped.load(Relaxed))
     }
 
     /// Never waits for the backend, and does nothing if no events are wanted.
@@ -113,9 +126,10 @@ impl Events {
 
 impl Shared {
     fn push(&self, event: Event) {
-        let overflowed = self.queue.lock().push(event);
+        let dropped = self.queue.lock().push(event);
         self.recorded.notify_one();
-        if overflowed {
+        if dropped > 0 {
+            self.dropped.fetch_add(dropped, Relaxed);
             OVERFLOW.log(Instant::now());
         }
     }

@@ -26,16 +26,16 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    /// True if older events had to make room.
-    pub(super) fn push(&mut self, event: Event) -> bool {
+    /// Returns how many older events had to make room.
+    pub(super) fn push(&mut self, event: Event) -> u64 {
         self.bytes += event.weight();
         self.events.push_back(event);
-        let overflows = self.bytes > MAX_QUEUED;
+        let before = self.dropped;
         while self.bytes > MAX_QUEUED {
             self.pop();
             self.dropped += 1;
         }
-        overflows
+        self.dropped - before
     }
 
     /// The oldest events, after a gap for any that were dropped. The batch before has been accepted.
@@ -86,6 +86,10 @@ impl Queue {
     /// How many recorded events the backend has neither accepted nor been told of by a gap.
     pub(super) fn undelivered(&self) -> u64 {
         self.taken + self.dropped + self.events.len() as u64
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.batch.len() + self.events.len()
     }
 
     fn pop(&mut self) -> Option<Event> {

@@ -13,7 +13,7 @@ use neap_protocol::{
 use super::connect::{Greeting, Positions};
 use super::delivery::Backlog;
 use super::opening::{Opening, Purpose};
-use super::{Answer, Call, Phase, Session, Step, requests};
+use super::{Answer, Call, Count, Phase, Session, Step, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
 use crate::engine::{Control, Parting};
@@ -126,6 +126,7 @@ impl Session {
         while self.is_ready() {
             match self.encoding.decode::<Command>(&mut input) {
                 Ok(command) => {
+                    step.host.count(Count::Command);
                     let id = command.id;
                     let outcome = self.execute(step, command);
                     self.conclude(step, id, outcome);
@@ -225,7 +226,7 @@ impl Session {
 
     pub(super) fn conclude(&mut self, step: &mut Step, id: u32, outcome: Result<Outcome, Failure>) {
         match outcome {
-            Ok(Outcome::Reply(reply)) => self.send(step, &Reply { id, ..reply }),
+            Ok(Outcome::Reply(reply)) => self.send(step, &reply.id(id)),
             Ok(Outcome::Wait(waiting, call)) => {
                 let (held, controls, backlog) = Default::default();
                 self.in_flight = Some(Box::new(InFlight { id, waiting, held, controls, backlog }));
@@ -254,7 +255,7 @@ impl Session {
         } else {
             self.release(step, Phase::Refused, Parting::ForGood);
         }
-        self.send(step, &Reply { id, error: Some(error), ..Reply::default() });
+        self.send(step, &Reply::default().id(id).error(error));
     }
 }
 

@@ -72,6 +72,18 @@ pub(crate) trait Host {
     fn record(&mut self, subject: Subject<'_>, kind: EventKind);
 
     fn refused(&mut self, refusal: Refusal);
+
+    fn count(&mut self, _count: Count) {}
+}
+
+/// Something for the metrics.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Count {
+    Command,
+    Recovered,
+    NotRecovered,
+    /// With the close code.
+    Disconnect(u32),
 }
 
 /// A payload that a JSON client cannot be given. Nothing was sent.

@@ -33,7 +33,7 @@ use uuid::Uuid;
 
 pub(crate) use delivery::News;
 use dispatch::InFlight;
-pub(crate) use host::{Answer, Call, Entry, Host, NotJson, Renewal, Renewed, Step};
+pub(crate) use host::{Answer, Call, Count, Entry, Host, NotJson, Renewal, Renewed, Step};
 use identity::Identity;
 pub(crate) use moving::{Header, MovingSession};
 use subscriptions::Subscriptions;
@@ -127,6 +127,9 @@ impl Session {
 
     /// Lets go of everything, because the connection is ending. Only the first cause counts.
     pub(crate) fn end(&mut self, step: &mut Step, cause: &Disconnect) {
+        if self.phase != Phase::Closed {
+            step.host.count(Count::Disconnect(cause.code));
+        }
         if self.phase == Phase::Connected {
             let kind = EventKind::Disconnect { code: cause.code, reason: cause.reason.clone() };
             self.identity.record(step, kind);
@@ -158,6 +161,6 @@ impl Session {
     }
 
     fn push(&mut self, step: &mut Step, push: Push) {
-        self.send(step, &Reply { push: Some(push), ..Reply::default() });
+        self.send(step, &Reply::default().push(push));
     }
 }

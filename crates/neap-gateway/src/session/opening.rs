@@ -16,7 +16,7 @@ use super::expiry::{announce, lifetime};
 use super::permission::Access;
 use super::requests::ensure_room;
 use super::subscriptions::Subscription;
-use super::{Call, Entry, Session, Step};
+use super::{Call, Count, Entry, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
 use crate::engine::{Control, Recovery, Subscribed, Visibility, publication_bytes};
@@ -62,7 +62,7 @@ impl Session {
         let positioned = recoverable
             || overrides.force_positioning.unwrap_or(options.force_positioning)
             || (request.positioned && (options.allow_positioning || may(Access::History)));
-        let since = StreamPosition { offset: request.offset, epoch: request.epoch.clone() };
+        let since = StreamPosition::default().offset(request.offset).epoch(request.epoch.clone());
         let recovery = rules.retention().filter(|_| positioned).map(|retention| Recovery {
             retention,
             since: (recoverable && request.recover).then_some(since),
@@ -82,15 +82,13 @@ impl Session {
         let backend_renews =
             options.sub_refresh_proxy_enabled && step.host.backend_has(backend::Call::SubRefresh);
         let (expires, ttl) = announce(step, expiry.filter(|_| !backend_renews && !server_side));
-        let result = SubscribeResult {
-            expires,
-            ttl,
-            data,
-            recoverable: recoverable && recovery.is_some(),
-            was_recovering: request.recover,
-            offset: request.offset,
-            ..SubscribeResult::default()
-        };
+        let result = SubscribeResult::default()
+            .expires(expires)
+            .ttl(ttl)
+            .data(data)
+            .recoverable(recoverable && recovery.is_some())
+            .was_recovering(request.recover)
+            .offset(request.offset);
 
         let channel = step.host.attach(&request.channel);
         let mut subscription = Subscription {
@@ -128,6 +126,10 @@ impl Session {
                 subscription.position = start.top;
             }
             complete(result, start);
+            if result.was_recovering && result.recoverable {
+                let count = if result.recovered { Count::Recovered } else { Count::NotRecovered };
+                step.host.count(count);
+            }
             if matches!(purpose, Purpose::Command { must_recover: true })
                 && result.was_recovering
                 && !result.recovered
@@ -149,7 +151,7 @@ impl Session {
             Purpose::Connect { data } => self.greet(step, data, results.collect()),
             Purpose::Command { .. } => {
                 let subscribe = results.next().map(|(_, result)| result);
-                Outcome::Reply(Reply { subscribe, ..Reply::default() })
+                Outcome::Reply(Reply::default().subscribe(subscribe))
             }
             Purpose::Control { .. } => {
                 results.for_each(|(channel, result)| self.push_subscription(step, channel, result));
@@ -161,11 +163,16 @@ impl Session {
     /// The push has no place for what was recovered, so that follows as if it were new.
     fn push_subscription(&mut self, step: &mut Step, channel: String, result: SubscribeResult) {
         let SubscribeResult { recoverable, epoch, offset, positioned, data, .. } = result;
-        let about = Push { channel, ..Push::default() };
-        let subscribe = Some(Subscribe { recoverable, epoch, offset, positioned, data });
-        self.push(step, Push { subscribe, ..about.clone() });
+        let about = Push::default().channel(channel);
+        let subscribe = Subscribe::default()
+            .recoverable(recoverable)
+            .epoch(epoch)
+            .offset(offset)
+            .positioned(positioned)
+            .data(data);
+        self.push(step, about.clone().subscribe(subscribe));
         for publication in result.publications {
-            self.push(step, Push { r#pub: Some(publication), ..about.clone() });
+            self.push(step, about.clone().r#pub(publication));
         }
     }
 }

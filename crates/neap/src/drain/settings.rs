@@ -83,6 +83,14 @@ impl DrainSettings {
         Self { deadline: deadline.min(LONGEST), ..self }
     }
 
+    /// How many connections the rate moves within the deadline, or `None` if it is unpaced. With
+    /// more, a drain goes faster than the rate.
+    pub fn capacity(&self) -> Option<usize> {
+        let Self { announce, grace, settle, stop, deadline, rate, .. } = self.fitted();
+        let time = deadline.saturating_sub(announce + grace + settle + stop);
+        (rate > 0).then(|| (time.as_secs_f64() * f64::from(rate)) as usize)
+    }
+
     /// The same, with the waits made to fit the deadline.
     pub(crate) fn fitted(self) -> Self {
         let needed = 2 * (self.announce + self.grace + self.settle + self.stop);
@@ -142,6 +150,7 @@ mod tests {
     #[test]
     fn the_rate_rises_only_to_meet_the_deadline() {
         let (settings, time) = (DrainSettings::default(), Duration::from_secs(13));
+        assert_eq!((settings.capacity(), settings.rate(0).capacity()), (Some(9_750), None));
         assert_eq!(settings.planned_rate(9_000, time), Some(750));
         assert_eq!(settings.planned_rate(10_000, time), Some(770));
         assert_eq!(settings.planned_rate(100, Duration::ZERO), Some(2_000));

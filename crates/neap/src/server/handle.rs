@@ -1,3 +1,4 @@
+use std::io;
 use std::sync::Arc;
 
 use crate::drain::Status;
@@ -40,6 +41,19 @@ impl ServerHandle {
     /// The counters of each worker loop. Reading them neither waits for a loop nor wakes it.
     pub fn stats(&self) -> Vec<LoopStats> {
         self.status.meters.get().into_iter().flatten().map(Meter::read).collect()
+    }
+
+    /// Has each worker loop replace its selector, as it does by itself when one spins. No
+    /// connection notices. The future gives the outcome; dropping it leaves the work running.
+    pub fn rebuild_selectors(&self) -> impl Future<Output = io::Result<()>> + Send + use<> {
+        let reactors = self.status.meters.get().into_iter().flatten().filter_map(Meter::reactor);
+        let rebuilds: Vec<_> = reactors.map(|reactor| reactor.rebuild()).collect();
+        async move {
+            for rebuild in rebuilds {
+                rebuild.await.map_err(io::Error::other)??;
+            }
+            Ok(())
+        }
     }
 
     /// Resolves once the server is in `phase` or beyond it.

@@ -87,6 +87,7 @@ impl Machine {
             server: Server::builder().handle(),
             api_address: settings.api.address,
             succession: Default::default(),
+            metrics: Default::default(),
             settings,
         });
 
@@ -116,7 +117,7 @@ impl Machine {
     /// As the API does.
     pub(super) fn publish(&mut self, channel: &str, data: Bytes) {
         let history = Channel::resolve(channel, &self.node.settings).unwrap().retention();
-        let publication = Publication { data, ..Publication::default() };
+        let publication = Publication::default().data(data);
         let publish = Publish { publication, history, ..Publish::default() };
         let (engine, channel) = (self.node.engine.clone(), channel.into());
         self.publishers.push(Box::pin(async move { drop(engine.publish(channel, publish).await) }));
