@@ -145,6 +145,11 @@ impl RedisEngine {
         Ok(connection)
     }
 
+    pub(super) async fn try_writing(&self, mut connection: Connection) -> Result<()> {
+        let results = self.execute(&mut connection, &[op!("begin_writing")]).await?;
+        Ok(Value::Array(results).extract_error().map(drop)?)
+    }
+
     pub(super) async fn dial(&self) -> Result<Connection> {
         let closed = Arc::<Notify>::default();
         let opened = self.open(self.inbox.opening(Arc::clone(&closed))).await?;

@@ -19,10 +19,11 @@ const RETRY: Duration = Duration::from_millis(200);
 
 impl RedisEngine {
     pub(super) async fn beat(&self) {
-        let mut thinned = Instant::now();
+        let (mut thinned, mut refused) = (Instant::now(), self.connected.get());
         while !self.roster.borrow().is_retired {
-            let op = op!("beat", &self.name, self.connected.get().elapsed() > AMNESTY);
+            let op = op!("beat", &self.name, self.connected.get().max(refused).elapsed() > AMNESTY);
             let Ok((was_known, has_more, dead)) = self.client.run(op, soon()).await else {
+                refused = Instant::now();
                 sleep(RETRY).await;
                 continue;
             };

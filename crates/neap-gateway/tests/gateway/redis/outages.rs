@@ -175,6 +175,33 @@ fn a_redis_without_free_memory_acknowledges_nothing_and_leaves_no_hole() {
 }
 
 #[test]
+fn a_publication_whose_receipt_redis_refuses_is_not_delivered() {
+    let redis = Redis::start("");
+    let node = redis.node(ROOMS);
+    let (mut client, _) = member(&node, "ann", "room:1");
+    let request = |data| json!({"channel": "room:1", "data": data, "idempotency_key": "once"});
+    redis.run("CONFIG SET maxmemory 1");
+    assert_eq!(attempt(&node, "publish", request("refused"))["error"]["code"], 100);
+    redis.run("CONFIG SET maxmemory 0");
+    call(&node, "publish", request("accepted"));
+    let mut publications = std::iter::repeat_with(|| data(&next(&mut client)).cloned()).flatten();
+    assert_eq!(publications.next().unwrap(), "accepted");
+}
+
+#[test]
+fn a_redis_that_refuses_all_writes_keeps_its_nodes() {
+    let redis = Redis::start("");
+    let node = redis.node(ROOMS);
+    let (mut client, _) = member(&node, "ann", "room:1");
+    redis.run("CONFIG SET min-replicas-to-write 1");
+    redis.run("CONFIG RESETSTAT");
+    // Each beat is a PUBLISH, and a node that hears none redials.
+    eventually(|| redis.ask::<String>("INFO commandstats").contains("cmdstat_publish"));
+    node.publish("room:1", json!(1));
+    while data(&next(&mut client)).is_none() {}
+}
+
+#[test]
 fn a_drain_ends_while_redis_is_frozen() {
     let redis = Redis::start("");
     let mut node = redis.node(&format!("drain.deadline = '10s'\n{ROOMS}"));

@@ -51,5 +51,13 @@ end
 
 operations.notify = notify
 
+-- Removes nothing. A Redis that is full allows that, and then the rest of the script's writes; one
+-- that lacks replicas, or cannot save, does not.
+local function begin_writing()
+    redis.call('ZREM', key('trial', 'all'), '')
+end
+
+operations.begin_writing = begin_writing
+
 -- Its answer shows that all before it has been done.
 function operations.nothing() end

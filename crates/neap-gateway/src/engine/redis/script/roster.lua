@@ -43,6 +43,8 @@ function operations.join(field, tag, id, about, user, identity, listed, announce
             listed = listed == '1',
             announced = announced == '1',
         }
+        -- A join that has been announced must get onto the roster, or no leave would follow.
+        begin_writing()
         add_member(member)
         redis.call('HSET', own_roster, field, cmsgpack.pack(member))
     end
@@ -102,16 +104,31 @@ end
 -- node that has died.
 function operations.beat(name, may_bury)
     local lease = redis.call('ZSCORE', nodes_key, own_uid .. name)
-    -- After a removal, a Redis that is full takes the rest too.
-    redis.call('ZREM', nodes_key, own_uid .. name)
-    redis.call('ZADD', nodes_key, now + NODE_LEASE, own_uid .. name)
+    -- First, so that a Redis that refuses writes is not taken for a dead connection.
     notify('node:' .. own_uid, 'B')
+    begin_writing()
+    redis.call('ZADD', nodes_key, now + NODE_LEASE, own_uid .. name)
     ---@type boolean, string|false
     local has_more, dead = expire_parked(SWEEP_SLICE), false
     if may_bury == '1' and not has_more then
         has_more, dead = bury_node()
     end
     return { lease and lease + 0 > now and 1 or 0, has_more and 1 or 0, dead }
+end
+
+-- Returns how many answers to wait for. PUBLISH would also count those who watch a pattern, and the
+-- connections of hosts that have vanished.
+function operations.ask_nodes(topic, question)
+    notify(topic, question)
+    local subscribers = redis.call('PUBSUB', 'NUMSUB', topic_prefix .. topic)[2]
+    local alive = redis.call('ZRANGEBYSCORE', nodes_key, now, '+inf')
+    for _, node in ipairs(alive) do
+        if string.sub(node, 1, UID_LENGTH) == own_uid then
+            return math.min(subscribers, #alive)
+        end
+    end
+    -- The asker has no lease either, so Redis has lost them, or refuses to renew them.
+    return subscribers
 end
 
 -- A successor keeps its predecessor's id and roster, even under another name.

@@ -80,15 +80,17 @@ function operations.publish(tag, body, size, ttl, version, version_epoch, idempo
     if place then
         return place
     end
-    if size == '0' then
-        place = ''
-        notify('channel:' .. tag, 'U' .. body)
-    else
+    place = ''
+    if size ~= '0' then
         demand_room()
         place = store(tag, body, size + 0, ttl, version, version_epoch)
     end
     if receipt then
         redis.call('SET', receipt, place, 'PX', IDEMPOTENCY_LEASE)
+    end
+    -- Last, since Redis may refuse the receipt, and the publisher then tries again.
+    if size == '0' then
+        notify('channel:' .. tag, 'U' .. body)
     end
     return place
 end
