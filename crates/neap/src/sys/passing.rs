@@ -6,10 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use rustix::process::{
     Pid, PidfdFlags, Resource, Signal, geteuid, getpid, getrlimit, pidfd_open, pidfd_send_signal,
@@ -56,12 +58,14 @@ pub(crate) fn receive_with(
 
 /// The id of the process at the other end.
 pub(crate) fn process_of_same_user(stream: &UnixStream) -> io::Result<u32> {
-    let peer = sockopt::socket_peercred(stream)?;
-    if peer.uid != geteuid() {
-        let problem = "the other process belongs to another user";
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, problem));
-    }
-    Ok(peer.pid.as_raw_pid().cast_unsigned())
+    // Not through rustix, whose type cannot hold the id 0.
+    let peer = getsockopt(stream, PeerCredentials)?;
+    let problem = match peer.pid() {
+        _ if peer.uid() != geteuid().as_raw() => "the other process belongs to another user",
+        0 => "the other process is in another PID namespace, such as a container's",
+        id => return Ok(id.cast_unsigned()),
+    };
+    Err(io::Error::new(io::ErrorKind::PermissionDenied, problem))
 }
 
 /// Grows the table of descriptors in one step. Each doubling waits for all the process's threads,

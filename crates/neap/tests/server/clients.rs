@@ -83,6 +83,18 @@ fn each_address_is_tried_in_turn_past_a_refusing_and_a_silent_one() {
 }
 
 #[test]
+fn a_unix_listener_with_a_full_queue_is_waited_for() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("socket");
+    let listener = Socket::new(Domain::UNIX, Type::STREAM, None).unwrap();
+    listener.bind(&socket2::SockAddr::unix(&path).unwrap()).unwrap();
+    listener.listen(0).unwrap();
+    let _queued = std::os::unix::net::UnixStream::connect(&path).unwrap();
+    let hasty = Connector::new().timeout(millis(30));
+    assert_eq!(cause(greet(hasty, path).unwrap_err()), ErrorKind::TimedOut);
+}
+
+#[test]
 fn a_failure_names_the_address_and_its_cause() {
     let ((_a, refusing), (_b, silent)) = (refusing(), silent());
     let refused = greet(Connector::new(), refusing).unwrap_err();
