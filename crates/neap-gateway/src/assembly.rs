@@ -20,6 +20,7 @@ use crate::gateway::Gateway;
 use crate::node::Node;
 use crate::settings::{self, EngineKind, Settings};
 use crate::side::{EngineParts, Heir, SideRuntime, SideThread};
+use crate::systemd::PassedSockets;
 use crate::upgrade::{self, Bulk, GatewayEstate, Launcher};
 
 /// Whether a gateway takes part in upgrades.
@@ -31,6 +32,16 @@ pub(crate) enum Upgrades {
 }
 
 pub(crate) fn assemble(
+    settings: Settings,
+    parts: GatewayBuilder,
+    upgrades: Upgrades,
+) -> anyhow::Result<Gateway> {
+    assemble_on(PassedSockets::default(), settings, parts, upgrades)
+}
+
+/// Binds only the addresses that neither a predecessor nor `passed` has a socket for.
+pub(crate) fn assemble_on(
+    passed: PassedSockets,
     settings: Settings,
     parts: GatewayBuilder,
     upgrades: Upgrades,
@@ -52,7 +63,7 @@ pub(crate) fn assemble(
         ),
     };
     let assembly = Assembly { settings, admission, certificates, launcher };
-    assembly.start(parts, &mut predecessor).inspect_err(|error| {
+    assembly.start(parts, passed, &mut predecessor).inspect_err(|error| {
         if let Some(predecessor) = predecessor {
             predecessor.give_up(format_args!("{error:#}"));
         }
@@ -70,6 +81,7 @@ impl Assembly {
     fn start(
         self,
         parts: GatewayBuilder,
+        mut passed: PassedSockets,
         predecessor: &mut Option<Predecessor>,
     ) -> anyhow::Result<Gateway> {
         let (handle, settings) = (parts.handle(), &self.settings);
@@ -87,7 +99,7 @@ impl Assembly {
             None => Loaded::read(&data_dir, settings.engine.max_history.0),
         };
         let loaded = (!is_shared).then(load).transpose()?;
-        let api = bind_api(settings.api.address, api)?;
+        let api = bind_api(settings.api.address, passed.take(settings.api.address).or(api))?;
 
         let runtime = SideRuntime::new().context("cannot start the side thread")?;
         let (redis, jobs) = is_shared.then(redis::Client::new).unzip();
@@ -102,7 +114,7 @@ impl Assembly {
         if node.settings.threads > 0 {
             builder = builder.threads(node.settings.threads);
         }
-        builder = client::listen(builder, &node, predecessor.as_mut())?;
+        builder = client::listen(builder, &node, passed, predecessor.as_mut())?;
 
         // Every address is bound, and nothing is served yet.
         let (memory, saver) = loaded.map(Loaded::retire).transpose()?.unzip();
@@ -166,6 +178,7 @@ impl Assembly {
             server,
             api_address,
             succession,
+            metrics: Default::default(),
         };
         Ok((Arc::new(node), requests))
     }

@@ -16,6 +16,7 @@ use super::hub::Hub;
 use super::{Event, moving};
 use crate::node::Node;
 use crate::settings::{self, Settings, SettingsError, Transport};
+use crate::systemd::PassedSockets;
 use crate::upgrade;
 
 /// The certificate of each listener that has one, by its place in the settings.
@@ -64,13 +65,15 @@ fn read(index: usize, files: &settings::Tls) -> Result<TlsAcceptor, SettingsErro
 pub(crate) fn listen(
     server: ServerBuilder,
     node: &Arc<Node>,
+    mut passed: PassedSockets,
     mut predecessor: Option<&mut Predecessor>,
 ) -> anyhow::Result<ServerBuilder> {
     let mut server = server.limits(limits(&node.settings.clients));
     for (index, &settings::Listener { address, transport, .. }) in
         node.settings.listeners.iter().enumerate()
     {
-        let socket = match predecessor.as_mut().and_then(|it| it.listener(address)) {
+        let inherited = predecessor.as_mut().and_then(|it| it.listener(address));
+        let socket = match inherited.or_else(|| passed.take(address)) {
             Some(inherited) => inherited,
             None => neap::reactor::bind(address)
                 .with_context(|| format!("cannot listen on {address}"))?
