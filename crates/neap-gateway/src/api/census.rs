@@ -1,4 +1,4 @@
-//! `channels` and `info`.
+//! `channels`, `connections` and `info`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,6 +7,8 @@ use neap_protocol::Error;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use super::Empty;
+use super::methods::bad_request;
 use crate::node::Node;
 
 #[derive(Debug, Deserialize)]
@@ -22,6 +24,34 @@ pub(super) struct Channels {
 #[derive(Debug, Serialize)]
 struct Subscribers {
     num_clients: usize,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct ConnectionsRequest {
+    user: Option<String>,
+    expression: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Connections {
+    connections: BTreeMap<String, Connection>,
+}
+
+#[derive(Debug, Serialize)]
+struct Connection {
+    user: String,
+    device: String,
+    node: String,
+    transport: String,
+    protocol: String,
+    connected_at: u64,
+    state: ConnectionState,
+}
+
+/// Centrifugo's API clients expect this shape.
+#[derive(Debug, Serialize)]
+struct ConnectionState {
+    channels: BTreeMap<String, Empty>,
 }
 
 #[derive(Debug, Serialize)]
@@ -56,6 +86,31 @@ pub(super) async fn channels(node: &Node, request: ChannelsRequest) -> Result<Ch
     let found = node.engine.channels(request.pattern.unwrap_or_default()).await?.into_iter();
     let channels = found.map(|(name, num_clients)| (name.to_string(), Subscribers { num_clients }));
     Ok(Channels { channels: channels.collect() })
+}
+
+pub(super) async fn connections(
+    node: &Node,
+    request: ConnectionsRequest,
+) -> Result<Connections, Error> {
+    // Skipping a filter would give a wrong answer that looks right.
+    if request.expression.is_some_and(|expression| !expression.is_empty()) {
+        return Err(bad_request("`expression` is not supported"));
+    }
+    let user = request.user.ok_or_else(|| bad_request("`user` is missing"))?;
+    let found = node.engine.connections(user.clone()).await?.into_iter().map(|sighting| {
+        let channels = sighting.channels.into_iter().map(|name| (name, Empty {})).collect();
+        let connection = Connection {
+            user: user.clone(),
+            device: sighting.device,
+            node: sighting.node,
+            transport: sighting.transport,
+            protocol: sighting.protocol,
+            connected_at: sighting.connected_at,
+            state: ConnectionState { channels },
+        };
+        (sighting.client, connection)
+    });
+    Ok(Connections { connections: found.collect() })
 }
 
 pub(super) async fn info(node: &Node) -> Result<Info, Error> {

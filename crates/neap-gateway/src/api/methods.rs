@@ -42,6 +42,7 @@ pub(super) async fn call(node: &Node, method: &str, body: &[u8]) -> Result<Box<R
         "history" => encode(reading::history(node, parse(body)?).await?),
         "history_remove" => encode(reading::history_remove(node, parse(body)?).await?),
         "channels" => encode(census::channels(node, parse(body)?).await?),
+        "connections" => encode(census::connections(node, parse(body)?).await?),
         "info" => {
             let Empty {} = parse(body)?;
             encode(census::info(node).await?)
@@ -75,7 +76,8 @@ fn encode(result: impl Serialize) -> Result<Box<RawValue>, Failure> {
 
 /// Adds the cause to an error's message.
 pub(super) fn because(error: Error, cause: &str) -> Error {
-    Error { message: format!("{}: {cause}", error.message), ..error }
+    let message = format!("{}: {cause}", error.message);
+    error.message(message)
 }
 
 pub(super) fn bad_request(cause: &str) -> Error {

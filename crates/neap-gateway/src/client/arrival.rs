@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::transport::Format;
 use crate::backend::{Caller, Protocol, Transport};
+use crate::engine::Sighting;
 
 #[derive(Debug, Clone)]
 pub(super) struct Arrival {
@@ -62,5 +63,20 @@ impl Arrival {
             .headers
             .retain(|(name, _)| self.headers.pairs().iter().all(|(real, _)| real != name));
         caller.headers.extend_from_slice(self.headers.pairs());
+    }
+
+    /// The same for the API, in the words that a backend gets.
+    pub(super) fn complete(&self, sighting: Sighting) -> Sighting {
+        let (transport, protocol) = match self.format {
+            Format::Json => ("websocket", "json"),
+            Format::Protobuf => ("websocket", "protobuf"),
+            Format::Tcp => ("tcp", "protobuf"),
+        };
+        Sighting {
+            transport: transport.into(),
+            protocol: protocol.into(),
+            connected_at: Duration::from_nanos(self.accepted.0).as_secs(),
+            ..sighting
+        }
     }
 }

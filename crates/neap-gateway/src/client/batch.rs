@@ -72,19 +72,19 @@ impl Batch {
     }
 
     fn replies(&self) -> Vec<Reply> {
-        let blank = || Push { channel: self.channel.to_string(), ..Push::default() };
+        let blank = || Push::default().channel(self.channel.to_string());
         let publications = self
             .publications
             .iter()
-            .map(|publication| Push { r#pub: Some(Publication::clone(publication)), ..blank() });
+            .map(|publication| blank().r#pub(Publication::clone(publication)));
         let members = self.members.iter().map(|(change, info)| {
             let info = Some(ClientInfo::clone(info));
             match change {
-                Change::Join => Push { join: Some(Join { info }), ..blank() },
-                Change::Leave => Push { leave: Some(Leave { info }), ..blank() },
+                Change::Join => blank().join(Join::default().info(info)),
+                Change::Leave => blank().leave(Leave::default().info(info)),
             }
         });
-        let reply = |push| Reply { push: Some(push), ..Reply::default() };
+        let reply = |push| Reply::default().push(push);
         publications.chain(members).map(reply).collect()
     }
 
@@ -112,7 +112,7 @@ impl Batch {
             }
             Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
             Item::Member(_, change, info) => self.members.push((change, info)),
-            Item::Control(_) | Item::Survey(_) | Item::Mark { .. } => {
+            Item::Control(_) | Item::Survey(_) | Item::Inquiry(_) | Item::Mark { .. } => {
                 unreachable!("they belong to no channel")
             }
         }
@@ -165,7 +165,7 @@ mod tests {
     use crate::engine::Epoch;
 
     fn publication(channel: &str, epoch: Option<Epoch>, offset: u64) -> Item {
-        let publication = Publication { data: "1".into(), offset, ..Publication::default() };
+        let publication = Publication::default().data("1").offset(offset);
         Item::Publication(channel.into(), epoch, Arc::new(publication))
     }
 

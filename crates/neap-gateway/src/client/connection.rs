@@ -14,6 +14,7 @@ use super::effects::Effects;
 use super::hub::{Hub, Seat};
 use super::transport::{self, Transport};
 use super::{Arrival, Batch, Event, moving};
+use crate::engine::{Sighting, Target};
 use crate::session::{News, Session, Step};
 
 #[derive(Debug)]
@@ -53,6 +54,12 @@ impl Connection {
             && hub.owes(*seat)
             // A hurried drain asks once, in that phase, and then cuts off with or without a notice.
             && hub.node.server.progress().phase < Phase::Settle
+    }
+
+    fn sighting(&self, target: &Target) -> Option<Sighting> {
+        let of_session = self.session.sighting(target)?;
+        let node = self.place.hub.node.settings.node.clone();
+        Some(self.place.arrival.complete(Sighting { node, ..of_session }))
     }
 
     /// Gives the session one input, and follows its deadline.
@@ -123,6 +130,10 @@ impl Handler for Connection {
             Event::Members(batch) => self.deliver(cx, News::Members, &batch),
             Event::Control(control) => {
                 self.step(cx, |session, step| session.control(step, control))
+            }
+            Event::Inquiry(inquiry) => {
+                inquiry.answer(|| self.sighting(&inquiry.target));
+                Ok(())
             }
             Event::Answered(answer) => {
                 self.place.call = None;

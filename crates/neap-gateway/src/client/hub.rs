@@ -15,9 +15,7 @@ use slab::Slab;
 use super::Event;
 use super::batch::{Batch, Batcher};
 use super::places::Places;
-use crate::engine::{
-    Census, Control, Feed, IdsByChannel, Item, Queue, Recovery, Subscribed, Survey,
-};
+use crate::engine::{Census, Feed, IdsByChannel, Item, Queue, Recovery, Subscribed, Survey};
 use crate::node::Node;
 
 /// A round takes nothing further once it has about this much to send.
@@ -176,7 +174,9 @@ impl Hub {
             }
             self.deliver(batcher.finish().map(Arc::new).collect(), &mut deliveries).await;
             if let Some(Item::Control(control)) = &last {
-                self.pass_on(control).await;
+                self.pass_on(&control.target.user, || Event::Control(Arc::clone(control))).await;
+            } else if let Some(Item::Inquiry(inquiry)) = &last {
+                self.pass_on(&inquiry.target.user, || Event::Inquiry(Arc::clone(inquiry))).await;
             } else if let Some(Item::Survey(survey)) = &last {
                 // It fails only if the engine has stopped waiting.
                 let _ = survey.answers.send(self.census(survey).await);
@@ -191,8 +191,10 @@ impl Hub {
     async fn deliver(&self, batches: Vec<Arc<Batch>>, deliveries: &mut Vec<(Seat, u32)>) {
         deliveries.clear();
         for (batch, index) in batches.iter().zip(0..) {
-            let channels = self.channels.borrow();
+            let (channels, before) = (self.channels.borrow(), deliveries.len());
             deliveries.extend(channels.get(&batch.channel).map(|seat| (Seat(seat), index)));
+            let count = (deliveries.len() - before) * batch.publications().len();
+            self.node.metrics.deliveries.inc_by(count as u64);
         }
         deliveries.sort_unstable();
         for (served, share) in deliveries.chunk_by(|a, b| a.0 == b.0).enumerate() {
@@ -205,15 +207,15 @@ impl Hub {
         }
     }
 
-    async fn pass_on(&self, control: &Arc<Control>) {
-        let user = UserHash::of(&control.target.user);
+    async fn pass_on(&self, user: &str, event: impl Fn() -> Event) {
+        let user = UserHash::of(user);
         let all = (user, Seat(0))..=(user, Seat(u32::MAX));
         let seats: Vec<_> = self.users.borrow().range(all).map(|&(_, seat)| seat).collect();
         for (served, seat) in seats.into_iter().enumerate() {
             if served > 0 && served % SLICE == 0 {
                 yield_now().await;
             }
-            self.send(seat, || Event::Control(Arc::clone(control))).await;
+            self.send(seat, &event).await;
         }
     }
 

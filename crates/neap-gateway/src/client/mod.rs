@@ -22,8 +22,10 @@ pub(crate) use admission::Admission;
 use arrival::Arrival;
 pub(crate) use batch::Batch;
 pub(crate) use listeners::{Certificates, hand_over, listen, log_listeners};
+#[cfg(feature = "__fuzz")]
+pub use moving::reexport_client;
 
-use crate::engine::Control;
+use crate::engine::{Control, Inquiry};
 use crate::session::{Answer, Renewed};
 
 /// What reaches a connection other than from its socket. The boxes keep a delivery small.
@@ -33,6 +35,7 @@ enum Event {
     /// Joins and leaves.
     Members(Arc<Batch>),
     Control(Arc<Control>),
+    Inquiry(Arc<Inquiry>),
     Answered(Box<Answer>),
     Renewed(Box<Renewed>),
     /// The end of a call whose session has ended.

@@ -7,13 +7,17 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures::{StreamExt, stream};
 use neap_protocol::Error;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout_at};
 use wildmatch::WildMatch;
 
-use super::{Census, Feed, IdsByChannel, Item, Result, Survey, check_deadline};
+use super::inquiry::MAX_SIGHTINGS;
+use super::{
+    Census, Feed, IdsByChannel, Inquiry, Item, Result, Sighting, Survey, Target, check_deadline,
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct Fanout {
@@ -110,6 +114,15 @@ impl Fanout {
         timeout_at(deadline, sum).await.map_err(|_| Error::too_many_requests())
     }
 
+    /// The connections that `user` has on this node, up to [`MAX_SIGHTINGS`].
+    pub(super) async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<Sighting>> {
+        let (answers, mut answered) = mpsc::channel(MAX_SIGHTINGS);
+        let target = Target { user: user.into(), ..Target::default() };
+        self.offer_to_all(Item::Inquiry(Arc::new(Inquiry { target, answers })))?;
+        let found = stream::poll_fn(|cx| answered.poll_recv(cx)).take(MAX_SIGHTINGS).collect();
+        timeout_at(deadline, found).await.map_err(|_| Error::too_many_requests())
+    }
+
     /// Holds no room on one loop while it waits for another, so other channels go on.
     async fn wait_for_room(&self, channel: &Arc<str>) {
         let line = Rc::clone(self.lines.borrow_mut().entry(Arc::clone(channel)).or_default());
@@ -171,7 +184,7 @@ mod tests {
     }
 
     async fn publish(fanout: &Fanout, offset: u64) -> Result<(), Error> {
-        deliver(fanout, Publication { offset, ..Publication::default() }).await
+        deliver(fanout, Publication::default().offset(offset)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -221,7 +234,7 @@ mod tests {
     async fn a_few_large_publications_fill_a_queue() {
         let (fanout, (feed, mut queue)) = (Fanout::default(), Feed::new());
         route(&fanout, &feed);
-        let large = Publication { data: vec![b'1'; MAX_BYTES / 4].into(), ..Default::default() };
+        let large = Publication::default().data(vec![b'1'; MAX_BYTES / 4]);
         for _ in 0..4 {
             deliver(&fanout, large.clone()).await.unwrap();
         }

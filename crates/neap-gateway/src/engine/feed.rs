@@ -11,7 +11,7 @@ use futures::task::AtomicWaker;
 use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Notify, mpsc};
 
-use super::{Control, Epoch, Position, Survey, info_bytes, publication_bytes};
+use super::{Control, Epoch, Inquiry, Position, Survey, info_bytes, publication_bytes};
 
 /// A feed is full at this many items,
 pub(super) const CAPACITY: usize = 1024;
@@ -34,6 +34,7 @@ pub(crate) enum Item {
     Member(Arc<str>, Change, Arc<ClientInfo>),
     Control(Arc<Control>),
     Survey(Arc<Survey>),
+    Inquiry(Arc<Inquiry>),
     /// It is dropped once all before it is in the connections' mailboxes.
     Mark {
         _held: mpsc::Sender<Infallible>,
@@ -48,6 +49,7 @@ impl Item {
             Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
             Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
             Self::Control(control) => control.bytes(),
+            Self::Inquiry(inquiry) => inquiry.target.user.len(),
             Self::Top(..) | Self::Survey(_) | Self::Mark { .. } => 0,
         }
     }

@@ -11,8 +11,10 @@ use uuid::Uuid;
 use super::request::{Caller, Notice, Pause, Question, Request};
 use super::{
     Action, Admission, Bequest, Feed, Likeness, Login, NodeInfo, Parting, Position, PresenceStats,
-    Publish, Query, Recovery, Requests, Result, Retention, Subscribed, Target, Visibility,
+    Publish, Query, Recovery, Requests, Result, Retention, Sighting, Subscribed, Target,
+    Visibility,
 };
+use crate::metrics::EngineMetrics;
 
 /// Questions that may wait for the engine to take them up.
 const CAPACITY: usize = 1024;
@@ -28,13 +30,19 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) struct Link {
     requests: mpsc::UnboundedSender<Request>,
     room: Arc<Semaphore>,
+    metrics: Arc<EngineMetrics>,
 }
 
 impl Link {
     pub(crate) fn new() -> (Self, Requests) {
         let (requests, receiver) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(CAPACITY));
-        (Self { requests, room: Arc::clone(&room) }, Requests { receiver, room })
+        let link = Self { requests, room: Arc::clone(&room), metrics: Arc::default() };
+        (link, Requests { receiver, room })
+    }
+
+    pub(crate) fn metrics(&self) -> &EngineMetrics {
+        &self.metrics
     }
 
     /// Gives the publication its place in the channel, and delivers it to all loops or none. A
@@ -44,7 +52,8 @@ impl Link {
         channel: Arc<str>,
         publish: Publish,
     ) -> Result<Option<Position>> {
-        self.ask(|caller| Question::Publish(channel, Box::new(publish), caller)).await
+        let answer = self.ask(|caller| Question::Publish(channel, Box::new(publish), caller)).await;
+        answer.inspect(|_| self.metrics.publications.inc())
     }
 
     /// Returns what was asked for, and the top.
@@ -126,6 +135,11 @@ impl Link {
         self.ask(|caller| Question::Channels(pattern, caller)).await
     }
 
+    /// The connections of `user` on all nodes. Each node reports a limited number.
+    pub(crate) async fn connections(&self, user: String) -> Result<Vec<Sighting>> {
+        self.ask(|caller| Question::Connections(user, caller)).await
+    }
+
     pub(crate) async fn nodes(&self) -> Result<Vec<NodeInfo>> {
         self.ask(Question::Nodes).await
     }
@@ -191,7 +205,8 @@ impl Link {
         wanted: impl FnOnce() -> bool,
         question: impl FnOnce(Caller<T>) -> Question,
     ) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let (asked, _pending) = (Instant::now(), Arc::clone(&self.metrics.pending));
+        let deadline = asked + PATIENCE;
         let room = self.room.acquire().await.map_err(|_| Error::internal())?;
         if !wanted() {
             return Err(Error::internal());
@@ -201,7 +216,9 @@ impl Link {
         let (answer, answered) = oneshot::channel();
         let request = Request::Question(question(Caller { deadline, answer }));
         self.requests.send(request).map_err(|_| Error::internal())?;
-        answered.await.unwrap_or_else(|_| Err(Error::internal()))
+        let answer = answered.await.unwrap_or_else(|_| Err(Error::internal()));
+        self.metrics.duration.observe(asked.elapsed().as_secs_f64());
+        answer
     }
 }
 

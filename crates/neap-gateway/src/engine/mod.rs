@@ -14,6 +14,7 @@ mod control;
 mod fanout;
 mod feed;
 mod ids;
+mod inquiry;
 mod link;
 mod memory;
 pub(crate) mod redis;
@@ -33,9 +34,12 @@ pub(crate) use control::{Action, Control, Target};
 pub(crate) use fanout::Fanout;
 pub(crate) use feed::{Change, Feed, Item, Queue};
 pub(crate) use ids::IdsByChannel;
+pub(crate) use inquiry::{Inquiry, Sighting};
 pub(crate) use link::{Link, PATIENCE};
 #[cfg(test)]
 pub(crate) use memory::MemoryEngine;
+#[cfg(feature = "__fuzz")]
+pub(crate) use memory::fuzz;
 pub(crate) use memory::{Changes, Loaded, ReadyEngine, Saver, set_aside_stale_snapshot};
 pub(crate) use request::Requests;
 pub(crate) use succession::{Bequest, Inheritance, Likeness, Member, Roll};
@@ -96,6 +100,8 @@ pub(crate) trait Engine {
     async fn block(&self, user: &str, device: &str, duration: Duration) -> Result<()>;
 
     async fn channels(&self, pattern: &str, deadline: Instant) -> Result<Vec<(Arc<str>, usize)>>;
+
+    async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<Sighting>>;
 
     async fn nodes(&self, deadline: Instant) -> Result<Vec<NodeInfo>>;
 

@@ -15,8 +15,8 @@ use uuid::Uuid;
 
 use super::{
     Action, Admission, Bequest, Engine, Fanout, Feed, Likeness, Login, NodeInfo, Parting, Position,
-    PresenceStats, Publish, Query, Recovery, Result, Retention, Subscribed, Target, Visibility,
-    check_deadline,
+    PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting, Subscribed, Target,
+    Visibility, check_deadline,
 };
 
 #[derive(Debug)]
@@ -46,6 +46,7 @@ pub(super) enum Question {
     Control(Box<(Target, Action)>, Caller<()>),
     Block { user: String, device: String, duration: Duration, caller: Caller<()> },
     Channels(String, Caller<Vec<(Arc<str>, usize)>>),
+    Connections(String, Caller<Vec<Sighting>>),
     Nodes(Caller<Vec<NodeInfo>>),
     Stop(Caller<()>),
     Copy(Caller<Likeness>),
@@ -169,6 +170,9 @@ impl Question {
             }
             Self::Channels(pattern, caller) => {
                 caller.serve(|deadline| engine.channels(&pattern, deadline)).await;
+            }
+            Self::Connections(user, caller) => {
+                caller.serve(|deadline| engine.connections(&user, deadline)).await;
             }
             Self::Nodes(caller) => caller.serve(|deadline| engine.nodes(deadline)).await,
             Self::Stop(caller) => caller.serve(|_| engine.stop()).await,

@@ -12,7 +12,7 @@ use super::subscribe::TOO_MANY_CHANNELS;
 use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
-use crate::engine::{Action, Control};
+use crate::engine::{Action, Control, Sighting, Target};
 use crate::refusal::Refusal;
 
 /// How many controls may wait for a call, beyond one for each channel that a client may have.
@@ -22,10 +22,7 @@ impl Session {
     /// Handles a control for any client. Whatever takes something away does so at once, and the
     /// rest waits for the command in flight.
     pub(crate) fn control(&mut self, step: &mut Step, control: Arc<Control>) {
-        let identity = &self.identity;
-        if !matches!(self.phase, Phase::Identified | Phase::Connected)
-            || !control.target.matches(&identity.user, identity.device(), identity.client)
-        {
+        if !self.is_among(&control.target) {
             return;
         }
         let can_wait = match &control.action {
@@ -51,6 +48,22 @@ impl Session {
         }
     }
 
+    /// What the session knows of its connection, if that is among `target`.
+    pub(crate) fn sighting(&self, target: &Target) -> Option<Sighting> {
+        self.is_among(target).then(|| Sighting {
+            client: self.identity.client.to_string(),
+            device: self.identity.device().into(),
+            channels: self.subscriptions.live().map(|it| it.channel.to_string()).collect(),
+            ..Sighting::default()
+        })
+    }
+
+    fn is_among(&self, target: &Target) -> bool {
+        let identity = &self.identity;
+        matches!(self.phase, Phase::Identified | Phase::Connected)
+            && target.matches(&identity.user, identity.device(), identity.client)
+    }
+
     pub(super) fn carry_out(&mut self, step: &mut Step, control: Arc<Control>) {
         match &control.action {
             Action::Disconnect(disconnect) => self.close(step, disconnect.clone()),
@@ -64,19 +77,17 @@ impl Session {
                 let (expires, ttl) = announce(step, expiry);
                 self.push(
                     step,
-                    Push { refresh: Some(Refresh { expires, ttl }), ..Push::default() },
+                    Push::default().refresh(Refresh::default().expires(expires).ttl(ttl)),
                 );
             }
             Action::Subscribe { channel, grant, since } if self.is_ready() => {
                 let recover = since.is_some();
                 let since = since.clone().unwrap_or_default();
-                let request = SubscribeRequest {
-                    channel: channel.clone(),
-                    recover,
-                    epoch: since.epoch,
-                    offset: since.offset,
-                    ..SubscribeRequest::default()
-                };
+                let request = SubscribeRequest::default()
+                    .channel(channel.clone())
+                    .recover(recover)
+                    .epoch(since.epoch)
+                    .offset(since.offset);
                 let mut grant = grant.clone();
                 if recover {
                     grant.overrides.force_recovery.get_or_insert(true);

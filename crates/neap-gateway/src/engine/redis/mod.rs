@@ -41,8 +41,8 @@ use streams::Acknowledged;
 use super::link::PATIENCE;
 use super::{
     Action, Admission, Bequest, Engine, Fanout, Likeness, Login, Member, NodeInfo, Parting,
-    Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Subscribed, Target,
-    Visibility,
+    Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting, Subscribed,
+    Target, Visibility,
 };
 use crate::events::Events;
 use crate::settings::Settings;
@@ -130,7 +130,7 @@ impl RedisEngine {
 
     /// Fails unless Redis answers and lets this node do its work. It changes nothing there.
     pub(crate) async fn probe(&self) -> anyhow::Result<()> {
-        self.open(|_| Ok::<_, ()>(())).await.map(drop)
+        self.try_writing(self.open(|_| Ok::<_, ()>(())).await?).await
     }
 
     /// Enters the node in Redis, and subscribes.
@@ -239,6 +239,10 @@ impl Engine for RedisEngine {
 
     async fn channels(&self, pattern: &str, deadline: Instant) -> Result<Vec<(Arc<str>, usize)>> {
         self.channels_of_all(pattern, deadline).await
+    }
+
+    async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<Sighting>> {
+        self.connections_on_all(user, deadline).await
     }
 
     async fn nodes(&self, deadline: Instant) -> Result<Vec<NodeInfo>> {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::client::op;
 use super::wire::{Answer, Counts, Order, Question, Subject};
 use super::{RedisEngine, names, soon};
-use crate::engine::{Action, Control, Item, NodeInfo, Result, Target};
+use crate::engine::{Action, Control, Item, NodeInfo, Result, Sighting, Target};
 
 #[derive(Debug)]
 pub(super) struct Peers {
@@ -38,6 +38,7 @@ enum Work {
     AwaitOrder(oneshot::Receiver<Infallible>),
     Channels(String),
     Counts,
+    Connections(String),
     Refuse,
 }
 
@@ -78,6 +79,15 @@ impl RedisEngine {
         Ok(sums.into_iter().collect())
     }
 
+    pub(super) async fn connections_on_all(
+        &self,
+        user: &str,
+        deadline: Instant,
+    ) -> Result<Vec<Sighting>> {
+        let answers = self.ask(Subject::Connections(user.into()), deadline).await?;
+        Ok(answers.into_iter().flat_map(|answer| answer.connections).collect())
+    }
+
     pub(super) async fn describe_all(&self, deadline: Instant) -> Result<Vec<NodeInfo>> {
         let answers = self.ask(Subject::Counts(()), deadline).await?.into_iter();
         let nodes = answers.filter_map(|answer| answer.counts).map(|counts| NodeInfo {
@@ -102,7 +112,7 @@ impl RedisEngine {
             Question { sender: self.names.uid.to_string(), number, subject: Some(subject) };
         let (sender, mut receiver) = mpsc::unbounded_channel();
         self.peers.open.borrow_mut().insert(number, sender);
-        let op = op!("notify", names::EVERY_NODE, question.to_bytes());
+        let op = op!("ask_nodes", names::EVERY_NODE, question.to_bytes());
         let listeners: Result<usize> = self.client.run(op, deadline).await;
         let mut answers = Vec::new();
         while listeners.as_ref().is_ok_and(|&listeners| answers.len() < listeners)
@@ -129,6 +139,7 @@ impl RedisEngine {
             }
             Some(Subject::Channels(pattern)) => Work::Channels(pattern),
             Some(Subject::Counts(())) => Work::Counts,
+            Some(Subject::Connections(user)) => Work::Connections(user),
             None => Work::Refuse,
         };
         self.peers.duties.send(Duty { sender, number, work }).expect("both ends are the engine's");
@@ -172,6 +183,9 @@ impl RedisEngine {
                     channels: self.fanout.channels() as u64,
                     subscriptions: census.subscriptions as u64,
                 });
+            }
+            Work::Connections(user) => {
+                answer.connections = self.fanout.connections(&user, soon()).await?;
             }
             Work::Refuse => return Err(Error::too_many_requests()),
         }

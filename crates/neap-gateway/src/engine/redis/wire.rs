@@ -5,7 +5,7 @@ use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
 use prost::Message;
 
 use crate::backend::{Grant, Overrides};
-use crate::engine::{Action, Change, Epoch, Position, Target};
+use crate::engine::{Action, Change, Epoch, Position, Sighting, Target};
 
 /// What a node sends itself, to see that its subscription works.
 pub(super) const PROBE: &[u8] = b"B";
@@ -60,7 +60,7 @@ pub(super) fn take_position(bytes: &mut impl Buf) -> Option<Position> {
 }
 
 pub(super) fn publication(body: Bytes, offset: u64) -> Option<Publication> {
-    Some(Publication { offset, ..Publication::decode(body).ok()? })
+    Some(Publication::decode(body).ok()?.offset(offset))
 }
 
 /// From one node to all, itself included.
@@ -70,7 +70,7 @@ pub(super) struct Question {
     pub(super) sender: String,
     #[prost(uint64, tag = "2")]
     pub(super) number: u64,
-    #[prost(oneof = "Subject", tags = "3, 4, 5")]
+    #[prost(oneof = "Subject", tags = "3, 4, 5, 6")]
     pub(super) subject: Option<Subject>,
 }
 
@@ -83,6 +83,9 @@ pub(super) enum Subject {
     Channels(String),
     #[prost(message, tag = "5")]
     Counts(()),
+    /// Which connections does this user have?
+    #[prost(string, tag = "6")]
+    Connections(String),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -95,6 +98,8 @@ pub(super) struct Answer {
     pub(super) channels: std::collections::BTreeMap<String, u64>,
     #[prost(message, optional, tag = "4")]
     pub(super) counts: Option<Counts>,
+    #[prost(message, repeated, tag = "5")]
+    pub(super) connections: Vec<Sighting>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -114,6 +114,37 @@ fn presence_channels_and_info_cover_all_nodes() {
 }
 
 #[test]
+fn a_users_connections_are_found_on_all_nodes() {
+    let redis = Redis::start("");
+    let [a, b] = ["a", "b"].map(|name| redis.node(&format!("node = '{name}'")));
+    let [(_phone, phone), (_pad, pad)] =
+        [signed_in(&a, "ann", "phone"), signed_in(&b, "ann", "pad")];
+    let _other = signed_in(&b, "bob", "pad");
+    let found = call(&a, "connections", json!({"user": "ann"}))["connections"].take();
+    assert_eq!(found.as_object().unwrap().len(), 2);
+    assert_eq!([&found[phone]["node"], &found[&pad]["node"]], ["a", "b"]);
+    assert_eq!(found[pad]["state"], json!({"channels": {"#ann": {}}}));
+}
+
+#[test]
+fn only_nodes_are_waited_for() {
+    let redis = Redis::start("");
+    let node = redis.node("");
+    let client = redis::Client::open(format!("redis://{}", redis.address())).unwrap();
+    let mut connection = client.get_connection().unwrap();
+    let mut watcher = connection.as_pubsub();
+    watcher.psubscribe("*").unwrap();
+    // As the connection of a host that has vanished does.
+    watcher.subscribe(redis.ask::<Vec<String>>("PUBSUB CHANNELS")).unwrap();
+    // A node that waited for them would take its whole patience, every time.
+    eventually(|| {
+        let asked = std::time::Instant::now();
+        call(&node, "info", json!({}));
+        asked.elapsed().as_secs() < 2
+    });
+}
+
+#[test]
 fn a_node_subscribes_only_to_the_channels_that_its_clients_need() {
     let redis = Redis::start("");
     let [a, b] = [redis.node(""), redis.node("")];

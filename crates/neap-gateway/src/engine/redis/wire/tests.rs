@@ -7,8 +7,8 @@ use super::*;
 /// One message of each kind, as nodes of format 1 send them.
 fn samples() -> Vec<(&'static [u8], News)> {
     let position = Position { epoch: Epoch::from_letters(*b"abcdEFGH").unwrap(), offset: 258 };
-    let publication = |offset| Publication { data: "[1]".into(), offset, ..Publication::default() };
-    let info = || ClientInfo { client: "id".into(), user: "ann".into(), ..ClientInfo::default() };
+    let publication = |offset| Publication::default().data("[1]").offset(offset);
+    let info = || ClientInfo::default().client("id").user("ann");
     let question = |subject| {
         News::Question(Question { sender: "n".into(), number: 7, subject: Some(subject) })
     };
@@ -17,6 +17,15 @@ fn samples() -> Vec<(&'static [u8], News)> {
     let counts = Counts { name: "a".into(), clients: 3, ..Counts::default() };
     let channels = [("c".into(), 2)].into();
     let client = "00000000-0000-4000-8000-000000000001".into();
+    let sighting = Sighting {
+        client: "i".into(),
+        device: "d".into(),
+        node: "n".into(),
+        transport: "t".into(),
+        protocol: "p".into(),
+        connected_at: 9,
+        channels: vec!["c".into()],
+    };
     vec![
         (
             b"PabcdEFGH\0\0\0\0\0\0\x01\x02\x22\x03[1]",
@@ -38,7 +47,18 @@ fn samples() -> Vec<(&'static [u8], News)> {
         (b"Q\x0a\x01n\x10\x07\x2a\0", question(Subject::Counts(()))),
         (
             b"A\x08\x07\x10\x01\x1a\x05\x0a\x01c\x10\x02\x22\x05\x12\x01a\x28\x03",
-            News::Answer(Answer { number: 7, is_refusal: true, channels, counts: Some(counts) }),
+            News::Answer(Answer {
+                number: 7,
+                is_refusal: true,
+                channels,
+                counts: Some(counts),
+                connections: Vec::new(),
+            }),
+        ),
+        (b"Q\x0a\x01n\x10\x07\x32\x03ann", question(Subject::Connections("ann".into()))),
+        (
+            b"A\x2a\x14\x0a\x01i\x12\x01d\x1a\x01n\x22\x01t\x2a\x01p\x30\x09\x3a\x01c",
+            News::Answer(Answer { connections: vec![sighting], ..Answer::default() }),
         ),
     ]
 }
@@ -85,7 +105,8 @@ fn actions() -> impl Strategy<Value = Action> {
     });
     let grant = (any::<Option<u64>>(), bytes(), bytes(), overrides)
         .prop_map(|(expire_at, info, data, overrides)| Grant { expire_at, info, data, overrides });
-    let since = any::<(u64, String)>().prop_map(|(offset, epoch)| StreamPosition { offset, epoch });
+    let since = any::<(u64, String)>()
+        .prop_map(|(offset, epoch)| StreamPosition::default().offset(offset).epoch(epoch));
     prop_oneof![
         (".*", grant, option::of(since)).prop_map(|(channel, grant, since)| Action::Subscribe {
             channel,
@@ -93,10 +114,7 @@ fn actions() -> impl Strategy<Value = Action> {
             since
         }),
         ".*".prop_map(|channel| Action::Unsubscribe { channel }),
-        any::<u32>().prop_map(|code| Action::Disconnect(Disconnect {
-            code,
-            ..Disconnect::connection_limit()
-        })),
+        any::<u32>().prop_map(|code| Action::Disconnect(Disconnect::connection_limit().code(code))),
         (any::<bool>(), any::<Option<u64>>(), bytes())
             .prop_map(|(expired, expire_at, info)| Action::Refresh { expired, expire_at, info }),
     ]

@@ -1,0 +1,46 @@
+//! Finding a user's connections by asking them, so that none pays for a list that is seldom wanted.
+
+use tokio::sync::mpsc;
+
+use super::Target;
+
+/// The most connections that one node reports. A load test may give all its clients one user.
+pub(super) const MAX_SIGHTINGS: usize = 100;
+
+/// A request to the target's connections. It is over when the last of them has let go of it.
+#[derive(Debug)]
+pub(crate) struct Inquiry {
+    pub(crate) target: Target,
+    pub(super) answers: mpsc::Sender<Sighting>,
+}
+
+impl Inquiry {
+    /// Calls `describe` only while answers are still wanted.
+    pub(crate) fn answer(&self, describe: impl FnOnce() -> Option<Sighting>) {
+        if let Ok(room) = self.answers.try_reserve()
+            && let Some(sighting) = describe()
+        {
+            room.send(sighting);
+        }
+    }
+}
+
+/// What a connection says of itself. Nodes send it to each other, so the tags must stay.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub(crate) struct Sighting {
+    #[prost(string, tag = "1")]
+    pub(crate) client: String,
+    #[prost(string, tag = "2")]
+    pub(crate) device: String,
+    #[prost(string, tag = "3")]
+    pub(crate) node: String,
+    #[prost(string, tag = "4")]
+    pub(crate) transport: String,
+    #[prost(string, tag = "5")]
+    pub(crate) protocol: String,
+    /// In seconds since 1970.
+    #[prost(uint64, tag = "6")]
+    pub(crate) connected_at: u64,
+    #[prost(string, repeated, tag = "7")]
+    pub(crate) channels: Vec<String>,
+}
