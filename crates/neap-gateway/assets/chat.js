@@ -9,10 +9,13 @@
  * @property {boolean} [recovered]
  * @property {Publication[]} [publications]
  *
+ * @typedef {object} Outgoing
+ * @property {{ id: string, name: string, text: string }} data
+ * @property {number} [command] The id of the last command that carried it.
+ *
  * @typedef {object} Reply
  * @property {number} [id]
  * @property {{ message: string }} [error]
- * @property {{ client: string, ping: number }} [connect]
  * @property {Subscribed} [subscribe]
  * @property {{ pub?: Publication }} [push]
  */
@@ -20,6 +23,9 @@
 const CHANNEL = "chat";
 const NAMES = ["Auk", "Crab", "Gull", "Heron", "Limpet", "Otter", "Puffin", "Seal", "Tern", "Whelk"];
 const MAX_ENTRIES = 500;
+const [TOO_LARGE, SHUTDOWN] = [1009, 3001];
+/** It begins the id of each message, since a tab's client id changes with every connection. */
+const TAB = `${Math.random().toString(36).slice(2)}-`;
 
 /**
  * @template {HTMLElement} T
@@ -35,14 +41,16 @@ function byId(id, type) {
 
 const statusLine = byId("status", HTMLElement);
 const log = byId("log", HTMLElement);
+const waiting = byId("waiting", HTMLElement);
 const nameInput = byId("name", HTMLInputElement);
 const textInput = byId("text", HTMLInputElement);
 const sendButton = byId("send", HTMLButtonElement);
 
 /** @type {WebSocket | undefined} */
 let socket;
-let client = "";
+let isConnected = false;
 let lastId = 0;
+let lastMessage = 0;
 let attempts = 0;
 /**
  * The last publication seen, from which the next connection recovers.
@@ -50,10 +58,10 @@ let attempts = 0;
  */
 let position;
 /**
- * The text of each publish that has no answer yet, by command id.
- * @type {Map<number, string>}
+ * What the gateway has not confirmed, by message id. The next connection sends it again.
+ * @type {Map<string, Outgoing>}
  */
-const unanswered = new Map();
+const outbox = new Map();
 
 /**
  * Strings become text nodes, so nothing that a user types is read as HTML.
@@ -82,19 +90,31 @@ function showNotice(text) {
   show(element("p", "notice", text));
 }
 
-/** @param {Publication} publication */
-function showPublication({ data, offset, info }) {
+/** @param {number} count */
+function messages(count) {
+  return `${count} ${count === 1 ? "message" : "messages"}`;
+}
+
+/**
+ * @param {Publication} publication
+ * @param {boolean} isRecovered
+ */
+function showPublication({ data, offset, info }, isRecovered) {
   if (position && offset) position.offset = offset;
-  /** @type {{ name?: unknown, text?: unknown }} */
-  const { name, text } = typeof data === "object" && data !== null ? data : {};
+  /** @type {{ id?: unknown, name?: unknown, text?: unknown }} */
+  const { id, name, text } = typeof data === "object" && data !== null ? data : {};
+  const isOwn = typeof id === "string" && id.startsWith(TAB);
+  // Its reply may have been lost with the connection.
+  if (isOwn) outbox.delete(id);
   const sender = typeof name === "string" && name ? name : info ? "anonymous" : "API";
   const time = new Date().toLocaleTimeString([], { timeStyle: "short" });
   show(
     element(
       "div",
-      info?.client === client ? "message own" : "message",
+      isOwn ? "message own" : "message",
       element("b", "", sender),
       element("time", "", time),
+      isRecovered ? element("mark", "", "recovered") : "",
       element("p", "", typeof text === "string" ? text : JSON.stringify(data)),
     ),
   );
@@ -102,9 +122,17 @@ function showPublication({ data, offset, info }) {
 
 /** @param {"connected" | "reconnecting" | "disconnected"} state */
 function setState(state) {
-  statusLine.textContent = state;
-  statusLine.classList.toggle("online", state === "connected");
-  sendButton.disabled = state !== "connected";
+  isConnected = state === "connected";
+  statusLine.dataset.state = state;
+  if (statusLine.textContent !== state) statusLine.textContent = state;
+  sendButton.disabled = state === "disconnected";
+  showOutbox();
+}
+
+function showOutbox() {
+  waiting.hidden = isConnected || outbox.size === 0;
+  const texts = [...outbox.values()].map(({ data }) => data.text);
+  waiting.textContent = `${messages(outbox.size)} not sent yet: ${texts.join(" · ")}`;
 }
 
 /**
@@ -116,41 +144,56 @@ function send(command) {
   return lastId;
 }
 
+/** @param {Outgoing} message */
+function publish(message) {
+  message.command = send({ publish: { channel: CHANNEL, data: message.data } });
+}
+
+/** @param {Subscribed} result */
+function subscribed({ epoch, offset = 0, recovered, publications = [] }) {
+  if (position) {
+    const outcome = publications.length ? `Recovered ${messages(publications.length)}` : "Nothing was missed";
+    showNotice(`Connected again. ${recovered ? outcome : "Messages may be missing"}`);
+  }
+  position = epoch ? { epoch, offset } : undefined;
+  for (const publication of publications) showPublication(publication, true);
+  attempts = 0;
+  setState("connected");
+  outbox.forEach(publish);
+}
+
 /** @param {Reply} reply */
 function handle(reply) {
   if (reply.push) {
-    if (reply.push.pub) showPublication(reply.push.pub);
+    if (reply.push.pub) showPublication(reply.push.pub, false);
     return;
   }
   if (!reply.id) {
     socket?.send("{}"); // An empty reply is a ping.
     return;
   }
-  const text = unanswered.get(reply.id);
-  unanswered.delete(reply.id);
+  const answered = [...outbox.values()].find(({ command }) => command === reply.id)?.data;
+  if (answered) outbox.delete(answered.id);
   if (reply.error) {
-    showNotice(`The gateway refused: ${reply.error.message}`);
-    textInput.value ||= text ?? "";
-  } else if (reply.connect) {
-    client = reply.connect.client;
+    const what = answered ? ` “${answered.text.slice(0, 200)}”` : "";
+    showNotice(`The gateway refused${what}: ${reply.error.message}`);
+    textInput.value ||= answered?.text ?? "";
   } else if (reply.subscribe) {
-    const { epoch, offset = 0, recovered, publications = [] } = reply.subscribe;
-    if (attempts > 0) showNotice(`Connected again${recovered ? "" : ". Messages may be missing"}`);
-    position = epoch ? { epoch, offset } : undefined;
-    publications.forEach(showPublication);
-    attempts = 0;
-    setState("connected");
+    subscribed(reply.subscribe);
   }
 }
 
 /** @param {CloseEvent} event */
 function closed({ code, reason }) {
   if (attempts === 0) {
-    const why = code === 3001 ? "The gateway is stopping" : "The connection ended";
+    const why = code === SHUTDOWN ? "The gateway is stopping" : "The connection ended";
     showNotice(`${why} (${`${code} ${reason}`.trim()})`);
   }
-  for (const text of unanswered.values()) showNotice(`Not confirmed: ${text.slice(0, 200)}`);
-  unanswered.clear();
+  // Sent again, it would end every connection.
+  if (code === TOO_LARGE) {
+    for (const { data } of outbox.values()) showNotice(`Not sent: ${data.text.slice(0, 200)}`);
+    outbox.clear();
+  }
 
   const terminal = code >= 3500 && code < 5000 && code % 1000 >= 500;
   setState(terminal ? "disconnected" : "reconnecting");
@@ -177,8 +220,10 @@ byId("form", HTMLFormElement).addEventListener("submit", (event) => {
   event.preventDefault();
   const text = textInput.value;
   if (!text.trim()) return;
-  const data = { name: nameInput.value.trim(), text };
-  unanswered.set(send({ publish: { channel: CHANNEL, data } }), text);
+  const message = { data: { id: `${TAB}${++lastMessage}`, name: nameInput.value.trim(), text } };
+  outbox.set(message.data.id, message);
+  if (isConnected) publish(message);
+  showOutbox();
   textInput.value = "";
 });
 

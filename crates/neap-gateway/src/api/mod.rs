@@ -4,6 +4,8 @@ mod admin;
 mod batch;
 mod census;
 mod control;
+mod dashboard;
+mod direct;
 mod key;
 mod methods;
 mod publish;
@@ -20,13 +22,14 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use futures::FutureExt;
 use http::request::Parts;
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 use tower::{Service, ServiceExt, service_fn};
 
 pub(crate) use admin::{DrainAnswer, DrainRequest, UpgradeAnswer};
+pub(crate) use direct::call_directly;
 use methods::Failure;
 pub(crate) use publish::{PublishRequest, publish};
 pub(crate) use status::{DrainStatus, NodeState, Status};
@@ -48,8 +51,10 @@ pub(crate) fn service(
         // Only a call without the key, or with another verb, comes this way.
         .route("/api/{method}", post(async || StatusCode::UNAUTHORIZED))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&node), key::require))
+        .merge(dashboard::routes(Arc::clone(&node)))
         .route("/health", get(async || Json(Empty {})))
         .route("/healthz", get(async || "ok\n"))
+        .route("/metrics", get(metrics))
         .route("/readyz", get(async |State(node): State<Arc<Node>>| node.readiness()))
         .with_state(Arc::clone(&node));
     service_fn(move |request: Request| {
@@ -74,6 +79,13 @@ pub(crate) enum Answer<T> {
 /// A request or a result with no fields.
 #[derive(Debug, Serialize, Deserialize)]
 struct Empty {}
+
+async fn metrics(State(node): State<Arc<Node>>) -> Response {
+    match crate::metrics::scrape(&node) {
+        Ok(page) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], page).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
+    }
+}
 
 fn max_body(node: &Node) -> usize {
     node.settings.clients.max_queue.0 + BODY_ALLOWANCE

@@ -1,15 +1,19 @@
 //! The real binary, driven over loopback.
 
+mod activation;
 mod admin;
 mod api;
 mod backend;
 mod cli;
 mod clients;
+mod dashboard;
 mod drain;
 mod embedding;
 mod events;
 mod harness;
+mod installing;
 mod limits;
+mod metrics;
 mod mock;
 mod peer;
 #[cfg(feature = "redis-tests")]
