@@ -28,10 +28,13 @@ impl Program {
 
 pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
 pub(crate) const NPM: Program = Program { name: "npm", package: "npm" };
+pub(crate) const CHROMIUM: Program = Program { name: "chromium", package: "chromium" };
 pub(crate) const PYTHON: Program = Program { name: "python3", package: "python3" };
 pub(crate) const LUACHECK: Program = Program { name: "luacheck", package: "lua-check" };
 pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };
 pub(crate) const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
+pub(crate) const PROMTOOL: Program = Program { name: "promtool", package: "prometheus" };
+pub(crate) const SYSTEMD: Program = Program { name: "systemd-analyze", package: "systemd" };
 pub(crate) const REDIS: Program = Program { name: "redis-server", package: "redis-server" };
 pub(crate) const JAVA: Program = Program { name: "javac", package: "default-jdk-headless" };
 pub(crate) const CHECKSTYLE: Program = Program { name: "checkstyle", package: "checkstyle" };
@@ -80,6 +83,22 @@ pub(crate) fn apt_install(sh: &Shell, names: &str, packages: &[&str]) -> Result<
     apt(&["update"])
         .and_then(|()| apt(&[&["install", "--yes", "--no-install-recommends"], packages].concat()))
         .with_context(|| format!("cannot install {names}"))
+}
+
+/// Finds a program that Debian has no package of, or installs it from conda-forge into `target/`.
+pub(crate) fn conda_program(sh: &Shell, name: &str, version: &str) -> Result<PathBuf> {
+    let find = |name| which::which_in(name, sh.var_os("PATH"), sh.current_dir());
+    let home = target_dir(sh).join(name);
+    let installed = home.join("bin").join(name);
+    if let Ok(program) = find(name) {
+        return Ok(program);
+    }
+    if !installed.exists() {
+        let micromamba = find("micromamba")
+            .with_context(|| format!("{name} must be on PATH, or micromamba to install it"))?;
+        cmd!(sh, "{micromamba} create -qy -p {home} -c conda-forge {name}={version}").run()?;
+    }
+    Ok(installed)
 }
 
 fn is_on_path(sh: &Shell, name: &str) -> bool {

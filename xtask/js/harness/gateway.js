@@ -14,8 +14,8 @@ import { stringify } from "smol-toml";
 import { Inbox } from "./inbox.js";
 import { SECRET } from "./tokens.js";
 
-const BINARY = process.env.GATEWAY_BINARY ?? assert.fail("run this with `cargo xtask ci js-clients`");
-const API_KEY = "the tests' API key";
+const BINARY = process.env.GATEWAY_BINARY ?? assert.fail("run this with `cargo xtask ci`");
+export const API_KEY = "the tests' API key";
 
 /** The options of a namespace in which every user may do everything. */
 export const OPEN = {
@@ -76,6 +76,15 @@ export class Gateway {
   get url() {
     const scheme = this.#settings.listener?.tls ? "wss" : "ws";
     return `${scheme}://${this.#listener}/connection/websocket`;
+  }
+
+  /** Where `dev` has the chat page. */
+  get chatUrl() {
+    return `http://${this.#listener}/`;
+  }
+
+  get dashboardUrl() {
+    return `http://${this.#api}/`;
   }
 
   /** Starts the process. After `stop`, it comes back on the same ports and directory. */

@@ -1,7 +1,7 @@
-//! Checks of the gateway's browser scripts, and of the gateway against the JavaScript SDK.
+//! Checks of the gateway's pages and their scripts, and of the gateway against the JavaScript SDK.
 
-use anyhow::{Result, ensure};
-use xshell::{Shell, cmd};
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::build::{self, Profile};
 use crate::tools;
@@ -18,13 +18,25 @@ pub(super) fn types(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "{tsc} --project xtask/js/tsconfig.json").run()?)
 }
 
-/// Runs every file in `xtask/js/clients` against the real binary.
 pub(super) fn clients(sh: &Shell) -> Result<()> {
+    Ok(tests_in(sh, "xtask/js/clients")?.run()?)
+}
+
+/// Drives the chat page and the dashboard in Chromium, and leaves screenshots in `target/browser`.
+pub(super) fn browser(sh: &Shell) -> Result<()> {
+    let chromium = which::which_in("chromium", sh.var_os("PATH"), sh.current_dir())
+        .context("chromium is not on PATH")?;
+    let screenshots = build::target_dir(sh).join("browser");
+    sh.remove_path(&screenshots)?;
+    let tests = tests_in(sh, "xtask/js/browser")?;
+    Ok(tests.env("CHROMIUM", chromium).env("SCREENSHOTS", screenshots).run()?)
+}
+
+/// The command that runs every file in `directory` against the real binary.
+fn tests_in<'a>(sh: &'a Shell, directory: &str) -> Result<Cmd<'a>> {
     tools::npm_packages(sh)?;
     let gateway = build::binaries(sh, Profile::Debug)?.join("neap-gateway");
-    let tests = sh.read_dir("xtask/js/clients")?;
-    ensure!(!tests.is_empty(), "xtask/js/clients has no tests");
-    Ok(cmd!(sh, "node --test --test-reporter=spec {tests...}")
-        .env("GATEWAY_BINARY", gateway)
-        .run()?)
+    let tests = sh.read_dir(directory)?;
+    ensure!(!tests.is_empty(), "{directory} has no tests");
+    Ok(cmd!(sh, "node --test --test-reporter=spec {tests...}").env("GATEWAY_BINARY", gateway))
 }

@@ -8,7 +8,9 @@ mod layering;
 mod load;
 mod lua;
 mod python;
+mod recipes;
 mod rust;
+mod shipping;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -29,6 +31,8 @@ struct Step {
 const STEPS: &[Step] = &[
     Step { name: "format", needs: &[], run: rust::format },
     Step { name: "layering", needs: &[], run: layering::check },
+    Step { name: "packages", needs: &[], run: shipping::packages },
+    Step { name: "deny", needs: &[], run: shipping::dependencies },
     Step { name: "js-lint", needs: &[NODE, NPM], run: javascript::lint },
     Step { name: "js-types", needs: &[NODE, NPM], run: javascript::types },
     Step { name: "py-lint", needs: &[tools::PYTHON], run: python::lint },
@@ -43,8 +47,15 @@ const STEPS: &[Step] = &[
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
+    Step { name: "browser", needs: &[NODE, NPM, tools::CHROMIUM], run: javascript::browser },
+    Step { name: "archive", needs: &[NODE, NPM], run: shipping::archive },
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
+    Step {
+        name: "recipes",
+        needs: &[tools::HAPROXY, tools::OPENSSL, tools::PROMTOOL, tools::SYSTEMD],
+        run: recipes::check,
+    },
     Step { name: "drills", needs: &[], run: load::drills },
     Step {
         name: "restarts",
@@ -52,6 +63,7 @@ const STEPS: &[Step] = &[
         run: load::restarts,
     },
     Step { name: "upgrades", needs: &[NODE, NPM, tools::REDIS], run: load::upgrades },
+    Step { name: "soak", needs: &[], run: load::soak },
     Step { name: "bench", needs: &tools::PEERS, run: load::bench },
 ];
 
