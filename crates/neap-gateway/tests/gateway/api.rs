@@ -111,7 +111,7 @@ fn bad_requests_get_their_codes_and_causes() {
         ("history", json!({"channel": "bare:a"}), 108, 400, "no history"),
         ("history_remove", json!({"channel": "bare:a"}), 108, 400, "no history"),
         ("history", json!({"channel": "a", "since": {"epoch": "x"}}), 112, 416, "position"),
-        ("connections", json!({}), 104, 404, "method"),
+        ("no_such_method", json!({}), 104, 404, "method"),
     ] {
         let error = answer(&gateway, method, request.clone())["error"].take();
         assert_eq!(error["code"], code, "{method} {request}");

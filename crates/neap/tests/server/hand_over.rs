@@ -30,8 +30,10 @@ impl Handler for Counter {
     fn read(&mut self, cx: &mut Context<Self>, line: &str) -> Result {
         self.lines += 1;
         self.can_move &= line != "stay";
-        if line == "hang" {
-            cx.spawn(neap::executor::sleep(millis(1500)));
+        match line {
+            "work" => cx.spawn(neap::executor::sleep(millis(1500))),
+            "hang" => cx.spawn(std::future::pending()),
+            _ => {}
         }
         cx.write(format!("{} {} {line}", self.server, self.lines))
     }
@@ -99,14 +101,18 @@ fn connections_move_with_their_state_and_those_that_cannot_are_drained() {
 
 #[test]
 fn a_future_is_waited_for_within_the_patience() {
-    for (patience, moved) in [(PATIENCE, 1), (millis(1), 0)] {
+    for (patience, line, moved) in [(PATIENCE, "work", 1), (millis(1), "hang", 0)] {
         let place = Place::new();
         let old = start("old", place.hand_over("old").patience(patience)).unwrap();
         let predecessor = Predecessor::find(place.socket(), 1..=1).unwrap();
-        let mut busy = client(&old, "hang");
+        let mut busy = client(&old, line);
         let _new = start("new", place.hand_over("new").predecessor(predecessor)).unwrap();
         assert_eq!(wait_for_commit(&old), moved);
-        assert_eq!(busy.ask("next"), ["", "new 2 next"][moved]);
+        drop(old);
+        match moved {
+            0 => assert_eq!(busy.rest(), b""),
+            _ => assert_eq!(busy.ask("next"), "new 2 next"),
+        }
     }
 }
 
