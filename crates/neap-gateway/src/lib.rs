@@ -12,6 +12,7 @@ mod embed;
 mod engine;
 mod events;
 mod gateway;
+mod metrics;
 mod node;
 mod refusal;
 mod session;
@@ -21,10 +22,22 @@ mod systemd;
 mod upgrade;
 
 pub use bytes::Bytes;
+/// For the binary alone.
+#[doc(hidden)]
 pub use cli::run_cli;
-pub use embed::{GatewayBuilder, GatewayHandle, PublishError, Published, StartError};
+pub use embed::{ApiError, GatewayBuilder, GatewayHandle, Published, StartError};
 pub use gateway::Gateway;
-pub use neap::DrainReport;
+pub use neap::{self, DrainReport};
+pub use neap_protocol as protocol;
+
+/// Lets the fuzz targets reach private parsers. It is no part of the API.
+#[cfg(feature = "__fuzz")]
+#[doc(hidden)]
+pub mod __fuzz {
+    pub use crate::client::reexport_client;
+    pub use crate::engine::fuzz::{continue_snapshot, rewrite_snapshot};
+    pub use crate::upgrade::repack_last_parcel;
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/backend.md")]

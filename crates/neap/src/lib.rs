@@ -15,13 +15,16 @@ pub use client::{Backoff, ConnectError, Connector, run, unblock};
 pub use drain::{
     DrainReport, DrainSettings, HookOutcome, HookReport, Phase, PhaseReport, Progress,
 };
+#[cfg(feature = "__fuzz")]
+#[doc(hidden)]
+pub use hand_over::fuzz as __fuzz;
 pub use hand_over::{Estate, HandOver, HandOverError, Parcel, Predecessor};
 #[doc(no_inline)]
 pub use neap_channel::{
-    BoxPipeline, BoxStage, Bridge, ByteStage, ChannelError, Chunk, CloseReason, Codec, Connection,
-    Context, Drain, Error, Flushed, Group, Handle, Handler, Idle, Incoming, Input, Limiter, Limits,
-    MemoryChannel, MemorySetup, Outgoing, Payload, Pipeline, Rate, Raw, Result, SendError, Stage,
-    TlsInfo, Wire,
+    BoxPipeline, BoxStage, Bridge, ByteStage, Bytes, ChannelError, Chunk, CloseReason, Codec,
+    Connection, Context, Drain, Error, Flushed, Group, Handle, Handler, Idle, Incoming, Input,
+    Limiter, Limits, MemoryChannel, MemorySetup, Outgoing, Payload, Pipeline, Rate, Raw, Result,
+    SendError, Stage, TlsInfo, Wire,
 };
 pub use neap_codec as codec;
 pub use neap_executor as executor;

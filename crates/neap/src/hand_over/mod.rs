@@ -15,13 +15,17 @@
 //! Until the commit the successor touches no socket, and the predecessor has changed nothing that
 //! it cannot undo.
 
+mod error;
 mod estate;
+#[cfg(feature = "__fuzz")]
+pub mod fuzz;
 mod giver;
 mod link;
 mod predecessor;
 mod taker;
 mod wire;
 
+use std::fmt;
 use std::fs::{self, Permissions};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
@@ -29,10 +33,10 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use socket2::Socket;
 
+pub use error::HandOverError;
 pub use estate::{Estate, Parcel};
 pub(crate) use giver::Giver;
 pub use predecessor::Predecessor;
@@ -101,9 +105,7 @@ impl HandOver {
     pub fn predecessor(self, predecessor: Option<Predecessor>) -> Self {
         Self { predecessor: Some(predecessor), ..self }
     }
-}
 
-impl HandOver {
     pub(crate) fn find_predecessor(&mut self) -> Outcome<Option<Predecessor>> {
         self.predecessor
             .take()
@@ -125,40 +127,6 @@ impl HandOver {
 impl fmt::Debug for HandOver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HandOver").field("path", &self.path).finish_non_exhaustive()
-    }
-}
-
-/// Why a hand-over did not happen. The old server serves on.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum HandOverError {
-    /// The other process has given this reason.
-    #[error("{0}")]
-    Refused(String),
-    /// The other process has closed the socket, or died.
-    #[error("the other process has gone")]
-    Gone,
-    /// The other process, or a loop of this one, did nothing for this long.
-    #[error("there was no answer within {0:?}")]
-    TimedOut(Duration),
-    /// The old server is stopping.
-    #[error("the running server is draining")]
-    Draining,
-    /// An import function or the estate has failed, or the other process made no sense.
-    #[error("{0}")]
-    State(crate::Error),
-    /// The system has refused something.
-    #[error(transparent)]
-    System(io::Error),
-}
-
-impl From<io::Error> for HandOverError {
-    fn from(error: io::Error) -> Self {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-        match error.kind() {
-            BrokenPipe | ConnectionReset | UnexpectedEof => Self::Gone,
-            _ => Self::System(error),
-        }
     }
 }
 

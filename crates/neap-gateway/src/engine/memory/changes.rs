@@ -29,7 +29,15 @@ pub(crate) struct Changes {
 
 impl Changes {
     pub(crate) fn read(bytes: &[u8], lengths: BTreeMap<String, u64>) -> Result<Self, ReadError> {
-        Ok(Self { contents: snapshot::read(bytes, usize::MAX, Moment::now())?, lengths })
+        Self::read_at(bytes, lengths, Moment::now())
+    }
+
+    pub(super) fn read_at(
+        bytes: &[u8],
+        lengths: BTreeMap<String, u64>,
+        now: Moment,
+    ) -> Result<Self, ReadError> {
+        Ok(Self { contents: snapshot::read(bytes, usize::MAX, now)?, lengths })
     }
 }
 
@@ -102,10 +110,7 @@ mod tests {
         for _ in 0..rng.usize(..40) {
             let channel = format!("c{}", rng.u8(..16));
             let publish = Publish {
-                publication: Publication {
-                    data: rng.u32(..).to_string().into(),
-                    ..Publication::default()
-                },
+                publication: Publication::default().data(rng.u32(..).to_string()),
                 history: Some(Retention { size: 3, ttl: Duration::from_hours(1) }),
                 idempotency_key: if rng.bool() { rng.u8(..8).to_string() } else { String::new() },
                 version: rng.u64(..3),
