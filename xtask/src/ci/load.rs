@@ -41,6 +41,27 @@ pub(super) fn upgrades(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// A process this young is still growing, so its memory gets a wide limit. A second run has every
+/// fault, and must notice each.
+pub(super) fn soak(sh: &Shell) -> Result<()> {
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let small = ["--clients", "100", "--publications", "20", "--max-growth", "5000"];
+    cmd!(sh, "{bench} drill soak {small...} --duration 8s --upgrades 3").run()?;
+
+    let faults = ["--fault", "gap,memory,descriptors"];
+    let faulty = cmd!(sh, "{bench} drill soak {small...} --duration 2s --upgrades 1 {faults...}");
+    let output = faulty.ignore_status().output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    for check in ["lost", "memory", "files"] {
+        ensure!(
+            !output.status.success() && report.contains(&format!("FAILED  {check}")),
+            "the soak's check `{check}` overlooked its fault:\n{report}{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+    Ok(())
+}
+
 /// Shows that every row still runs and that every byte comes back. It judges no figure.
 pub(super) fn bench(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");

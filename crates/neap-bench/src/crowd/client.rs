@@ -63,10 +63,19 @@ fn backoff(failures: u32, chance: f64) -> Duration {
 
 impl Client {
     pub(crate) async fn run_after(self, delay: Duration) {
+        self.run_dropping(delay, None).await;
+    }
+
+    /// With a `lifetime`, it resets each connection after half to all of that time.
+    pub(crate) async fn run_dropping(self, delay: Duration, lifetime: Option<Duration>) {
         sleep(delay).await;
         let mut memory = Memory::default();
         loop {
-            let Err(cause) = self.connection(&mut memory).await;
+            let connection = self.connection(&mut memory);
+            let Err(cause) = match lifetime.map(|most| most.mul_f64(0.5 + fastrand::f64() / 2.0)) {
+                Some(time) => timeout(time, connection).await.context("dropped").flatten(),
+                None => connection.await,
+            };
             {
                 let mut tally = self.tally.lock();
                 *tally.endings.entry(cause.to_string()).or_default() += 1;

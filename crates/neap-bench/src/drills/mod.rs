@@ -6,6 +6,7 @@ mod node;
 mod restart;
 mod sdk;
 mod slow_reader;
+mod soak;
 mod upgrade;
 
 use anyhow::Result;
@@ -30,6 +31,8 @@ enum Drill {
     Drain(drain::Args),
     /// Publish 100 MB to a channel in which one subscriber has stopped reading
     SlowReader(slow_reader::Args),
+    /// Disturb one node in every way for 20 minutes, and see that it loses and leaks nothing
+    Soak(soak::Args),
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -38,5 +41,6 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Drill::Upgrade(args) => upgrade::run(&args),
         Drill::Drain(args) => drain::run(&args),
         Drill::SlowReader(args) => slow_reader::run(&args),
+        Drill::Soak(args) => soak::run(&args),
     }
 }

@@ -8,15 +8,25 @@ use serde_json::{Value, json};
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
 
-/// A connection that has logged in anonymously.
+/// A connection that has logged in.
 pub(crate) struct Client<S = TcpStream> {
     pub(super) socket: WebSocket<S>,
     last_id: u64,
 }
 
 impl<S: Read + Write> Client<S> {
-    /// Reads up to `read_bytes` at a time. Thousands of clients need that to be small.
+    /// Anonymously. Reads up to `read_bytes` at a time; thousands of clients need that to be small.
     pub(crate) fn open(address: SocketAddr, stream: S, read_bytes: usize) -> Result<Self> {
+        Self::open_as(address, stream, read_bytes, json!({}))
+    }
+
+    /// The same, with `login` as the request of its `connect` command.
+    pub(crate) fn open_as(
+        address: SocketAddr,
+        stream: S,
+        read_bytes: usize,
+        login: Value,
+    ) -> Result<Self> {
         let (socket, _) = tungstenite::client::client_with_config(
             format!("ws://{address}/connection/websocket"),
             stream,
@@ -24,8 +34,12 @@ impl<S: Read + Write> Client<S> {
         )
         .map_err(|error| anyhow!("the handshake failed: {error}"))?;
         let mut client = Self { socket, last_id: 0 };
-        client.call("connect", json!({}))?;
+        client.call("connect", login)?;
         Ok(client)
+    }
+
+    pub(crate) fn into_socket(self) -> WebSocket<S> {
+        self.socket
     }
 
     /// Waits for a message that answers no command.

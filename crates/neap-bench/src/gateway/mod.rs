@@ -104,8 +104,17 @@ impl Api {
         Ok(())
     }
 
+    pub(crate) fn metrics(&self) -> Result<String> {
+        let request = self.http.get(format!("http://{}/metrics", self.address));
+        Ok(request.send()?.error_for_status()?.text()?)
+    }
+
+    /// A request that has the key, and no body yet.
+    pub(crate) fn post(&self, path: &str) -> reqwest::blocking::RequestBuilder {
+        self.http.post(format!("http://{}{path}", self.address)).header("X-API-Key", self.key)
+    }
+
     fn call(&self, method: &str, request: &Value) -> Result<reqwest::blocking::Response> {
-        let call = self.http.post(format!("http://{}/api/{method}", self.address));
-        Ok(call.header("X-API-Key", self.key).json(request).send()?.error_for_status()?)
+        Ok(self.post(&format!("/api/{method}")).json(request).send()?.error_for_status()?)
     }
 }
