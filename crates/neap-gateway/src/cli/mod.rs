@@ -1,5 +1,6 @@
 //! The command line.
 
+mod arguments;
 mod drain;
 mod logging;
 mod publish;
@@ -11,15 +12,14 @@ mod upgrade;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
-use serde_json::value::RawValue;
+use clap::Parser;
 
+use self::arguments::{Cli, Command};
 use crate::assembly::{Upgrades, assemble};
 use crate::auth::configured_keys;
 use crate::client::Certificates;
@@ -35,51 +35,9 @@ const BAD_SETTINGS: u8 = 2;
 /// The longest that the exit waits for one write to standard output or error.
 const LAST_WRITE: Duration = Duration::from_secs(2);
 
-/// An IM gateway whose users never notice a deploy.
-#[derive(Debug, Parser)]
-#[command(name = "neap-gateway", version)]
-struct Cli {
-    /// The TOML settings file. Variables such as NEAP_DRAIN__RATE override it
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-
-    /// Start from settings for trying it out: loopback, anonymous clients and a chat page
-    #[arg(long, global = true)]
-    dev: bool,
-
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Debug, Subcommand)]
-enum Command {
-    /// Run until SIGTERM or SIGINT, then drain. SIGHUP reloads certificates, keys and secrets, and SIGUSR2 upgrades
-    Serve {
-        /// Take the connections over from the gateway that owns data_dir, if one does
-        #[arg(long)]
-        takeover: bool,
-    },
-    /// Validate the settings and print the effective ones, with secrets masked
-    Check,
-    /// Print a connection token, signed with auth.hmac_secret
-    Token(token::Request),
-    /// Publish to a channel through the API of a running gateway
-    Publish {
-        /// The channel's name
-        channel: String,
-        /// The payload, such as '{"text":"hello"}'
-        #[arg(allow_negative_numbers = true, value_parser = parse_json)]
-        json: Box<RawValue>,
-    },
-    /// Show the state of a running gateway
-    Status,
-    /// Drain a running gateway, and follow that until it has gone
-    Drain(drain::Request),
-    /// Have a running gateway start its binary again, and hand its connections to that
-    Upgrade,
-}
-
 /// Runs the `neap-gateway` command with this process's arguments and environment.
+///
+/// Call it before any thread starts: `serve` takes systemd's `LISTEN_FDS` out of the environment.
 ///
 /// The exit code is 0 on success, 1 after a failure, and 2 for bad usage or settings.
 pub fn run_cli() -> ExitCode {
@@ -92,25 +50,26 @@ pub fn run_cli() -> ExitCode {
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let source = Source { file: cli.config, dev: cli.dev, ..Source::default() };
-    let settings = source.load()?;
     match cli.command {
-        Command::Serve { takeover } => return serve(settings, source, takeover),
-        Command::Check => check(&settings)?,
-        Command::Token(request) => token::token(&settings, request)?,
-        Command::Publish { channel, json } => publish::publish(&settings, channel, &json)?,
-        Command::Status => status::status(&settings)?,
-        Command::Drain(request) => drain::drain(&settings, request)?,
-        Command::Upgrade => upgrade::upgrade(&settings)?,
+        Command::Serve { takeover } => return serve(source.load()?, source, takeover),
+        Command::Check => check(&source.load()?)?,
+        Command::Token(request) => token::token(&source.load()?, request)?,
+        Command::Publish { channel, json } => publish::publish(&source.load()?, channel, &json)?,
+        Command::Status => status::status(&source.load()?)?,
+        Command::Drain(request) => drain::drain(&source.load()?, request)?,
+        Command::Upgrade => upgrade::upgrade(&source.load()?)?,
+        Command::Completions { shell } => io::stdout().write_all(&Cli::completions(shell))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<ExitCode> {
+    let passed = systemd::PassedSockets::receive(&settings)?;
     let log = logging::start(&settings)?;
     let (orders, launcher) = (signals::Orders::catch()?, Launcher::new(&source));
     let upgrades =
         if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
-    let gateway = assemble(settings, Gateway::builder().drain_on_signals(), upgrades)?;
+    let gateway = assemble(passed, settings, Gateway::builder().drain_on_signals(), upgrades)?;
     orders.obey(gateway.handle(), source)?;
     systemd::announce_ready();
     let report = gateway.wait();
@@ -147,10 +106,6 @@ fn check(settings: &Settings) -> anyhow::Result<()> {
         writeln!(io::stderr(), "warning: {warning}")?;
     }
     Ok(write!(io::stdout(), "{settings}")?)
-}
-
-fn parse_json(text: &str) -> Result<Box<RawValue>, String> {
-    serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))
 }
 
 fn fail(error: impl Display, code: ExitCode) -> ExitCode {

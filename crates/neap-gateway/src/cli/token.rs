@@ -16,8 +16,8 @@ pub(super) struct Request {
     /// The device's id. A user's later connection from one device replaces the earlier
     #[arg(long, value_name = "ID")]
     device: Option<String>,
-    /// How long the token lasts
-    #[arg(long, default_value = "1h", value_parser = parse_ttl)]
+    /// How long the token lasts, such as 15m or 7d
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = parse_ttl)]
     ttl: Duration,
 }
 

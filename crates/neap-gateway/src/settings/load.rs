@@ -11,6 +11,13 @@ use toml::{Table, Value};
 use super::{Settings, SettingsError};
 use crate::backend::Call;
 
+/// What text brings along from a web page, a chat or a word processor, and is easily overlooked.
+const PASTED: [(&[&str], &str); 3] = [
+    (&["\u{a0}"], "a no-break space"),
+    (&["“", "”", "„", "‘", "’"], "a curly quote"),
+    (&["```"], "a Markdown code fence"),
+];
+
 /// Where the settings come from. The file's keys win over the text's.
 #[derive(Clone, Default)]
 pub(crate) struct Source {
@@ -25,8 +32,7 @@ impl Source {
     pub(crate) fn load(&self) -> Result<Settings, SettingsError> {
         let mut tree = parse(&self.text, Path::new("settings"))?.into();
         if let Some(path) = &self.file {
-            let unreadable = |error| SettingsError::new(path.display(), error);
-            merge(&mut tree, parse(&fs::read_to_string(path).map_err(unreadable)?, path)?.into());
+            merge(&mut tree, parse(&read(path)?, path)?.into());
         }
         let Value::Table(table) = tree else { unreachable!("two tables merge into a table") };
         Settings::layer(table, env::vars_os(), self.dev, &self.embedded)
@@ -73,14 +79,27 @@ impl Settings {
     }
 }
 
+fn read(path: &Path) -> Result<String, SettingsError> {
+    let bytes = fs::read(path).map_err(|error| SettingsError::new(path.display(), error))?;
+    String::from_utf8(bytes).map_err(|error| {
+        let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+        let place = format!("{}, line {line}", path.display());
+        SettingsError::new(place, "the file has another encoding; save it as UTF-8")
+    })
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
+}
+
 pub(super) fn parse(text: &str, path: &Path) -> Result<Table, SettingsError> {
     // The error's own `Display` quotes the line, which may hold a secret.
     text.parse().map_err(|error: toml::de::Error| {
-        let before = error.span().map_or(0, |span| span.start);
-        let line = 1 + text.bytes().take(before).filter(|&byte| byte == b'\n').count();
-        // Text pasted from a web page has these, and they look like the spaces that TOML wants.
-        let has_nbsp = text.lines().nth(line - 1).is_some_and(|text| text.contains('\u{a0}'));
-        let hint = if has_nbsp { " (the line has a no-break space)" } else { "" };
+        let line = line_at(text.as_bytes(), error.span().map_or(0, |span| span.start));
+        let faulty = text.lines().nth(line - 1).unwrap_or_default();
+        let pasted =
+            PASTED.iter().find(|(marks, _)| marks.iter().any(|mark| faulty.contains(mark)));
+        let hint = pasted.map(|(_, name)| format!(" (the line has {name})")).unwrap_or_default();
         let place = format!("{}, line {line}", path.display());
         SettingsError::new(place, format_args!("{}{hint}", error.message()))
     })
