@@ -13,7 +13,9 @@ pub(super) fn check(sh: &Shell) -> Result<()> {
     for package in packages.iter().filter(|package| is_published_library(package)) {
         let name = package["name"].as_str().context("a package has no name")?;
         let features = package["features"].as_object().context("cargo lists no features")?;
-        for feature in [""].into_iter().chain(features.keys().map(String::as_str)) {
+        // Those that start with `__` are not for users.
+        let features = features.keys().map(String::as_str).filter(|name| !name.starts_with("__"));
+        for feature in [""].into_iter().chain(features) {
             let clippy = cmd!(sh, "cargo clippy --locked -p {name} --lib --no-default-features");
             let clippy = clippy.args(["--features", feature, "--", "-D", "warnings"]);
             eprintln!("{name} [{feature}]");

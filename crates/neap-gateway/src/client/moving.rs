@@ -134,6 +134,17 @@ fn behind<H: Handler<Event = Event>>(
     }
 }
 
+/// For the fuzz targets: imports a client's session, and exports it at the same moment.
+#[cfg(feature = "__fuzz")]
+pub fn reexport_client(state: &[u8]) -> Option<Vec<u8>> {
+    let (moving, now) = (Moving::decode(state).ok()?, Instant::now());
+    let encoding = FORMATS.get(moving.format as usize)?.encoding();
+    let session =
+        Session::import(moving.session?, encoding, now, |_, name, _, _| name.into()).ok()?;
+    let session = Some(session.export(now).expect("what has just arrived can move"));
+    Some(Moving { session, ..moving }.encode_to_vec())
+}
+
 #[cfg(test)]
 mod tests {
     use neap_protocol::Encoding;

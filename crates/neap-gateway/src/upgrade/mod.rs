@@ -19,6 +19,8 @@ use tokio::sync::{RwLock, RwLockReadGuard, watch};
 
 pub(crate) use estate::{Bulk, GatewayEstate};
 pub(crate) use launcher::{Launcher, upgrade};
+#[cfg(feature = "__fuzz")]
+pub use parcels::repack_last_parcel;
 
 use crate::engine::Roll;
 use crate::settings::Settings;

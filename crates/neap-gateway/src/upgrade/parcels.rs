@@ -134,6 +134,17 @@ impl From<Event> for events::Event {
     }
 }
 
+/// For the fuzz targets: takes the members and events out of a last parcel, and packs them again.
+#[cfg(feature = "__fuzz")]
+pub fn repack_last_parcel(bytes: &[u8]) -> Option<Vec<u8>> {
+    use prost::Message;
+
+    let last = Last::decode(bytes).ok()?;
+    let members = last.members.into_iter().map(|it| engine::Member::from(it).into()).collect();
+    let events = last.events.into_iter().map(|it| events::Event::from(it).into()).collect();
+    Some(Last { members, events, ..last }.encode_to_vec())
+}
+
 #[cfg(test)]
 mod tests {
     use prost::Message;
