@@ -3,6 +3,10 @@
 mod build;
 mod ci;
 mod conformance;
+mod dist;
+mod fuzz;
+mod installs;
+mod packages;
 mod tools;
 
 use std::path::Path;
@@ -18,6 +22,9 @@ usage: cargo xtask COMMAND
 
   ci [STEP...]             run every check, or only the named ones
   conformance              run the Autobahn WebSocket suite; needs micromamba
+  dist                     build the archive with the gateway's release binary
+  installs [WAY...]        install from the archive, the packages and git, and use the libraries
+  fuzz [TARGET...]         fuzz each parser for 300 s, or for --seconds N
   bench [ROW] [OPTION...]  measure neap beside its peers, in a release build
   drill [NAME] [OPTION...] check the gateway's promises under load, in a release build
 
@@ -41,6 +48,9 @@ fn run() -> Result<()> {
     match args.first().map(String::as_str) {
         Some("ci") => ci::run(&sh, &args[1..]),
         Some("conformance") => conformance::run(&sh),
+        Some("dist") => dist::run(&sh),
+        Some("installs") => installs::run(&sh, &args[1..]),
+        Some("fuzz") => fuzz::run(&sh, &args[1..]),
         Some("bench" | "drill") => {
             let needs: &[_] =
                 if args[0] == "bench" { &tools::PEERS } else { &[tools::REDIS, tools::HAPROXY] };

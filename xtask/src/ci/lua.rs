@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::build::target_dir;
+use crate::tools;
 
 const ENGINE: &str = "crates/neap-gateway/src/engine/redis";
-const CHECKER: &str = "lua-language-server";
 
 pub(super) fn lint(sh: &Shell) -> Result<()> {
     let script = join(sh)?.join("script.lua");
@@ -16,7 +16,7 @@ pub(super) fn lint(sh: &Shell) -> Result<()> {
 }
 
 pub(super) fn types(sh: &Shell) -> Result<()> {
-    let (home, checker) = (join(sh)?, checker(sh)?);
+    let (home, checker) = (join(sh)?, tools::conda_program(sh, "lua-language-server", "3.17")?);
     sh.copy_file("xtask/lua/redis.lua", &home)?;
     sh.copy_file("xtask/lua/luarc.json", home.join(".luarc.json"))?;
     Ok(cmd!(sh, "{checker} --check={home} --checklevel=Warning --logpath={home}/log").run()?)
@@ -32,20 +32,4 @@ fn join(sh: &Shell) -> Result<PathBuf> {
     let home = target_dir(sh).join("lua");
     sh.write_file(home.join("script.lua"), texts.collect::<Result<String, _>>()?)?;
     Ok(home)
-}
-
-/// Debian has no package of it, and conda-forge has.
-fn checker(sh: &Shell) -> Result<PathBuf> {
-    let find = |name| which::which_in(name, sh.var_os("PATH"), sh.current_dir());
-    let home = target_dir(sh).join(CHECKER);
-    let installed = home.join("bin").join(CHECKER);
-    if let Ok(program) = find(CHECKER) {
-        return Ok(program);
-    }
-    if !installed.exists() {
-        let micromamba = find("micromamba")
-            .with_context(|| format!("{CHECKER} must be on PATH, or micromamba to install it"))?;
-        cmd!(sh, "{micromamba} create -qy -p {home} -c conda-forge {CHECKER}=3.17").run()?;
-    }
-    Ok(installed)
 }
