@@ -31,16 +31,8 @@ pub(crate) enum Upgrades {
     TakesOver(Launcher),
 }
 
-pub(crate) fn assemble(
-    settings: Settings,
-    parts: GatewayBuilder,
-    upgrades: Upgrades,
-) -> anyhow::Result<Gateway> {
-    assemble_on(PassedSockets::default(), settings, parts, upgrades)
-}
-
 /// Binds only the addresses that neither a predecessor nor `passed` has a socket for.
-pub(crate) fn assemble_on(
+pub(crate) fn assemble(
     passed: PassedSockets,
     settings: Settings,
     parts: GatewayBuilder,

@@ -95,7 +95,7 @@ impl GatewayBuilder {
     /// a thread.
     pub fn start(self) -> Result<Gateway, StartError> {
         let settings = self.source.load().map_err(|error| StartError(error.into()))?;
-        assemble(settings, self, Upgrades::Never).map_err(StartError)
+        assemble(Default::default(), settings, self, Upgrades::Never).map_err(StartError)
     }
 }
 
