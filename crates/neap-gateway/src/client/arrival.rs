@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use super::transport::Format;
+use super::format::Format;
 use crate::backend::{Caller, Protocol, Transport};
 use crate::engine::Sighting;
 

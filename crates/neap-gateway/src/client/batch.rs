@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply};
 
 use super::Event;
-use super::transport::{Format, Frames};
+use super::format::{Format, Frames};
 use crate::engine::{Change, Item, Position};
 
 /// News of one channel: publications with consecutive offsets, or publications without offsets, or

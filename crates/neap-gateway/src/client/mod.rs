@@ -7,6 +7,7 @@ mod calls;
 mod connection;
 mod doorstep;
 mod effects;
+mod format;
 mod front_door;
 mod hub;
 mod listeners;

@@ -11,9 +11,10 @@ use prost::Message;
 
 use super::arrival::{Accepted, Headers};
 use super::connection::{Connection, Place};
+use super::format::Format;
 use super::front_door::{FrontDoor, TcpDoor, Visitor};
 use super::hub::Hub;
-use super::transport::{Format, Pings, Transport};
+use super::transport::{Pings, Transport};
 use super::{Arrival, Event, listeners};
 use crate::engine::Login;
 use crate::session::{Header, MovingSession, Session};

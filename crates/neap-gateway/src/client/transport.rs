@@ -1,68 +1,21 @@
 //! Carries commands and replies over a WebSocket or bare TCP, so that a session need not know which.
 
-use std::borrow::{Borrow, Cow};
+use std::borrow::Cow;
 use std::mem;
 
-use bytes::Bytes;
 use neap::codec::framing::{FrameError, Varint};
-use neap::codec::websocket::{self, Close, Frame, Message, ProtocolError, WebSocket};
+use neap::codec::websocket::{self, Close, Message, ProtocolError, WebSocket};
 use neap::{ChannelError, CloseReason, Context, Handler, Input, Result, Stage, Wire};
-use neap_protocol::{Disconnect, Encoding, Push, Reply};
+use neap_protocol::{Disconnect, Push, Reply};
 use serde::de::IgnoredAny;
 
 use super::Event;
 use super::admission::Ticket;
+use super::format::{Format, Frames};
 use crate::refusal::Refusal;
 
 /// The longest reason that fits in a close frame.
 const MAX_REASON_BYTES: usize = 123;
-
-/// A transport together with an encoding.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
-    /// JSON in WebSocket text messages.
-    Json,
-    /// Protobuf in WebSocket binary messages.
-    Protobuf,
-    /// Protobuf on the bare stream.
-    Tcp,
-}
-
-impl Format {
-    pub(crate) fn encoding(self) -> Encoding {
-        match self {
-            Self::Json => Encoding::Json,
-            Self::Protobuf | Self::Tcp => Encoding::Protobuf,
-        }
-    }
-}
-
-/// Replies that are encoded once, and written to many connections of one [`Format`].
-#[derive(Debug)]
-pub(crate) enum Frames {
-    WebSocket(Frame),
-    Tcp(Bytes),
-}
-
-impl Frames {
-    /// One message with all of `replies`, or `None` if `format` needs JSON and a payload is not.
-    pub(crate) fn new(
-        format: Format,
-        size_hint: usize,
-        replies: impl IntoIterator<Item: Borrow<Reply>>,
-    ) -> Option<Self> {
-        let mut bytes = Vec::with_capacity(size_hint);
-        for reply in replies {
-            format.encoding().encode(reply.borrow(), &mut bytes).ok()?;
-        }
-        Some(match format {
-            Format::Json => Self::WebSocket(Frame::text(str::from_utf8(&bytes).ok()?)),
-            Format::Protobuf => Self::WebSocket(Frame::binary(&bytes)),
-            // A slow reader's queue is charged for the length, so it must not hold spare capacity.
-            Format::Tcp => Self::Tcp(bytes.into_boxed_slice().into()),
-        })
-    }
-}
 
 /// What a connection writes.
 #[derive(Debug)]
@@ -75,7 +28,7 @@ pub(super) enum Outbound<'a> {
     Disconnect(&'a Disconnect),
 }
 
-/// The stage of an admitted client. It reads whole messages, for [`Encoding::decode`] to take apart.
+/// The stage of an admitted client. It reads whole messages, for the session to take apart.
 #[derive(Debug)]
 pub(super) struct Transport {
     framing: Framing,

@@ -299,3 +299,8 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_drain_has_the_defaults_of_the_library() {
+    assert_eq!(neap::DrainSettings::from(&super::Drain::default()), Default::default());
+}
