@@ -23,7 +23,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Drill {
-    /// Restart every node behind HAProxy in turn, and count what the clients lose [default]
+    /// Restart every node behind HAProxy in turn, and count what the clients lose (the default)
     Restart(restart::Args),
     /// Replace one node in place again and again, and see that no client notices
     Upgrade(upgrade::Args),
