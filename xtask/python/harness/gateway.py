@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import socket
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,16 @@ ENVIRONMENT = {
 def token(user: str, ttl: int = 3600, **claims: Any) -> str:
     """A connection token or, with the claim `channel`, a subscription token."""
     return jwt.encode({"sub": user, "exp": int(time.time()) + ttl, **claims}, SECRET)
+
+
+@contextmanager
+def lasting_address() -> Iterator[dict[str, str]]:
+    """Yields the variable that gives a gateway the same port through its restarts."""
+    # Bound but not listening, which keeps other tests off the port and lets the gateway have it.
+    with socket.socket() as port:
+        port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        port.bind(("127.0.0.1", 0))
+        yield {"NEAP_LISTENERS__0__ADDRESS": f"127.0.0.1:{port.getsockname()[1]}"}
 
 
 async def read_until(stream: asyncio.StreamReader | None, text: str) -> str:

@@ -14,7 +14,15 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.algorithms import RSAAlgorithm
 
-from harness.gateway import BINARY, ENVIRONMENT, PATIENCE, read_until, running, token
+from harness.gateway import (
+    BINARY,
+    ENVIRONMENT,
+    PATIENCE,
+    lasting_address,
+    read_until,
+    running,
+    token,
+)
 from harness.world import World
 
 
@@ -47,6 +55,8 @@ async def test_a_public_key_and_a_key_server_both_admit(world: World) -> None:
         await world.start(f"auth.{setting}")
         peer = await world.dial(token=signed)
         assert (await peer.events.next("subscribed")).channel == "#ann"
+        await peer.client.disconnect()
+        await world.gateway.drain()
 
 
 async def test_an_expired_token_is_replaced_and_an_expiring_one_refreshed(world: World) -> None:
@@ -119,7 +129,8 @@ async def test_a_client_over_the_limit_gets_in_once_there_is_room(world: World) 
 
 
 async def test_after_a_restart_a_client_is_back_and_has_missed_nothing(world: World) -> None:
-    await world.start()
+    address = world.stack.enter_context(lasting_address())
+    await world.start(**address)
     peer = await world.login("ann")
     room = await peer.join("room")
     await world.publish("room", "before")
@@ -128,7 +139,7 @@ async def test_after_a_restart_a_client_is_back_and_has_missed_nothing(world: Wo
     await peer.events.next("connecting")
     assert (await peer.events.next("connecting")).code == 3001
 
-    await world.start(NEAP_LISTENERS__0__ADDRESS=world.gateway.address)
+    await world.start(**address)
     await world.publish("room", "after")
     again = await room.events.next("subscribed")
     assert (again.was_recovering, again.recovered) == (True, True)

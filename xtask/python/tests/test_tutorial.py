@@ -9,9 +9,10 @@ from pathlib import Path
 import aiohttp
 import cent
 
-from harness.gateway import SECRET, read_until, running, serve
+from harness.gateway import SECRET, lasting_address, read_until, running, serve
 
 TUTORIAL = Path(__file__).parents[3] / "docs/tutorial"
+GREETING = {"from": "carol", "text": "back"}
 ENVIRONMENT = {
     "NEAP_AUTH__HMAC_SECRET": SECRET,
     "NEAP_BACKEND__SECRET": "whsec_" + base64.b64encode(bytes(range(32))).decode(),
@@ -33,6 +34,7 @@ async def test_the_tutorial_ends_in_an_authenticated_chat(tmp_path: Path) -> Non
         )
         # Python starts slowly on a busy machine.
         env = ENVIRONMENT | {"NEAP_BACKEND__TIMEOUT": "30s"}
+        env |= stack.enter_context(lasting_address())
         gateway = await stack.enter_async_context(serve(config, env))
 
         async def chat(*arguments: str, until: str) -> asyncio.subprocess.Process:
@@ -57,6 +59,12 @@ async def test_the_tutorial_ends_in_an_authenticated_chat(tmp_path: Path) -> Non
         await gateway.drain()
         await read_until(backend.stdout, "disconnect 'alice'")
         await read_until(alice.stdout, "* connecting (shutdown)")
-        env["NEAP_LISTENERS__0__ADDRESS"] = gateway.address
+        async with serve(config, env) as gateway:
+            await gateway.api.publish(cent.PublishRequest(channel="#alice", data="meanwhile"))
+            await read_until(alice.stdout, "* just for you: 'meanwhile'")
+            await gateway.api.publish(cent.PublishRequest(channel="chat:lobby", data=GREETING))
+            await read_until(alice.stdout, "carol: 'back'")
+
+        # That one was killed, and left no snapshot.
         await stack.enter_async_context(serve(config, env))
         await read_until(alice.stdout, "* messages may be missing")

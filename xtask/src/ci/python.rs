@@ -26,7 +26,9 @@ pub(super) fn types(sh: &Shell) -> Result<()> {
 pub(super) fn clients(sh: &Shell) -> Result<()> {
     let python = virtualenv(sh)?.join("python");
     let gateway = build::binaries(sh, Profile::Debug)?.join("neap-gateway");
-    Ok(cmd!(sh, "{python} -B -m pytest xtask/python").env("GATEWAY_BINARY", gateway).run()?)
+    // The tests mostly wait, for pings and expiries.
+    let pytest = cmd!(sh, "{python} -B -m pytest --numprocesses 4 xtask/python");
+    Ok(pytest.env("GATEWAY_BINARY", gateway).run()?)
 }
 
 /// Installs the pinned packages into `target/`, and returns the directory of their programs.
