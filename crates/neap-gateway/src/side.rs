@@ -220,8 +220,9 @@ async fn take_up(
     fanout: &Fanout,
 ) -> neap::Result {
     if let Some(((Inheritance { members, events, roll, .. }, done), committed)) = due {
-        let absent = roll.call(members, engine, fanout);
+        // The roll call cannot fail, so it may overlap the commit and the loops' opening.
         _ = done.send(());
+        let absent = roll.call(members, engine, fanout);
         committed.await?;
         node.events.restore(events);
         absent.see_off(&node.engine);

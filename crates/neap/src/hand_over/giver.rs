@@ -33,6 +33,9 @@ const PER_CONNECTION: Duration = Duration::from_micros(50);
 /// The most that a successor is given to begin serving, before this server goes on.
 const HEAD_START: Duration = Duration::from_millis(500);
 
+/// And then, for each connection, to work off what has piled up in the pause.
+const CATCHING_UP: Duration = Duration::from_micros(4);
+
 /// How long a successor that has failed by itself gets to say why, and exit.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
@@ -216,6 +219,7 @@ impl Attempt<'_> {
         self.estate.commit(successor);
         // It closes the link once it serves. Letting go before that would take the cores from it.
         _ = self.link.lock().wait_for_close(HEAD_START);
+        thread::sleep(HEAD_START.min(CATCHING_UP * connections as u32));
         self.verdicts.drain(..).for_each(|verdict| _ = verdict.send(()));
         self.thaw();
     }
