@@ -12,19 +12,26 @@ const MAX_INPUT: usize = 16 << 10;
 
 /// Whatever is accepted can be passed on to the next process, which finds the same.
 ///
-/// The input is tried as the link's stream, as one message of it, as a client's session, and as the
-/// gateway's last parcel.
+/// The input is tried as the link's stream, as one message of it, as a connection's parts between
+/// commas, as a client's session, and as the gateway's last parcel.
 pub fn check(input: &[u8]) -> usize {
     let input = &input[..input.len().min(MAX_INPUT)];
     let message = [&(input.len() as u64).to_be_bytes(), input].concat();
-    let connections = [receive_connections(input), receive_connections(&message)].concat();
-    if !connections.is_empty() {
-        assert_eq!(receive_connections(&send_connections(connections.clone())), connections);
-    }
-    for connection in &connections {
-        connection.stages.iter().for_each(|(state, input)| check_websocket(state, input));
-    }
-    connections.len() + settles(reexport_client, input) + settles(repack_last_parcel, input)
+    let mut connections = [receive_connections(input), receive_connections(&message)].concat();
+    let received = connections.len();
+
+    // Few changes to a message keep its nested lengths right, and these parts have none.
+    let mut parts = input.split(|&byte| byte == b',').map(<[u8]>::to_vec);
+    let mut part = || parts.next().unwrap_or_default();
+    let mut made = connections.first().cloned().unwrap_or_default();
+    made.stages = vec![(part(), part())];
+    (made.handler, made.unsent, made.is_active) = (part(), part(), input.len() % 2 == 1);
+    connections.push(made);
+
+    assert_eq!(receive_connections(&send_connections(connections.clone())), connections);
+    let stages = connections.iter().flat_map(|connection| &connection.stages);
+    let imported: usize = stages.map(|(state, input)| check_websocket(state, input)).sum();
+    received + imported + settles(reexport_client, input) + settles(repack_last_parcel, input)
 }
 
 /// One move may tidy the state, and the next must change nothing.
@@ -35,12 +42,13 @@ fn settles(pass_on: fn(&[u8]) -> Option<Vec<u8>>, state: &[u8]) -> usize {
 }
 
 /// A stage that has moved twice makes the same of its `input` as one that has moved once.
-fn check_websocket(state: &[u8], input: &[u8]) {
+fn check_websocket(state: &[u8], input: &[u8]) -> usize {
     let import = |state: &[u8]| {
         let mut stage = WebSocket::server();
         stage.import(state).map(|()| stage)
     };
-    let Ok(once) = import(state) else { return };
+    let Ok(once) = import(state) else { return 0 };
     let twice = import(&once.export().expect("it can move again")).expect("it is its own state");
     assert_eq!(Peer::new(twice).finish([input]), Peer::new(once).finish([input]));
+    1
 }

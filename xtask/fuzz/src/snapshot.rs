@@ -13,16 +13,16 @@ const ROOMY: usize = usize::MAX;
 ///
 /// The input is a file, whose checksum is put right first.
 pub fn check(input: &[u8]) -> usize {
-    let Some((content, &[a, b, bit, ..])) = input.split_last_chunk::<SHA256_OUTPUT_LEN>() else {
-        return 0;
-    };
-    let mut file = [content, digest(&SHA256, content).as_ref()].concat();
+    let Some((content, _)) = input.split_last_chunk::<SHA256_OUTPUT_LEN>() else { return 0 };
+    let checksum = digest(&SHA256, content);
+    let mut file = [content, checksum.as_ref()].concat();
     let written = rewrite_snapshot(&file[..], ROOMY);
     assert_eq!(rewrite_snapshot(Trickle(&file), ROOMY), written, "a byte at a time");
     let Some(written) = written else { return 0 };
     assert_eq!(rewrite_snapshot(&written[..], ROOMY).as_ref(), Some(&written), "read back");
 
-    // The old checksum is as good a source of choices as any.
+    // The checksum gives each input other choices.
+    let &[a, b, bit] = checksum.as_ref().first_chunk().unwrap();
     let choice = usize::from(u16::from_le_bytes([a, b]));
     let tight = rewrite_snapshot(&file[..], choice).expect("too little room is no damage");
     assert!(tight.len() <= written.len(), "less room kept more");
