@@ -1,6 +1,6 @@
 //! The `neap-gateway` command.
 
-/// A publication is made on one thread and freed on another, which the C library does slowly.
+/// Its blocks carry no header, and the parts of an idle connection are sized to fill them.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
