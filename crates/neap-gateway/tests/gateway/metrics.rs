@@ -74,6 +74,8 @@ fn close_reasons_are_counted_under_a_fixed_set_of_labels() {
     expelled.send(rpc(2, "leave"));
     mock.expect("rpc").respond(json!({"disconnect": {"code": 4321, "reason": "x"}}).to_string());
     assert_eq!(expelled.rest().1.0, 4321);
+    drop((babbler, expelled));
+    eventually(|| scrape(&gateway)["connections"] == 0.0);
 
     assert_series(
         &gateway,
