@@ -132,6 +132,19 @@ tests:
             exp_annotations:
               summary: a has dropped events, since the backend is too far behind.
 
+  - name: an engine that keeps failing
+    interval: 1m
+    input_series:
+      - { series: 'neap_engine_failures_total{instance="a"}', values: 0+5x20 }
+      - { series: 'neap_engine_failures_total{instance="b"}', values: 0x17 50x2 }
+    alert_rule_test:
+      - alertname: NeapEngineFailing
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: The engine of a keeps failing. Redis may be full, or refuse writes.
+
   - name: gaps, by cluster
     interval: 1m
     input_series:

@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach Redis, so logins and publications fail."
 
+      - alert: NeapEngineFailing
+        expr: rate(neap_engine_failures_total[2m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The engine of {{ $labels.instance }} keeps failing. Redis may be full, or refuse writes."
+
       # A drain would still end on time, by sending clients to the other nodes faster than planned.
       - alert: NeapDrainOutgrown
         expr: neap_connections > neap_drain_capacity_connections

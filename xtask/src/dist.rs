@@ -7,8 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::build::{self, Profile, target_dir};
 
-const FILES: [&str; 5] =
-    ["README.md", "LICENSE-MIT", "LICENSE-APACHE", "docs", "crates/neap-gateway/neap.toml"];
+const FILES: [&str; 4] =
+    ["README.md", "LICENSE-MIT", "LICENSE-APACHE", "crates/neap-gateway/neap.toml"];
 
 /// Each under the name by which its shell looks for it.
 const COMPLETIONS: [(&str, &str); 3] =
@@ -32,10 +32,14 @@ pub(crate) fn archive(sh: &Shell, profile: Profile, output: &Path) -> Result<Pat
         sh.write_file(home.join("completions").join(file), script)?;
     }
     cmd!(sh, "cp -RL {binary} {FILES...} {home}").run()?;
+    // Only what is tracked: the recipes have their users keep secrets in these directories.
+    let pages = cmd!(sh, "git ls-files docs").read()?;
+    let pages = pages.lines();
+    cmd!(sh, "cp --parents {pages...} {home}").quiet().run()?;
 
     let archive = sh.create_dir(output)?.join(format!("{name}.tar.gz"));
     // Unpacked by root, the files would otherwise belong to whoever has the builder's id.
-    let options = ["--owner=0", "--group=0", "--mode=go-w", "--exclude=__pycache__"];
+    let options = ["--owner=0", "--group=0", "--mode=go-w"];
     cmd!(sh, "tar -czf {archive} {options...} -C {scratch} {name}").run()?;
     Ok(archive)
 }

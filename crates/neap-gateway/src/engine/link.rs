@@ -218,7 +218,7 @@ impl Link {
         self.requests.send(request).map_err(|_| Error::internal())?;
         let answer = answered.await.unwrap_or_else(|_| Err(Error::internal()));
         self.metrics.duration.observe(asked.elapsed().as_secs_f64());
-        answer
+        answer.inspect_err(|error| self.metrics.failures.inc_by(error.temporary.into()))
     }
 }
 

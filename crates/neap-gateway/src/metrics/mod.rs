@@ -16,7 +16,7 @@ use crate::session::Count;
 const VALID: &str = "names and labels are constants";
 
 /// The label for each close code. An application's own codes are all [`OTHER`].
-const REASONS: [(u32, &str); 16] = [
+const REASONS: [(u32, &str); 17] = [
     (1009, "message_too_big"),
     (3000, "connection_closed"),
     (3001, "shutdown"),
@@ -33,6 +33,7 @@ const REASONS: [(u32, &str); 16] = [
     (3504, "replaced"),
     (3505, "channel_limit"),
     (3506, "inappropriate_protocol"),
+    (3508, "not_available"),
 ];
 const OTHER: &str = "other";
 
@@ -80,6 +81,7 @@ impl Default for ClientMetrics {
 #[derive(Debug)]
 pub(crate) struct EngineMetrics {
     pub(crate) publications: IntCounter,
+    pub(crate) failures: IntCounter,
     pub(crate) duration: Histogram,
     /// Each unanswered request holds a clone, and so stops counting however it ends.
     pub(crate) pending: Arc<()>,
@@ -90,6 +92,7 @@ impl Default for EngineMetrics {
         let help = "Time until the engine has answered a request.";
         Self {
             publications: counter("publications_total", "Publications that were acknowledged."),
+            failures: counter("engine_failures_total", "Requests that got a temporary error."),
             duration: Histogram::with_opts(latency("engine_request_duration_seconds", help))
                 .expect(VALID),
             pending: Arc::default(),

@@ -87,6 +87,7 @@ impl Page {
     fn engine(&self, node: &Node) -> Result<()> {
         let metrics = node.engine.metrics();
         self.add(metrics.publications.clone())?;
+        self.add(metrics.failures.clone())?;
         self.add(metrics.duration.clone())?;
         let pending = Arc::strong_count(&metrics.pending) - 1;
         self.gauge("engine_pending_requests", "Requests that wait for the engine.", pending)?;

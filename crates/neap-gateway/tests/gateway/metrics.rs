@@ -11,7 +11,7 @@ use crate::harness::*;
 use crate::mock::Mock;
 
 /// Each series by its name and labels, without the prefix.
-fn scrape(gateway: &Gateway) -> HashMap<String, f64> {
+pub(crate) fn scrape(gateway: &Gateway) -> HashMap<String, f64> {
     let page = http().get(format!("http://{}/metrics", gateway.api)).send().unwrap();
     assert_eq!(page.headers()["content-type"], "text/plain; version=0.0.4");
     let page = page.text().unwrap();

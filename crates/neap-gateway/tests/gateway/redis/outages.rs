@@ -182,6 +182,7 @@ fn a_publication_whose_receipt_redis_refuses_is_not_delivered() {
     let request = |data| json!({"channel": "room:1", "data": data, "idempotency_key": "once"});
     redis.run("CONFIG SET maxmemory 1");
     assert_eq!(attempt(&node, "publish", request("refused"))["error"]["code"], 100);
+    assert_eq!(crate::metrics::scrape(&node)["engine_failures_total"], 1.0);
     redis.run("CONFIG SET maxmemory 0");
     call(&node, "publish", request("accepted"));
     let mut publications = std::iter::repeat_with(|| data(&next(&mut client)).cloned()).flatten();

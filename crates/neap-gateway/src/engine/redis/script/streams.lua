@@ -80,17 +80,18 @@ function operations.publish(tag, body, size, ttl, version, version_epoch, idempo
     if place then
         return place
     end
-    place = ''
-    if size ~= '0' then
+    -- Before anything is delivered, since a publisher that is refused tries again.
+    if receipt or size ~= '0' then
         demand_room()
+    end
+    if size == '0' then
+        place = ''
+        notify('channel:' .. tag, 'U' .. body)
+    else
         place = store(tag, body, size + 0, ttl, version, version_epoch)
     end
     if receipt then
         redis.call('SET', receipt, place, 'PX', IDEMPOTENCY_LEASE)
-    end
-    -- Last, since Redis may refuse the receipt, and the publisher then tries again.
-    if size == '0' then
-        notify('channel:' .. tag, 'U' .. body)
     end
     return place
 end
