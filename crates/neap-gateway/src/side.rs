@@ -222,10 +222,10 @@ async fn take_up(
     if let Some(((Inheritance { members, events, roll, .. }, done), committed)) = due {
         // The roll call cannot fail, so it may overlap the commit and the loops' opening.
         _ = done.send(());
-        let absent = roll.call(members, engine, fanout);
+        let findings = roll.call(members, engine, fanout);
         committed.await?;
         node.events.restore(events);
-        absent.see_off(&node.engine);
+        findings.announce(&node.engine, fanout);
     }
     Ok(())
 }

@@ -126,7 +126,8 @@ pub(crate) trait Engine {
     fn step_down(&self) {}
 
     /// These three take up a predecessor's subscriptions, devices and members, and tell nobody.
-    fn resume_channel(&self, channel: Arc<str>, position: Option<Position>);
+    /// The first returns the channel's top, if the subscribers are known to stand elsewhere.
+    fn resume_channel(&self, channel: &Arc<str>, position: Option<Position>) -> Option<Position>;
 
     fn resume_login(&self, login: Login);
 

@@ -9,7 +9,7 @@ use neap_protocol::ClientInfo;
 use uuid::Uuid;
 
 use super::memory::{Changes, Contents};
-use super::{Engine, Fanout, Feed, Login, Parting, Position, Visibility};
+use super::{Engine, Fanout, Feed, Item, Link, Login, Parting, Position, Visibility};
 use crate::events::Event;
 
 /// What an engine has when a successor asks. It is cheap to make, and is written out elsewhere.
@@ -86,9 +86,14 @@ pub(crate) struct Inheritance {
     pub(crate) roll: Roll,
 }
 
-/// Members whose connections stayed behind.
+/// What a roll call has found. Nobody may be told before the commit, when connections get their mailboxes.
 #[derive(Debug, Default)]
-pub(crate) struct Absent(Vec<(Arc<str>, Uuid)>);
+pub(crate) struct Findings {
+    /// Channels whose subscribers have missed something.
+    tops: Vec<(Arc<str>, Position)>,
+    /// Members whose connections stayed behind. They are being drained, and may come back.
+    absent: Vec<(Arc<str>, Uuid)>,
+}
 
 impl Roll {
     /// Brings `engine` to where the predecessor's stood. Nothing leaves the process.
@@ -97,33 +102,37 @@ impl Roll {
         members: Vec<Member>,
         engine: &impl Engine,
         fanout: &Fanout,
-    ) -> Absent {
+    ) -> Findings {
+        let mut findings = Findings::default();
         for (feed, channels) in self.loops.into_values() {
             let id = feed.id;
             fanout.register(feed);
             // In order, the engine's trees are walked and not searched.
             for (channel, position) in BTreeMap::from_iter(channels) {
-                engine.resume_channel(fanout.add(channel, id), position);
+                let channel = fanout.add(channel, id);
+                let top = engine.resume_channel(&channel, position);
+                findings.tops.extend(top.map(|top| (channel, top)));
             }
         }
         self.logins.into_iter().for_each(|login| engine.resume_login(login));
-        let mut absent = Vec::new();
         for member in members {
             let key = (member.info.client.parse().unwrap_or_default(), Arc::clone(&member.channel));
             if !self.members.contains(&key) {
-                absent.push((key.1, key.0));
+                findings.absent.push((key.1, key.0));
             }
             engine.resume_member(member);
         }
-        Absent(absent)
+        findings
     }
 }
 
-impl Absent {
-    /// They are being drained, and may take their places again.
-    pub(crate) fn see_off(self, link: &super::Link) {
-        self.0
-            .into_iter()
-            .for_each(|(channel, client)| link.leave(channel, client, Parting::Moving));
+impl Findings {
+    pub(crate) fn announce(self, link: &Link, fanout: &Fanout) {
+        for (channel, top) in self.tops {
+            fanout.push(&channel, &Item::Top(Arc::clone(&channel), top));
+        }
+        for (channel, client) in self.absent {
+            link.leave(channel, client, Parting::Moving);
+        }
     }
 }

@@ -204,12 +204,10 @@ impl Engine for MemoryEngine {
     }
 
     /// Subscribers stand at the top, unless the predecessor had another engine or more room.
-    fn resume_channel(&self, channel: Arc<str>, position: Option<Position>) {
-        let top = self.visit(&channel, |stream| stream.top);
-        if position.is_some() && position != top {
-            let top = self.open(&channel, Retention { size: 0, ttl: Duration::ZERO }, |it| it.top);
-            self.fanout.push(&channel, &Item::Top(Arc::clone(&channel), top));
-        }
+    fn resume_channel(&self, channel: &Arc<str>, position: Option<Position>) -> Option<Position> {
+        let top = self.visit(channel, |stream| stream.top);
+        (position.is_some() && position != top)
+            .then(|| self.open(channel, Retention { size: 0, ttl: Duration::ZERO }, |it| it.top))
     }
 
     fn resume_login(&self, Login { user, device, client, accepted }: Login) {

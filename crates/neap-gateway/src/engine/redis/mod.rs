@@ -282,12 +282,13 @@ impl Engine for RedisEngine {
     }
 
     /// The first connection fetches what has been published since.
-    fn resume_channel(&self, channel: Arc<str>, position: Option<Position>) {
+    fn resume_channel(&self, channel: &Arc<str>, position: Option<Position>) -> Option<Position> {
         let mut followed = self.followed.borrow_mut();
-        followed.add(&channel);
-        position.into_iter().for_each(|position| followed.go_back_to(&channel, position));
+        followed.add(channel);
+        position.into_iter().for_each(|position| followed.go_back_to(channel, position));
         // If the predecessor had another engine, Redis has yet to hear of its members and devices.
         self.out_of_step.notify_one();
+        None
     }
 
     fn resume_login(&self, login: Login) {
