@@ -72,7 +72,7 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(1..=80))]
     upgrades: u32,
     /// By how many kB the last process's anonymous memory may grow after its warm-up
-    #[arg(long, value_name = "KB", default_value_t = 2_000, value_parser = value_parser!(u64).range(1..=50_000))]
+    #[arg(long, value_name = "KB", default_value_t = 1_000, value_parser = value_parser!(u64).range(1..=50_000))]
     max_growth: u64,
     /// Break promises on purpose, to see the drill fail. Several have commas between
     #[arg(long = "fault", value_name = "FAULT", value_delimiter = ',')]
