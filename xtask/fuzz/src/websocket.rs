@@ -34,8 +34,10 @@ pub fn check(input: &[u8]) -> usize {
     }
 
     let mut expected = read_by_tungstenite(role, limit, bytes);
-    // It lets these two pass, and RFC 6455 does not.
-    if matches!(whole.fault, Some(ProtocolError::BadLength | ProtocolError::BadCloseCode(_))) {
+    // Unlike RFC 6455, it lets a bad close code pass, and a short length in a long form, which in a
+    // control frame counts as too long.
+    use ProtocolError::{BadCloseCode, BadLength, ControlTooLong};
+    if matches!(whole.fault, Some(BadLength | ControlTooLong | BadCloseCode(_))) {
         expected.truncate(whole.messages.len());
     }
     assert_eq!(whole.messages, expected, "tungstenite, after {:?}", whole.fault);

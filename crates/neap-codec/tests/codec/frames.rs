@@ -33,6 +33,7 @@ fn each_bad_frame_gets_its_code_after_the_replies_to_what_came_before() {
     let mut cases = vec![
         (b"\x81\x00".to_vec(), Unmasked, 1002),
         (b"\x82\xfe\x00\x7d".to_vec(), BadLength, 1002),
+        (b"\x89\xfe\x00\x2d".to_vec(), ControlTooLong, 1002),
         (b"\x82\xff\0\0\0\0\0\0\xff\xff".to_vec(), BadLength, 1002),
         (b"\x82\xff\x80\0\0\0\0\0\0\0".to_vec(), BadLength, 1002),
         (frame(FIN, "a"), UnexpectedContinuation, 1002),
