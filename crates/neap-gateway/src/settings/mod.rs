@@ -167,12 +167,14 @@ pub(crate) struct Api {
     pub(crate) key: Secret,
     /// Errors come as HTTP statuses, whether or not the caller asks for that.
     pub(crate) transport_errors: bool,
+    /// A request with an unknown field is refused, and not only logged.
+    pub(crate) strict: bool,
 }
 
 impl Default for Api {
     fn default() -> Self {
         let address = (Ipv4Addr::LOCALHOST, 9000).into();
-        Self { address, key: Secret::default(), transport_errors: false }
+        Self { address, key: Secret::default(), transport_errors: false, strict: false }
     }
 }
 
@@ -259,6 +261,8 @@ pub(crate) struct Backend {
     pub(crate) forward_headers: Vec<http::HeaderName>,
     pub(crate) binary: bool,
     pub(crate) include_meta: bool,
+    /// A reply with an unknown field counts as a failed call, and is not only logged.
+    pub(crate) strict: bool,
     #[serde(skip_serializing_if = "Secret::is_empty")]
     pub(crate) secret: Secret,
     /// Validation ensures that each name and value fits in a header.
@@ -297,6 +301,7 @@ impl Default for Backend {
             forward_headers: Vec::new(),
             binary: false,
             include_meta: false,
+            strict: false,
             secret: Secret::default(),
             static_headers: BTreeMap::new(),
         }
