@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::json::{is_default, payload};
+use crate::json::{is_default, or_default, payload};
 
 /// One request from a client. At most one of the request fields is set.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
@@ -13,7 +13,7 @@ use crate::json::{is_default, payload};
 #[non_exhaustive]
 pub struct Command {
     /// Echoed by the reply. Zero for `send` and for a pong, which get no reply.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(uint32, tag = 1)]
     pub id: u32,
     /// Logs in. It must be the first command.
@@ -68,7 +68,7 @@ pub struct Command {
 #[non_exhaustive]
 pub struct ConnectRequest {
     /// The connection token, or empty.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub token: String,
     /// For the backend's connect call.
@@ -76,19 +76,19 @@ pub struct ConnectRequest {
     #[prost(bytes = "bytes", tag = 2)]
     pub data: Bytes,
     /// Where the client stands in its server-side subscriptions, by channel.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(btree_map = "string, message", tag = 3)]
     pub subs: BTreeMap<String, SubscribeRequest>,
     /// The client program's name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 4)]
     pub name: String,
     /// The client program's version.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 5)]
     pub version: String,
     /// Stand-ins for the HTTP headers that a browser cannot set.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(btree_map = "string, string", tag = 6)]
     pub headers: BTreeMap<String, String>,
 }
@@ -99,23 +99,23 @@ pub struct ConnectRequest {
 #[non_exhaustive]
 pub struct SubscribeRequest {
     /// The channel's name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub channel: String,
     /// The subscription token, or empty.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 2)]
     pub token: String,
     /// Asks for what was published after `offset`.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(bool, tag = 3)]
     pub recover: bool,
     /// The epoch that `offset` belongs to.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 6)]
     pub epoch: String,
     /// The last offset that the client saw.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(uint64, tag = 7)]
     pub offset: u64,
     /// For the backend's subscribe call.
@@ -123,15 +123,15 @@ pub struct SubscribeRequest {
     #[prost(bytes = "bytes", tag = 8)]
     pub data: Bytes,
     /// Asks the server to watch for gaps.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(bool, tag = 9)]
     pub positioned: bool,
     /// Asks for a subscription that can be recovered later.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(bool, tag = 10)]
     pub recoverable: bool,
     /// Asks to hear of members coming and going.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(bool, tag = 11)]
     pub join_leave: bool,
     /// A tag filter. It is decoded only so that a server can refuse it.
@@ -139,11 +139,11 @@ pub struct SubscribeRequest {
     #[prost(message, optional, tag = 13)]
     pub tf: Option<FilterNode>,
     /// A bit set of client capabilities.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(int64, tag = 14)]
     pub flag: i64,
     /// Zero for an ordinary subscription. It is decoded only so that a server can refuse others.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(int32, tag = 15)]
     pub r#type: i32,
 }
@@ -159,7 +159,7 @@ pub struct FilterNode {}
 #[non_exhaustive]
 pub struct UnsubscribeRequest {
     /// The channel's name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub channel: String,
 }
@@ -170,7 +170,7 @@ pub struct UnsubscribeRequest {
 #[non_exhaustive]
 pub struct PublishRequest {
     /// The channel's name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub channel: String,
     /// The payload.
@@ -185,7 +185,7 @@ pub struct PublishRequest {
 #[non_exhaustive]
 pub struct PresenceRequest {
     /// The channel's name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub channel: String,
 }
@@ -196,7 +196,7 @@ pub struct PresenceRequest {
 #[non_exhaustive]
 pub struct PresenceStatsRequest {
     /// The channel's name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub channel: String,
 }
@@ -207,11 +207,11 @@ pub struct PresenceStatsRequest {
 #[non_exhaustive]
 pub struct HistoryRequest {
     /// The channel's name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub channel: String,
     /// The most to return. Zero asks for the position alone, a negative number for the maximum.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(int32, tag = 7)]
     pub limit: i32,
     /// Where to start, exclusive.
@@ -219,7 +219,7 @@ pub struct HistoryRequest {
     #[prost(message, optional, tag = 8)]
     pub since: Option<StreamPosition>,
     /// Newest first.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(bool, tag = 9)]
     pub reverse: bool,
 }
@@ -230,11 +230,11 @@ pub struct HistoryRequest {
 #[non_exhaustive]
 pub struct StreamPosition {
     /// The number of a publication within its epoch.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(uint64, tag = 1)]
     pub offset: u64,
     /// Names one unbroken run of offsets.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 2)]
     pub epoch: String,
 }
@@ -260,7 +260,7 @@ pub struct RpcRequest {
     #[prost(bytes = "bytes", tag = 1)]
     pub data: Bytes,
     /// The application's name for the call.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 2)]
     pub method: String,
 }
@@ -271,7 +271,7 @@ pub struct RpcRequest {
 #[non_exhaustive]
 pub struct RefreshRequest {
     /// The new token.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub token: String,
 }
@@ -282,11 +282,11 @@ pub struct RefreshRequest {
 #[non_exhaustive]
 pub struct SubRefreshRequest {
     /// The channel's name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 1)]
     pub channel: String,
     /// The new token.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 2)]
     pub token: String,
 }

@@ -3,8 +3,8 @@
 //! Payloads are JSON values written inline. They are never parsed into a tree, so they keep their
 //! spelling and may nest to any depth. Only their newlines are removed, as those separate objects.
 
-use serde::Serialize;
 use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// Input that is not a message, or a payload that is not JSON.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +69,15 @@ pub mod payload {
         let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
         Ok(text.into_boxed_bytes().into())
     }
+}
+
+/// Reads `null` as if the field had been left out.
+pub(crate) fn or_default<'de, T, D>(deserializer: D) -> Result<T, D::Error>
+where
+    T: Default + Deserialize<'de>,
+    D: Deserializer<'de>,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
