@@ -12,6 +12,7 @@ mod embed;
 mod engine;
 mod events;
 mod gateway;
+mod json;
 mod metrics;
 mod node;
 mod refusal;

@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Empty;
 use super::status::Status;
+use crate::json::{self, Fields, UnknownFields};
 use crate::node::Node;
 use crate::settings::Drain;
 
@@ -26,7 +27,7 @@ const PULSE: Duration = Duration::from_millis(100);
 
 /// What is left out comes from the `drain` settings.
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "an object")]
+#[serde(default)]
 pub(crate) struct DrainRequest {
     #[serde(with = "humantime_serde")]
     pub(crate) deadline: Option<Duration>,
@@ -118,12 +119,16 @@ async fn drain(State(admin): State<Admin>, body: Bytes) -> Response {
 }
 
 fn parse(body: &[u8]) -> Result<DrainRequest, String> {
-    if body.trim_ascii().is_empty() {
+    if json::trim(body).is_empty() {
         return Ok(DrainRequest::default());
     }
-    let json: serde_json::Map<_, _> = serde_json::from_slice(body).map_err(|it| it.to_string())?;
+    let mut unknown = UnknownFields::default();
     let request: DrainRequest =
-        serde_path_to_error::deserialize(json).map_err(|it| it.to_string())?;
+        json::object(body, Fields::ALL, &mut unknown).map_err(|it| it.to_string())?;
+    // A drain cannot be taken back, so a misspelt field is never skipped.
+    if let Some(field) = unknown.iter().next() {
+        return Err(format!("unknown field {field}, expected `deadline`, `rate` or `follow`"));
+    }
     match request.deadline {
         Some(Duration::ZERO) => Err("deadline: must be above zero".into()),
         _ => Ok(request),

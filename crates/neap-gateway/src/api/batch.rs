@@ -4,53 +4,73 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
 use neap_protocol::Error;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::budget::Budget;
 use super::methods::{self, CONCURRENCY, Failure, bad_request};
+use super::request::Body;
+use crate::json::Fields;
 use crate::node::Node;
 
-/// A method's name and its request. Generated clients add the other methods as `null`.
-type Command = BTreeMap<String, Option<Box<RawValue>>>;
-
 #[derive(Debug, Deserialize)]
-struct Request {
-    commands: Option<Vec<Command>>,
+struct Request<'a> {
+    #[serde(borrow)]
+    commands: Option<Vec<Command<'a>>>,
     parallel: Option<bool>,
 }
 
-#[derive(Debug, Serialize)]
-pub(super) struct Replies {
-    replies: Vec<Reply>,
-}
+/// A method's name and its request, if the command names exactly one method.
+#[derive(Debug, Deserialize)]
+#[serde(from = "Methods<'a>", bound = "'de: 'a")]
+struct Command<'a>(Option<(String, &'a RawValue)>);
 
-#[derive(Debug, Serialize)]
-#[serde(untagged)]
-enum Reply {
-    /// The result, under its method's name.
-    Done(BTreeMap<String, Box<RawValue>>),
-    Failed {
-        error: Error,
-    },
-}
+/// Generated clients add the other methods as `null`.
+type Methods<'a> = BTreeMap<String, Option<&'a RawValue>>;
 
-/// A command that fails does not stop those behind it.
-pub(super) async fn batch(node: &Node, body: &[u8]) -> Result<Replies, Failure> {
-    let Request { commands, parallel } = methods::parse(body)?;
-    let replies = stream::iter(commands.unwrap_or_default())
-        .map(|command| run(node, command))
-        .buffered(if parallel == Some(true) { CONCURRENCY } else { 1 });
-    Ok(Replies { replies: replies.collect().await })
-}
-
-async fn run(node: &Node, mut command: Command) -> Reply {
-    command.retain(|_, request| request.is_some());
-    let (Some((method, Some(request))), true) = (command.pop_first(), command.is_empty()) else {
-        return Reply::Failed { error: bad_request("a command must name exactly one method") };
-    };
-    match methods::call(node, &method, request.get().as_bytes()).await {
-        Ok(result) => Reply::Done([(method, result)].into()),
-        Err(Failure::Malformed(problem)) => Reply::Failed { error: bad_request(&problem) },
-        Err(Failure::Refused(error)) => Reply::Failed { error },
+impl<'a> From<Methods<'a>> for Command<'a> {
+    fn from(methods: Methods<'a>) -> Self {
+        let mut named = methods.into_iter().filter_map(|(name, request)| Some((name, request?)));
+        Self(named.next().filter(|_| named.next().is_none()))
     }
+}
+
+/// Gives the JSON of the whole answer. A command that fails does not stop those behind it.
+pub(super) async fn batch(node: &Node, text: &[u8]) -> Result<Vec<u8>, Failure> {
+    let Request { commands, parallel } = Body::new(node, "batch", text).read(Fields::ALL)?;
+    let (commands, budget) = (commands.unwrap_or_default(), Budget::new());
+    budget.reserve(commands.len())?;
+    let mut replies = stream::iter(0..commands.len())
+        .map(|index| run(node, &commands[index], &budget))
+        .buffered(if parallel == Some(true) { CONCURRENCY } else { 1 });
+    let mut answer = br#"{"replies":["#.to_vec();
+    while let Some(reply) = replies.next().await {
+        if !answer.ends_with(b"[") {
+            answer.push(b',');
+        }
+        let (key, value) = match reply {
+            Ok(result) => result,
+            Err(error) => ("error".into(), methods::encode(error)?),
+        };
+        // Only a known method has a result, and no such name needs an escape.
+        for part in [b"{\"", key.as_bytes(), b"\":", &value, b"}"] {
+            answer.extend_from_slice(part);
+        }
+    }
+    answer.extend_from_slice(b"]}");
+    Ok(answer)
+}
+
+/// Gives the method's name and the JSON of its result.
+async fn run(
+    node: &Node,
+    command: &Command<'_>,
+    budget: &Budget,
+) -> Result<(String, Vec<u8>), Error> {
+    let Command(Some((method, request))) = command else {
+        return Err(bad_request("a command must name exactly one method"));
+    };
+    let method = method.to_ascii_lowercase();
+    let result = methods::call(node, &method, request.get().as_bytes(), budget).await;
+    Ok((method, result.map_err(Failure::into_error)?))
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Empty;
 use super::methods::bad_request;
+use crate::json::Id;
 use crate::node::Node;
 
 #[derive(Debug, Deserialize)]
@@ -28,7 +29,7 @@ struct Subscribers {
 
 #[derive(Debug, Deserialize)]
 pub(super) struct ConnectionsRequest {
-    user: Option<String>,
+    user: Option<Id>,
     expression: Option<String>,
 }
 
@@ -96,7 +97,7 @@ pub(super) async fn connections(
     if request.expression.is_some_and(|expression| !expression.is_empty()) {
         return Err(bad_request("`expression` is not supported"));
     }
-    let user = request.user.ok_or_else(|| bad_request("`user` is missing"))?;
+    let user = request.user.ok_or_else(|| bad_request("`user` is missing"))?.into_text();
     let found = node.engine.connections(user.clone()).await?.into_iter().map(|sighting| {
         let channels = sighting.channels.into_iter().map(|name| (name, Empty {})).collect();
         let connection = Connection {

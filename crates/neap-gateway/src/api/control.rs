@@ -6,22 +6,33 @@ use neap_protocol::{Disconnect, Error, StreamPosition};
 use serde::Deserialize;
 
 use super::Empty;
-use super::methods::{bad_request, because, resolve};
+use super::methods::{Failure, bad_request, because, resolve};
+use super::request::Body;
 use crate::backend::{Extension, Outcome};
 use crate::channel::Audience;
 use crate::engine::{Action, Target};
+use crate::json::{Fields, Id};
 use crate::node::Node;
 
 /// What a WebSocket close frame has room for.
 const MAX_REASON: usize = 123;
 
+/// The fields that say whom a command is for, followed by a method's own.
+macro_rules! target_and {
+    ($($name:literal),*) => {
+        &["user", "client", "device", "session", "whitelist", "ClientWhitelist", $($name),*]
+    };
+}
+
 /// Whom an order is for, and the fields of all four methods that a backend's reply does not have.
 #[derive(Debug, Deserialize)]
 pub(super) struct Order {
-    user: Option<String>,
+    user: Option<Id>,
     client: Option<String>,
-    device: Option<String>,
+    device: Option<Id>,
     session: Option<String>,
+    /// gocent 3 sends it under the other name.
+    #[serde(alias = "ClientWhitelist")]
     whitelist: Option<Vec<String>>,
     channel: Option<String>,
     recover_since: Option<StreamPosition>,
@@ -30,7 +41,22 @@ pub(super) struct Order {
 }
 
 impl Order {
-    fn target(&mut self) -> Result<Target, Error> {
+    /// Also reports the unknown fields of `body`. `limits` are the method's own, as in
+    /// [`Body::finish`].
+    fn target(&mut self, body: Body<'_>, limits: &[&str]) -> Result<Target, Failure> {
+        let target = self.take_target()?;
+        let mut limits = limits.to_vec();
+        if target.client.is_empty() {
+            limits.extend(["client", "session", "connection"]);
+            limits.extend(target.device.is_empty().then_some("device"));
+        }
+        if target.whitelist.is_empty() {
+            limits.extend(["whitelist", "client_whitelist"]);
+        }
+        body.finish(&limits).map(|()| target)
+    }
+
+    fn take_target(&mut self) -> Result<Target, Error> {
         // Skipping it would widen the order to all the user's connections.
         if self.session.as_ref().is_some_and(|session| !session.is_empty()) {
             return Err(bad_request("no connection has a `session`; name its `client`"));
@@ -41,50 +67,54 @@ impl Order {
             return Err(bad_request("`user` is missing"));
         }
         Ok(Target {
-            user: self.user.take().unwrap_or_default(),
+            user: self.user.take().map(Id::into_text).unwrap_or_default(),
             client,
-            device: self.device.take().unwrap_or_default(),
+            device: self.device.take().map(Id::into_text).unwrap_or_default(),
             whitelist: self.whitelist.take().unwrap_or_default(),
         })
     }
 }
 
-pub(super) async fn subscribe(
-    node: &Node,
-    mut order: Order,
-    terms: Outcome,
-) -> Result<Empty, Error> {
-    let target = order.target()?;
+pub(super) async fn subscribe(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
+    const OWN: &[&str] = target_and!("channel", "recover_since");
+    // A subscription's terms are written as in a backend's reply.
+    let mut order: Order = body.part(Fields::only(OWN).ignoring(Outcome::GRANT))?;
+    let terms: Outcome = body.part(Fields::only(Outcome::GRANT).ignoring(OWN))?;
+    let target = order.target(body, &["expired", "server_tags_filter"])?;
     let channel = order.channel.unwrap_or_default();
     let audience = resolve(node, &channel)?.audience;
     if matches!(audience, Audience::Owner(_)) && !audience.includes(&target.user) {
-        return Err(because(Error::permission_denied(), "it is another user's personal channel"));
+        let cause = "it is another user's personal channel";
+        return Err(because(Error::permission_denied(), cause).into());
     }
     let grant = terms.grant();
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     if grant.expire_at.is_some_and(|expire_at| expire_at <= now) {
-        return Err(bad_request("`expire_at`, in seconds since 1970, has passed"));
+        return Err(bad_request("`expire_at`, in seconds since 1970, has passed").into());
     }
     send(node, target, Action::Subscribe { channel, grant, since: order.recover_since }).await
 }
 
 /// Without a channel, it ends all the subscriptions.
-pub(super) async fn unsubscribe(node: &Node, mut order: Order) -> Result<Empty, Error> {
-    let target = order.target()?;
-    let channel = order.channel.unwrap_or_default();
+pub(super) async fn unsubscribe(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
+    let mut order: Order = body.part(Fields::only(target_and!("channel")))?;
+    let channel = order.channel.take().unwrap_or_default();
+    let target =
+        order.target(body, if channel.is_empty() { &["channel", "channel_name"] } else { &[] })?;
     if !channel.is_empty() {
         resolve(node, &channel)?;
     }
     send(node, target, Action::Unsubscribe { channel }).await
 }
 
-pub(super) async fn disconnect(node: &Node, mut order: Order) -> Result<Empty, Error> {
-    let target = order.target()?;
+pub(super) async fn disconnect(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
+    let mut order: Order = body.part(Fields::only(target_and!("disconnect", "block_for")))?;
+    let target = order.target(body, &[])?;
     let notice = notice(order.disconnect.unwrap_or_default())?;
     // The block comes first, or a quick client could be back before it.
     if let Some(seconds @ 1..) = order.block_for {
         if target.user.is_empty() {
-            return Err(bad_request("`block_for` needs a `user`"));
+            return Err(bad_request("`block_for` needs a `user`").into());
         }
         let (user, device) = (target.user.clone(), target.device.clone());
         node.engine.block(user, device, Duration::from_secs(seconds)).await?;
@@ -92,15 +122,21 @@ pub(super) async fn disconnect(node: &Node, mut order: Order) -> Result<Empty, E
     send(node, target, Action::Disconnect(notice)).await
 }
 
-pub(super) async fn refresh(node: &Node, mut order: Order, terms: Outcome) -> Result<Empty, Error> {
+pub(super) async fn refresh(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
+    const OWN: &[&str] = target_and!();
+    const TERMS: &[&str] = &["expired", "expire_at", "info", "b64info"];
+    let mut order: Order = body.part(Fields::only(OWN).ignoring(TERMS))?;
+    let terms: Outcome = body.part(Fields::only(TERMS).ignoring(OWN))?;
+    let target = order.target(body, terms.missing_expiry())?;
     let extension = terms.extension();
     let expired = extension.is_none();
     let Extension { expire_at, info, .. } = extension.unwrap_or_default();
-    send(node, order.target()?, Action::Refresh { expired, expire_at, info }).await
+    send(node, target, Action::Refresh { expired, expire_at, info }).await
 }
 
-async fn send(node: &Node, target: Target, action: Action) -> Result<Empty, Error> {
-    node.engine.control(target, action).await.map(|()| Empty {})
+async fn send(node: &Node, target: Target, action: Action) -> Result<Empty, Failure> {
+    node.engine.control(target, action).await?;
+    Ok(Empty {})
 }
 
 /// Fills in the defaults, and refuses what a close frame cannot carry or an SDK would misread.

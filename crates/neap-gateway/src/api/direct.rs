@@ -3,20 +3,16 @@
 use neap_protocol::Error;
 
 use super::batch::batch;
-use super::methods::{self, Failure, bad_request, because};
+use super::budget::Budget;
+use super::methods::{self, Failure, because};
 use crate::node::Node;
 
 /// Gives the JSON of the result.
 pub(crate) async fn call_directly(node: &Node, method: &str, body: &[u8]) -> Result<String, Error> {
-    let refusal = |failure| match failure {
-        Failure::Malformed(problem) => bad_request(&problem),
-        Failure::Refused(error) => error,
+    let result = match method {
+        "batch" => batch(node, body).await,
+        _ => methods::call(node, method, body, &Budget::new()).await,
     };
-    if method == "batch" {
-        let replies = batch(node, body).await.map_err(refusal)?;
-        return serde_json::to_string(&replies)
-            .map_err(|error| because(Error::internal(), &error.to_string()));
-    }
-    let result = methods::call(node, method, body).await.map_err(refusal)?;
-    Ok(Box::<str>::from(result).into())
+    String::from_utf8(result.map_err(Failure::into_error)?)
+        .map_err(|error| because(Error::internal(), &error.to_string()))
 }

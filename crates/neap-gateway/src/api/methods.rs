@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
-use neap_protocol::{Error, json};
+use neap_protocol::Error;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::value::{RawValue, to_raw_value};
 
+use super::budget::Budget;
+use super::request::Body;
 use super::{Empty, census, control, publish, reading};
 use crate::channel::{Channel, Denied};
+use crate::json::{self, Fields};
 use crate::node::Node;
 
 /// How many calls to the engine one broadcast or batch has under way, so that others get a turn.
@@ -27,51 +28,70 @@ impl From<Error> for Failure {
     }
 }
 
-/// Any method but `batch`.
-pub(super) async fn call(node: &Node, method: &str, body: &[u8]) -> Result<Box<RawValue>, Failure> {
-    match method {
-        "publish" => encode(publish::publish(node, parse(body)?).await?),
-        "broadcast" => encode(publish::broadcast(node, parse(body)?).await?),
-        // A subscription's terms and a refresh are written as in a backend's reply.
-        "subscribe" => encode(control::subscribe(node, parse(body)?, parse(body)?).await?),
-        "refresh" => encode(control::refresh(node, parse(body)?, parse(body)?).await?),
-        "unsubscribe" => encode(control::unsubscribe(node, parse(body)?).await?),
-        "disconnect" => encode(control::disconnect(node, parse(body)?).await?),
-        "presence" => encode(reading::presence(node, parse(body)?).await?),
-        "presence_stats" => encode(reading::presence_stats(node, parse(body)?).await?),
-        "history" => encode(reading::history(node, parse(body)?).await?),
-        "history_remove" => encode(reading::history_remove(node, parse(body)?).await?),
-        "channels" => encode(census::channels(node, parse(body)?).await?),
-        "connections" => encode(census::connections(node, parse(body)?).await?),
-        "info" => {
-            let Empty {} = parse(body)?;
-            encode(census::info(node).await?)
-        }
-        _ => Err(Error::method_not_found().into()),
+impl From<json::Error> for Failure {
+    fn from(error: json::Error) -> Self {
+        Self::Malformed(error.to_string())
     }
 }
 
-/// An empty body counts as `{}`.
-pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let mut rest = if body.is_empty() { b"{}" } else { body };
-    let problem = match json::decode(&mut rest) {
-        Ok(request) if rest.is_empty() => return Ok(request),
-        Ok(_) => "text follows the JSON object".into(),
-        // Tracking the path is slow, so only a request that has failed pays for it.
-        Err(error) => {
-            let mut again = serde_json::Deserializer::from_slice(rest);
-            match serde_path_to_error::deserialize::<_, T>(&mut again) {
-                Err(located) if located.path().iter().len() > 0 => located.to_string(),
-                _ => error.to_string(),
-            }
+impl Failure {
+    /// For a call that has no HTTP status of its own.
+    pub(super) fn into_error(self) -> Error {
+        match self {
+            Self::Malformed(problem) => bad_request(&problem),
+            Self::Refused(error) => error,
         }
-    };
-    Err(Failure::Malformed(problem))
+    }
 }
 
-fn encode(result: impl Serialize) -> Result<Box<RawValue>, Failure> {
-    to_raw_value(&result).map_err(|error| because(Error::internal(), &error.to_string()).into())
+/// Runs any method but `batch`, and gives the JSON of its result.
+pub(super) async fn call(
+    node: &Node,
+    method: &str,
+    text: &[u8],
+    budget: &Budget,
+) -> Result<Vec<u8>, Failure> {
+    let body = Body::new(node, method, text);
+    let result = match method {
+        "publish" => encode(publish::publish(node, body.read(publish::PUBLISH)?).await?),
+        "broadcast" => {
+            encode(publish::broadcast(node, body.read(publish::BROADCAST)?, budget).await?)
+        }
+        "subscribe" => encode(control::subscribe(node, body).await?),
+        "refresh" => encode(control::refresh(node, body).await?),
+        "unsubscribe" => encode(control::unsubscribe(node, body).await?),
+        "disconnect" => encode(control::disconnect(node, body).await?),
+        "presence" => {
+            let request = body.read(reading::CHANNEL)?;
+            budget.read(|room| reading::presence(node, request, room)).await
+        }
+        "presence_stats" => {
+            encode(reading::presence_stats(node, body.read(reading::CHANNEL)?).await?)
+        }
+        "history" => {
+            let request = body.read(Fields::ALL)?;
+            budget.read(|room| reading::history(node, request, room)).await
+        }
+        "history_remove" => encode(reading::history_remove(node, body).await?),
+        "channels" => {
+            let request = body.read(Fields::ALL)?;
+            budget.read(|_| census::channels(node, request)).await
+        }
+        "connections" => {
+            let request = body.read(Fields::ALL)?;
+            budget.read(|_| census::connections(node, request)).await
+        }
+        "info" => {
+            let Empty {} = body.read(Fields::ALL)?;
+            budget.read(|_| census::info(node)).await
+        }
+        _ => Err(Error::method_not_found()),
+    };
+    Ok(result?)
+}
+
+pub(super) fn encode(result: impl Serialize) -> Result<Vec<u8>, Error> {
+    serde_json::to_vec(&result).map_err(|error| because(Error::internal(), &error.to_string()))
 }
 
 /// Adds the cause to an error's message.

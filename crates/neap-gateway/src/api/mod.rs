@@ -2,14 +2,17 @@
 
 mod admin;
 mod batch;
+mod budget;
 mod census;
 mod control;
 mod dashboard;
 mod direct;
 mod key;
+mod lines;
 mod methods;
 mod publish;
 mod reading;
+mod request;
 mod status;
 mod successor;
 
@@ -22,13 +25,14 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use futures::FutureExt;
 use http::request::Parts;
-use http::{Method, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, Uri, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 use tower::{Service, ServiceExt, service_fn};
 
 pub(crate) use admin::{DrainAnswer, DrainRequest, UpgradeAnswer};
+use budget::Budget;
 pub(crate) use direct::call_directly;
 use methods::Failure;
 pub(crate) use publish::{PublishRequest, publish};
@@ -36,8 +40,6 @@ pub(crate) use status::{DrainStatus, NodeState, Status};
 pub(crate) use successor::ApiListener;
 
 use crate::node::Node;
-
-const CALLS: &str = "/api/";
 
 /// A request's body may be this much over `clients.max_queue`, for a long broadcast or batch.
 const BODY_ALLOWANCE: usize = 8 << 20;
@@ -49,6 +51,7 @@ pub(crate) fn service(
     let router = Router::new()
         .merge(admin::routes(Arc::clone(&node)))
         // Only a call without the key, or with another verb, comes this way.
+        .route("/api", post(async || StatusCode::UNAUTHORIZED))
         .route("/api/{method}", post(async || StatusCode::UNAUTHORIZED))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&node), key::require))
         .merge(dashboard::routes(Arc::clone(&node)))
@@ -57,8 +60,11 @@ pub(crate) fn service(
         .route("/metrics", get(metrics))
         .route("/readyz", get(async |State(node): State<Arc<Node>>| node.readiness()))
         .with_state(Arc::clone(&node));
-    service_fn(move |request: Request| {
-        let is_call = request.method() == Method::POST && request.uri().path().starts_with(CALLS);
+    service_fn(move |mut request: Request| {
+        if let Some(uri) = without_extra_slashes(request.uri()) {
+            *request.uri_mut() = uri;
+        }
+        let is_call = request.method() == Method::POST && method_of(request.uri()).is_some();
         if (is_call && key::is_presented(&node, &request)) || node.succession.successor().is_some()
         {
             call(Arc::clone(&node), request).map(Ok).left_future()
@@ -66,6 +72,26 @@ pub(crate) fn service(
             router.clone().oneshot(request).right_future()
         }
     })
+}
+
+/// A base URL that ends in a slash gives paths such as `/api/` and `/api//publish`.
+/// `None` if the path needs no change.
+fn without_extra_slashes(uri: &Uri) -> Option<Uri> {
+    let path = uri.path();
+    if path == "/" || !(path.ends_with('/') || path.contains("//")) {
+        return None;
+    }
+    let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    format!("/{}{query}", segments.join("/")).parse().ok()
+}
+
+/// The method that a call's path names. It is empty for `/api`, whose body names the methods.
+fn method_of(uri: &Uri) -> Option<&str> {
+    match uri.path() {
+        "/api" => Some(""),
+        path => path.strip_prefix("/api/"),
+    }
 }
 
 /// The body of every answer, unless the caller asks for errors as HTTP statuses.
@@ -105,17 +131,23 @@ async fn call(node: Arc<Node>, request: Request) -> Response {
         return successor::forward(&node, request, body).await;
     };
     let Parts { uri, headers, .. } = request;
-    let method = &uri.path()[CALLS.len()..];
-    let answer = if method == "batch" {
-        batch::batch(&node, &body).await.map(|replies| Json(replies).into_response())
-    } else {
-        let result = methods::call(&node, method, &body).await;
-        result.map(|result| Json(Answer::Result(result)).into_response())
+    let answer = match method_of(&uri).unwrap_or_default() {
+        "" => lines::call_each(&node, &body).await,
+        "batch" => batch::batch(&node, &body).await,
+        method => {
+            let result = methods::call(&node, method, &body, &Budget::new()).await;
+            result.map(|result| [br#"{"result":"#, &result[..], b"}"].concat())
+        }
     };
     let as_status = node.settings.api.transport_errors
         || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
     match answer {
-        Ok(response) => response,
+        Ok(json) => {
+            let mut response = Response::new(json.into());
+            let content_type = HeaderValue::from_static("application/json");
+            response.headers_mut().insert(header::CONTENT_TYPE, content_type);
+            response
+        }
         Err(Failure::Malformed(problem)) => {
             (StatusCode::BAD_REQUEST, format!("bad request body: {problem}\n")).into_response()
         }

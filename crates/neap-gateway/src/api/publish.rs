@@ -1,19 +1,41 @@
 //! `publish` and `broadcast`.
 
-use std::collections::BTreeMap;
-
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use neap_protocol::{Error, Publication, StreamPosition, json};
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
+use super::budget::Budget;
 use super::methods::{CONCURRENCY, bad_request, because, logged, resolve};
 use crate::channel;
 use crate::engine::Publish;
+use crate::json::{Fields, Tags, decode_base64};
 use crate::node::Node;
+
+/// The fields of a method whose channel or channels are in `$target`.
+macro_rules! fields {
+    ($target:literal) => {
+        Fields::only(&[
+            $target,
+            "data",
+            "b64data",
+            "skip_history",
+            "tags",
+            "idempotency_key",
+            "version",
+            "version_epoch",
+        ])
+        // Centrifugo's clients send it. Subscribers get the whole payload, which is never wrong.
+        .ignoring(&["delta"])
+    };
+}
+
+pub(super) const PUBLISH: Fields = fields!("channel");
+pub(super) const BROADCAST: Fields = fields!("channels");
+
+/// About the most that a broadcast holds in copies of its tags and keys, unless one copy is more.
+const MAX_COPIES: usize = 1 << 20;
 
 /// `publish` reads `channel`, and `broadcast` reads `channels`.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -25,7 +47,7 @@ pub(crate) struct PublishRequest {
     data: Bytes,
     b64data: Option<String>,
     skip_history: Option<bool>,
-    tags: Option<BTreeMap<String, String>>,
+    tags: Option<Tags>,
     idempotency_key: Option<String>,
     version: Option<u64>,
     version_epoch: Option<String>,
@@ -51,12 +73,11 @@ impl PublishRequest {
     fn admit(self, node: &Node) -> Result<Admitted, Error> {
         let data = match self.b64data.filter(|text| !text.is_empty()) {
             None => self.data,
-            Some(text) => STANDARD_PAD_INDIFFERENT
-                .decode(text)
-                .map_err(|_| bad_request("`b64data` is not base64"))?
-                .into(),
+            Some(text) => {
+                decode_base64(&text).ok_or_else(|| bad_request("`b64data` is not base64"))?.into()
+            }
         };
-        let tags = self.tags.unwrap_or_default();
+        let Tags(tags) = self.tags.unwrap_or_default();
         let publication = Publication::default().data(data).tags(tags);
         channel::admit(&publication, &node.settings).map_err(|denied| {
             let cause = denied.1.map_or("`data` is missing", |refusal| refusal.cause);
@@ -74,6 +95,13 @@ impl PublishRequest {
 }
 
 impl Admitted {
+    /// The bytes that a clone copies. The payload is shared.
+    fn copied_bytes(&self) -> usize {
+        let Publish { publication, idempotency_key, version_epoch, .. } = &self.publish;
+        let tags = channel::weight(publication) - publication.data.len();
+        tags + idempotency_key.len() + version_epoch.len()
+    }
+
     async fn send(self, node: &Node, channel: String) -> Result<StreamPosition, Error> {
         let history = resolve(node, &channel)?.retention().filter(|_| !self.skip_history);
         let stored =
@@ -96,13 +124,16 @@ pub(crate) async fn publish(
 pub(super) async fn broadcast(
     node: &Node,
     mut request: PublishRequest,
+    budget: &Budget,
 ) -> Result<Broadcast, Error> {
     let channels = request.channels.take().filter(|channels| !channels.is_empty());
     let channels = channels.ok_or_else(|| bad_request("`channels` is empty"))?;
     let admitted = request.admit(node)?;
+    budget.reserve(channels.len())?;
+    let at_once = (MAX_COPIES / admitted.copied_bytes().max(1)).clamp(1, CONCURRENCY);
     let responses = stream::iter(channels)
         .map(|channel| admitted.clone().send(node, channel))
-        .buffered(CONCURRENCY)
+        .buffered(at_once)
         .map(|sent| sent.map_or_else(Answer::Error, Answer::Result));
     Ok(Broadcast { responses: responses.collect().await })
 }

@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::Empty;
-use super::methods::{because, resolve};
+use super::methods::{Failure, because, resolve};
+use super::request::Body;
 use crate::engine::{Query, Retention};
+use crate::json::Fields;
 use crate::node::Node;
 
-/// About the most that one answer holds.
-const MAX_ANSWER: usize = 64 << 20;
+/// Only `history` has the other fields of a [`Request`].
+pub(super) const CHANNEL: Fields = Fields::only(&["channel"]);
 
 #[derive(Debug, Deserialize)]
 pub(super) struct Request {
@@ -59,8 +61,12 @@ pub(super) struct History {
     offset: u64,
 }
 
-pub(super) async fn presence(node: &Node, request: Request) -> Result<Presence, Error> {
-    let members = node.engine.presence(request.with_presence(node)?, MAX_ANSWER).await?;
+pub(super) async fn presence(
+    node: &Node,
+    request: Request,
+    max_bytes: usize,
+) -> Result<Presence, Error> {
+    let members = node.engine.presence(request.with_presence(node)?, max_bytes).await?;
     let presence = members.into_iter().map(|info| (info.client.clone(), Member(info))).collect();
     Ok(Presence { presence })
 }
@@ -70,23 +76,31 @@ pub(super) async fn presence_stats(node: &Node, request: Request) -> Result<Pres
     Ok(PresenceStats { num_clients: stats.clients, num_users: stats.users })
 }
 
-pub(super) async fn history(node: &Node, request: Request) -> Result<History, Error> {
+pub(super) async fn history(
+    node: &Node,
+    request: Request,
+    max_bytes: usize,
+) -> Result<History, Error> {
     let (channel, retention) = request.with_history(node)?;
     let query = Query {
         since: request.since,
         // A negative limit asks for all.
         limit: request.limit.unwrap_or_default().try_into().unwrap_or(usize::MAX),
         reverse: request.reverse.unwrap_or_default(),
-        max_bytes: MAX_ANSWER,
+        max_bytes,
     };
     let (publications, top) = node.engine.history(channel, retention, query).await?;
     let publications = publications.into_iter().map(Stored).collect();
     Ok(History { publications, epoch: top.epoch.to_string(), offset: top.offset })
 }
 
-pub(super) async fn history_remove(node: &Node, request: Request) -> Result<Empty, Error> {
+pub(super) async fn history_remove(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
+    let request: Request = body.part(CHANNEL)?;
+    // Whoever sends these expects a part of the history to stay.
+    body.finish(&["limit", "since"])?;
     let (channel, _) = request.with_history(node)?;
-    node.engine.history_remove(channel).await.map(|()| Empty {})
+    node.engine.history_remove(channel).await?;
+    Ok(Empty {})
 }
 
 /// Unlike the client protocol's JSON, this and [`Member`] can show payloads that are not JSON.

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::{SubscriptionToken, TokenError};
 use crate::backend::{Credentials, Outcome};
+use crate::json::{self, Fields, UnknownFields};
 
 /// How many seconds the issuer's clock may be ahead of ours.
 const CLOCK_SKEW: f64 = 60.0;
@@ -24,7 +25,8 @@ enum Audience {
 
 impl Claims {
     pub(super) fn parse(json: &[u8]) -> Result<Self, TokenError> {
-        serde_json::from_slice(json).map(Self).map_err(mistyped)
+        let claims = json::object(json, Fields::EXACT_CASE, &mut UnknownFields::default());
+        claims.map(Self).map_err(|_| mistyped(""))
     }
 
     pub(super) fn check_parties(
@@ -88,7 +90,8 @@ impl Claims {
     fn terms(&self, names: &[&str]) -> Result<Outcome, TokenError> {
         let field = |&name| Some((if name == "sub" { "user" } else { name }, self.0.get(name)?));
         let fields: BTreeMap<_, _> = names.iter().filter_map(field).collect();
-        serde_json::to_vec(&fields).and_then(|json| serde_json::from_slice(&json)).map_err(mistyped)
+        let text = serde_json::to_vec(&fields).map_err(|_| mistyped(""))?;
+        read(&text).map_err(|error| mistyped(error.field().unwrap_or_default()))
     }
 
     fn text(&self, name: &str) -> Result<String, TokenError> {
@@ -96,10 +99,37 @@ impl Claims {
     }
 
     fn get<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<Option<T>, TokenError> {
-        self.0.get(name).map_or(Ok(None), |json| serde_json::from_str(json.get()).map_err(mistyped))
+        let Some(claim) = self.0.get(name) else { return Ok(None) };
+        read(claim.get().as_bytes()).map_err(|_| mistyped(name))
     }
 }
 
-fn mistyped(_: serde_json::Error) -> TokenError {
-    TokenError::Invalid.because("one of a token's claims has the wrong type", "auth")
+/// Issuers add claims of their own, so unknown ones are not reported.
+fn read<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, json::Error> {
+    json::value(text, Fields::EXACT_CASE, &mut UnknownFields::default())
+}
+
+fn mistyped(claim: &str) -> TokenError {
+    let cause = match claim {
+        "user" => "a token's `sub` must be a string or a whole number",
+        "device" => "a token's `device` must be a string or a whole number",
+        "exp" => "a token's `exp` must be a number of seconds since 1970, without quotes",
+        "nbf" => "a token's `nbf` must be a number of seconds since 1970, without quotes",
+        "expire_at" => {
+            "a token's `expire_at` must be a number of seconds since 1970, without quotes"
+        }
+        "iss" => "a token's `iss` must be a string",
+        "aud" => "a token's `aud` must be a string or a list of strings",
+        "channel" => "a token's `channel` must be a string",
+        "client" => "a token's `client` must be a string",
+        "channels" => "a token's `channels` must be a list of strings",
+        "subs" => {
+            "a token's `subs` must be an object with an object of valid terms for each channel"
+        }
+        "override" => r#"a token's `override` must be like {"presence":{"value":true}}"#,
+        "b64info" => "a token's `b64info` must be base64",
+        "b64data" => "a token's `b64data` must be base64",
+        _ => "a token's claims must be a JSON object",
+    };
+    TokenError::Invalid.because(cause, "auth")
 }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::TokenError;
 use super::keys::Key;
 use super::token::Token;
+use crate::json::{self, Fields, UnknownFields};
 use crate::settings::Endpoint;
 
 /// From one fetch to the next, which is how long a withdrawn key may still work.
@@ -100,11 +101,20 @@ impl Jwks {
             } else if state.failed {
                 break;
             } else if state.ended > on_arrival.begun {
-                let cause = "none of the key server's keys has signed a token";
-                return Err(TokenError::Invalid.because(cause, "auth.jwks_url"));
+                return Err(refuse(token, &state.keys));
             }
         }
         Err(TokenError::Unavailable.because("a token's key cannot be fetched", "auth.jwks_url"))
+    }
+}
+
+/// A token whose key was withdrawn counts as expired, so that the SDK fetches another.
+fn refuse(token: &Token<'_>, keys: &[Key]) -> TokenError {
+    if keys.iter().any(|key| key.id.is_some() && key.id == token.key_id) {
+        let cause = "a token was not signed by the key that its `kid` names";
+        TokenError::Invalid.because(cause, "auth.jwks_url")
+    } else {
+        TokenError::Expired.because("a token's key is not among the key server's", "auth.jwks_url")
     }
 }
 
@@ -114,6 +124,7 @@ async fn keep_fresh<F: Future<Output = anyhow::Result<Vec<u8>>>>(
     state: &watch::Sender<State>,
     wanted: &Notify,
 ) {
+    let mut reported = None;
     loop {
         let began = Instant::now();
         // Silently: those who wait have no use for this.
@@ -121,7 +132,14 @@ async fn keep_fresh<F: Future<Output = anyhow::Result<Vec<u8>>>>(
             state.begun += 1;
             false
         });
-        let fetched = download().await.and_then(|body| parse(&body));
+        let fetched = download().await.and_then(|body| parse(&body)).map(|(keys, skipped)| {
+            // The same set comes again with every fetch.
+            if let Some(cause) = skipped.as_ref().filter(|_| skipped != reported) {
+                tracing::warn!(%url, "auth.jwks_url has a key that cannot be used: {cause}");
+            }
+            reported = skipped;
+            keys
+        });
         let failed = fetched.as_ref().map_or(true, Vec::is_empty);
         match &fetched {
             Err(error) => tracing::warn!(%url, "cannot fetch auth.jwks_url: {error:#}"),
@@ -153,14 +171,27 @@ async fn download(client: Client, url: Endpoint) -> anyhow::Result<Vec<u8>> {
     Ok(body)
 }
 
-/// Skips the keys that cannot be used, as RFC 7517 asks.
-pub(super) fn parse(body: &[u8]) -> anyhow::Result<Vec<Key>> {
+/// Skips the keys that cannot be used, as RFC 7517 asks, and also says why the first was skipped.
+pub(super) fn parse(body: &[u8]) -> anyhow::Result<(Vec<Key>, Option<String>)> {
     #[derive(Deserialize)]
     struct Set {
-        keys: Vec<Box<RawValue>>,
+        keys: Option<Vec<Box<RawValue>>>,
+        /// An OpenID discovery document has this instead.
+        jwks_uri: Option<String>,
     }
 
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let set: Set = serde_json::from_slice(body).context("it sent no key set")?;
-    Ok(set.keys.iter().filter_map(|key| Key::from_jwk(key.get())).collect())
+    let set: Set = json::object(body, Fields::EXACT_CASE, &mut UnknownFields::default())
+        .context("it sent no key set")?;
+    let members = set.keys.context(match set.jwks_uri {
+        Some(_) => "it sent an OpenID discovery document; use the URL in its `jwks_uri`",
+        None => "it sent no key set, which is an object with a list of `keys`",
+    })?;
+    let (mut keys, mut skipped) = (Vec::new(), None);
+    for (index, member) in members.iter().enumerate() {
+        match Key::from_jwk(member.get()) {
+            Ok(key) => keys.extend(key),
+            Err(error) => skipped = skipped.or(Some(format!("keys[{index}]: {error:#}"))),
+        }
+    }
+    Ok((keys, skipped))
 }

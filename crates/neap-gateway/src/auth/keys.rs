@@ -10,17 +10,16 @@ use aws_lc_rs::signature::{
 };
 use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey};
-use serde::Deserialize;
 
 use super::token::{Algorithm, Token};
 use crate::settings::{self, SettingsError};
 
 #[derive(Debug)]
 pub(crate) struct Key {
-    material: DecodingKey,
-    id: Option<String>,
+    pub(super) material: DecodingKey,
+    pub(super) id: Option<String>,
     /// The one algorithm that its owner allows, if it says.
-    algorithm: Option<Algorithm>,
+    pub(super) algorithm: Option<Algorithm>,
 }
 
 /// All the keys of `settings` but those of the key server.
@@ -38,13 +37,21 @@ pub(crate) fn configured_keys(settings: &settings::Auth) -> Result<Vec<Key>, Set
 }
 
 fn read_pem(path: &Path) -> anyhow::Result<DecodingKey> {
-    let text = fs::read_to_string(path)?;
+    parse_pem(&String::from_utf8_lossy(&fs::read(path)?))
+}
+
+pub(super) fn parse_pem(text: &str) -> anyhow::Result<DecodingKey> {
     ensure!(!text.contains("PRIVATE KEY"), "holds a private key; give only the public one");
     let key = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem]
         .iter()
         .find_map(|parse| parse(text.as_bytes()).ok())
-        .context("holds no RSA, EC or Ed25519 public key in PEM form")?;
-    ensure!(text.matches("-----BEGIN").count() == 1, "holds several keys, and must hold one");
+        .with_context(|| {
+            format!("holds no RSA, EC or Ed25519 public key in PEM form; {}", remedy(text))
+        })?;
+    ensure!(
+        text.matches("-----BEGIN").count() == 1,
+        "holds several keys or certificates; keep only the one that signs tokens"
+    );
 
     // The library would take these, and then refuse every token.
     let bytes = key.try_get_as_bytes()?;
@@ -65,43 +72,22 @@ fn read_pem(path: &Path) -> anyhow::Result<DecodingKey> {
     Ok(key)
 }
 
-/// One member of a key set (RFC 7517).
-#[derive(Deserialize)]
-struct Jwk {
-    kty: String,
-    kid: Option<String>,
-    alg: Option<String>,
-    r#use: Option<String>,
-    crv: Option<String>,
-    n: Option<String>,
-    e: Option<String>,
-    x: Option<String>,
-    y: Option<String>,
+/// Says how to get a PEM key from what a file holds instead.
+fn remedy(text: &str) -> &'static str {
+    if text.trim_start().starts_with('{') {
+        "for a JSON key set, use `auth.jwks_url`"
+    } else if text.starts_with("ssh-") || text.starts_with("ecdsa-") || text.contains("SSH2") {
+        "convert an SSH key with `ssh-keygen -e -m PKCS8`"
+    } else if text.contains(r"-----\n") {
+        r"replace each `\n` with a line break"
+    } else if text.contains(char::REPLACEMENT_CHARACTER) {
+        "save it as UTF-8, or convert a DER key with `openssl pkey -pubin -inform DER`"
+    } else {
+        "its base64 must stand between `-----BEGIN PUBLIC KEY-----` and `-----END PUBLIC KEY-----`"
+    }
 }
 
 impl Key {
-    /// `None` for anything but a public key for signatures, of a kind that is supported.
-    pub(super) fn from_jwk(json: &str) -> Option<Self> {
-        let jwk: Jwk = serde_json::from_str(json).ok()?;
-        if jwk.r#use.is_some_and(|purpose| purpose != "sig") {
-            return None;
-        }
-        let algorithm = match jwk.alg {
-            Some(name) => Some(Algorithm::named(&name)?),
-            None => None,
-        };
-        // Some servers pad their base64, which the standard forbids.
-        let [n, e, x, y] = [&jwk.n, &jwk.e, &jwk.x, &jwk.y]
-            .map(|part| part.as_deref().map(|part| part.trim_end_matches('=')));
-        let material = match (&*jwk.kty, jwk.crv.as_deref()) {
-            ("RSA", _) => DecodingKey::from_rsa_components(n?, e?),
-            ("EC", Some("P-256" | "P-384" | "P-521")) => DecodingKey::from_ec_components(x?, y?),
-            ("OKP", Some("Ed25519")) => DecodingKey::from_ed_components(x?),
-            _ => return None,
-        };
-        Some(Self { material: material.ok()?, id: jwk.kid, algorithm })
-    }
-
     pub(super) fn has_signed(&self, token: &Token<'_>) -> bool {
         let fits = token.algorithm.family() == self.material.family()
             && self.algorithm.is_none_or(|algorithm| algorithm == token.algorithm)

@@ -1,6 +1,7 @@
 //! Verifies connection and subscription tokens, which are JWTs.
 
 mod claims;
+mod jwk;
 mod jwks;
 mod keys;
 #[cfg(test)]
@@ -26,7 +27,7 @@ pub(crate) use token::sign;
 /// Why a token was refused. The cause has been logged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TokenError {
-    /// Past its time, or well before it. A fresh token would do.
+    /// Past its time, well before it, or of a key that the key server does not list. A fresh token would do.
     Expired,
     Invalid,
     /// The key server is out, so the token may well be good.
@@ -122,6 +123,11 @@ impl Verifier {
 
     async fn verify(&self, text: &str) -> Result<Claims, TokenError> {
         let token = Token::parse(text)?;
+        if token.has_der_signature() {
+            let cause =
+                "a token's ECDSA signature is in DER form; the issuer must write R and S raw";
+            return Err(TokenError::Invalid.because(cause, "auth"));
+        }
         if !self.keys.iter().any(|key| key.has_signed(&token)) {
             let Some(jwks) = self.jwks.as_ref().filter(|_| !token.algorithm.is_symmetric()) else {
                 let cause = "none of the keys has signed a token";

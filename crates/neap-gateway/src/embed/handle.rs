@@ -56,7 +56,7 @@ impl GatewayHandle {
 
     /// Calls any method of the HTTP API, such as `disconnect` or `history`, without HTTP or a key.
     /// `request` is its JSON body, and the answer is the JSON of its `result`. The future runs on
-    /// any executor.
+    /// any executor. The API's limit on the size of an answer applies, and so does `api.strict`.
     ///
     /// ```no_run
     /// # async fn kick(gateway: neap_gateway::GatewayHandle) -> Result<(), neap_gateway::ApiError> {

@@ -60,7 +60,7 @@ fn neither_a_missing_key_nor_a_bad_request_starts_a_drain() {
         (r#"{"deadline":600}"#, "deadline: "),
         (r#"{"rate":-1}"#, "rate: "),
         (r#"{"dealine":"10m"}"#, "dealine"),
-        ("[]", "expected a map"),
+        ("[]", "expected a JSON object"),
     ] {
         let answer = ask_for_drain(&gateway, body);
         assert_eq!(answer.status(), 400);

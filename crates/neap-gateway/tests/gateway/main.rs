@@ -3,7 +3,9 @@
 mod activation;
 mod admin;
 mod api;
+mod api_input;
 mod backend;
+mod backend_replies;
 mod cli;
 mod clients;
 mod dashboard;

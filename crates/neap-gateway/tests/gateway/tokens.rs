@@ -3,6 +3,7 @@ use std::time::UNIX_EPOCH;
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa;
+use aws_lc_rs::signature::KeyPair as _;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
@@ -185,5 +186,29 @@ fn the_key_servers_last_keys_outlast_an_outage() {
 
     let rotated = key_set(&[&new]);
     assert_eq!(outcome(&gateway, &new, Some(&rotated)), Ok(()));
-    assert_eq!(outcome(&gateway, &old, Some(&rotated)), Err(3500));
+    assert_eq!(outcome(&gateway, &old, Some(&rotated)), Err(109));
+    assert_eq!(outcome(&gateway, &Issuer::ec("new"), Some(&rotated)), Err(3500));
+}
+
+#[test]
+fn a_modulus_with_a_sign_byte_as_java_writes_it_admits_its_tokens() {
+    let (issuer, server) = (Issuer::rsa("r"), Mock::start());
+    let gateway = Gateway::start(&server.urls("jwks").replace("backend.jwks", "auth.jwks_url"));
+    let pair = rsa::KeyPair::from_pkcs8(issuer.pair.serialized_der()).unwrap();
+    let rsa::PublicKeyComponents::<Vec<u8>> { n, .. } = pair.public_key().into();
+    let n = BASE64_URL_SAFE_NO_PAD.encode([&[0], &n[..]].concat());
+    let keys = json!({"keys": [{"kty": "RSA", "kid": "r", "n": n, "e": "AQAB"}]});
+    server.expect("jwks").respond(keys.to_string());
+    assert_eq!(log_in(&gateway, &issuer.token()), Ok(()));
+}
+
+#[test]
+fn claims_from_php_and_go_pass_and_a_mistyped_one_is_named() {
+    let mut gateway = Gateway::start("");
+    let outcome = |claims| log_in(&gateway, &with_secret("neap-dev", claims));
+    assert_eq!(outcome(json!({"sub": "ann", "subs": [], "channels": {}})), Ok(()));
+    let terms = json!({"override": {"presence": {"value": null}}});
+    assert_eq!(outcome(json!({"sub": "ann", "subs": {"a": [], "b": terms}})), Ok(()));
+    assert_eq!(outcome(json!({"sub": "ann", "exp": "4000000000"})), Err(3500));
+    assert!(gateway.logged("a token's").contains("`exp` must be a number"));
 }

@@ -1,5 +1,6 @@
 mod issuer;
 mod key_server;
+mod key_tools;
 
 use std::io::Write;
 use std::time::{Duration, UNIX_EPOCH};
@@ -64,7 +65,7 @@ fn each_kind_of_key_verifies_only_its_own_tokens_from_a_file_and_from_a_set() {
     for (name, issuer) in &issuers {
         let from_file =
             with_pem(&format!("\u{feff}{}", issuer.pem().replace('\n', "\r\n"))).unwrap();
-        let from_set = Key::from_jwk(&issuer.jwk("k").to_string()).unwrap();
+        let from_set = Key::from_jwk(&issuer.jwk("k").to_string()).unwrap().unwrap();
         for (alg, signer) in &issuers {
             let token = signer.token(json!({"alg": alg}));
             assert_eq!(accepts(&from_file, &token).is_ok(), alg == name, "{alg} for {name}");
@@ -102,7 +103,7 @@ fn a_set_limits_each_key_to_its_id_algorithm_and_use() {
         let others = [json!(1), json!({"kty": "future"}), Issuer::Secret("s".into()).jwk("a")];
         let set = json!({"keys": others.into_iter().chain([jwk]).collect::<Value>()});
         let token = issuer.token(json!({"alg": "RS256", "kid": "a"}));
-        let keys = jwks::parse(set.to_string().as_bytes()).unwrap();
+        let (keys, _) = jwks::parse(set.to_string().as_bytes()).unwrap();
         assert!(keys.len() <= 1);
         keys.iter().any(|key| key.has_signed(&Token::parse(&token).unwrap()))
     };
@@ -243,7 +244,7 @@ proptest! {
         alg in "(RS256|ES256|ES512|EdDSA|HS256)",
     ) {
         let parts = ["n", "e", "x", "y", "k"].map(|name| format!("{name:?}:{part:?}")).join(",");
-        let keys = jwks::parse(format!(r#"{{"keys":[{{{kind},{parts}}}]}}"#).as_bytes()).unwrap();
+        let (keys, _) = jwks::parse(format!(r#"{{"keys":[{{{kind},{parts}}}]}}"#).as_bytes()).unwrap();
         let secret = BASE64.decode(part).unwrap_or_default();
         let token = Issuer::Secret(secret).token(json!({"alg": alg}));
         prop_assert!(!keys.iter().any(|key| key.has_signed(&Token::parse(&token).unwrap())));

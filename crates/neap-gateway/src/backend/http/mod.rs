@@ -1,6 +1,7 @@
 //! The backend at the URLs in `[backend]`: one JSON POST for each call.
 
 mod bodies;
+mod outcome;
 mod replies;
 mod signature;
 #[cfg(test)]
@@ -17,7 +18,7 @@ use uuid::Uuid;
 
 pub(crate) use bodies::event_json;
 use bodies::{CallBody, Details, EventsBody, Payload};
-pub(crate) use replies::Outcome;
+pub(crate) use outcome::Outcome;
 pub(crate) use signature::signing_key;
 
 use super::{
@@ -68,7 +69,9 @@ impl HttpBackend {
         }
         let response = self.post(call, &Uuid::new_v4().to_string(), &caller.headers, &body).await?;
         match response.status() {
-            StatusCode::OK => replies::parse(&self.read(response).await?),
+            StatusCode::OK => {
+                replies::parse(call, &self.read(response).await?, self.settings.strict)
+            }
             status => Err(format!("status {status}").into()),
         }
     }

@@ -6,12 +6,15 @@ use proptest::test_runner::{Config, RngSeed};
 use super::replies::parse;
 use crate::backend::*;
 
-fn outcome(result: &str) -> super::Outcome {
-    parse(format!(r#"{{"result":{result}}}"#).as_bytes()).unwrap().unwrap()
+fn outcome(call: Call, result: &str) -> super::Outcome {
+    parse(call, format!(r#"{{"result":{result}}}"#).as_bytes(), false).unwrap().unwrap()
 }
 
 fn rejection(body: &str) -> Result<Rejection, String> {
-    parse(body.as_bytes()).unwrap_err().into_rejection().map_err(|cause| cause.to_string())
+    parse(Call::Connect, body.as_bytes(), false)
+        .unwrap_err()
+        .into_rejection()
+        .map_err(|cause| cause.to_string())
 }
 
 #[test]
@@ -28,26 +31,32 @@ fn a_connect_result_fills_the_credentials() {
         .meta("[ ]")
         .subscribe("a", Grant::default())
         .subscribe("b", Grant::default().info("hi").expire_at(7).overrides(overrides));
-    assert_eq!(outcome(result).credentials(), expected);
+    assert_eq!(outcome(Call::Connect, result).credentials(), expected);
 }
 
 #[test]
 fn null_zero_and_a_byte_order_mark_change_nothing() {
     let body = "\u{feff}{\"error\":null,\"result\":{\"user\":\"u\",\"expire_at\":0,\"subs\":null,\"info\":null}}\r\n";
-    assert_eq!(parse(body.as_bytes()).unwrap().unwrap().credentials(), Credentials::new("u"));
-    assert!(parse(br#"{"result":null}"#).unwrap().is_none());
+    assert_eq!(
+        parse(Call::Connect, body.as_bytes(), false).unwrap().unwrap().credentials(),
+        Credentials::new("u")
+    );
+    assert!(parse(Call::Connect, br#"{"result":null}"#, false).unwrap().is_none());
 }
 
 #[test]
 fn refresh_and_publish_results_are_read() {
-    assert_eq!(outcome(r#"{"expired":true,"expire_at":9}"#).extension(), None);
+    assert_eq!(outcome(Call::Refresh, r#"{"expired":true,"expire_at":9}"#).extension(), None);
     let extension = Extension::default().expire_at(9).info("1").meta("2");
-    assert_eq!(outcome(r#"{"expire_at":9,"info":1,"meta":2}"#).extension(), Some(extension));
+    assert_eq!(
+        outcome(Call::Refresh, r#"{"expire_at":9,"info":1,"meta":2}"#).extension(),
+        Some(extension)
+    );
 
     let result = r#"{"data":1,"skip_history":true,"tags":{"a":"b"},"idempotency_key":"k","version":3,"version_epoch":"e"}"#;
     let approval = Approval::default().data("1").skip_history(true).idempotency_key("k");
     let approval = approval.tags([("a".into(), "b".into())].into()).version(3).version_epoch("e");
-    assert_eq!(outcome(result).approval(), approval);
+    assert_eq!(outcome(Call::Publish, result).approval(), approval);
 }
 
 #[test]
@@ -77,6 +86,29 @@ fn a_bad_reply_is_a_failure_that_names_its_cause() {
     }
 }
 
+#[test]
+fn a_null_payload_does_not_replace_a_publication() {
+    assert_eq!(outcome(Call::Publish, r#"{"data":null}"#).approval(), Approval::default());
+    assert_eq!(outcome(Call::Publish, r#"{"data":[]}"#).approval().data, "[]");
+}
+
+#[test]
+fn a_misspelt_expiry_extends_nothing_for_good() {
+    for result in [r#"{"ExpireAt":9}"#, r#"{"expires_at":9}"#, r#"{"isExpired":true}"#] {
+        let body = format!(r#"{{"result":{result}}}"#);
+        let failure = parse(Call::Refresh, body.as_bytes(), false).unwrap_err();
+        assert!(failure.to_string().contains("nothing expires"), "{failure}");
+    }
+    assert!(outcome(Call::Refresh, r#"{"expire_at":9,"expireAt":9}"#).extension().is_some());
+}
+
+#[test]
+fn a_no_with_unknown_fields_stays_a_no_when_strict() {
+    let refusal = parse(Call::Refresh, br#"{"error":{"code":403,"why":1}}"#, true).unwrap_err();
+    assert_eq!(refusal.rejection(), Some(&Rejection::error(403, "")));
+    assert!(parse(Call::Refresh, br#"{"why":1}"#, true).unwrap().is_none());
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(11), failure_persistence: None, ..Config::default() })]
 
@@ -86,8 +118,8 @@ proptest! {
         cut: prop::sample::Index,
     ) {
         let body = format!(r#"{{"result":{{"data":{data}}}}}"#).into_bytes();
-        prop_assert_eq!(parse(&body).unwrap().unwrap().data(), data);
-        prop_assert!(parse(&body[..cut.index(body.len())]).is_err());
+        prop_assert_eq!(parse(Call::Rpc, &body, true).unwrap().unwrap().data(), data);
+        prop_assert!(parse(Call::Rpc, &body[..cut.index(body.len())], true).is_err());
     }
 }
 
