@@ -26,7 +26,7 @@ pub use sender::Batch;
 
 use crate::Limits;
 use crate::mail::Mailbox;
-pub use crate::mail::{Inbox, Mail};
+pub use crate::mail::{ImportScope, Inbox, Mail};
 
 /// A non-blocking byte stream. `WouldBlock` means that the driver will open a round when that
 /// changes.

@@ -2,8 +2,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use super::import_scope::{EarlyBroadcasts, ImportScope};
 use super::{Handle, Letter, Mailbox, SendError};
 
 /// A set of connections, on any loops, that can be sent one event together. Members leave when
@@ -12,7 +13,12 @@ use super::{Handle, Letter, Mailbox, SendError};
 /// A broadcast crosses to each loop once and is cloned there for each member, so make the event
 /// cheap to clone: a message that is already encoded, in `Bytes` or an `Arc`. Broadcasts that reach
 /// a loop together, with no other mail between them, cost each member one write.
-pub struct Group<E>(Arc<Mutex<Vec<Arc<Shard<E>>>>>);
+pub struct Group<E>(Arc<Mutex<Inner<E>>>);
+
+struct Inner<E> {
+    shards: Vec<Arc<Shard<E>>>,
+    early: Option<EarlyBroadcasts<E>>,
+}
 
 /// The members of a group that share a mailbox.
 pub(super) struct Shard<E> {
@@ -37,25 +43,37 @@ pub(super) struct Member<E> {
 impl<E: Clone> Group<E> {
     /// An empty group.
     pub fn new() -> Self {
-        Self(Arc::default())
+        Self::default()
     }
 
     /// Adds a connection, which gets every broadcast from now on. False if it is a member already,
     /// or has ended.
+    ///
+    /// In [`Handler::imported`](crate::Handler::imported), it also gets what other connections have
+    /// broadcast in theirs.
     pub fn join(&self, handle: Handle<E>) -> bool {
-        let mut shards = self.0.lock();
-        let shard = match shards.iter().find(|shard| shard.serves(&handle)) {
-            Some(shard) => shard,
+        let scope = ImportScope::current();
+        let mut inner = self.lock_in(scope.as_ref());
+        let Inner { shards, early } = &mut *inner;
+        // A shard has missed the broadcasts that were made while it was empty.
+        let is_usable = |shard: &Shard<E>| scope.is_none() || !shard.is_empty();
+        let known = shards.iter().position(|shard| shard.serves(&handle) && is_usable(shard));
+        let shard = match known {
+            Some(index) => &shards[index],
             None => {
-                shards.retain(|shard| !shard.roll.lock().members.is_empty());
+                shards.retain(|shard| !shard.is_empty());
                 shards.push_mut(Arc::new(Shard::new(&handle)))
             }
         };
         let mut roll = shard.roll.lock();
         let joins = !roll.has(&handle) && handle.enrol(shard);
         if joins {
-            let since = roll.posted;
+            let since = if scope.is_some() { roll.delivered } else { roll.posted };
             roll.members.insert(handle.key(), Member { handle, since });
+        }
+        drop(roll);
+        if scope.is_some() && known.is_none() {
+            early.iter().flat_map(|early| &early.events).for_each(|event| shard.post(event));
         }
         joins
     }
@@ -63,7 +81,7 @@ impl<E: Clone> Group<E> {
     /// Removes a connection, which may still get broadcasts that are on their way. False if it was
     /// no member.
     pub fn leave(&self, handle: &Handle<E>) -> bool {
-        let shards = self.0.lock();
+        let shards = &self.0.lock().shards;
         let Some(shard) = shards.iter().find(|shard| shard.serves(handle)) else { return false };
         handle.withdraw(shard);
         shard.remove(handle)
@@ -72,15 +90,13 @@ impl<E: Clone> Group<E> {
     /// Sends `event` to every member or, if a loop is [too far behind](crate::Limits::max_events),
     /// to none. All members see a group's broadcasts in the same order.
     pub fn broadcast(&self, event: E) -> Result<(), SendError<E>> {
-        let shards = self.0.lock();
-        if shards.iter().any(|shard| shard.is_full()) {
+        let mut inner = self.lock_in(ImportScope::current().as_ref());
+        if inner.shards.iter().any(|shard| shard.is_full()) {
             return Err(SendError::Full(event));
         }
-        for shard in shards.iter() {
-            if let Some(serial) = shard.next_serial() {
-                let event = event.clone();
-                shard.mailbox.post(|_| Letter::Broadcast { to: shard.clone(), serial, event });
-            }
+        inner.shards.iter().for_each(|shard| shard.post(&event));
+        if let Some(early) = &mut inner.early {
+            early.events.push(event);
         }
         Ok(())
     }
@@ -88,7 +104,7 @@ impl<E: Clone> Group<E> {
     /// The members at this moment.
     pub fn members(&self) -> Vec<Handle<E>> {
         let mut members = Vec::new();
-        for shard in self.0.lock().iter() {
+        for shard in &self.0.lock().shards {
             members.extend(shard.roll.lock().members.values().map(|member| member.handle.clone()));
         }
         members
@@ -96,12 +112,27 @@ impl<E: Clone> Group<E> {
 
     /// How many members it has.
     pub fn len(&self) -> usize {
-        self.0.lock().iter().map(|shard| shard.roll.lock().members.len()).sum()
+        self.0.lock().shards.iter().map(|shard| shard.roll.lock().members.len()).sum()
     }
 
     /// Whether it has no members.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+}
+
+impl<E> Group<E> {
+    /// Keeps broadcasts from the group's first use in an import scope, and drops them after its end.
+    fn lock_in(&self, scope: Option<&ImportScope>) -> MutexGuard<'_, Inner<E>> {
+        let mut inner = self.0.lock();
+        if let Some(outdated) = inner.early.take_if(|early| early.is_over()) {
+            // Dropping an event runs its owner's code, which may want this lock.
+            MutexGuard::unlocked(&mut inner, || drop(outdated));
+        }
+        if inner.early.is_none() {
+            inner.early = scope.map(EarlyBroadcasts::new);
+        }
+        inner
     }
 }
 
@@ -116,6 +147,17 @@ impl<E> Shard<E> {
 
     fn serves(&self, handle: &Handle<E>) -> bool {
         Arc::ptr_eq(&self.mailbox, handle.mailbox())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.roll.lock().members.is_empty()
+    }
+
+    fn post(self: &Arc<Self>, event: &E) {
+        if let Some(serial) = self.next_serial() {
+            let event = (self.clone_event)(event);
+            self.mailbox.post(|_| Letter::Broadcast { to: self.clone(), serial, event });
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -155,7 +197,7 @@ impl<E> Roll<E> {
 
 impl<E: Clone> Default for Group<E> {
     fn default() -> Self {
-        Self::new()
+        Self(Arc::new(Mutex::new(Inner { shards: Vec::new(), early: None })))
     }
 }
 

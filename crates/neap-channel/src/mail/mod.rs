@@ -2,6 +2,7 @@
 
 mod group;
 mod handle;
+mod import_scope;
 mod inbox;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 pub use group::Group;
 use group::Shard;
 pub use handle::Handle;
+pub use import_scope::ImportScope;
 pub use inbox::Inbox;
 
 /// An event that was not accepted, given back.
