@@ -131,6 +131,10 @@ pub trait Handler: Sized + 'static {
     /// The connection has come from another process, where its handler was active already. This is
     /// called in place of [`active`](Self::active), and is the place to join groups again.
     ///
+    /// No loop reads, delivers events or runs timers until this has returned for every connection,
+    /// so it must not wait for another loop. A [broadcast](crate::Group::broadcast) from here also
+    /// reaches the connections that join the group in their own `imported` later.
+    ///
     /// As after an [upgrade](Context::upgrade), no deadline, idle interval or pause is set.
     fn imported(&mut self, _cx: &mut Context<Self>) -> Result {
         Ok(())

@@ -50,9 +50,8 @@ impl Outbound {
         })
     }
 
-    pub(crate) fn to_vec(&self) -> Vec<u8> {
-        let entries = self.backlog.iter().flat_map(|backlog| &backlog.entries);
-        entries.map(|entry| &entry[..]).collect::<Vec<_>>().concat()
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Bytes> {
+        self.backlog.iter().flat_map(|backlog| &backlog.entries)
     }
 
     pub(crate) fn push(&mut self, bytes: Bytes) {

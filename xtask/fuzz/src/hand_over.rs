@@ -25,10 +25,16 @@ pub fn check(input: &[u8]) -> usize {
     let mut part = || parts.next().unwrap_or_default();
     let mut made = connections.first().cloned().unwrap_or_default();
     made.stages = vec![(part(), part())];
-    (made.handler, made.unsent, made.is_active) = (part(), part(), input.len() % 2 == 1);
+    (made.handler, made.unsent, made.is_active) =
+        (part(), vec![part().into()], input.len() % 2 == 1);
     connections.push(made);
 
-    assert_eq!(receive_connections(&send_connections(connections.clone())), connections);
+    let mut passed_on = receive_connections(&send_connections(connections.clone()));
+    // Where one entry of output ends and the next begins may change on the way.
+    for connection in passed_on.iter_mut().chain(&mut connections) {
+        connection.unsent = vec![connection.unsent.concat().into()];
+    }
+    assert_eq!(passed_on, connections);
     let stages = connections.iter().flat_map(|connection| &connection.stages);
     let imported: usize = stages.map(|(state, input)| check_websocket(state, input)).sum();
     received + imported + settles(reexport_client, input) + settles(repack_last_parcel, input)

@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
+use bytes::Bytes;
+
 use super::{Channel, Host};
 use crate::pipeline::{Node, Scope};
 use crate::state::{Inflow, Life, Notice, Outflow, State};
@@ -22,8 +24,9 @@ pub struct Exported {
     pub handler: Vec<u8>,
     /// Whether the handler had become active.
     pub is_active: bool,
-    /// The output that the transport had not taken.
-    pub unsent: Vec<u8>,
+    /// The output that the transport had not taken. Its entries may share memory with those of
+    /// other channels.
+    pub unsent: Vec<Bytes>,
 }
 
 /// A pipeline that has been given the state of an [`Exported`] one, and has not run yet.
@@ -42,7 +45,7 @@ impl<P: Pipeline> Imported<P> {
             return Err(ChannelError::NotImportable.into());
         }
         let mut state = State { peer, imported: is_active, stalled: true, ..State::default() };
-        state.outbound.push(unsent.into());
+        unsent.into_iter().for_each(|entry| state.outbound.push(entry));
         Ok(Self { state, node })
     }
 
@@ -71,6 +74,11 @@ impl<P: Pipeline> Channel<P> {
         self.state.life == Life::Open && self.state.running > 0
     }
 
+    /// The entries of its queued output whose memory has another owner too.
+    pub fn shared_output(&self) -> impl Iterator<Item = &Bytes> {
+        self.state.outbound.entries().filter(|entry| !entry.is_unique())
+    }
+
     /// A copy of its state, unless it is awaiting or ending, or a stage or the handler cannot move.
     pub fn export(&self, now: Instant) -> Option<Exported> {
         let State { life, inflow, outflow, notice, running, peer, outbound, .. } = &self.state;
@@ -78,6 +86,6 @@ impl<P: Pipeline> Channel<P> {
             == (Life::Open, Inflow::Open, Outflow::Open, Notice::None, 0);
         let mut exported = Exported { peer: *peer, ..Exported::default() };
         is_at_rest.then(|| self.node.export(now, &mut exported))??;
-        Some(Exported { unsent: outbound.to_vec(), ..exported })
+        Some(Exported { unsent: outbound.entries().cloned().collect(), ..exported })
     }
 }

@@ -54,10 +54,16 @@ impl<E> Inbox<E> {
     }
 
     /// Like [`deliver`](Self::deliver), for all the mail that has arrived so far.
-    pub fn deliver_all(&mut self, mut deliver: impl FnMut(u32, &mut dyn Iterator<Item = Mail<E>>)) {
+    pub fn deliver_all(
+        &mut self,
+        mut deliver: impl FnMut(u32, &mut dyn Iterator<Item = Mail<E>>),
+    ) -> bool {
+        let had_rest = !self.is_between_batches();
         while self.deliver_next(&mut deliver) {}
         self.take_batch();
+        let had_more = !self.is_between_batches();
         while self.deliver_next(&mut deliver) {}
+        had_rest || had_more
     }
 
     fn is_between_batches(&self) -> bool {

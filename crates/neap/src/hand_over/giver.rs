@@ -3,9 +3,8 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,14 +12,16 @@ use neap_executor::{Executor, ExecutorGroup, Rejected};
 use parking_lot::Mutex;
 use socket2::Socket;
 
-use super::link::{Link, PREPARATION};
-use super::wire::{self, Connections, FORMAT, Hello, Message, Offer};
+use super::link::Link;
+use super::paused_loops::PausedLoops;
+use super::shared_output::SharedOutput;
+use super::wire::{self, FORMAT, Hello, Message, Offer};
 use super::{Estate, HandOver, HandOverError, Outcome};
 use crate::DrainSettings;
 use crate::drain::{Status, Ticket};
 use crate::server::acceptors;
-use crate::sys::{self, MAX_DESCRIPTORS};
-use crate::worker::{Drainable, Worker};
+use crate::sys;
+use crate::worker::Worker;
 
 /// How often the loops are asked whether their handlers' futures have finished.
 const POLL: Duration = Duration::from_millis(2);
@@ -55,9 +56,7 @@ struct Attempt<'a> {
     giver: &'a Giver,
     link: Arc<Mutex<Link>>,
     estate: &'a mut dyn Estate,
-    /// One for each loop that stands still. It lets go of its connections if it is sent the word,
-    /// and keeps them if this is dropped.
-    verdicts: Vec<Sender<()>>,
+    paused: Option<PausedLoops>,
 }
 
 impl Giver {
@@ -106,8 +105,7 @@ impl Giver {
         };
 
         let (peer, link) = (link.peer, Arc::new(Mutex::new(link)));
-        let mut attempt =
-            Attempt { giver: self, link, estate: &mut **estate, verdicts: Vec::new() };
+        let mut attempt = Attempt { giver: self, link, estate: &mut **estate, paused: None };
         let outcome = catch_unwind(AssertUnwindSafe(|| attempt.run(&hello)));
         let outcome =
             outcome.unwrap_or_else(|_| Err(HandOverError::State("the estate panicked".into())));
@@ -133,14 +131,7 @@ impl Giver {
             executor.execute(move || _ = answers.send(task())).map_err(state)
         };
         let count = loops.into_iter().map(post).collect::<Outcome<Vec<()>>>()?.len();
-        (0..count).map(|_| self.wait(&answered, STALL)).collect()
-    }
-
-    fn wait<T>(&self, answers: &Receiver<T>, patience: Duration) -> Outcome<T> {
-        answers.recv_timeout(patience).map_err(|error| match error {
-            RecvTimeoutError::Timeout => HandOverError::TimedOut(patience),
-            RecvTimeoutError::Disconnected => state("a loop has failed"),
-        })
+        (0..count).map(|_| wait(&answered, STALL)).collect()
     }
 }
 
@@ -161,7 +152,7 @@ impl Attempt<'_> {
         let rest = self.estate.pause().map_err(HandOverError::State)?;
         let (rest, descriptors) = rest.pack();
         self.link.lock().send(Message::Rest(rest), &descriptors.collect::<Vec<_>>())?;
-        let moved = if agree { self.export()? } else { 0 };
+        let moved = if agree { self.export(hello)? } else { 0 };
 
         let mut link = self.link.lock();
         link.send(Message::End(()), &[])?;
@@ -198,20 +189,16 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    fn export(&mut self) -> Outcome<usize> {
-        let (reports, reported) = mpsc::channel();
-        for executor in self.giver.workers.iter() {
-            let ((verdict, awaited), link, report) =
-                (mpsc::channel(), self.link.clone(), reports.clone());
-            self.verdicts.push(verdict);
-            let errand = Ticket::errand(&self.giver.status);
-            executor
-                .execute(move || drop((stand_still(&link, report, &awaited), errand)))
-                .map_err(state)?;
-        }
-        drop(reports);
-        // The link notices a successor that is stuck. This is only for a loop that is.
-        self.verdicts.iter().map(|_| self.giver.wait(&reported, PREPARATION)?).sum()
+    fn export(&mut self, hello: &Hello) -> Outcome<usize> {
+        let loops =
+            self.paused.insert(PausedLoops::pause(&self.giver.workers, &self.giver.status)?);
+        loops.deliver_mail()?;
+        let shared = if hello.reads_shared_output {
+            loops.find_shared_output()?
+        } else {
+            SharedOutput::default()
+        };
+        loops.export(self.link.clone(), shared)
     }
 
     fn commit(&mut self, successor: u32, connections: usize) {
@@ -220,12 +207,14 @@ impl Attempt<'_> {
         // It closes the link once it serves. Letting go before that would take the cores from it.
         _ = self.link.lock().wait_for_close(HEAD_START);
         thread::sleep(HEAD_START.min(CATCHING_UP * connections as u32));
-        self.verdicts.drain(..).for_each(|verdict| _ = verdict.send(()));
+        if let Some(loops) = self.paused.take() {
+            loops.release();
+        }
         self.thaw();
     }
 
     fn abort(mut self, cause: HandOverError) -> HandOverError {
-        self.verdicts.clear();
+        self.paused = None;
         self.thaw();
         _ = self.giver.acceptor.execute(acceptors::resume);
         let mut link = self.link.lock();
@@ -235,43 +224,29 @@ impl Attempt<'_> {
 
     fn thaw(&self) {
         for executor in self.giver.workers.iter() {
-            let thaw = || Worker::current().set_frozen(false);
-            while executor.execute(thaw) == Err(Rejected::Full) {
-                thread::sleep(POLL);
-            }
+            _ = execute_when_free(executor, || Worker::current().set_frozen(false));
         }
     }
 }
 
-/// Sends this loop's connections, and then blocks it until the verdict. That is what keeps each
-/// exactly as it was exported, and what leaves nothing to undo.
-fn stand_still(link: &Mutex<Link>, report: Sender<Outcome<usize>>, verdict: &Receiver<()>) {
-    if verdict.try_recv() == Err(TryRecvError::Disconnected) {
-        return;
-    }
-    let (worker, mut sent) = (Worker::current(), Ok(()));
-    worker.deliver_mail();
-    let tables = worker.tables();
-    let export = |table: &Rc<dyn Drainable>| {
-        table.export(&mut |connections| {
-            while sent.is_ok() {
-                let batch = connections.take(MAX_DESCRIPTORS);
-                let (list, sockets): (Vec<_>, Vec<_>) =
-                    batch.map(|(it, socket)| (it.into(), socket)).unzip();
-                if list.is_empty() {
-                    break;
-                }
-                sent = link.lock().send(Message::Connections(Connections { list }), &sockets);
-            }
-        })
-    };
-    let keys: Vec<_> = tables.iter().map(export).collect();
-    _ = report.send(sent.map(|()| keys.iter().map(Vec::len).sum()));
-    drop(report);
-    if verdict.recv().is_ok() {
-        for (table, keys) in tables.iter().zip(keys) {
-            keys.into_iter().for_each(|key| table.release(key));
+pub(super) fn wait<T>(answers: &Receiver<T>, patience: Duration) -> Outcome<T> {
+    answers.recv_timeout(patience).map_err(|error| match error {
+        RecvTimeoutError::Timeout => HandOverError::TimedOut(patience),
+        RecvTimeoutError::Disconnected => state("a loop has failed"),
+    })
+}
+
+/// Queues `task`, and waits for room if the loop's queue is full.
+pub(super) fn execute_when_free(
+    executor: &Executor,
+    mut task: impl FnOnce() + Send + 'static,
+) -> Result<(), Rejected> {
+    loop {
+        match executor.execute_with(task, |task| task()) {
+            Err((Rejected::Full, refused)) => task = refused,
+            outcome => return outcome.map_err(|(cause, _)| cause),
         }
+        thread::sleep(POLL);
     }
 }
 
@@ -280,6 +255,6 @@ fn refuse(mut link: Link, cause: HandOverError) -> Outcome {
     Err(cause)
 }
 
-fn state(error: impl Into<crate::Error>) -> HandOverError {
+pub(super) fn state(error: impl Into<crate::Error>) -> HandOverError {
     HandOverError::State(error.into())
 }

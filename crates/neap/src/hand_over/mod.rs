@@ -6,7 +6,8 @@
 //!                <--------------      Offer: the listeners, and the estate's bulk
 //! Ready          -------------->      stops accepting and reading, and lets futures finish
 //!                <--------------      Rest: what the estate has gained since
-//!                <--------------      Connections, in batches, while the loops stand still
+//!                <--------------      Connections, in batches, while the loops stand still,
+//!                                     and a Block for each buffer that their output shares
 //!                <--------------      End
 //! Imported       -------------->      decides
 //!                <--------------      Commit
@@ -15,14 +16,20 @@
 //! Until the commit the successor touches no socket, and the predecessor has changed nothing that
 //! it cannot undo.
 
+mod connections;
 mod error;
 mod estate;
-#[cfg(feature = "__fuzz")]
+#[cfg(any(feature = "__fuzz", all(test, target_os = "linux")))]
+#[cfg_attr(not(feature = "__fuzz"), allow(unreachable_pub))]
 pub mod fuzz;
 mod giver;
 mod link;
+mod paused_loops;
 mod predecessor;
+mod shared_output;
 mod taker;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 mod wire;
 
 use std::fmt;

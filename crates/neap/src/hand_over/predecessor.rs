@@ -41,10 +41,9 @@ impl Predecessor {
         };
         let mut link = Link::new(stream, None)?;
         let (oldest_version, newest_version) = versions.into_inner();
-        link.send(
-            Message::Hello(Hello { formats: vec![FORMAT], oldest_version, newest_version }),
-            &[],
-        )?;
+        let formats = vec![FORMAT];
+        let hello = Hello { formats, oldest_version, newest_version, reads_shared_output: true };
+        link.send(Message::Hello(hello), &[])?;
         let (Message::Offer(offer), mut descriptors) = link.receive()? else {
             return wire::unexpected();
         };

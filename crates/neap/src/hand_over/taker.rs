@@ -1,27 +1,34 @@
 //! The successor's side, from `Ready` to the commit.
 
 use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use neap_channel::driver::{Exported, Imported};
+use neap_channel::driver::{Exported, ImportScope, Imported};
 use neap_executor::{ExecutorGroup, Task};
 use socket2::Socket;
 
+use super::connections::Decoder;
+use super::giver::execute_when_free;
 use super::link::Link;
-use super::wire::{self, Connections, Message};
+use super::wire::{self, Message};
 use super::{Estate, HandOverError, MakeArrivals, Outcome, Parcel, Predecessor};
 use crate::drain::{Status, Ticket};
 use crate::worker::{Drainable, Table, Worker};
 use crate::{CloseReason, Pipeline, Result};
+
+/// How long a loop that has started its connections waits for one that is stuck.
+const OTHER_LOOPS: Duration = Duration::from_secs(10);
 
 /// One loop's connections from the predecessor.
 pub(crate) trait Arrivals {
     /// Makes its pipeline, and leaves the socket alone.
     fn stage(&self, exported: Exported, socket: Socket) -> Result;
 
-    /// Starts serving all that have been staged.
+    /// Starts all that have been staged, and leaves them frozen.
     fn open(&self);
 
     fn table(&self) -> Rc<dyn Drainable>;
@@ -53,10 +60,14 @@ impl<P: Pipeline, F: Fn(&[u8]) -> Result<P>> Arrivals for Staged<P, F> {
     fn open(&self) {
         let worker = Worker::current();
         for (imported, socket) in self.waiting.take() {
-            let channel = |host, key| imported.into_channel(host, key);
-            if let Err(error) =
-                self.table.insert(socket, Ticket::connection(&worker.status), channel)
-            {
+            let channel = |host, key| {
+                let mut channel = imported.into_channel(host, key);
+                channel.set_frozen(true);
+                channel
+            };
+            let insert = || self.table.insert(socket, Ticket::connection(&worker.status), channel);
+            // If it fails it drops the handler, whose panic must not cost the others their start.
+            if let Ok(Err(error)) = catch_unwind(AssertUnwindSafe(insert)) {
                 worker.log.closed(None, &CloseReason::Io(error));
             }
         }
@@ -83,29 +94,55 @@ pub(crate) fn take_over(
     link.patience = Duration::MAX;
     link.send(Message::Imported(()), &[]).map_err(|error| link.explain(error))?;
     link.expect(Message::Commit(()))?;
-    let opening: Vec<_> =
-        workers.iter().map(|it| it.call(|| Worker::current().arrivals().open())).collect();
-    // There is no way back. A loop that has failed shows in the server's report.
-    opening.into_iter().for_each(|task| drop(task.wait()));
+    open_all(workers);
     Ok(())
+}
+
+/// Has every loop start its connections, and blocks each until all have. A loop that ran earlier
+/// could broadcast to a group that the other loops' connections have not joined again.
+fn open_all(workers: &ExecutorGroup) {
+    // Nothing is sent on these channels. Dropping the sender is the signal, so that a loop that
+    // panics or has stopped gives it too.
+    let (opening, all_open) = mpsc::channel::<()>();
+    let (scope, mut holds) = (ImportScope::default(), Vec::new());
+    for executor in workers {
+        let ((hold, released), opening, scope) =
+            (mpsc::channel::<()>(), opening.clone(), scope.clone());
+        holds.push(hold);
+        let open = move || {
+            let arrivals = Worker::current().arrivals();
+            scope.enter(|| arrivals.open());
+            drop((scope, opening));
+            if released.recv_timeout(OTHER_LOOPS) == Err(RecvTimeoutError::Timeout) {
+                tracing::warn!("another loop is stuck in its import, and may miss broadcasts");
+            }
+            arrivals.table().set_frozen(false);
+        };
+        // There is no way back after the commit, so the other loops serve without this one.
+        if let Err(cause) = execute_when_free(executor, open) {
+            tracing::error!(%cause, "a loop has failed, and its inherited connections are lost");
+        }
+    }
+    drop((scope, opening));
+    _ = all_open.recv();
 }
 
 fn stage_all(link: &mut Link, estate: &mut dyn Estate, workers: &ExecutorGroup) -> Outcome {
     link.send(Message::Ready(()), &[])?;
     let mut staging: Vec<Task<Result>> = Vec::new();
-    let mut rest = None;
+    let (mut rest, mut decoder) = (None, Decoder::default());
     loop {
         match link.receive()? {
             (Message::Rest(parcel), mut descriptors) => {
                 rest = Some(Parcel::unpack(parcel, &mut descriptors)?);
             }
-            (Message::Connections(Connections { list }), sockets)
-                if list.len() == sockets.len() =>
-            {
+            (Message::Block(block), _) => decoder.add(block),
+            (Message::Connections(batch), sockets) if batch.list.len() == sockets.len() => {
+                let list = decoder.decode(batch)?;
                 staging.push(workers.next().call(move || {
                     let (arrivals, mut each) =
                         (Worker::current().arrivals(), list.into_iter().zip(sockets));
-                    each.try_for_each(|(state, socket)| arrivals.stage(state.into(), socket.into()))
+                    each.try_for_each(|(state, socket)| arrivals.stage(state, socket.into()))
                 }));
             }
             (Message::End(()), _) => break,

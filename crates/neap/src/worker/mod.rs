@@ -13,6 +13,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use neap_channel::driver::Batch;
 use neap_executor::{Executor, sleep, spawn_local};
 use neap_reactor::Reactor;
@@ -138,8 +139,13 @@ impl Worker {
         self.tables().iter().any(|table| table.has_awaiting())
     }
 
-    pub(crate) fn deliver_mail(&self) {
-        self.tables().iter().for_each(|table| table.deliver_mail());
+    /// Says whether there was any.
+    pub(crate) fn deliver_mail(&self) -> bool {
+        self.tables().iter().fold(false, |had_mail, table| table.deliver_mail() | had_mail)
+    }
+
+    pub(crate) fn shared_output(&self) -> Vec<Bytes> {
+        self.tables().iter().flat_map(|table| table.shared_output()).collect()
     }
 
     pub(crate) fn add_outgoing(&self, table: Weak<dyn Drainable>) {

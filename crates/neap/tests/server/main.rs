@@ -7,6 +7,8 @@ mod drain;
 mod examples;
 #[cfg(feature = "framing")]
 mod hand_over;
+#[cfg(feature = "framing")]
+mod hand_over_broadcasts;
 mod relays;
 mod serving;
 mod stopping;

@@ -9,7 +9,8 @@ pub(crate) trait Drainable: Movable {
     /// Admits no more connections, and gives the keys of those that it has.
     fn seal(&self) -> Vec<u32>;
 
-    fn deliver_mail(&self);
+    /// Says whether there was any.
+    fn deliver_mail(&self) -> bool;
 
     /// Asks the handler to give notice, unless it has done so or is closing.
     fn ask(&self, key: u32) -> Option<Drain>;
@@ -26,8 +27,8 @@ impl<P: Pipeline> Drainable for Table<P> {
         self.connections.borrow().iter().map(|(key, _)| key as u32).collect()
     }
 
-    fn deliver_mail(&self) {
-        self.inbox.borrow_mut().deliver_all(|key, mail| self.hand_in(key, mail));
+    fn deliver_mail(&self) -> bool {
+        self.inbox.borrow_mut().deliver_all(|key, mail| self.hand_in(key, mail))
     }
 
     fn ask(&self, key: u32) -> Option<Drain> {

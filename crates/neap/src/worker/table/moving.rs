@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
+use bytes::Bytes;
 use neap_channel::driver::Exported;
 
 use super::Table;
@@ -18,6 +19,9 @@ pub(crate) trait Movable {
     fn set_frozen(&self, is_frozen: bool);
 
     fn has_awaiting(&self) -> bool;
+
+    /// The entries of queued output that connections may share.
+    fn shared_output(&self) -> Vec<Bytes>;
 
     /// Changes nothing, and gives the keys of those that the courier took.
     fn export(&self, courier: &mut Courier) -> Vec<u32>;
@@ -40,6 +44,11 @@ impl<P: Pipeline> Movable for Table<P> {
 
     fn has_awaiting(&self) -> bool {
         self.connections.borrow().iter().any(|(_, connection)| connection.channel.is_awaiting())
+    }
+
+    fn shared_output(&self) -> Vec<Bytes> {
+        let connections = self.connections.borrow();
+        connections.iter().flat_map(|(_, it)| it.channel.shared_output()).cloned().collect()
     }
 
     fn export(&self, courier: &mut Courier) -> Vec<u32> {

@@ -1,0 +1,114 @@
+//! The predecessor's loops from the pause to the commit.
+//!
+//! Each is blocked, and runs only the steps that it is sent. That keeps every connection exactly as
+//! it was exported, and leaves nothing to undo.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+
+use neap_executor::ExecutorGroup;
+use parking_lot::Mutex;
+
+use super::giver::{state, wait};
+use super::link::{Link, PREPARATION};
+use super::shared_output::SharedOutput;
+use super::{Outcome, connections};
+use crate::drain::{Status, Ticket};
+use crate::worker::{Drainable, Worker};
+
+/// How often, and for how long, events may lead to further events before the export goes ahead.
+const MAIL_ROUNDS: usize = 64;
+const MAIL_TIME: Duration = Duration::from_millis(500);
+
+/// A loop's tables, each with the keys of the connections that were sent.
+type Sent = Vec<(Rc<dyn Drainable>, Vec<u32>)>;
+
+type Step = Box<dyn FnOnce(&mut Sent) + Send>;
+
+/// Dropping this lets the loops run again, with all their connections.
+pub(super) struct PausedLoops(Vec<Sender<Step>>);
+
+impl PausedLoops {
+    pub(super) fn pause(workers: &ExecutorGroup, status: &Arc<Status>) -> Outcome<Self> {
+        let mut loops = Self(Vec::new());
+        for executor in workers {
+            let ((sender, steps), errand) = (mpsc::channel::<Step>(), Ticket::errand(status));
+            let run_steps = move || {
+                let mut sent = Sent::new();
+                steps.into_iter().for_each(|step| step(&mut sent));
+                drop((sent, errand));
+            };
+            executor.execute(run_steps).map_err(state)?;
+            loops.0.push(sender);
+        }
+        // Until the last loop is blocked, it may still send mail to the others.
+        loops.on_each(|_| ())?;
+        Ok(loops)
+    }
+
+    /// Repeats until no loop has mail, since handling an event may send one to any other loop.
+    pub(super) fn deliver_mail(&self) -> Outcome {
+        let start = Instant::now();
+        for _ in 0..MAIL_ROUNDS {
+            if !self.on_each(|_| Worker::current().deliver_mail())?.contains(&true) {
+                return Ok(());
+            }
+            if start.elapsed() > MAIL_TIME {
+                break;
+            }
+        }
+        tracing::warn!("events still arrive in the hand-over's pause, and the last may be lost");
+        Ok(())
+    }
+
+    pub(super) fn find_shared_output(&self) -> Outcome<SharedOutput> {
+        let entries = self.on_each(|_| Worker::current().shared_output())?;
+        Ok(SharedOutput::find(entries.into_iter().flatten().collect()))
+    }
+
+    /// Returns how many connections were sent.
+    pub(super) fn export(&self, link: Arc<Mutex<Link>>, shared: SharedOutput) -> Outcome<usize> {
+        let shared = Arc::new(shared);
+        let export = move |sent: &mut Sent| {
+            for table in Worker::current().tables() {
+                let mut outcome = Ok(());
+                let keys = table.export(&mut |each| {
+                    let each = each.map(|(exported, socket)| (exported, Some(socket)));
+                    outcome = connections::send(&link, &shared, each);
+                });
+                outcome?;
+                sent.push((table, keys));
+            }
+            Ok(sent.iter().map(|(_, keys)| keys.len()).sum::<usize>())
+        };
+        self.on_each(export)?.into_iter().sum()
+    }
+
+    /// Has the loops let go of the connections that were sent, and run again.
+    pub(super) fn release(self) {
+        let release = |sent: &mut Sent| {
+            for (table, keys) in sent.drain(..) {
+                keys.into_iter().for_each(|key| table.release(key));
+            }
+        };
+        self.0.iter().for_each(|steps| _ = steps.send(Box::new(release)));
+    }
+
+    /// Runs `step` on all loops at once, and waits for the results.
+    fn on_each<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(&mut Sent) -> T + Clone + Send + 'static,
+    ) -> Outcome<Vec<T>> {
+        let (answers, answered) = mpsc::channel();
+        for steps in &self.0 {
+            let (step, answers) = (step.clone(), answers.clone());
+            // A loop that has failed drops its sender, which the wait reports.
+            _ = steps.send(Box::new(move |sent| _ = answers.send(step(sent))));
+        }
+        drop(answers);
+        // The link notices a successor that is stuck. This limit is only for a loop that is.
+        self.0.iter().map(|_| wait(&answered, PREPARATION)).collect()
+    }
+}
