@@ -19,7 +19,7 @@ pub(crate) struct Status {
     /// Until a drain begins nobody waits for the counters, so they change without the lock.
     draining: AtomicBool,
     /// Accepted connections, including those on their way to a worker.
-    pub(super) open: AtomicUsize,
+    pub(crate) open: AtomicUsize,
     /// The futures that their handlers have started.
     pub(super) work: AtomicUsize,
     /// Connections that the loops have opened, and the futures of their handlers.

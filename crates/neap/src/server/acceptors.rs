@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use neap_executor::{ExecutorGroup, Rejected};
 use neap_reactor::{Acceptor, Admission};
@@ -39,6 +40,7 @@ impl Door {
 
 pub(super) fn start(
     listeners: Vec<Socket>,
+    max_connections: usize,
     giver: Option<(Socket, Arc<Giver>)>,
     workers: &ExecutorGroup,
     status: &Arc<Status>,
@@ -53,6 +55,9 @@ pub(super) fn start(
     let for_clients = listeners.into_iter().enumerate().map(|(index, listener)| {
         let (workers, status) = (workers.clone(), status.clone());
         let admit = move |socket, peer: SockAddr| {
+            if status.open.load(Ordering::SeqCst) >= max_connections {
+                return Admission::Later(socket);
+            }
             let ticket = Ticket::connection(&status);
             assign(Accepted { socket, peer: peer.as_socket(), ticket }, index, &workers)
         };

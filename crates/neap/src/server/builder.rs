@@ -1,14 +1,15 @@
 use std::fmt;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use neap_channel::driver::Channel;
+use neap_channel::driver::{Channel, Host};
 use neap_reactor::Reactor;
 
 use super::{Listener, Server, ServerHandle, StartError};
 use crate::drain::{Hook, Status};
 use crate::worker::{Accepted, Entrance, Table, Worker};
-use crate::{CloseReason, DrainSettings, HandOver, Limits, Pipeline, Result};
+use crate::{CloseReason, DrainSettings, HandOver, Handle, Limits, Pipeline, Result};
 
 /// Describes a [`Server`]. Nothing happens until [`start`](Self::start).
 #[must_use]
@@ -18,6 +19,7 @@ pub struct ServerBuilder {
     /// One for each listener.
     pub(super) entrances: Vec<MakeEntrance>,
     pub(super) limits: Limits,
+    pub(super) max_connections: usize,
     pub(super) drain: DrainSettings,
     pub(super) on_signals: bool,
     pub(super) hooks: Vec<Hook>,
@@ -27,23 +29,53 @@ pub struct ServerBuilder {
 
 pub(super) type MakeEntrance = Arc<dyn Fn(&Rc<Worker>, Limits) -> Entrance + Send + Sync>;
 
+/// Makes the channel of an accepted connection, from its host, its key and its peer's address.
+trait OpenChannel<P: Pipeline>:
+    Fn(Rc<Host<P::Event>>, u32, Option<SocketAddr>) -> Channel<P> + Send + Sync + 'static
+{
+}
+
+impl<P: Pipeline, F> OpenChannel<P> for F where
+    F: Fn(Rc<Host<P::Event>>, u32, Option<SocketAddr>) -> Channel<P> + Send + Sync + 'static
+{
+}
+
 impl ServerBuilder {
     /// Adds a listener. `pipeline` is called for each of its connections, on that connection's loop.
     /// All of a server's listeners drain together.
     pub fn listen<P: Pipeline>(
-        mut self,
+        self,
         listener: impl Into<Listener>,
         pipeline: impl Fn() -> P + Send + Sync + 'static,
     ) -> Self {
-        let listener = listener.into();
-        let (limits, pipeline) = (listener.limits, Arc::new(pipeline));
+        self.add(listener.into(), move |host, key, peer| Channel::new(pipeline(), host, key, peer))
+    }
+
+    /// Like [`listen`](Self::listen), but `pipeline` also returns a function that is given the
+    /// connection's [`Handle`] before anything is read. That handle can close a connection whose
+    /// handler is not active yet, because a PROXY header or a TLS handshake is unfinished.
+    pub fn listen_with_handle<P: Pipeline, F: FnOnce(Handle<P::Event>)>(
+        self,
+        listener: impl Into<Listener>,
+        pipeline: impl Fn() -> (P, F) + Send + Sync + 'static,
+    ) -> Self {
+        self.add(listener.into(), move |host, key, peer| {
+            let (pipeline, opened) = pipeline();
+            let mut channel = Channel::new(pipeline, host, key, peer);
+            opened(channel.handle());
+            channel
+        })
+    }
+
+    fn add<P: Pipeline>(mut self, listener: Listener, open: impl OpenChannel<P>) -> Self {
+        let (limits, open) = (listener.limits, Arc::new(open));
         self.listeners.push(listener);
         self.entrances.push(Arc::new(move |worker, usual| {
             let limits = limits.unwrap_or(usual);
-            let (table, pipeline) = (Table::for_listener(worker, limits), pipeline.clone());
+            let (table, open) = (Table::for_listener(worker, limits), open.clone());
             Entrance {
                 table: table.clone(),
-                admit: Box::new(move |accepted| admit(&table, &*pipeline, accepted)),
+                admit: Box::new(move |accepted| admit(&table, &*open, accepted)),
             }
         }));
         self
@@ -62,6 +94,14 @@ impl ServerBuilder {
     /// Sets the limits of connections, for the listeners that have none of their own.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
+    }
+
+    /// Stops accepting while this many connections are open on all listeners together. Further
+    /// clients wait in the kernel's queue, except one for each listener, which waits accepted.
+    ///
+    /// A connection counts from its accept until its socket is closed. The default is no limit.
+    pub fn max_connections(self, max_connections: usize) -> Self {
+        Self { max_connections, ..self }
     }
 
     /// Sets how the server drains.
@@ -123,9 +163,9 @@ impl ServerBuilder {
     }
 }
 
-fn admit<P: Pipeline>(table: &Rc<Table<P>>, pipeline: &impl Fn() -> P, accepted: Accepted) {
+fn admit<P: Pipeline>(table: &Rc<Table<P>>, open: &impl OpenChannel<P>, accepted: Accepted) {
     let Accepted { socket, peer, ticket } = accepted;
-    let channel = |host, key| Channel::new(pipeline(), host, key, peer);
+    let channel = |host, key| open(host, key, peer);
     if !table.is_sealed()
         && let Err(error) = table.insert(socket, ticket, channel)
     {
@@ -140,6 +180,7 @@ impl Default for ServerBuilder {
             listeners: Vec::new(),
             entrances: Vec::new(),
             limits: Limits::default(),
+            max_connections: usize::MAX,
             drain: DrainSettings::default(),
             on_signals: false,
             hooks: Vec::new(),

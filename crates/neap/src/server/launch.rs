@@ -25,6 +25,7 @@ impl ServerBuilder {
             listeners,
             entrances,
             limits,
+            max_connections,
             drain,
             on_signals,
             hooks,
@@ -53,7 +54,8 @@ impl ServerBuilder {
         let giver = hand_over.map(|it| Giver::new(it, &status, &acceptor, &workers, drain));
         let accept = {
             let (workers, status) = (workers.clone(), status.clone());
-            move || acceptors::start(listeners, for_successors.zip(giver), &workers, &status)
+            let giver = for_successors.zip(giver);
+            move || acceptors::start(listeners, max_connections, giver, &workers, &status)
         };
         acceptor.call(accept).wait().map_err(io::Error::other)??;
 

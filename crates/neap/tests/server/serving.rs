@@ -239,3 +239,24 @@ fn a_deadline_can_move_both_ways_and_is_never_early() {
     clients.iter_mut().for_each(|client| client.send("set"));
     clients.iter_mut().for_each(|client| assert_eq!(client.line(), "ring"));
 }
+
+#[test]
+fn at_max_connections_a_client_waits_until_another_is_closed_by_its_handle() {
+    let (opened, handles) = std::sync::mpsc::channel();
+    let pipeline = move || {
+        let opened = opened.clone();
+        (Throttled, move |handle| opened.send(handle).unwrap())
+    };
+    let builder = Server::builder().threads(1).max_connections(1);
+    let server = builder.listen_with_handle(ANY_PORT, pipeline).start().unwrap();
+    let [mut first, _second] =
+        [(); 2].map(|()| std::net::TcpStream::connect(server.local_addr()).unwrap());
+    let handle: Handle<()> = handles.recv().unwrap();
+    for _ in 0..100 {
+        first.write_all(b"x").unwrap();
+        std::io::Read::read_exact(&mut first, &mut [0]).unwrap();
+    }
+    assert!(handles.try_recv().is_err(), "the second was served beside the first");
+    handle.abort();
+    assert!(handles.recv().unwrap() != handle);
+}
