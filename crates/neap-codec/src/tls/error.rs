@@ -1,5 +1,6 @@
 use std::io;
 
+use super::explain;
 use super::session::MAX_EARLY_BYTES;
 
 /// Why TLS closed a connection.
@@ -7,7 +8,7 @@ use super::session::MAX_EARLY_BYTES;
 #[non_exhaustive]
 pub enum TlsError {
     /// The peer was refused, broke the protocol, or sent an alert.
-    #[error("TLS failed: {0}")]
+    #[error("TLS failed: {}", explain::failure(.0))]
     Protocol(rustls::Error),
     /// The handshake outlasted [`Tls::handshake_timeout`](super::Tls::handshake_timeout).
     #[error("the TLS handshake did not finish in time")]
@@ -27,7 +28,7 @@ pub enum TlsError {
 }
 
 /// Why TLS could not be set up. `origin` is the path of the file at fault, or `<PEM in memory>`.
-/// No message quotes a key.
+/// `remedy` says what to do about a file in a known other format. No message quotes a key.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are the same throughout, and described above")]
@@ -37,23 +38,26 @@ pub enum ConfigError {
     #[non_exhaustive]
     Unreadable { origin: String, cause: io::Error },
     /// A PEM section is damaged.
-    #[error("{origin} is not valid PEM: {cause}")]
+    #[error("{origin} is not valid PEM: {cause}{}", suffix(.remedy))]
     #[non_exhaustive]
-    Malformed { origin: String, cause: &'static str },
+    Malformed { origin: String, cause: &'static str, remedy: Option<&'static str> },
     /// There is no certificate where one was expected.
-    #[error("{origin} has no certificate: expected UTF-8 text with a BEGIN CERTIFICATE line")]
+    #[error("{origin} has no certificate: expected UTF-8 text with a BEGIN CERTIFICATE line{}", suffix(.remedy))]
     #[non_exhaustive]
-    NoCertificate { origin: String },
+    NoCertificate { origin: String, remedy: Option<&'static str> },
     /// There is no private key where one was expected, or it has a passphrase.
-    #[error("{origin} has no private key: expected UTF-8 text with an unencrypted PEM key")]
+    #[error("{origin} has no private key: expected UTF-8 text with an unencrypted PEM key{}", suffix(.remedy))]
     #[non_exhaustive]
-    NoKey { origin: String },
+    NoKey { origin: String, remedy: Option<&'static str> },
     /// A certificate or key is damaged, or of a kind that rustls does not support.
-    #[error("cannot use {origin}: {cause}")]
+    #[error("cannot use {origin}: {}", explain::unusable(.cause))]
     #[non_exhaustive]
     Unusable { origin: String, cause: rustls::Error },
     /// The private key belongs to another certificate, or the chain is in the wrong order.
-    #[error("the key in {key} does not match the first certificate in {chain}")]
+    #[error(
+        "the key in {key} does not match the first certificate in {chain}; the key's own \
+         certificate must come before any others"
+    )]
     #[non_exhaustive]
     KeyMismatch { chain: String, key: String },
     /// An ALPN protocol name has this length.
@@ -66,6 +70,10 @@ pub enum ConfigError {
     #[error("early data is not supported: max_early_data_size must be 0")]
     EarlyData,
     /// rustls refused the configuration.
-    #[error("invalid TLS configuration: {0}")]
+    #[error("invalid TLS configuration: {}", explain::failure(.0))]
     Refused(rustls::Error),
+}
+
+fn suffix(remedy: &Option<&str>) -> String {
+    remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default()
 }

@@ -65,6 +65,7 @@
 mod acceptor;
 mod connector;
 mod error;
+mod explain;
 mod pem;
 mod session;
 mod stage;

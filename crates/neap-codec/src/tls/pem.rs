@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::str::Utf8Chunk;
 use std::{fmt, fs};
 
 use rustls::RootCertStore;
@@ -6,6 +7,7 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
+use super::explain::remedy;
 use super::{ConfigError, provider};
 
 /// Where to find certificates or a private key in PEM form.
@@ -40,33 +42,44 @@ impl Pem {
         Ok(roots)
     }
 
+    /// Reads the text, without the byte-order marks that would hide a section from a PEM parser.
+    /// This is for passing it to another library.
+    pub fn read(&self) -> Result<Vec<u8>, ConfigError> {
+        let bytes = match &self.0 {
+            Source::Bytes(bytes) => bytes.clone(),
+            Source::File(path) => fs::read(path)
+                .map_err(|cause| ConfigError::Unreadable { origin: self.origin(), cause })?,
+        };
+        // Joined files have a mark in the middle.
+        let chunks = bytes.utf8_chunks();
+        let unmarked = |chunk: Utf8Chunk| {
+            [chunk.valid().replace('\u{feff}', "").as_bytes(), chunk.invalid()].concat()
+        };
+        Ok(chunks.flat_map(unmarked).collect())
+    }
+
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-        Some(self.sections()?)
-            .filter(|certificates| !certificates.is_empty())
-            .ok_or_else(|| ConfigError::NoCertificate { origin: self.origin() })
+        let text = self.read()?;
+        Some(self.sections(&text)?).filter(|certificates| !certificates.is_empty()).ok_or_else(
+            || ConfigError::NoCertificate { origin: self.origin(), remedy: remedy(&text) },
+        )
     }
 
     fn key(&self) -> Result<PrivateKeyDer<'static>, ConfigError> {
-        let first = self.sections()?.into_iter().next();
-        first.ok_or_else(|| ConfigError::NoKey { origin: self.origin() })
+        let text = self.read()?;
+        let first = self.sections(&text)?.into_iter().next();
+        first.ok_or_else(|| ConfigError::NoKey { origin: self.origin(), remedy: remedy(&text) })
     }
 
-    fn sections<T: PemObject>(&self) -> Result<Vec<T>, ConfigError> {
-        let bytes = match &self.0 {
-            Source::Bytes(bytes) => bytes,
-            Source::File(path) => &fs::read(path)
-                .map_err(|cause| ConfigError::Unreadable { origin: self.origin(), cause })?,
-        };
-        // A byte-order mark hides the section behind it, and joined files have one in the middle.
-        let text = String::from_utf8_lossy(bytes).replace('\u{feff}', "");
-        T::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(|error| {
+    fn sections<T: PemObject>(&self, text: &[u8]) -> Result<Vec<T>, ConfigError> {
+        T::pem_slice_iter(text).collect::<Result<_, _>>().map_err(|error| {
             // The parser's own messages quote the input, which may be a key.
             let cause = match error {
                 pem::Error::MissingSectionEnd { .. } => "a section has no END line",
                 pem::Error::IllegalSectionStart { .. } => "a BEGIN line is malformed",
                 _ => "a section is encrypted, or is not base64",
             };
-            ConfigError::Malformed { origin: self.origin(), cause }
+            ConfigError::Malformed { origin: self.origin(), cause, remedy: remedy(text) }
         })
     }
 
@@ -76,6 +89,10 @@ impl Pem {
 
     fn origin(&self) -> String {
         match &self.0 {
+            // Quoting this path could show a key.
+            Source::File(path) if path.to_string_lossy().contains("-----BEGIN") => {
+                "<PEM text given in place of a file's path>".into()
+            }
             Source::File(path) => path.display().to_string(),
             Source::Bytes(_) => "<PEM in memory>".into(),
         }

@@ -84,11 +84,42 @@ fn errors_name_the_file_and_the_cause_and_quote_no_key() {
         (message(chain, &section("PRIVATE KEY")), "cannot use key.pem: "),
         (message(chain, &foreign), "the key in key.pem does not match the first certificate in"),
     ] {
-        assert!(message.starts_with(expected) && message.len() < 120, "{message}");
+        assert!(message.starts_with(expected) && !message.contains(&key[40..60]), "{message}");
     }
 
     let missing = TlsConnector::builder(Pem::file(directory.path().join("roots.pem"))).build();
     assert!(missing.unwrap_err().to_string().contains("roots.pem: No such file"));
+}
+
+#[test]
+fn what_other_tools_write_is_refused_with_the_remedy() {
+    let section = |kind| format!("-----BEGIN {kind}-----\nAAAA\n-----END {kind}-----\n");
+    let (chain, key) = (&*SERVER.chain_text, &*SERVER.key_text);
+    let utf16: Vec<_> =
+        format!("\u{feff}{chain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let legacy = section("RSA PRIVATE KEY").replace("AAAA", "Proc-Type: 4,ENCRYPTED\n\nAAAA");
+    let chains = [
+        (SERVER.der.to_vec(), "-inform der"),
+        (utf16, "UTF-16"),
+        (section("CERTIFICATE REQUEST").into(), "signing request"),
+        (section("PKCS7").into(), "openssl pkcs7"),
+        (section("TRUSTED CERTIFICATE").into(), "openssl x509"),
+        (section("CERTIFICATE").into(), "damaged"),
+        (chain.replace('\n', "\\n").into(), "line breaks"),
+        ((AUTHORITY.0.pem() + chain).into(), "before any"),
+    ];
+    let keys = [
+        (section("ENCRYPTED PRIVATE KEY"), "openssl pkey"),
+        (legacy, "openssl pkey"),
+        (section("OPENSSH PRIVATE KEY"), "SSH"),
+        (section("PRIVATE KEY"), "2,048"),
+    ];
+    let chains = chains.map(|(chain, remedy)| (Pem::bytes(chain), Pem::bytes(key), remedy));
+    let keys = keys.map(|(key, remedy)| (Pem::bytes(chain), Pem::bytes(key), remedy));
+    for (chain, key, remedy) in chains.into_iter().chain(keys) {
+        let message = TlsAcceptor::builder(chain, key).build().unwrap_err().to_string();
+        assert!(message.contains(remedy), "{remedy}: {message}");
+    }
 }
 
 #[test]
