@@ -66,6 +66,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<ExitCode> {
     let passed = systemd::PassedSockets::receive(&settings)?;
     let log = logging::start(&settings)?;
+    settings.url_warnings().for_each(|warning| tracing::warn!("{warning}"));
     let (orders, launcher) = (signals::Orders::catch()?, Launcher::new(&source));
     let upgrades =
         if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
@@ -102,7 +103,7 @@ fn check(settings: &Settings) -> anyhow::Result<()> {
     Certificates::load(settings)?;
     redis::Server::new(&settings.engine)?;
     configured_keys(&settings.auth)?;
-    for warning in settings.warnings() {
+    for warning in settings.warnings().into_iter().chain(settings.url_warnings()) {
         writeln!(io::stderr(), "warning: {warning}")?;
     }
     Ok(write!(io::stdout(), "{settings}")?)

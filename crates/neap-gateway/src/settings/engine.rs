@@ -3,11 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use url::Url;
 
-use super::values::{Size, masked};
+use super::values::{Size, has_late_at_sign, masked, url};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -87,24 +86,26 @@ impl RedisUrl {
 
 impl fmt::Debug for RedisUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(masked(&self.0).as_str())
+        f.write_str(&masked(&self.0))
     }
 }
 
 impl Serialize for RedisUrl {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(masked(&self.0).as_str())
+        serializer.serialize_str(&masked(&self.0))
     }
 }
 
 impl<'de> Deserialize<'de> for RedisUrl {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Any other message might quote the value.
-        String::deserialize(deserializer)
-            .ok()
-            .map(|text| if text.contains("://") { text } else { format!("redis://{text}") })
-            .and_then(|text| redis::parse_redis_url(&text))
-            .map(Self)
-            .ok_or_else(|| D::Error::custom("expected host:port, or a redis:// or rediss:// URL"))
+        let parse = |text: &str| {
+            let scheme = if text.contains("://") { "" } else { "redis://" };
+            let url = redis::parse_redis_url(&format!("{scheme}{text}"))?;
+            // .NET's connection strings look like `host,password=secret`.
+            let has_options = url.host_str().is_some_and(|host| host.contains([',', '=']));
+            let is_misread = has_late_at_sign(&url) && !url.scheme().ends_with("unix");
+            (!has_options && !is_misread).then_some(url)
+        };
+        url(deserializer, "host:port, or a redis:// or rediss:// URL", parse).map(Self)
     }
 }

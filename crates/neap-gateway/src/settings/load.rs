@@ -161,7 +161,16 @@ fn interpret(
             Some((found, expected)) if found.starts_with("invalid type: string") => {
                 format!("invalid type: expected {}, not text", in_words(expected))
             }
+            // A URL in the wrong place may hold a password.
+            Some((found, expected))
+                if found.starts_with("unknown variant") && found.contains(':') =>
+            {
+                format!("unknown value, expected {expected}")
+            }
             Some((found, expected)) => format!("{found}, expected {}", in_words(expected)),
+            None if message == "invalid socket address syntax" => {
+                r#"expected an IP address and a port, such as "0.0.0.0:8000" or "[::]:8000""#.into()
+            }
             None => message.to_owned(),
         };
         return Err(SettingsError::new(place, problem));

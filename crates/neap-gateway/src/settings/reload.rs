@@ -41,6 +41,10 @@ impl Settings {
         }
         // The mask would hide a new password.
         values.insert("engine.url".into(), self.engine.url.expose().into());
+        if let Some(sentinel) = &self.engine.sentinel {
+            let urls: Vec<_> = sentinel.addresses.iter().map(|url| url.expose()).collect();
+            values.insert("engine.sentinel.addresses".into(), urls.into());
+        }
         for call in Call::ALL {
             if let Some(url) = self.backend.url(call) {
                 values.insert(format!("backend.{call}"), url.expose().as_str().into());

@@ -122,7 +122,7 @@ fn each_mistake_is_one_line_that_names_its_key() {
         ("[drain]\ngrace = '9999years'", "drain.grace: must be at most"),
         ("[drain]\ninterval = '0s'", "drain.interval: must be above zero"),
         ("[clients]\nmax_queue = '1000'", "clients.max_queue: expected a size with a unit"),
-        ("[[listeners]]\naddress = '8000'", "listeners[0].address: invalid socket address"),
+        ("[[listeners]]\naddress = '8000'", "listeners[0].address: expected an IP address"),
         ("[[listeners]]\ntransport = 'udp'", "listeners[0].transport: unknown variant `udp`"),
         ("[[listeners]]\n[[listeners]]", "listeners[1].address: is also the address"),
         ("[[listeners]]\ntls.cert = 'a'", "listeners[0].tls: missing field `key`"),

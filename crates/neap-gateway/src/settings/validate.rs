@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 
-use super::values::MASK;
+use super::values::{HOW_TO_ENCODE, MASK, has_late_at_sign};
 use super::{Auth, EngineKind, Namespace, PersonalChannel, Secret, Settings, SettingsError, Size};
 use crate::backend::{Call, signing_key};
 
@@ -28,7 +28,7 @@ impl Settings {
     }
 
     /// Every address to listen on, with its key.
-    pub(super) fn addresses(&self) -> impl Iterator<Item = (String, SocketAddr)> {
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = (String, SocketAddr)> {
         let listeners = self.listeners.iter().enumerate();
         listeners
             .map(|(index, listener)| (format!("listeners[{index}].address"), listener.address))
@@ -47,6 +47,14 @@ impl Settings {
         let headers =
             headers.map(|(name, value)| (format!("backend.static_headers.{name}"), value));
         named.map(|(key, secret)| (key.to_owned(), secret)).into_iter().chain(headers)
+    }
+
+    /// A warning for each URL that is valid as it is, but may hold a password that is not encoded.
+    pub(crate) fn url_warnings(&self) -> impl Iterator<Item = String> {
+        let calls = Call::ALL.map(|call| (format!("backend.{call}"), self.backend.url(call)));
+        let urls = calls.into_iter().chain([("auth.jwks_url".into(), self.auth.jwks_url.as_ref())]);
+        urls.filter(|(_, url)| url.is_some_and(|url| has_late_at_sign(url.expose())))
+            .map(|(key, _)| format!("{key} has an `@` after its host; {HOW_TO_ENCODE}"))
     }
 
     fn validate_listeners(&self) -> Checked {

@@ -10,9 +10,12 @@ use parking_lot::RwLock;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use subtle::ConstantTimeEq;
-use url::Url;
+use url::{Position, Url};
 
 pub(super) const MASK: &str = "********";
+
+pub(super) const HOW_TO_ENCODE: &str = "in a user name or password, write `#` as %23, `/` as %2F, \
+    `?` as %3F, `@` as %40, `\\` as %5C and `%` as %25";
 
 /// Text that is masked wherever it is printed. A reload changes it in place, for all its clones.
 #[derive(Clone, Default)]
@@ -70,12 +73,15 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        masked(&self.0).fmt(f)
+        f.write_str(&masked(&self.0))
     }
 }
 
 /// Without the parts that may be secret.
-pub(super) fn masked(original: &Url) -> Url {
+pub(super) fn masked(original: &Url) -> String {
+    if has_late_at_sign(original) {
+        return format!("{}://{MASK}", original.scheme());
+    }
     let mut url = original.clone();
     // A name without a password is a token. Neither call fails on a URL that has one.
     if url.password().is_some() {
@@ -84,7 +90,28 @@ pub(super) fn masked(original: &Url) -> Url {
         let _ = url.set_username(MASK);
     }
     url.set_query(original.query().and(Some(MASK)));
-    url
+    url.set_fragment(original.fragment().and(Some(MASK)));
+    url.into()
+}
+
+/// Whether an `@` follows the host. A bare `#`, `/` or `?` in a password has that effect: the
+/// parser takes the user name for the host, and the password for the port and what follows it.
+pub(super) fn has_late_at_sign(url: &Url) -> bool {
+    url.has_host() && url[Position::BeforePath..].contains('@')
+}
+
+/// Reads a URL with `parse`. The error says what was `expected`, and never quotes the text.
+pub(super) fn url<'de, D: Deserializer<'de>>(
+    from: D,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<Url>,
+) -> Result<Url, D::Error> {
+    let text = String::deserialize(from).unwrap_or_default();
+    let url = if text.is_empty() { None } else { parse(&text) };
+    url.ok_or_else(|| match text.contains('@') {
+        true => D::Error::custom(format!("expected {expected}; {HOW_TO_ENCODE}")),
+        false => D::Error::custom(format!("expected {expected}")),
+    })
 }
 
 impl fmt::Debug for Endpoint {
@@ -101,24 +128,33 @@ impl Serialize for Endpoint {
 
 impl<'de> Deserialize<'de> for Endpoint {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // The message of `Url` would quote the value.
-        String::deserialize(deserializer)
-            .ok()
-            .and_then(|text| Url::parse(&text).ok())
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .map(Self)
-            .ok_or_else(|| D::Error::custom("expected a URL that starts with http:// or https://"))
+        let parse = |text: &str| {
+            let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            // A path or a query may really hold an `@`, but a fragment is never sent.
+            url.filter(|url| !url.fragment().is_some_and(|fragment| fragment.contains('@')))
+        };
+        url(deserializer, "a URL that starts with http:// or https://", parse).map(Self)
     }
 }
 
 /// A bare address is a network of one.
 pub(super) fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
     let network = |text: &String| {
-        text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map(canonical).map_err(|_| {
             D::Error::custom(format!("expected a network such as \"10.0.0.0/8\", not {text:?}"))
         })
     };
     Vec::<String>::deserialize(from)?.iter().map(network).collect()
+}
+
+/// Peers are compared as IPv4, also where a listener on `[::]` sees them as `::ffff:10.0.0.1`.
+fn canonical(network: IpNet) -> IpNet {
+    let address = network.addr().to_canonical();
+    match network.prefix_len().checked_sub(96) {
+        Some(length) if address.is_ipv4() => IpNet::new_assert(address, length),
+        _ => network,
+    }
 }
 
 pub(super) mod header_names {

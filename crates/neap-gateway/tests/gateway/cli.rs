@@ -95,3 +95,41 @@ fn publish_reaches_subscribers_or_says_why_not() {
     }
     assert_eq!(data(&client.next().unwrap()), Some(&json!({"n": 1})));
 }
+
+#[test]
+fn check_prints_no_part_of_a_password_that_is_not_encoded_and_says_how_to_encode_it() {
+    for password in ["2024#Winter", "2024/Winter", "2024?Winter", "Winter#2024", "a@2024#Winter"] {
+        for setting in [
+            "engine.url = 'redis://default:PASSWORD@127.0.0.1:1'",
+            "engine.url = 'default:PASSWORD@127.0.0.1:1'",
+            "engine.sentinel = { master = 'm', addresses = ['rediss://a:PASSWORD@127.0.0.1:1'] }",
+            "backend.rpc = 'http://ann:PASSWORD@127.0.0.1:1/rpc'",
+            "auth.jwks_url = 'https://PASSWORD@127.0.0.1:1/keys'",
+        ] {
+            let (mut check, _file) = command(&setting.replace("PASSWORD", password));
+            let (_, output, errors) = run(check.arg("check"));
+            assert!(errors.contains("%23"), "{setting}, {password}: {errors}");
+            let text = (output + &errors).to_lowercase();
+            assert!(!text.contains("2024") && !text.contains("winter"), "{text}");
+        }
+    }
+}
+
+#[test]
+fn check_prints_no_secret_from_an_unusual_place() {
+    for (setting, expected) in [
+        ("backend.rpc = 'http://127.0.0.1:1/rpc?key=a#hunter2'", 0),
+        ("backend.rpc = 'http://127.0.0.1:1/@team?to=a@b&key=hunter2'", 0),
+        ("engine.url = 'unix:///run/redis@1.sock?pass=a#hunter2'", 0),
+        ("engine.url = 'redis://:hunter2%23@127.0.0.1:1'", 0),
+        ("engine.url = 'localhost,password=hunter2'", 2),
+        ("engine.kind = 'redis://:hunter2@127.0.0.1:1'", 2),
+        ("engine.tls.ca = '-----BEGIN PRIVATE KEY----- hunter2'", 1),
+        ("[[listeners]]\ntls = { cert = '-----BEGIN PRIVATE KEY----- hunter2', key = 'k' }", 2),
+    ] {
+        let (mut check, _file) = command(setting);
+        let (code, output, errors) = run(check.arg("check"));
+        assert_eq!(code, expected, "{setting}: {errors}");
+        assert!(!(output + &errors).contains("hunter2"), "{setting}");
+    }
+}
