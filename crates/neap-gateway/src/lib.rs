@@ -20,6 +20,7 @@ mod session;
 mod settings;
 mod side;
 mod systemd;
+mod tls_error;
 mod upgrade;
 
 pub use bytes::Bytes;

@@ -2,29 +2,29 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::fs;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
+use neap::codec::tls::{Pem, TlsAcceptor, TlsConnector};
 use redis::aio::{AsyncPushSender, MultiplexedConnection};
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo,
-    IntoConnectionInfo, ProtocolVersion, TlsCertificates,
+    IntoConnectionInfo, ProtocolVersion, RedisError, ServerError, TlsCertificates,
 };
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use crate::settings::{self, RedisUrl};
+use crate::tls_error;
 
 /// A server that takes longer to accept or to answer counts as gone. Callers wait a little longer.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(2);
 const SENTINEL_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// How often the sentinels are asked, in case their announcement was missed.
+/// How often the sentinels are asked, in case their announcement was missed or may not be heard.
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) type Address = ConnectionAddr;
@@ -45,18 +45,20 @@ pub(crate) struct Server {
 struct Sentinel {
     client: Client,
     connection: RefCell<Option<MultiplexedConnection>>,
+    /// Whether it has refused `SUBSCRIBE`, which is logged only once.
+    has_refused: Cell<bool>,
 }
 
 impl Server {
     /// It reads the certificates, and connects to nothing.
     pub(crate) fn new(settings: &settings::Engine) -> Result<Self> {
-        let tls = certificates(&settings.tls)?;
+        let tls = certificates(settings)?;
         let info = connection_info(&settings.url, &tls).context("engine.url")?;
         let settings::Sentinel { master, addresses } =
             settings.sentinel.clone().unwrap_or_default();
         let sentinels = addresses.iter().map(|url| {
             let client = Client::open(connection_info(url, &tls)?)?;
-            Ok(Sentinel { client, connection: RefCell::default() })
+            Ok(Sentinel { client, connection: RefCell::default(), has_refused: Cell::new(false) })
         });
         Ok(Self {
             info,
@@ -79,7 +81,7 @@ impl Server {
     ) -> Result<MultiplexedConnection> {
         let client = Client::open(self.info.clone().set_addr(address.clone()))?;
         let connection = connect(&client, SERVER_TIMEOUT, pushes).await;
-        connection.map_err(|error| anyhow!("{address}: {error}"))
+        connection.map_err(|error| explain(error).context(address.to_string()))
     }
 
     /// When most sentinels last agreed on the master that is in use.
@@ -142,7 +144,7 @@ impl Server {
         questions.cmd("SENTINEL").arg("MASTER").arg(&self.master);
         questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&self.master);
         let (facts, (new_host, new_port)): (HashMap<String, String>, (String, u16)) =
-            questions.query_async(&mut connection).await.map_err(|error| anyhow!("{error}"))?;
+            questions.query_async(&mut connection).await.map_err(explain)?;
         sentinel.connection.replace(Some(connection));
 
         let mut address = self.info.addr().clone();
@@ -162,8 +164,21 @@ impl Server {
         };
         let address = sentinel.client.get_connection_info().addr();
         let connection = connect(&sentinel.client, SENTINEL_TIMEOUT, pushes).await;
-        let mut connection = connection.map_err(|error| anyhow!("{address}: {error}"))?;
-        connection.subscribe("+switch-master").await?;
+        let mut connection =
+            connection.map_err(|error| explain(error).context(address.to_string()))?;
+        match connection.subscribe("+switch-master").await {
+            Ok(()) => {}
+            // The user that Redis's manual suggests for clients of Sentinel may not subscribe.
+            Err(error) if error.code().is_some() => {
+                if !sentinel.has_refused.replace(true) {
+                    tracing::info!(
+                        "the sentinel at {address} is only polled, since it refuses SUBSCRIBE: {}",
+                        explain(error)
+                    );
+                }
+            }
+            Err(error) => return Err(explain(error).context(address.to_string())),
+        }
         Ok(connection)
     }
 }
@@ -181,7 +196,11 @@ async fn connect(
 }
 
 fn connection_info(url: &RedisUrl, tls: &TlsCertificates) -> Result<ConnectionInfo> {
-    let info = url.expose().into_connection_info()?;
+    let info = url.expose().into_connection_info().map_err(explain)?;
+    ensure!(
+        !matches!(info.addr(), Address::TcpTls { insecure: true, .. }),
+        "#insecure is not supported; name the certificate to trust in engine.tls.ca"
+    );
     // Only with RESP3 can a connection that has subscribed still run commands.
     let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
     let info = info.set_redis_settings(settings.set_skip_set_lib_name());
@@ -189,19 +208,44 @@ fn connection_info(url: &RedisUrl, tls: &TlsCertificates) -> Result<ConnectionIn
     if !matches!(info.addr(), Address::TcpTls { .. }) {
         return Ok(info);
     }
-    Ok(Client::build_with_tls(info, tls.clone())?.get_connection_info().clone())
+    Ok(Client::build_with_tls(info, tls.clone()).map_err(explain)?.get_connection_info().clone())
 }
 
-fn certificates(files: &settings::RedisTls) -> Result<TlsCertificates> {
-    let read = |name: &str, path: Option<&Path>| {
-        let bytes = path.map(|path| {
-            fs::read(path).with_context(|| format!("engine.tls.{name}: {}", path.display()))
-        });
-        bytes.transpose()
+fn certificates(settings: &settings::Engine) -> Result<TlsCertificates> {
+    let settings::RedisTls { ca, cert, key } = &settings.tls;
+    let [ca, cert, key] = [ca, cert, key].map(|path| path.as_ref().map(Pem::file));
+    let read = |name: &str, pem: &Option<Pem>| {
+        pem.as_ref().map(Pem::read).transpose().with_context(|| format!("engine.tls.{name}"))
     };
-    let (cert, key) = (read("cert", files.cert.as_deref())?, read("key", files.key.as_deref())?);
-    ensure!(cert.is_some() == key.is_some(), "engine.tls: `cert` and `key` need each other");
-    let client_tls =
-        cert.zip(key).map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-    Ok(TlsCertificates { client_tls, root_cert: read("ca", files.ca.as_deref())? })
+    let client_tls = match (read("cert", &cert)?, read("key", &key)?) {
+        (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
+        (None, None) => None,
+        _ => bail!("engine.tls: `cert` and `key` need each other"),
+    };
+    let root_cert = read("ca", &ca)?;
+
+    // The Redis client would find a bad file only when it connects, and would not name it.
+    let sentinels = settings.sentinel.iter().flat_map(|sentinel| &sentinel.addresses);
+    if sentinels.chain([&settings.url]).any(RedisUrl::is_tls) {
+        if let Some(ca) = ca {
+            TlsConnector::builder(ca).build().context("engine.tls.ca")?;
+        }
+        if let Some((cert, key)) = cert.zip(key) {
+            TlsAcceptor::builder(cert, key).build().context("engine.tls")?;
+        }
+    }
+    Ok(TlsCertificates { client_tls, root_cert })
+}
+
+/// The client's own messages show the names of Rust's enum variants.
+fn explain(error: RedisError) -> anyhow::Error {
+    if let Some(failure) = tls_error::find(&error) {
+        return anyhow!("{failure} (the certificates for Redis are set in engine.tls)");
+    }
+    let reply = tls_error::causes(&error).find_map(|cause| cause.downcast_ref::<ServerError>());
+    let first = || Some(error.clone().into_server_errors()?.first()?.1.clone());
+    match reply.cloned().or_else(first) {
+        Some(reply) => anyhow!("{} {}", reply.code(), reply.details().unwrap_or_default()),
+        None => anyhow!(error.to_string().replace(&format!(" - {:?}", error.kind()), "")),
+    }
 }

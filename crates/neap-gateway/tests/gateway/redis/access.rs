@@ -144,6 +144,77 @@ fn tls_checks_the_server_and_presents_the_nodes_certificate() {
     let engine = engine_at(port.address).replace("redis://", "rediss://");
     let trusting = |ca| format!("{engine}engine.tls = {{ ca = {ca}, cert = {cert}, key = {key} }}");
     assert_delivers(&Gateway::start(&trusting(&ca)));
-    assert!(refusal(&trusting(&other_ca)).contains("certificate"));
-    refusal(&format!("{engine}engine.tls.ca = {ca}"));
+    assert_plain(&trusting(&other_ca), "certificate");
+    assert_plain(&format!("{engine}engine.tls.ca = {ca}"), "");
+}
+
+#[test]
+fn a_self_signed_certificate_works_or_is_refused_with_the_remedy() {
+    for (name, is_ca, remedy) in [
+        ("127.0.0.1", IsCa::ExplicitNoCa, None),
+        // `openssl req -x509` makes this kind.
+        ("127.0.0.1", IsCa::Ca(BasicConstraints::Unconstrained), Some("CA:FALSE")),
+        ("other.test", IsCa::NoCa, Some("subjectAltName")),
+    ] {
+        let (home, pair) = (TempDir::new().unwrap(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::new([name.into()]).unwrap();
+        params.is_ca = is_ca;
+        let pem = params.self_signed(&pair).unwrap().pem();
+        let [cert, key, ca] = ["cert", "key", "ca"].map(|name| home.path().join(name));
+        fs::write(&cert, &pem).unwrap();
+        fs::write(&key, pair.serialize_pem()).unwrap();
+        fs::write(&ca, format!("\u{feff}{pem}")).unwrap();
+        let port = Port::reserve();
+        let _redis = Redis::start(&format!(
+            "tls-port {}\ntls-cert-file {cert:?}\ntls-key-file {key:?}\ntls-auth-clients no",
+            port.address.port()
+        ));
+        let engine = engine_at(port.address).replace("redis://", "rediss://");
+        let trusting = |ca| format!("{engine}engine.tls.ca = {ca:?}");
+        assert_plain(&trusting(&key), "has no certificate");
+        match remedy {
+            Some(remedy) => assert_plain(&trusting(&ca), remedy),
+            None => assert_delivers(&Gateway::start(&trusting(&ca))),
+        }
+    }
+}
+
+/// The start fails with a line that holds `expected`, and no name of a Rust type or variant.
+#[track_caller]
+fn assert_plain(settings: &str, expected: &str) {
+    let log = refusal(settings);
+    let line = log.lines().last().unwrap();
+    let names = ["Other", "Name(", "Unknown", "Required", "Failed", "Config", "Error", "Index"];
+    assert!(line.contains(expected) && !names.iter().any(|name| line.contains(name)), "{line}");
+}
+
+#[test]
+fn a_refusal_by_redis_or_its_client_is_a_plain_sentence() {
+    let redis = Redis::start("");
+    let (address, sentinel) = (redis.address(), Redis::sentinel(&redis));
+    assert_plain(&engine_at(format!("nobody:x@{address}")), "password");
+    assert_plain(&engine_at(format!("{address}/db")), "database");
+    assert_plain(&engine_at(format!("{address}#insecure")).replace("s:/", "ss:/"), "engine.tls.ca");
+    let unknown = format!("{{ master = 'other', addresses = ['{}'] }}", sentinel.address());
+    assert_plain(&format!("{}engine.sentinel = {unknown}", engine_at(address)), "No such master");
+}
+
+#[test]
+fn a_sentinel_user_that_may_not_subscribe_follows_the_master_by_polling() {
+    let (old, new) = (Redis::start(""), Redis::start(""));
+    let sentinel = Redis::sentinel(&old);
+    sentinel.run(&format!(
+        "ACL SETUSER gateway on >{PASSWORD} -@all +hello +sentinel|master \
+         +sentinel|get-master-addr-by-name"
+    ));
+    let node = Gateway::start(&format!(
+        "{}engine.sentinel = {{ master = 'main', addresses = ['gateway:{PASSWORD}@{}'] }}",
+        engine_at(old.address()),
+        sentinel.address()
+    ));
+    assert_delivers(&node);
+
+    sentinel.run("SENTINEL REMOVE main");
+    sentinel.run(&format!("SENTINEL MONITOR main 127.0.0.1 {} 1", new.address().port()));
+    eventually(|| new.ask::<usize>("DBSIZE") > 0);
 }
