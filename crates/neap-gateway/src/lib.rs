@@ -4,6 +4,7 @@ mod api;
 mod assembly;
 mod auth;
 pub mod backend;
+mod bind;
 mod channel;
 mod cli;
 mod client;

@@ -49,11 +49,11 @@ impl PassedSockets {
 
 /// Clients would wait for ever at a socket that nothing accepts from.
 fn ensure_named(address: SocketAddr, settings: &Settings) -> anyhow::Result<()> {
-    let listeners = settings.listeners.iter().map(|listener| listener.address);
-    let named: Vec<_> = listeners.chain([settings.api.address]).collect();
+    let named: Vec<_> = settings.addresses().map(|(_, address)| address).collect();
     ensure!(
         named.contains(&address),
-        "systemd passed a socket at {address}, but the addresses of the listeners and the API are {}",
+        "systemd passed a socket at {address}, but the addresses of the listeners and the API are \
+         {}; write the same address in ListenStream, where a bare port stands for [::]",
         named.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(", ")
     );
     Ok(())

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use neap::{Context, Handler, Input, Payload, Pipeline, Result, Stage, Wire};
+use neap::{CloseReason, Context, Handler, Input, Payload, Pipeline, Result, Stage, Wire};
 
-use super::Event;
 use super::hub::Hub;
+use super::{Event, proxies};
 
 /// The content type of a TLS record that holds a handshake message.
 const HANDSHAKE: u8 = 22;
@@ -72,5 +72,9 @@ impl<P: Pipeline<Event = Event>, F: FnOnce() -> P + 'static> Handler for Doorste
             cx.upgrade(inside());
         }
         Ok(())
+    }
+
+    fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
+        proxies::log_wrong_protocol(reason, cx.now());
     }
 }

@@ -1,24 +1,20 @@
 //! What happens before a session: the HTTP request, if the listener has one, and admission.
 
-use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Instant;
 
-use ipnet::IpNet;
 use neap::codec::http::{Http, Request, Response};
 use neap::codec::websocket::Handshake;
-use neap::{Context, Handler, Raw, Result};
+use neap::{CloseReason, Context, Handler, Raw, Result};
 use neap_protocol::{Disconnect, Encoding};
-use wildmatch::WildMatch;
 
-use super::admission::Ticket;
+use super::admission::{Pending, Ticket};
 use super::arrival::{Accepted, Headers};
 use super::connection::Connection;
 use super::format::Format;
 use super::hub::Hub;
 use super::transport::{self, Pings, Transport};
-use super::{Arrival, Event, moving};
-use crate::refusal::Refusal;
+use super::{Arrival, Event, moving, origin, proxies};
 use crate::settings::Listener;
 
 const JSON: &str = "centrifuge-json";
@@ -26,9 +22,9 @@ const PROTOBUF: &str = "centrifuge-protobuf";
 
 /// The path, content type and text of each file of the `--dev` chat page.
 const CHAT_PAGE: [(&str, &str, &str); 3] = [
-    ("/", "text/html; charset=utf-8", include_str!("../../assets/chat.html")),
-    ("/chat.css", "text/css; charset=utf-8", include_str!("../../assets/chat.css")),
-    ("/chat.js", "text/javascript; charset=utf-8", include_str!("../../assets/chat.js")),
+    ("", "text/html; charset=utf-8", include_str!("../../assets/chat.html")),
+    ("chat.css", "text/css; charset=utf-8", include_str!("../../assets/chat.css")),
+    ("chat.js", "text/javascript; charset=utf-8", include_str!("../../assets/chat.js")),
 ];
 
 /// A connection that has not been admitted yet.
@@ -39,21 +35,23 @@ pub(super) struct Visitor {
     pub(super) listener: Option<usize>,
     pub(super) accepted: Accepted,
     pub(super) is_proxied: bool,
+    pub(super) pending: Pending,
 }
 
 impl Visitor {
     /// It is boxed because a connection keeps the room for its first handler for life.
     pub(super) fn new(hub: Rc<Hub>, listener: usize) -> Box<Self> {
         let is_proxied = hub.node.settings.listeners[listener].proxy_protocol;
-        Box::new(Self { hub, listener: Some(listener), accepted: Accepted::now(), is_proxied })
+        let (listener, pending) = (Some(listener), hub.node.admission.pending());
+        Box::new(Self { hub, listener, accepted: Accepted::now(), is_proxied, pending })
     }
 
     pub(super) fn listener(&self) -> Option<&Listener> {
         self.listener.map(|index| &self.hub.node.settings.listeners[index])
     }
 
-    fn admit(&self, cx: &Context<impl Handler>) -> Option<Ticket> {
-        self.hub.node.admission.admit(cx.now()).inspect_err(|refusal| refusal.log(cx.now())).ok()
+    fn admit(&self, cx: &mut Context<impl Handler<Event = Event>>) -> Option<Ticket> {
+        self.pending.admit(cx.handle(), cx.now()).inspect_err(|refusal| refusal.log(cx.now())).ok()
     }
 
     fn arrival(&self, cx: &Context<impl Handler>, format: Format) -> Arrival {
@@ -111,6 +109,10 @@ impl Handler for TcpDoor {
     fn export(&self, _: Instant) -> Option<Vec<u8>> {
         Some(moving::export_visitor(&self.0, Format::Tcp))
     }
+
+    fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
+        proxies::log_wrong_protocol(reason, cx.now());
+    }
 }
 
 /// The first handler on a WebSocket listener. It answers one HTTP request.
@@ -122,10 +124,13 @@ impl FrontDoor {
         let settings = &self.0.hub.node.settings;
         let mut handshake = match Handshake::new(request) {
             Ok(handshake) => handshake,
-            Err(error) => return cx.write(error.response()),
+            Err(error) => {
+                proxies::log_lost_upgrade(request, cx.now());
+                return cx.write(error.response());
+            }
         };
-        if !origin_is_allowed(request, &settings.clients.allowed_origins) {
-            Refusal::new("a page's origin is not allowed", "clients.allowed_origins").log(cx.now());
+        if !origin::is_allowed(request, &settings.clients.allowed_origins) {
+            origin::log_refusal(request, cx.now());
             return cx.write(Response::new(403).text("this origin is not allowed\n"));
         }
         let Some(ticket) = self.0.admit(cx) else {
@@ -145,7 +150,8 @@ impl FrontDoor {
 
         let mut arrival = self.0.arrival(cx, format);
         let trusted = self.0.listener().map_or(&[][..], |it| &it.trusted_proxies);
-        arrival.ip = arrival.ip.map(|peer| client_behind(peer, request, trusted));
+        arrival.ip =
+            arrival.ip.map(|peer| proxies::client_behind(peer, request, trusted, cx.now()));
         let forwarded = settings.backend.forward_headers.iter().flat_map(|name| {
             request.values(name.as_str()).map(move |value| (name.to_string(), value.to_owned()))
         });
@@ -157,7 +163,7 @@ impl FrontDoor {
 
     fn page(&self, path: &str) -> Response<'static> {
         let node = &self.0.hub.node;
-        if path == "/readyz" {
+        if path == "readyz" {
             let (status, text) = node.readiness();
             return Response::new(status.as_u16()).text(text);
         }
@@ -177,8 +183,9 @@ impl Handler for FrontDoor {
     type Event = Event;
 
     fn read(&mut self, cx: &mut Context<Self>, request: Request<'_>) -> Result {
-        match (request.method(), request.path()) {
-            (_, "/connection/websocket") => self.open_websocket(cx, &request),
+        // A URL that was joined from parts often has a slash too many at either end.
+        match (request.method(), request.path().trim_matches('/')) {
+            (_, "connection/websocket") => self.open_websocket(cx, &request),
             // HAProxy's checks use OPTIONS unless told otherwise.
             ("GET" | "HEAD" | "OPTIONS", path) => cx.write(self.page(path)),
             _ => cx.write(Response::new(405).header("Allow", "GET, HEAD, OPTIONS")),
@@ -188,39 +195,13 @@ impl Handler for FrontDoor {
     fn export(&self, _: Instant) -> Option<Vec<u8>> {
         Some(moving::export_visitor(&self.0, Format::Json))
     }
-}
 
-fn origin_is_allowed(request: &Request, patterns: &[String]) -> bool {
-    let Some(origin) = request.header("origin") else { return true };
-    request.header("host").is_some_and(|host| is_same_host(origin, host))
-        || patterns.iter().any(|pattern| WildMatch::new_case_insensitive(pattern).matches(origin))
-}
-
-/// A browser leaves the scheme's usual port out of an origin, but a proxy may add it to `Host`.
-fn is_same_host(origin: &str, host: &str) -> bool {
-    let Some((scheme, theirs)) = origin.split_once("://") else { return false };
-    let usual_port = if scheme == "https" { ":443" } else { ":80" };
-    [Some(host), host.strip_suffix(usual_port)]
-        .into_iter()
-        .flatten()
-        .any(|ours| ours.eq_ignore_ascii_case(theirs))
-}
-
-/// Follows `X-Forwarded-For` from its end, for as long as the hop that wrote an entry is trusted.
-/// Whatever stands before that is the client's own invention.
-fn client_behind(peer: IpAddr, request: &Request, trusted: &[IpNet]) -> IpAddr {
-    let mut entries: Vec<_> = request.tokens("x-forwarded-for").collect();
-    let mut hop = peer;
-    while trusted.iter().any(|network| network.contains(&hop))
-        && let Some(earlier) = entries.pop().and_then(forwarded_address)
-    {
-        hop = earlier.to_canonical();
+    fn imported(&mut self, cx: &mut Context<Self>) -> Result {
+        self.0.pending.tracker()(cx.handle());
+        Ok(())
     }
-    hop
-}
 
-/// Some balancers add the client's port, or brackets.
-fn forwarded_address(entry: &str) -> Option<IpAddr> {
-    let with_port = entry.parse().map(|address: SocketAddr| address.ip());
-    with_port.or_else(|_| entry.trim_matches(['[', ']']).parse()).ok()
+    fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
+        proxies::log_wrong_protocol(reason, cx.now());
+    }
 }

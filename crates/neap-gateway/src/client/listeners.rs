@@ -14,6 +14,7 @@ use super::doorstep::{Doorstep, Knock};
 use super::front_door::{FrontDoor, TcpDoor, Visitor};
 use super::hub::Hub;
 use super::{Event, moving};
+use crate::bind::{bind, ensure_ipv4_stays};
 use crate::node::Node;
 use crate::settings::{self, Settings, SettingsError, Transport};
 use crate::systemd::PassedSockets;
@@ -68,16 +69,19 @@ pub(crate) fn listen(
     mut passed: PassedSockets,
     mut predecessor: Option<&mut Predecessor>,
 ) -> anyhow::Result<ServerBuilder> {
-    let mut server = server.limits(limits(&node.settings.clients));
+    let mut server =
+        server.limits(limits(&node.settings.clients)).max_connections(node.admission.max_sockets());
     for (index, &settings::Listener { address, transport, .. }) in
         node.settings.listeners.iter().enumerate()
     {
         let inherited = predecessor.as_mut().and_then(|it| it.listener(address));
+        if let Some((socket, predecessor)) = inherited.as_ref().zip(predecessor.as_deref_mut()) {
+            ensure_ipv4_stays(socket, predecessor, &node.settings)?;
+        }
         let socket = match inherited.or_else(|| passed.take(address)) {
             Some(inherited) => inherited,
-            None => neap::reactor::bind(address)
-                .with_context(|| format!("cannot listen on {address}"))?
-                .into(),
+            None => bind(address, &node.settings)
+                .with_context(|| format!("cannot listen on {address}"))?,
         };
         server = match transport {
             Transport::WebSocket => add(server, socket, node, index, |visitor| {
@@ -115,19 +119,27 @@ fn add<H: Handler<Event = Event>>(
     let acceptor = node.certificates.0[index].as_ref().map(|it| it.acceptor.clone());
     let timeout = node.settings.clients.login_timeout;
     let node = Arc::clone(node);
-    let door = move |hub| door(Visitor::new(hub, index));
+    let door = move |hub| {
+        let visitor = Visitor::new(hub, index);
+        let track = visitor.pending.tracker();
+        (door(visitor), track)
+    };
     match acceptor {
-        None if !proxy_protocol => server.listen(listener, move || door(Hub::local(&node))),
-        None => server.listen(listener, move || {
-            let (stage, handler) = door(Hub::local(&node));
-            (proxy(&node.settings), stage, handler)
+        None if !proxy_protocol => {
+            server.listen_with_handle(listener, move || door(Hub::local(&node)))
+        }
+        None => server.listen_with_handle(listener, move || {
+            let ((stage, handler), track) = door(Hub::local(&node));
+            ((proxy(&node.settings), stage, handler), track)
         }),
-        Some(acceptor) => server.listen(listener, move || {
+        Some(acceptor) => server.listen_with_handle(listener, move || {
             let (hub, acceptor) = (Hub::local(&node), acceptor.clone());
+            let (door, track) = door(Rc::clone(&hub));
             // Boxed, because a connection keeps the room for its first handler for life.
-            let door = Box::new(door(Rc::clone(&hub)));
+            let door = Box::new(door);
             let inside = move || (acceptor.accept().handshake_timeout(timeout), door.0, door.1);
-            (proxy_protocol.then(|| proxy(&node.settings)), Knock, Doorstep::new(hub, inside))
+            let proxy = proxy_protocol.then(|| proxy(&node.settings));
+            ((proxy, Knock, Doorstep::new(hub, inside)), track)
         }),
     }
 }

@@ -12,7 +12,9 @@ mod front_door;
 mod hub;
 mod listeners;
 mod moving;
+mod origin;
 mod places;
+mod proxies;
 #[cfg(test)]
 mod simulation;
 mod transport;

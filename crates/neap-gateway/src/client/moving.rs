@@ -76,7 +76,8 @@ pub(super) fn import(hub: Rc<Hub>, state: &[u8]) -> anyhow::Result<BoxPipeline<E
     let Some(session) = session else {
         let listener =
             node.settings.listeners.iter().position(|it| it.address.to_string() == listener);
-        let visitor = Box::new(Visitor { hub, listener, accepted, is_proxied });
+        let pending = node.admission.pending();
+        let visitor = Box::new(Visitor { hub, listener, accepted, is_proxied, pending });
         return Ok(match format {
             Format::Tcp => behind(proxy, Raw, TcpDoor(visitor)),
             _ => behind(proxy, listeners::http(&node.settings), FrontDoor(visitor)),

@@ -79,6 +79,10 @@ impl Transport {
         }
     }
 
+    pub(super) fn ticket(&mut self) -> &mut Ticket {
+        &mut self.ticket
+    }
+
     fn write_reply(&mut self, reply: &Reply, wire: &mut Wire) -> Result {
         let mut reply = Cow::Borrowed(reply);
         if let (Pings::Frames { is_outstanding }, Framing::WebSocket(socket)) =
