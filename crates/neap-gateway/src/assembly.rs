@@ -91,7 +91,7 @@ impl Assembly {
             None => Loaded::read(&data_dir, settings.engine.max_history.0),
         };
         let loaded = (!is_shared).then(load).transpose()?;
-        let api = bind_api(settings.api.address, passed.take(settings.api.address).or(api))?;
+        let api = bind_api(settings, passed.take(settings.api.address).or(api))?;
 
         let runtime = SideRuntime::new().context("cannot start the side thread")?;
         let (redis, jobs) = is_shared.then(redis::Client::new).unzip();
@@ -176,13 +176,14 @@ impl Assembly {
     }
 }
 
-fn bind_api(address: SocketAddr, inherited: Option<TcpListener>) -> anyhow::Result<TcpListener> {
+fn bind_api(settings: &Settings, inherited: Option<TcpListener>) -> anyhow::Result<TcpListener> {
+    let address = settings.api.address;
     let fits = |bound: SocketAddr| {
         bound.ip() == address.ip() && [0, bound.port()].contains(&address.port())
     };
     match inherited.filter(|listener| listener.local_addr().is_ok_and(fits)) {
         Some(listener) => Ok(listener),
-        None => (neap::reactor::bind(address).map(TcpListener::from))
+        None => crate::bind::bind(address, settings)
             .with_context(|| format!("cannot listen on {address} for the API")),
     }
 }

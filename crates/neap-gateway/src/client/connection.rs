@@ -73,6 +73,9 @@ impl Connection {
             session.deadline(step)
         })?;
         cx.set_deadline(deadline);
+        if cx.stage().ticket().awaits_login() && self.session.login().is_some() {
+            cx.stage().ticket().log_in();
+        }
         Ok(())
     }
 
@@ -113,6 +116,10 @@ impl Handler for Connection {
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {
         self.place.hub.occupy(self.place.seat, cx.handle());
+        if self.session.login().is_none() {
+            let handle = cx.handle();
+            cx.stage().ticket().await_login(handle);
+        }
         self.step(cx, Session::arrive)
     }
 
@@ -165,19 +172,22 @@ impl Handler for Connection {
     }
 
     fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
+        let cause = cause(reason, cx.stage().ticket().awaits_login());
         // Ending writes nothing, and so cannot fail.
-        let _ = self.feed(cx, |session, step| session.end(step, &cause(reason)));
+        let _ = self.feed(cx, |session, step| session.end(step, &cause));
         self.place.hub.leave(self.place.seat);
     }
 }
 
 /// What the backend is told of an end that the session did not choose.
-fn cause(reason: &CloseReason) -> Disconnect {
+fn cause(reason: &CloseReason, awaits_login: bool) -> Disconnect {
     match reason {
         CloseReason::Drained | CloseReason::Forced | CloseReason::Shutdown => {
             Disconnect::shutdown()
         }
-        // Only `max_total_queue` aborts.
+        // It gave way to a newer connection.
+        CloseReason::Aborted if awaits_login => Disconnect::too_many_requests(),
+        // After the login, only `max_total_queue` aborts.
         CloseReason::Overflow | CloseReason::Aborted => Disconnect::slow(),
         CloseReason::Error(error) => transport::refusal(error),
         CloseReason::Panicked => Disconnect::internal(),
