@@ -139,6 +139,11 @@ impl Gateway {
         find(&mut self.log, text)
     }
 
+    /// Waits for the exit, and returns the lines of the log that have not been read.
+    pub(crate) fn rest_of_log(&mut self) -> String {
+        self.log.by_ref().map(|line| line.unwrap() + "\n").collect()
+    }
+
     pub(crate) fn get(&self, address: SocketAddr, path: &str) -> u16 {
         self.http.get(format!("http://{address}{path}")).send().unwrap().status().as_u16()
     }
@@ -225,7 +230,10 @@ impl Client {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
         let url = format!("ws://{}/connection/websocket", stream.peer_addr().unwrap());
-        let socket = tungstenite::client(url, stream).unwrap().0;
+        Self::upgraded(tungstenite::client(url, stream).unwrap().0)
+    }
+
+    pub(crate) fn upgraded(socket: WebSocket<TcpStream>) -> Self {
         Self { socket, unread: Vec::new().into_iter() }
     }
 

@@ -1,6 +1,7 @@
 //! The real binary, driven over loopback.
 
 mod activation;
+mod addresses;
 mod admin;
 mod api;
 mod api_input;
