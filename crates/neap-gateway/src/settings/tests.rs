@@ -264,6 +264,7 @@ fn a_reload_takes_the_secrets_and_names_the_rest() {
             auth.issuer = '{version}'
             backend.static_headers.x-key = '{version}'
             backend.rpc = 'http://ann:{version}@backend.example'
+            engine.sentinel = {{ master = 'm', addresses = [':{version}@sentinel.example'] }}
             {more}
             [[listeners]]
             tls = {{ cert = '{version}', key = '{version}' }}"
@@ -274,7 +275,10 @@ fn a_reload_takes_the_secrets_and_names_the_rest() {
     running.adopt_secrets(&fresh);
     let secrets = [&running.api.key, &backend.static_headers["x-key"], &backend.secret];
     assert_eq!(secrets.map(Secret::expose), ["new", "new", "s"]);
-    assert_eq!(running.needing_restart(&fresh), ["backend.rpc", "drain.rate"]);
+    assert_eq!(
+        running.needing_restart(&fresh),
+        ["backend.rpc", "drain.rate", "engine.sentinel.addresses"]
+    );
     assert!(running.needing_restart(&Settings::for_test("")).contains(&"listeners[0].tls".into()));
 }
 
