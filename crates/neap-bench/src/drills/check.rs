@@ -21,7 +21,7 @@ pub(super) fn report(checks: &[Check], log: &str) -> usize {
         print_line(if *passed { "ok" } else { "FAILED" }, name, finding);
     }
     let failed = checks.iter().filter(|check| !check.passed).count();
-    if failed > 0 {
+    if failed > 0 && !log.is_empty() {
         println!("The gateway printed:\n{log}\n");
     }
     failed

@@ -3,6 +3,7 @@
 mod check;
 mod drain;
 mod node;
+mod release;
 mod restart;
 mod sdk;
 mod slow_reader;
@@ -27,6 +28,8 @@ enum Drill {
     Restart(restart::Args),
     /// Replace one node in place again and again, and see that no client notices
     Upgrade(upgrade::Args),
+    /// See that the settings, flags, routes, metrics and stored data of an earlier gateway still work
+    Release(release::Args),
     /// Drain many connections under a steady broadcast; then again, with clients that never read
     Drain(drain::Args),
     /// Publish 100 MB to a channel in which one subscriber has stopped reading
@@ -39,6 +42,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     match args.drill.unwrap_or(Drill::Restart(args.restart)) {
         Drill::Restart(args) => restart::run(&args),
         Drill::Upgrade(args) => upgrade::run(&args),
+        Drill::Release(args) => release::run(&args),
         Drill::Drain(args) => drain::run(&args),
         Drill::SlowReader(args) => slow_reader::run(&args),
         Drill::Soak(args) => soak::run(&args),

@@ -1,6 +1,7 @@
 //! A gateway that comes back with the same addresses and data directory.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -49,6 +50,10 @@ impl Node {
 
     pub(super) fn api(&self) -> SocketAddr {
         self.api.address
+    }
+
+    pub(super) fn home(&self) -> &Path {
+        self.home.path()
     }
 
     pub(super) fn start(&mut self, binary: &Binary) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The upgrade drill: one node is replaced in place again and again, under a steady load.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ use crate::crowd::{
 };
 use crate::gateway::{Api, Binary};
 use crate::process::PATIENCE;
-use crate::redis_server::RedisServer;
+use crate::redis_server::{Access, RedisServer};
 use crate::sys;
 
 const CLIENTS_PER_CHANNEL: u32 = 10;
@@ -53,6 +54,11 @@ pub(crate) struct Args {
     /// Restart the node once in place of an upgrade, to see the drill fail
     #[arg(long)]
     fault: bool,
+    /// Start with this earlier gateway, which the first upgrade replaces
+    #[arg(long, value_name = "PATH")]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    access: Access,
     #[command(flatten)]
     binary: Binary,
 }
@@ -77,10 +83,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let everyone = clients + sdk_clients;
     println!("{everyone} clients and {history} MiB of history, upgraded {upgrades} times");
     sys::allow_connections(everyone as usize)?;
-    let redis = args.redis.then(RedisServer::start).transpose()?;
+    let redis = args.redis.then(|| RedisServer::start_with(&args.access)).transpose()?;
     let engine = redis.as_ref().map(RedisServer::engine_settings).unwrap_or_default();
     let mut node = Node::new("node".into(), &format!("{SETTINGS}\n{engine}"))?;
-    node.start(&args.binary)?;
+    node.start(args.from.as_deref().map(Binary::at).as_ref().unwrap_or(&args.binary))?;
     fill_history(&node, history)?;
 
     let channels =
@@ -129,7 +135,7 @@ impl Stage<'_> {
     }
 
     fn perform(&mut self, channels: Channels, origin: Instant) -> Result<Vec<Check>> {
-        let descriptors = sys::descriptors(self.node.process()?.id())?;
+        let mut descriptors = sys::descriptors(self.node.process()?.id())?;
         let publisher = Publisher::start(Schedule {
             apis: vec![format!("http://{}", self.node.api())],
             api_key: API_KEY.into(),
@@ -148,6 +154,10 @@ impl Stage<'_> {
                 self.node.upgrade(&self.args.binary)?;
             }
             thread::sleep(CALM);
+            if self.args.from.is_some() && upgrade == 0 {
+                // Another version may need another number of them.
+                descriptors = sys::descriptors(self.node.process()?.id())?;
+            }
             memory.push(self.resident()?);
             pauses.push(std::mem::take(&mut self.tally.lock().slowest) / 1000);
         }

@@ -41,15 +41,29 @@ pub(crate) struct Gateway {
 }
 
 impl Binary {
-    /// `serve`, in `home` and with the `neap.toml` there.
-    pub(crate) fn serve(&self, home: &Path) -> Result<Command> {
-        let mut command = Command::new(match &self.gateway {
+    pub(crate) fn at(path: &Path) -> Self {
+        Self { gateway: Some(path.into()) }
+    }
+
+    pub(crate) fn path(&self) -> Result<PathBuf> {
+        Ok(match &self.gateway {
             Some(path) => std::path::absolute(path)?,
             None => std::env::current_exe()?.with_file_name("neap-gateway"),
-        });
-        command.args(["serve", "--config", "neap.toml"]).current_dir(home);
+        })
+    }
+
+    /// The gateway without arguments, in `home`.
+    pub(crate) fn command(&self, home: &Path) -> Result<Command> {
+        let mut command = Command::new(self.path()?);
         // The caller's own `NEAP_` variables would override the file.
-        command.env_clear();
+        command.current_dir(home).env_clear();
+        Ok(command)
+    }
+
+    /// `serve`, in `home` and with the `neap.toml` there.
+    pub(crate) fn serve(&self, home: &Path) -> Result<Command> {
+        let mut command = self.command(home)?;
+        command.args(["serve", "--config", "neap.toml"]);
         Ok(command)
     }
 
@@ -114,7 +128,11 @@ impl Api {
         self.http.post(format!("http://{}{path}", self.address)).header("X-API-Key", self.key)
     }
 
-    fn call(&self, method: &str, request: &Value) -> Result<reqwest::blocking::Response> {
+    pub(crate) fn call(
+        &self,
+        method: &str,
+        request: &Value,
+    ) -> Result<reqwest::blocking::Response> {
         Ok(self.post(&format!("/api/{method}")).json(request).send()?.error_for_status()?)
     }
 }

@@ -12,6 +12,7 @@ use clap::{ValueEnum, value_parser};
 
 use crate::crowd::Channels;
 use crate::gateway::Binary;
+use crate::redis_server::Access;
 use crate::svg;
 
 #[derive(clap::Args)]
@@ -41,6 +42,11 @@ pub(crate) struct Args {
     /// Lose messages on purpose, to see the drill fail
     #[arg(long)]
     fault: Option<Fault>,
+    /// Start every node with this earlier gateway, which its restart replaces
+    #[arg(long, value_name = "PATH")]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    access: Access,
     #[command(flatten)]
     binary: Binary,
 }

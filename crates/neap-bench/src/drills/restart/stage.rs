@@ -13,6 +13,7 @@ use super::{Args, Fault, Mode};
 use crate::crowd::{Background, Client, Ledger, MAX_DELAY, Published, Publisher, Schedule, Tally};
 use crate::drills::node::{API_KEY, Node, token};
 use crate::drills::sdk::SdkClients;
+use crate::gateway::Binary;
 use crate::process::PATIENCE;
 use crate::redis_server::RedisServer;
 use crate::sys;
@@ -60,7 +61,8 @@ struct Stage<'a> {
 }
 
 pub(super) fn play(args: &Args, mode: Mode) -> Result<Run> {
-    let redis = (mode != Mode::Single).then(RedisServer::start).transpose()?;
+    let redis =
+        (mode != Mode::Single).then(|| RedisServer::start_with(&args.access)).transpose()?;
     let mut stage = Stage::new(args, mode, redis.as_ref())?;
     let clients = Background::start()?;
     let outcome = stage.gather(&clients).and_then(|()| stage.perform());
@@ -111,9 +113,10 @@ impl<'a> Stage<'a> {
             ((args.clients + args.sdk_clients) as usize, args.channels as usize);
         sys::allow_connections(members + channels)?;
         let settings = settings(args, mode, redis);
+        let earlier = args.from.as_deref().map(Binary::at);
         let start = |name| -> Result<Node> {
             let mut node = Node::new(name, &settings)?;
-            node.start(&args.binary)?;
+            node.start(earlier.as_ref().unwrap_or(&args.binary))?;
             Ok(node)
         };
         let count = if redis.is_some() { 3 } else { 1 };
