@@ -7,6 +7,7 @@ mod dist;
 mod fuzz;
 mod installs;
 mod packages;
+mod releases;
 mod tools;
 
 use std::path::Path;

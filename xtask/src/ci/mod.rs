@@ -1,5 +1,6 @@
 //! `cargo xtask ci`: every check of the project. A new check is a function and a row in [`STEPS`].
 
+mod compatibility;
 mod features;
 mod interop;
 mod java;
@@ -10,6 +11,8 @@ mod lua;
 mod python;
 mod recipes;
 mod rust;
+mod samples;
+mod semver;
 mod shipping;
 
 use std::collections::BTreeSet;
@@ -31,6 +34,7 @@ struct Step {
 const STEPS: &[Step] = &[
     Step { name: "format", needs: &[], run: rust::format },
     Step { name: "layering", needs: &[], run: layering::check },
+    Step { name: "samples", needs: &[], run: samples::check },
     Step { name: "packages", needs: &[], run: shipping::packages },
     Step { name: "deny", needs: &[], run: shipping::dependencies },
     Step { name: "js-lint", needs: &[NODE, NPM], run: javascript::lint },
@@ -43,6 +47,7 @@ const STEPS: &[Step] = &[
     Step { name: "clippy", needs: &[], run: rust::clippy },
     Step { name: "features", needs: &[], run: features::check },
     Step { name: "docs", needs: &[], run: rust::docs },
+    Step { name: "semver", needs: &[], run: semver::check },
     Step { name: "test", needs: &[tools::REDIS], run: rust::test },
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
@@ -63,6 +68,11 @@ const STEPS: &[Step] = &[
         run: load::restarts,
     },
     Step { name: "upgrades", needs: &[NODE, NPM, tools::REDIS], run: load::upgrades },
+    Step {
+        name: "compatibility",
+        needs: &[tools::REDIS, tools::HAPROXY],
+        run: compatibility::check,
+    },
     Step { name: "soak", needs: &[], run: load::soak },
     Step { name: "bench", needs: &tools::PEERS, run: load::bench },
 ];
