@@ -177,6 +177,10 @@ pub struct PublishRequest {
     #[serde(with = "payload", skip_serializing_if = "is_default")]
     #[prost(bytes = "bytes", tag = 2)]
     pub data: Bytes,
+    /// Zero for an ordinary publication. It is decoded only so that a server can refuse others.
+    #[serde(skip_serializing_if = "is_default")]
+    #[prost(int32, tag = 3)]
+    pub r#type: i32,
 }
 
 /// Asks who is in a channel.
@@ -289,4 +293,8 @@ pub struct SubRefreshRequest {
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 2)]
     pub token: String,
+    /// Zero for an ordinary subscription. It is decoded only so that a server can refuse others.
+    #[serde(skip_serializing_if = "is_default")]
+    #[prost(int32, tag = 3)]
+    pub r#type: i32,
 }

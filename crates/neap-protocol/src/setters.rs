@@ -63,7 +63,7 @@ setters!(SubscribeRequest {
 
 setters!(UnsubscribeRequest { channel: impl Into<String> });
 
-setters!(PublishRequest { channel: impl Into<String>, data: impl Into<Bytes> });
+setters!(PublishRequest { channel: impl Into<String>, data: impl Into<Bytes>, r#type: i32 });
 
 setters!(PresenceRequest { channel: impl Into<String> });
 
@@ -84,7 +84,7 @@ setters!(RpcRequest { data: impl Into<Bytes>, method: impl Into<String> });
 
 setters!(RefreshRequest { token: impl Into<String> });
 
-setters!(SubRefreshRequest { channel: impl Into<String>, token: impl Into<String> });
+setters!(SubRefreshRequest { channel: impl Into<String>, token: impl Into<String>, r#type: i32 });
 
 setters!(Push {
     channel: impl Into<String>,
