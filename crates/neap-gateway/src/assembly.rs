@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use neap::{DrainSettings, Predecessor, Progress, ServerBuilder, ServerHandle};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use crate::auth::Auth;
 use crate::backend::{AnyBackend, BackendLink, HttpBackend};
 use crate::client::{self, Admission, Certificates};
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, OpenError};
 use crate::embed::GatewayBuilder;
-use crate::engine::{Link, Loaded, PATIENCE, Requests, Saver, redis};
+use crate::engine::{Link, Loaded, NodeId, PATIENCE, Requests, Saver, redis};
 use crate::events::Events;
 use crate::gateway::Gateway;
 use crate::node::Node;
@@ -22,6 +23,8 @@ use crate::settings::{self, EngineKind, Settings};
 use crate::side::{EngineParts, Heir, SideRuntime, SideThread};
 use crate::systemd::PassedSockets;
 use crate::upgrade::{self, Bulk, GatewayEstate, Launcher};
+
+const EMBEDDED: &str = "this gateway is embedded";
 
 /// Whether a gateway takes part in upgrades.
 pub(crate) enum Upgrades {
@@ -43,14 +46,13 @@ pub(crate) fn assemble(
     let certificates = Certificates::load(&settings)?;
     let socket = upgrade::socket_path(&settings);
     let (launcher, mut predecessor) = match upgrades {
-        Upgrades::Never => (None, None),
+        Upgrades::Never => (Err(EMBEDDED.into()), None),
         _ if UnixAddr::from_pathname(&socket).is_err() => {
-            tracing::warn!("data_dir: its path is too long for a socket, so upgrades are off");
-            (None, None)
+            (Err("the path of data_dir is too long for a socket".into()), None)
         }
-        Upgrades::HandsOver(launcher) => (Some(launcher), None),
+        Upgrades::HandsOver(launcher) => (Ok(launcher), None),
         Upgrades::TakesOver(launcher) => (
-            Some(launcher),
+            Ok(launcher),
             Predecessor::find(socket, upgrade::VERSIONS).context("cannot take over")?,
         ),
     };
@@ -66,25 +68,30 @@ struct Assembly {
     settings: Settings,
     admission: Arc<Admission>,
     certificates: Certificates,
-    launcher: Option<Launcher>,
+    /// Or the reason why upgrades in place are off.
+    launcher: Result<Launcher, String>,
 }
 
 impl Assembly {
     fn start(
-        self,
+        mut self,
         parts: GatewayBuilder,
         mut passed: PassedSockets,
         predecessor: &mut Option<Predecessor>,
     ) -> anyhow::Result<Gateway> {
-        let (handle, settings) = (parts.handle(), &self.settings);
+        let handle = parts.handle();
         let bulk = predecessor.as_mut().map(|it| Bulk::open(it.parcel())).transpose()?;
         let (data_dir, api, inherited) = match bulk {
             Some(Bulk { snapshot, identity, lock, api }) => {
-                (DataDir::inherit(&settings.data_dir, lock)?, Some(api), Some((snapshot, identity)))
+                let dir = DataDir::inherit(&self.settings.data_dir, lock)?;
+                (dir, Some(api), Some((snapshot, identity)))
             }
-            None => (DataDir::open(&settings.data_dir)?, None, None),
+            None => (self.open_data_dir()?, None, None),
         };
+        let settings = &self.settings;
         let (data_dir, (snapshot, identity)) = (Arc::new(data_dir), inherited.unzip());
+        let (uid, former_name) = identity.flatten().unzip();
+        let uid = uid.unwrap_or_else(Uuid::new_v4);
         let is_shared = settings.engine.kind == EngineKind::Redis;
         let load = || match snapshot {
             Some(pipe) => Loaded::inherit(&data_dir, pipe),
@@ -95,8 +102,14 @@ impl Assembly {
 
         let runtime = SideRuntime::new().context("cannot start the side thread")?;
         let (redis, jobs) = is_shared.then(redis::Client::new).unzip();
-        let (node, requests) =
-            self.node(&runtime, redis, parts.backend, parts.server.handle(), api.local_addr()?)?;
+        let (node, requests) = self.node(
+            uid,
+            &runtime,
+            redis,
+            parts.backend,
+            parts.server.handle(),
+            api.local_addr()?,
+        )?;
         parts.node.get_or_init(|| Arc::downgrade(&node));
         if predecessor.is_some() {
             // Nothing is queued yet. This makes the new events wait for the inherited ones.
@@ -111,7 +124,7 @@ impl Assembly {
         // Every address is bound, and nothing is served yet.
         let (memory, saver) = loaded.map(Loaded::retire).transpose()?.unzip();
         let engine = (memory.map(|engine| EngineParts::Memory(Box::new(engine))))
-            .or_else(|| Some(EngineParts::Redis(jobs?, Arc::clone(&data_dir), identity.flatten())))
+            .or_else(|| Some(EngineParts::Redis(jobs?, Arc::clone(&data_dir), former_name)))
             .expect("the engine is one or the other");
         let ((bequeath, inheritance), (commit, committed)) =
             (oneshot::channel(), oneshot::channel());
@@ -126,7 +139,7 @@ impl Assembly {
         );
         let side = SideThread::start(runtime, Arc::clone(&node), api, requests, engine, heir)?;
 
-        if node.succession.launcher.is_some() {
+        if node.succession.launcher.is_ok() {
             // A backend call, and then the engine, may each take their time over one command.
             let patience = node.settings.backend.timeout + PATIENCE;
             let hand_over = client::hand_over(&node).patience(patience).estate(estate);
@@ -145,8 +158,22 @@ impl Assembly {
         Ok(Gateway { handle, api_address: node.api_address, server })
     }
 
+    /// Redis holds all that a node must keep, so such a node can do without the directory.
+    fn open_data_dir(&mut self) -> Result<DataDir, OpenError> {
+        match DataDir::open(&self.settings.data_dir) {
+            Err(error @ OpenError::Unwritable(..))
+                if self.settings.engine.kind == EngineKind::Redis =>
+            {
+                self.launcher = Err(error.to_string());
+                Ok(DataDir::unwritable(self.settings.data_dir.clone()))
+            }
+            opened => opened,
+        }
+    }
+
     fn node(
         self,
+        uid: Uuid,
         runtime: &SideRuntime,
         redis: Option<redis::Client>,
         backend: Option<Arc<dyn AnyBackend>>,
@@ -156,10 +183,12 @@ impl Assembly {
         let Self { settings, admission, certificates, launcher } = self;
         let auth = Auth::new(&settings.auth, runtime.handle())?;
         let backend = link_backend(&settings, redis.as_ref(), backend, runtime)?;
-        let events = Events::start(&settings.node, &backend, &runtime.handle());
+        let events =
+            Events::start(NodeId { uid, name: settings.node.clone() }, &backend, &runtime.handle());
         let ((engine, requests), succession) = (Link::new(), upgrade::Succession::new(launcher));
         let node = Node {
             settings,
+            uid,
             auth,
             engine,
             redis,
@@ -198,7 +227,7 @@ fn stop_engine(
     let node = Arc::clone(node);
     let builder = builder.on_stop("API and engine", move || {
         let _locked = data_dir;
-        node.succession.launcher.as_ref().inspect(|launcher| launcher.wait_until_idle());
+        node.succession.launcher.iter().for_each(Launcher::wait_until_idle);
         side.stop()
     });
     saver.into_iter().fold(builder, |builder, saver| builder.on_stop("snapshot", || saver.save()))
@@ -236,9 +265,19 @@ fn link_backend(
     Ok(BackendLink::new(backends, timeout, max_in_flight, runtime.handle()))
 }
 
-fn log_start(Node { settings, api_address: api, .. }: &Node, listeners: &[SocketAddr]) {
+fn log_start(Node { settings, api_address: api, succession, .. }: &Node, listeners: &[SocketAddr]) {
     client::log_listeners(settings, listeners);
     tracing::info!("api listening on {api}");
+    if settings.engine.kind == EngineKind::Memory {
+        tracing::info!(
+            "the memory engine shares nothing with other nodes; to run several, set engine.kind to \"redis\""
+        );
+    }
+    if let Err(reason) = &succession.launcher
+        && reason != EMBEDDED
+    {
+        tracing::warn!("upgrades in place are off: {reason}");
+    }
     if let Some(address) = listeners.first().filter(|_| settings.dev) {
         tracing::info!("open http://{address}/ in two tabs to chat; Ctrl-C drains");
     }

@@ -3,8 +3,9 @@
 use neap_protocol::{Error, Publication};
 
 use crate::engine::Retention;
+use crate::payload::is_json;
 use crate::refusal::Refusal;
-use crate::settings::{Namespace, PersonalChannel, Settings};
+use crate::settings::{DataFormat, Namespace, PersonalChannel, Settings};
 
 const MAX_NAME: usize = 255;
 
@@ -76,6 +77,17 @@ impl<'a> Channel<'a> {
             _ => Audience::Anyone,
         };
         Ok(Self { options, private: name.starts_with('$'), audience })
+    }
+
+    /// Refuses a publication's data unless it has the format that the namespace asks for.
+    pub(crate) fn check_format(&self, data: &[u8]) -> Result<(), Denied> {
+        match self.options.publication_data_format {
+            Some(DataFormat::Json) if !is_json(data) => {
+                let cause = "a publication's data is not JSON";
+                Err(Denied::by("publication_data_format", cause, Error::bad_request()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What its history keeps, if it has one.

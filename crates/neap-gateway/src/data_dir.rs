@@ -16,7 +16,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use parking_lot::Mutex;
 
 const LOCK: &str = "lock";
@@ -33,28 +33,42 @@ pub(crate) struct DataDir {
     is_owner: AtomicBool,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OpenError {
+    #[error("cannot write to data_dir {}: {}", .0.display(), .1)]
+    Unwritable(PathBuf, io::Error),
+    #[error(
+        "data_dir {} is in use by another node, which may be starting or draining; give each node \
+         its own",
+        .0.display()
+    )]
+    InUse(PathBuf),
+    #[error("cannot lock data_dir {}: {}", .0.display(), .1)]
+    Lock(PathBuf, io::Error),
+}
+
 impl DataDir {
     /// Makes the directory if need be.
-    pub(crate) fn open(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn open(path: &Path) -> Result<Self, OpenError> {
         // An embedding program may change its working directory.
-        let path = path::absolute(path).context("cannot find data_dir")?;
-        let shown = path.display().to_string();
-        let unwritable = || format!("cannot write to data_dir {shown}");
-        DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(unwritable)?;
-        let lock = private().create(true).open(path.join(LOCK)).with_context(unwritable)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => {
-                bail!(
-                    "data_dir {shown} is in use by another node, which may be starting or draining; give each node its own"
-                )
-            }
-            Err(TryLockError::Error(error)) => bail!("cannot lock data_dir {shown}: {error}"),
-        }
-        let dir = Self { path, lock: Some(lock).into(), is_owner: true.into() };
+        let path = path::absolute(path).map_err(|it| OpenError::Unwritable(path.into(), it))?;
+        let unwritable = |error| OpenError::Unwritable(path.clone(), error);
+
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(unwritable)?;
+        let lock = private().create(true).open(path.join(LOCK)).map_err(unwritable)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => OpenError::InUse(path.clone()),
+            TryLockError::Error(error) => OpenError::Lock(path.clone(), error),
+        })?;
+        let dir = Self { path: path.clone(), lock: Some(lock).into(), is_owner: true.into() };
         // The lock file may be older than the directory's permissions, so it proves nothing.
-        dir.create_draft().and_then(|_| dir.remove(DRAFT)).with_context(unwritable)?;
+        dir.create_draft().and_then(|_| dir.remove(DRAFT)).map_err(unwritable)?;
         Ok(dir)
+    }
+
+    /// For a node that does without the directory, since it cannot write there.
+    pub(crate) fn unwritable(path: PathBuf) -> Self {
+        Self { path, lock: None.into(), is_owner: false.into() }
     }
 
     /// The directory of a predecessor, which stays its own until [`claim`](Self::claim).

@@ -16,6 +16,7 @@ mod gateway;
 mod json;
 mod metrics;
 mod node;
+mod payload;
 mod refusal;
 mod session;
 mod settings;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use neap::ServerHandle;
+use uuid::Uuid;
 
 use crate::auth::Auth;
 use crate::backend::BackendLink;
@@ -18,6 +19,8 @@ use crate::upgrade::Succession;
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) settings: Settings,
+    /// It is new with every start, and stays through an upgrade in place.
+    pub(crate) uid: Uuid,
     pub(crate) auth: Auth,
     pub(crate) engine: Link,
     /// With the Redis engine.

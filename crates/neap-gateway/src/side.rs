@@ -13,13 +13,12 @@ use futures::FutureExt;
 use neap::ServerHandle;
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
-use uuid::Uuid;
 
 use crate::api::{self, ApiListener};
 use crate::data_dir::DataDir;
 use crate::engine::redis::{self, RedisEngine};
 use crate::engine::{
-    Engine, Fanout, Inheritance, PATIENCE, ReadyEngine, Requests, set_aside_stale_snapshot,
+    Engine, Fanout, Inheritance, NodeId, PATIENCE, ReadyEngine, Requests, set_aside_stale_snapshot,
 };
 use crate::node::Node;
 
@@ -56,8 +55,8 @@ impl Drop for SideRuntime {
 /// What the side thread makes its engine from.
 pub(crate) enum EngineParts {
     Memory(Box<ReadyEngine>),
-    /// With the id and the name under which a predecessor was known there.
-    Redis(redis::Jobs, Arc<DataDir>, Option<(Uuid, String)>),
+    /// With the name that a predecessor had.
+    Redis(redis::Jobs, Arc<DataDir>, Option<String>),
 }
 
 /// What the side thread of a successor waits for. If either is dropped, it serves nothing.
@@ -138,17 +137,24 @@ impl Duties {
                 let mut due = Heir::receive(heir).await?;
                 let changes =
                     due.as_mut().and_then(|((inheritance, _), _)| inheritance.changes.take());
-                let memory = engine.start(changes, Rc::clone(&fanout), &node.settings.node);
+                let id = NodeId { uid: node.uid, name: node.settings.node.clone() };
+                let memory = engine.start(changes, Rc::clone(&fanout), id);
                 take_up(due, &node, &memory.engine, &fanout).await?;
                 memory.engine.set_max_history(node.settings.engine.max_history.0);
                 self.serve(|requests| memory.serve(requests, &fanout)).await
             }
-            EngineParts::Redis(jobs, data_dir, identity) => {
+            EngineParts::Redis(jobs, data_dir, former_name) => {
                 let queue = (node.redis.clone().expect("jobs come with their client"), jobs);
                 let engine = async {
                     let (settings, events) = (&node.settings, node.events.clone());
-                    let engine =
-                        RedisEngine::new(Rc::clone(&fanout), settings, events, queue, identity)?;
+                    let engine = RedisEngine::new(
+                        Rc::clone(&fanout),
+                        settings,
+                        events,
+                        queue,
+                        node.uid,
+                        former_name,
+                    )?;
                     let reached =
                         if is_successor { engine.probe().await } else { engine.connect().await };
                     reached.with_context(|| {

@@ -56,7 +56,7 @@ inBothEncodings("publications", {
     assert.deepEqual(Object.keys(channels).sort(), ["#ann", "lobby"]);
   },
 
-  async "bytes that are not JSON reach Protobuf unchanged, and close JSON with 3506"(t, sdk) {
+  async "bytes that are not JSON reach Protobuf unchanged, and JSON as null"(t, sdk) {
     const gateway = await Gateway.start(t);
     const ann = await sdk.login(gateway, "ann");
     const room = await ann.subscribe("room");
@@ -67,7 +67,7 @@ inBothEncodings("publications", {
 
     await gateway.call("publish", { channel: "room", b64data: bytes.toString("base64") });
 
-    if (sdk.encoding === "json") assert.equal((await ann.events.disconnected.next()).code, 3506);
+    if (sdk.encoding === "json") assert.equal((await arrived).data, null);
     else assert.deepEqual(Buffer.from((await arrived).data), bytes);
   },
 });

@@ -103,7 +103,10 @@ impl Admitted {
     }
 
     async fn send(self, node: &Node, channel: String) -> Result<StreamPosition, Error> {
-        let history = resolve(node, &channel)?.retention().filter(|_| !self.skip_history);
+        let rules = resolve(node, &channel)?;
+        (rules.check_format(&self.publish.publication.data))
+            .map_err(|denied| because(logged(denied), "the namespace takes only JSON"))?;
+        let history = rules.retention().filter(|_| !self.skip_history);
         let stored =
             node.engine.publish(channel.into(), Publish { history, ..self.publish }).await?;
         let position = stored

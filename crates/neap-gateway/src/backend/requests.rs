@@ -20,7 +20,8 @@ pub struct Caller {
     pub transport: Transport,
     /// How the client encodes its messages.
     pub protocol: Protocol,
-    /// The client's headers that `backend.forward_headers` lists, with names in lower case.
+    /// The headers of the client's handshake that `backend.forward_headers` lists, and those of its
+    /// connect command that `backend.emulated_headers` lists. The names are in lower case.
     pub headers: Vec<(String, String)>,
     /// From the connection's [`Credentials`](super::Credentials).
     pub meta: Bytes,

@@ -88,10 +88,11 @@ async fn events_back_off_through_an_outage_and_an_overflow_leaves_a_gap() {
     const SENT: usize = 3000;
     let outage = Duration::from_secs(60);
     let (link, slow) = link(1, outage);
-    let events = Events::start("node", &link, &Handle::current());
+    let events = Events::start(Default::default(), &link, &Handle::current());
     let message = EventKind::Message { data: vec![0; 30_000].into() };
     for n in 0..SENT {
-        events.record(Subject { client: &n.to_string(), ..Subject::default() }, message.clone());
+        let id = n.to_string();
+        events.record(Subject { client: &id, user: &id, ..Subject::default() }, message.clone());
         tokio::task::yield_now().await;
     }
     sleep(outage * 2).await;

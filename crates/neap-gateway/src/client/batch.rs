@@ -20,7 +20,7 @@ pub(crate) struct Batch {
     members: Vec<(Change, Arc<ClientInfo>)>,
     bytes: usize,
     /// By [`Format`].
-    frames: [OnceLock<Option<Frames>>; 3],
+    frames: [OnceLock<Frames>; 3],
 }
 
 impl Batch {
@@ -64,11 +64,9 @@ impl Batch {
         self.bytes
     }
 
-    /// The whole batch, ready to be written. `None` if `format` needs JSON and a payload is not.
-    pub(super) fn frames(&self, format: Format) -> Option<&Frames> {
-        self.frames[format as usize]
-            .get_or_init(|| Frames::new(format, self.bytes, self.replies()))
-            .as_ref()
+    /// The whole batch, ready to be written.
+    pub(super) fn frames(&self, format: Format) -> &Frames {
+        self.frames[format as usize].get_or_init(|| Frames::new(format, self.bytes, self.replies()))
     }
 
     fn replies(&self) -> Vec<Reply> {

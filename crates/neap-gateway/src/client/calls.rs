@@ -24,6 +24,13 @@ async fn attempt(hub: &Hub, accepted: SystemTime, call: Call) -> Result<Answer, 
             hub.places.handshake().await;
             Ok(Answer::ConnectionToken(auth.connection(&token).await))
         }
+        Call::RefreshToken(token, delay) => {
+            if !delay.is_zero() {
+                neap::executor::sleep(delay).await;
+            }
+            hub.places.handshake().await;
+            Ok(Answer::ConnectionToken(auth.connection(&token).await))
+        }
         Call::SubscriptionToken(token) => {
             Ok(Answer::SubscriptionToken(auth.subscription(&token).await))
         }

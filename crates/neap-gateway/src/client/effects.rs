@@ -14,7 +14,7 @@ use super::connection::{Connection, Place};
 use super::transport::Outbound;
 use super::{Batch, Event, calls};
 use crate::backend;
-use crate::engine::Parting;
+use crate::engine::{MemberUpdate, Parting};
 use crate::events::{EventKind, Subject};
 use crate::node::Node;
 use crate::refusal::Refusal;
@@ -56,8 +56,8 @@ impl Host for Effects<'_, '_> {
         self.write(reply)
     }
 
-    fn forward(&mut self, batch: &Batch) -> Result<(), NotJson> {
-        self.write(batch.frames(self.place.arrival.format).ok_or(NotJson)?)
+    fn forward(&mut self, batch: &Batch) {
+        self.write(batch.frames(self.place.arrival.format)).expect("frames are encoded already");
     }
 
     fn close(&mut self, disconnect: Disconnect) {
@@ -114,6 +114,15 @@ impl Host for Effects<'_, '_> {
 
     fn leave(&mut self, channel: &Arc<str>, client: Uuid, parting: Parting) {
         self.node().engine.leave(Arc::clone(channel), client, parting);
+    }
+
+    fn update_member(&mut self, update: MemberUpdate) {
+        self.node().engine.update_member(update);
+    }
+
+    fn has_room_for_message(&self, user: &str, bytes: usize) -> bool {
+        let sender = Subject { user, ip: self.place.arrival.ip, ..Subject::default() };
+        self.node().events.has_room_for_message(sender, bytes)
     }
 
     fn record(&mut self, subject: Subject<'_>, kind: EventKind) {

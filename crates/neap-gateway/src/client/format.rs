@@ -1,10 +1,10 @@
 //! The forms in which replies travel.
 
-use std::borrow::Borrow;
-
 use bytes::Bytes;
 use neap::codec::websocket::Frame;
 use neap_protocol::{Encoding, Reply};
+
+use crate::payload::with_null_for_binary;
 
 /// A transport together with an encoding.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,21 +34,22 @@ pub(crate) enum Frames {
 }
 
 impl Frames {
-    /// One message with all of `replies`, or `None` if `format` needs JSON and a payload is not.
-    pub(crate) fn new(
-        format: Format,
-        size_hint: usize,
-        replies: impl IntoIterator<Item: Borrow<Reply>>,
-    ) -> Option<Self> {
-        let mut bytes = Vec::with_capacity(size_hint);
-        for reply in replies {
-            format.encoding().encode(reply.borrow(), &mut bytes).ok()?;
+    /// One message with all of `pushes`, each of which is a publication, a join or a leave.
+    pub(crate) fn new(format: Format, size_hint: usize, pushes: Vec<Reply>) -> Self {
+        let (encoding, mut bytes) = (format.encoding(), Vec::with_capacity(size_hint));
+        for push in pushes {
+            if encoding.encode(&push, &mut bytes).is_err() {
+                let push = with_null_for_binary(push);
+                encoding.encode(&push, &mut bytes).expect("all its payloads are JSON now");
+            }
         }
-        Some(match format {
-            Format::Json => Self::WebSocket(Frame::text(str::from_utf8(&bytes).ok()?)),
+        match format {
+            Format::Json => {
+                Self::WebSocket(Frame::text(str::from_utf8(&bytes).expect("JSON is UTF-8")))
+            }
             Format::Protobuf => Self::WebSocket(Frame::binary(&bytes)),
             // A slow reader's queue is charged for the length, so it must not hold spare capacity.
             Format::Tcp => Self::Tcp(bytes.into_boxed_slice().into()),
-        })
+        }
     }
 }

@@ -25,8 +25,8 @@ impl Target {
         let client = &*client.hyphenated().encode_lower(&mut buffer);
         self.user == user
             && (self.device.is_empty() || self.device == device)
-            && (self.client.is_empty() || self.client == client)
-            && !self.whitelist.iter().any(|spared| spared == client)
+            && (self.client.is_empty() || self.client.eq_ignore_ascii_case(client))
+            && !self.whitelist.iter().any(|spared| spared.eq_ignore_ascii_case(client))
     }
 }
 

@@ -10,9 +10,9 @@ use uuid::Uuid;
 
 use super::request::{Caller, Notice, Pause, Question, Request};
 use super::{
-    Action, Admission, Bequest, Feed, Likeness, Login, NodeInfo, Parting, Position, PresenceStats,
-    Publish, Query, Recovery, Requests, Result, Retention, Sighting, Subscribed, Target,
-    Visibility,
+    Action, Admission, Bequest, Feed, Likeness, Login, MemberUpdate, NodeInfo, Parting, Position,
+    PresenceStats, Publish, Query, Recovery, Requests, Result, Retention, Sighting, Subscribed,
+    Target, Visibility,
 };
 use crate::metrics::EngineMetrics;
 
@@ -92,6 +92,11 @@ impl Link {
         visibility: Visibility,
     ) -> Result<()> {
         self.ask(|caller| Question::Join(channel, info, visibility, caller)).await
+    }
+
+    /// Changes a member whose `join` has been answered. The rate limit on refreshes bounds these.
+    pub(crate) fn update_member(&self, update: MemberUpdate) {
+        self.tell(Notice::UpdateMember(Box::new(update)));
     }
 
     /// Undoes a `join`, however far that got.

@@ -89,6 +89,8 @@ pub(crate) trait Engine {
         deadline: Instant,
     ) -> Result<()>;
 
+    async fn update_member(&self, update: MemberUpdate);
+
     async fn leave(&self, channel: Arc<str>, client: Uuid, parting: Parting);
 
     async fn login(&self, login: Login) -> Result<Admission>;

@@ -14,9 +14,9 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    Action, Admission, Bequest, Engine, Fanout, Feed, Likeness, Login, NodeInfo, Parting, Position,
-    PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting, Subscribed, Target,
-    Visibility, check_deadline,
+    Action, Admission, Bequest, Engine, Fanout, Feed, Likeness, Login, MemberUpdate, NodeInfo,
+    Parting, Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting,
+    Subscribed, Target, Visibility, check_deadline,
 };
 
 #[derive(Debug)]
@@ -58,6 +58,7 @@ pub(super) enum Notice {
     Register(Feed),
     ForgetCopy,
     Release(Arc<str>, u32),
+    UpdateMember(Box<MemberUpdate>),
     Leave(Arc<str>, Uuid, Parting),
     Logout { user: String, device: String, client: Uuid },
 }
@@ -191,6 +192,7 @@ impl Notice {
                     engine.unsubscribe(&channel).await;
                 }
             }
+            Self::UpdateMember(update) => engine.update_member(*update).await,
             Self::Leave(channel, client, parting) => engine.leave(channel, client, parting).await,
             Self::Logout { user, device, client } => engine.logout(&user, &device, client).await,
         }

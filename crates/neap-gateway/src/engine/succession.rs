@@ -16,8 +16,6 @@ use crate::events::Event;
 #[derive(Debug, Default)]
 pub(crate) struct Likeness {
     pub(super) contents: Option<Contents>,
-    /// Under which Redis knows the node.
-    pub(crate) uid: Option<Uuid>,
 }
 
 impl Likeness {

@@ -2,11 +2,13 @@
 
 use std::fmt::{self, Write};
 use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use neap_protocol::{ClientInfo, Publication, StreamPosition};
 use uuid::Uuid;
 
+use super::Member;
 use crate::channel;
 
 /// Names one run of a channel's offsets. As text it is eight letters.
@@ -106,6 +108,30 @@ pub(crate) struct Visibility {
     pub(crate) announce: bool,
 }
 
+/// A change to a member, of which subscribers are not told.
+#[derive(Debug, Clone)]
+pub(crate) struct MemberUpdate {
+    pub(crate) channel: Arc<str>,
+    pub(crate) info: ClientInfo,
+    /// The new value of [`Visibility::presence`], if it changes.
+    pub(crate) presence: Option<bool>,
+    /// The new value of [`Visibility::announce`], if it changes.
+    pub(crate) announce: Option<bool>,
+}
+
+impl MemberUpdate {
+    /// The member afterwards. A subscriber that has not joined does so if it has become visible.
+    pub(super) fn apply(self, before: Option<Visibility>) -> Option<Member> {
+        let Self { channel, info, presence, announce } = self;
+        let visibility = Visibility {
+            presence: presence.unwrap_or(before.is_some_and(|it| it.presence)),
+            announce: announce.unwrap_or(before.is_some_and(|it| it.announce)),
+        };
+        let is_member = before.is_some() || visibility.presence || visibility.announce;
+        is_member.then_some(Member { channel, info, visibility })
+    }
+}
+
 /// Why a member leaves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Parting {
@@ -142,10 +168,17 @@ pub(crate) enum Admission {
     Blocked,
 }
 
+/// Tells one node from all others, also from those that had its name before.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct NodeId {
+    /// It is new with every start, and stays through an upgrade in place.
+    pub(crate) uid: Uuid,
+    pub(crate) name: String,
+}
+
 /// One node, for `info`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct NodeInfo {
-    /// New with every start.
     pub(crate) uid: Uuid,
     pub(crate) name: String,
     pub(crate) version: String,

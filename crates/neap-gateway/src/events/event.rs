@@ -5,6 +5,8 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use crate::engine::NodeId;
+
 /// Something that happened to a connection, or to the stream of events itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,6 +19,9 @@ pub struct Event {
     pub time: SystemTime,
     /// The name of the node.
     pub node: String,
+    /// The node's id, which is new with every start and stays through an upgrade in place. It is
+    /// the `uid` in the API's `info`.
+    pub node_uid: String,
     /// The connection's id. Like the fields below, it is empty in a gap and a `NodeDown`.
     pub client: String,
     /// Empty if anonymous.
@@ -53,7 +58,8 @@ pub enum EventKind {
         /// How many.
         count: u64,
     },
-    /// The event's node has died, and no disconnects will come for its clients. Another node tells.
+    /// The node with the event's `node_uid` has died, and no disconnects will come for its clients.
+    /// Another node sends this event.
     NodeDown,
 }
 
@@ -67,7 +73,7 @@ pub(crate) struct Subject<'a> {
 }
 
 impl Event {
-    pub(crate) fn new(node: &str, subject: Subject<'_>, kind: EventKind) -> Self {
+    pub(crate) fn new(node: &NodeId, subject: Subject<'_>, kind: EventKind) -> Self {
         let kind = match kind {
             // A slice would keep its whole read buffer alive.
             EventKind::Message { data } => EventKind::Message { data: data.to_vec().into() },
@@ -77,7 +83,8 @@ impl Event {
             id: uuid::Uuid::new_v4().to_string(),
             kind,
             time: SystemTime::now(),
-            node: node.into(),
+            node: node.name.clone(),
+            node_uid: node.uid.to_string(),
             client: subject.client.into(),
             user: subject.user.into(),
             device: subject.device.into(),
@@ -92,7 +99,7 @@ impl Event {
             EventKind::Message { data } => data.len(),
             EventKind::Connect | EventKind::Gap { .. } | EventKind::NodeDown => 0,
         };
-        let texts = [&self.id, &self.node, &self.client, &self.user, &self.device];
+        let texts = [&self.id, &self.node, &self.node_uid, &self.client, &self.user, &self.device];
         size_of::<Self>() + texts.map(String::len).iter().sum::<usize>() + details
     }
 }

@@ -2,6 +2,7 @@
 
 mod event;
 mod queue;
+mod usage;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +18,7 @@ pub use event::{Event, EventKind};
 use queue::Queue;
 
 use crate::backend::{BackendLink, Call};
+use crate::engine::NodeId;
 use crate::refusal::Refusal;
 
 /// The pause before a retry doubles from the first to the second. In a flush it stays at the first.
@@ -24,7 +26,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 const OVERFLOW: Refusal =
-    Refusal::new("the queue of events overflowed, and lost its oldest", "backend.events");
+    Refusal::new("the queue of events overflowed, and lost some", "backend.events");
 
 /// Empty if the backend wants no events.
 #[derive(Debug, Clone)]
@@ -32,7 +34,7 @@ pub(crate) struct Events(Option<Arc<Shared>>);
 
 #[derive(Debug)]
 struct Shared {
-    node: String,
+    node: NodeId,
     queue: Mutex<Queue>,
     dropped: AtomicU64,
     recorded: Notify,
@@ -42,10 +44,10 @@ struct Shared {
 
 impl Events {
     /// Delivers on `side`, for as long as that runs.
-    pub(crate) fn start(node: &str, backend: &BackendLink, side: &Handle) -> Self {
+    pub(crate) fn start(node: NodeId, backend: &BackendLink, side: &Handle) -> Self {
         Self(backend.has(Call::Events).then(|| {
             let shared = Arc::new(Shared {
-                node: node.into(),
+                node,
                 queue: Mutex::default(),
                 dropped: AtomicU64::new(0),
                 recorded: Notify::new(),
@@ -70,6 +72,11 @@ impl Events {
         self.0.as_ref().map_or(0, |shared| shared.dropped.load(Relaxed))
     }
 
+    /// Whether `sender` may add a message of this length without crowding out others' events.
+    pub(crate) fn has_room_for_message(&self, sender: Subject<'_>, bytes: usize) -> bool {
+        self.0.as_ref().is_some_and(|it| it.queue.lock().has_room_for_message(sender, bytes))
+    }
+
     /// Never waits for the backend, and does nothing if no events are wanted.
     pub(crate) fn record(&self, subject: Subject<'_>, kind: EventKind) {
         if let Some(shared) = &self.0 {
@@ -77,7 +84,7 @@ impl Events {
         }
     }
 
-    pub(crate) fn record_node_down(&self, node: &str) {
+    pub(crate) fn record_node_down(&self, node: &NodeId) {
         if let Some(shared) = &self.0 {
             shared.push(Event::new(node, Subject::default(), EventKind::NodeDown));
         }
@@ -97,8 +104,14 @@ impl Events {
     }
 
     /// Queues what was withdrawn, here or by a predecessor.
-    pub(crate) fn restore(&self, events: Vec<Event>) {
+    pub(crate) fn restore(&self, mut events: Vec<Event>) {
         if let Some(shared) = &self.0 {
+            // An older build gave its events no id of the node, whose clients this process now has.
+            for event in &mut events {
+                if event.node_uid.is_empty() && event.kind != EventKind::NodeDown {
+                    event.node_uid = shared.node.uid.to_string();
+                }
+            }
             shared.queue.lock().restore(events);
             shared.recorded.notify_one();
         }

@@ -3,18 +3,26 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use super::usage::{Sender, Usage};
 use super::{Event, EventKind, Subject};
+use crate::engine::NodeId;
 
 /// Holds a disconnect for each of 150,000 connections.
 pub(super) const MAX_QUEUED: usize = 64 << 20;
 
+/// Clients choose how many messages they send, so those must leave room for the other events.
+const MAX_MESSAGES: usize = MAX_QUEUED / 2;
+/// In an overflow, a sender that holds more than this loses its events before anybody else does.
+const HEAVY: usize = MAX_QUEUED / 4;
 /// Below the 100 kB that common web frameworks accept. One larger event travels alone.
 pub(super) const MAX_BATCH: usize = 64 << 10;
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
     events: VecDeque<Event>,
-    bytes: usize,
+    usage: Usage,
+    /// The latest sender that was found to hold more than [`HEAVY`].
+    heavy_sender: Option<Sender>,
     /// How many were dropped since the last batch was taken.
     dropped: u64,
     /// How many the last batch stands for.
@@ -26,20 +34,46 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    /// A sender may hold a quarter of what is still free for messages. So each further flooder gets
+    /// less, and one who holds little always finds room.
+    pub(super) fn has_room_for_message(&self, sender: Subject<'_>, bytes: usize) -> bool {
+        let free = MAX_MESSAGES.saturating_sub(self.usage.messages);
+        bytes <= free && self.usage.of(self.usage.sender(sender.user, sender.ip)) <= free / 4
+    }
+
     /// Returns how many older events had to make room.
     pub(super) fn push(&mut self, event: Event) -> u64 {
-        self.bytes += event.weight();
+        let sender = self.usage.sender_of(&event);
+        self.usage.add(&event);
         self.events.push_back(event);
-        let before = self.dropped;
-        while self.bytes > MAX_QUEUED {
-            self.pop();
-            self.dropped += 1;
+        if self.usage.of(sender) > HEAVY {
+            self.heavy_sender = Some(sender);
         }
-        self.dropped - before
+        let before = self.events.len();
+        while self.usage.total > MAX_QUEUED {
+            match self.heavy_sender.take().filter(|&sender| self.usage.of(sender) > HEAVY) {
+                Some(sender) => self.drop_oldest_of(sender),
+                None => drop(self.pop()),
+            }
+        }
+        let dropped = (before - self.events.len()) as u64;
+        self.dropped += dropped;
+        dropped
+    }
+
+    /// Drops many at once, since finding them takes a pass over the whole queue.
+    fn drop_oldest_of(&mut self, sender: Sender) {
+        self.events.retain(|event| {
+            let goes = self.usage.sender_of(event) == sender && self.usage.of(sender) > HEAVY / 2;
+            if goes {
+                self.usage.remove(event);
+            }
+            !goes
+        });
     }
 
     /// The oldest events, after a gap for any that were dropped. The batch before has been accepted.
-    pub(super) fn next_batch(&mut self, node: &str) -> Vec<Event> {
+    pub(super) fn next_batch(&mut self, node: &NodeId) -> Vec<Event> {
         let mut batch = Vec::new();
         if self.is_held {
             return batch;
@@ -48,16 +82,16 @@ impl Queue {
         if self.taken > 0 {
             batch.push(Event::new(node, Subject::default(), EventKind::Gap { count: self.taken }));
         }
-        let before = self.bytes;
+        let before = self.usage.total;
         while let Some(next) = self.events.front()
-            && (batch.is_empty() || before - self.bytes + next.weight() <= MAX_BATCH)
+            && (batch.is_empty() || before - self.usage.total + next.weight() <= MAX_BATCH)
         {
             batch.extend(self.pop());
             self.taken += 1;
         }
         if self.events.is_empty() {
             // Gives back what an outage made it grow to.
-            self.events = VecDeque::new();
+            (self.events, self.usage) = Default::default();
         }
         self.batch = batch.clone();
         batch
@@ -68,7 +102,7 @@ impl Queue {
     }
 
     /// Takes all that the backend has not accepted.
-    pub(super) fn withdraw(&mut self, node: &str) -> Vec<Event> {
+    pub(super) fn withdraw(&mut self, node: &NodeId) -> Vec<Event> {
         let Self { events, dropped, batch, .. } =
             mem::replace(self, Self { is_held: true, ..Self::default() });
         let gap = EventKind::Gap { count: dropped };
@@ -79,7 +113,7 @@ impl Queue {
     /// Puts `events` ahead of those that wait.
     pub(super) fn restore(&mut self, events: Vec<Event>) {
         self.is_held = false;
-        self.bytes += events.iter().map(Event::weight).sum::<usize>();
+        events.iter().for_each(|event| self.usage.add(event));
         events.into_iter().rev().for_each(|event| self.events.push_front(event));
     }
 
@@ -93,6 +127,44 @@ impl Queue {
     }
 
     fn pop(&mut self) -> Option<Event> {
-        self.events.pop_front().inspect(|event| self.bytes -= event.weight())
+        self.events.pop_front().inspect(|event| self.usage.remove(event))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn subject(user: &str) -> Subject<'_> {
+        Subject { user, ..Subject::default() }
+    }
+
+    #[test]
+    fn many_flooders_leave_room_for_another_users_message() {
+        let (mut queue, data) = (Queue::default(), bytes::Bytes::from(vec![b'1'; 60_000]));
+        for flooder in (0..100).map(|number| number.to_string()) {
+            while queue.has_room_for_message(subject(&flooder), data.len()) {
+                let kind = EventKind::Message { data: data.clone() };
+                assert_eq!(queue.push(Event::new(&NodeId::default(), subject(&flooder), kind)), 0);
+            }
+            if flooder == "15" {
+                assert!(queue.has_room_for_message(subject("ann"), data.len()));
+            }
+        }
+        assert!(queue.usage.total <= MAX_MESSAGES + data.len());
+    }
+
+    #[test]
+    fn a_user_who_overflows_the_queue_by_reconnecting_loses_only_their_own_events() {
+        let (mut queue, device) = (Queue::default(), "d".repeat(50_000));
+        let connect = |subject| Event::new(&NodeId::default(), subject, EventKind::Connect);
+        let mut dropped = 0;
+        for _ in 0..3000 {
+            dropped += queue.push(connect(subject("ann")));
+            dropped += queue.push(connect(Subject { device: &device, ..subject("flooder") }));
+        }
+        assert!(dropped > 0);
+        assert_eq!(queue.events.iter().filter(|event| event.user == "ann").count(), 3000);
+        assert_eq!(queue.undelivered(), 6000);
     }
 }

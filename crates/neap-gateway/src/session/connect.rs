@@ -1,6 +1,6 @@
 //! Logging in: credentials first, then the engine's admission, then server-side subscriptions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use neap_protocol::{
@@ -11,6 +11,7 @@ use super::dispatch::{Failure, Outcome, Waiting};
 use super::expiry::{announce, lifetime};
 use super::opening::Purpose;
 use super::permission::Gate;
+use super::subscriptions::Origin;
 use super::{Call, Phase, Session, Step};
 use crate::auth::TokenError;
 use crate::backend::{self, Credentials, Grant};
@@ -29,6 +30,8 @@ pub(super) type Positions = BTreeMap<String, SubscribeRequest>;
 pub(super) struct Greeting {
     data: Bytes,
     grants: BTreeMap<String, Grant>,
+    /// The channels that the connection token names.
+    in_token: BTreeSet<String>,
     positions: Positions,
 }
 
@@ -39,7 +42,7 @@ impl Session {
         request: ConnectRequest,
     ) -> Result<Outcome, Failure> {
         let ConnectRequest { token, data, subs, name, version, headers, .. } = request;
-        let wanted = step.settings.backend.forward_headers.iter().filter_map(|name| {
+        let wanted = step.settings.backend.emulated_headers().iter().filter_map(|name| {
             let named = |(given, _): &(&String, _)| given.eq_ignore_ascii_case(name.as_str());
             headers.iter().find(named).map(|(_, value)| (name.to_string(), value.clone()))
         });
@@ -65,8 +68,9 @@ impl Session {
         let mut credentials =
             verdict.map_err(|error| refuse_token(error, Error::token_expired()))?;
         self.expiry = lifetime(step, credentials.expire_at).ok_or_else(Error::token_expired)?;
+        let in_token = credentials.subscriptions.iter().map(|(name, _)| name.clone()).collect();
         regrant(step, &mut credentials, &positions)?;
-        self.sign_in(step, credentials, positions)
+        self.sign_in(step, credentials, in_token, positions)
     }
 
     pub(super) fn connect_by_backend(
@@ -79,7 +83,8 @@ impl Session {
             return self.connect_anonymously(step, positions);
         };
         self.expiry = lifetime(step, credentials.expire_at).ok_or_else(Error::expired)?;
-        self.sign_in(step, credentials, positions)
+        self.is_from_backend = true;
+        self.sign_in(step, credentials, BTreeSet::new(), positions)
     }
 
     fn connect_anonymously(
@@ -93,18 +98,19 @@ impl Session {
         }
         let mut credentials = Credentials::default();
         regrant(step, &mut credentials, &positions)?;
-        self.sign_in(step, credentials, positions)
+        self.sign_in(step, credentials, BTreeSet::new(), positions)
     }
 
     fn sign_in(
         &mut self,
         step: &mut Step,
         credentials: Credentials,
+        in_token: BTreeSet<String>,
         positions: Positions,
     ) -> Result<Outcome, Failure> {
         let Credentials { user, device, info, data, meta, subscriptions, .. } = credentials;
         let grants = server_side(step, &user, subscriptions)?;
-        let greeting = Greeting { data, grants, positions };
+        let greeting = Greeting { data, grants, in_token, positions };
         self.identity.sign_in(&user, &device);
         self.identity.describe(&info, &meta);
         // Before the admission, so that a kick or a newer connection cannot slip in between.
@@ -120,7 +126,7 @@ impl Session {
     pub(super) fn admit(
         &mut self,
         step: &mut Step,
-        Greeting { data, grants, mut positions }: Greeting,
+        Greeting { data, grants, in_token, mut positions }: Greeting,
         admission: Admission,
     ) -> Result<Outcome, Failure> {
         match admission {
@@ -132,12 +138,13 @@ impl Session {
         for (channel, grant) in grants {
             let SubscribeRequest { recover, epoch, offset, .. } =
                 positions.remove(&channel).unwrap_or_default();
+            let origin = if in_token.contains(&channel) { Origin::Token } else { Origin::Server };
             let request = SubscribeRequest::default()
                 .channel(channel)
                 .recover(recover)
                 .epoch(epoch)
                 .offset(offset);
-            openings.extend(self.prepare(step, &request, grant, true)?);
+            openings.extend(self.prepare(step, &request, grant, origin)?);
         }
         if openings.is_empty() {
             return Ok(self.greet(step, data, BTreeMap::new()));
@@ -196,7 +203,7 @@ fn regrant(step: &Step, credentials: &mut Credentials, former: &Positions) -> Re
 }
 
 /// The channels with which `user` begins, each once.
-fn server_side(
+pub(super) fn server_side(
     step: &mut Step,
     user: &str,
     granted: Vec<(String, Grant)>,

@@ -9,6 +9,7 @@ use super::dispatch::{Failure, Outcome};
 use super::expiry::{announce, lifetime};
 use super::opening::Purpose;
 use super::subscribe::TOO_MANY_CHANNELS;
+use super::subscriptions::Origin;
 use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
@@ -73,7 +74,7 @@ impl Session {
                     return self.close(step, Disconnect::connection_expired());
                 };
                 self.expiry = expiry;
-                self.identity.describe(info, &[]);
+                self.describe(step, info, &[]);
                 let (expires, ttl) = announce(step, expiry);
                 self.push(
                     step,
@@ -118,7 +119,7 @@ impl Session {
             step.host.refused(TOO_MANY_CHANNELS);
             return Err(Disconnect::channel_limit().into());
         }
-        Ok(match self.prepare(step, request, grant, true)? {
+        Ok(match self.prepare(step, request, grant, Origin::Server)? {
             Some(prepared) => Self::open(vec![prepared], Purpose::Control { _order }),
             None => Outcome::NoReply,
         })

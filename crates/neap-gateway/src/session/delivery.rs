@@ -5,7 +5,7 @@ use std::sync::Arc;
 use neap_protocol::{Disconnect, Error, Publication, Push, Unsubscribe};
 
 use super::dispatch::Failure;
-use super::subscriptions::Subscription;
+use super::subscriptions::{Origin, Subscription};
 use super::{Session, Step};
 use crate::channel::Denied;
 use crate::client::Batch;
@@ -76,10 +76,7 @@ impl Session {
     /// Sends all but the first `known` publications.
     fn pass_on_batch(&mut self, step: &mut Step, news: News, batch: &Batch, known: usize) {
         if news == News::Members || (known == 0 && !batch.publications().is_empty()) {
-            if step.host.forward(batch).is_err() {
-                self.close(step, Disconnect::inappropriate_protocol());
-            }
-            return;
+            return step.host.forward(batch);
         }
         for publication in &batch.publications()[known..] {
             let (channel, r#pub) = (batch.channel.to_string(), Publication::clone(publication));
@@ -108,7 +105,7 @@ impl Session {
             return;
         };
         // An SDK can only get a server-side subscription back by connecting again.
-        let (code, reason) = match (why, subscription.server_side) {
+        let (code, reason) = match (why, subscription.origin != Origin::Client) {
             (Revocation::Gap, true) => return self.doom(step, channel),
             (Revocation::Expired, true) => {
                 return self.close(step, Disconnect::subscription_expired());

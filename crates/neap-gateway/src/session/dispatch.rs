@@ -5,7 +5,6 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use neap::Rate;
 use neap_protocol::{
     Command, Disconnect, Encoding, Error, PublishRequest, Reply, SubscribeRequest,
 };
@@ -28,6 +27,8 @@ pub(super) struct InFlight {
     held: Bytes,
     pub(super) controls: VecDeque<Arc<Control>>,
     pub(super) backlog: Backlog,
+    /// The client's info has changed since the call began, so a join in that call has the old one.
+    pub(super) has_stale_info: bool,
 }
 
 /// What a command will need once its call is answered.
@@ -91,9 +92,12 @@ impl Session {
     /// Goes on with the command in flight, and once that has ended, with what came up behind it.
     pub(crate) fn answered(&mut self, step: &mut Step, answer: Answer) {
         let Some(in_flight) = self.in_flight.take() else { return };
-        let InFlight { id, waiting, held, mut controls, backlog } = *in_flight;
+        let InFlight { id, waiting, held, mut controls, backlog, has_stale_info } = *in_flight;
         let outcome = backlog.check().and_then(|()| self.resume(step, waiting, answer));
         self.conclude(step, id, outcome);
+        if has_stale_info {
+            self.update_members(step);
+        }
         self.catch_up(step, backlog);
         self.allow_for_unread_pong(step);
 
@@ -150,11 +154,12 @@ impl Session {
         if command.id == 0 && command.send.is_none() {
             return self.pong(step);
         }
-        self.count_command(step)?;
+        let delay = self.limit_rate(step, &command)?;
         match command {
             Command { send: Some(request), .. } => self.pass_on(step, request),
-            Command { subscribe: Some(request), .. } => self.subscribe(step, request),
             Command { unsubscribe: Some(request), .. } => self.unsubscribe(step, &request.channel),
+            Command { refresh: Some(request), .. } => Self::refresh(step, request, delay),
+            Command { subscribe: Some(request), .. } => self.subscribe(step, request),
             Command { publish: Some(request), .. } => self.publish(step, request),
             Command { presence: Some(request), .. } => self.presence(step, &request.channel),
             Command { presence_stats: Some(request), .. } => {
@@ -162,28 +167,10 @@ impl Session {
             }
             Command { history: Some(request), .. } => self.history(step, request),
             Command { rpc: Some(request), .. } => self.rpc(step, request),
-            Command { refresh: Some(request), .. } => Self::refresh(step, request),
             Command { sub_refresh: Some(request), .. } => self.sub_refresh(request),
             // That includes a second connect.
             _ => Err(Disconnect::bad_request().into()),
         }
-    }
-
-    fn count_command(&mut self, step: &Step) -> Result<(), Denied> {
-        let clients = &step.settings.clients;
-        if clients.max_command_rate == 0 {
-            return Ok(());
-        }
-        // An SDK that has reconnected subscribes to all of its channels at once.
-        let channels = clients.max_channels.try_into().unwrap_or(u32::MAX);
-        let burst = clients.max_command_rate.saturating_add(channels);
-        let rate = Rate::per_second(clients.max_command_rate).burst(burst);
-        if self.commands.available(rate, step.now) == 0 {
-            let cause = "a client sends commands too fast";
-            return Err(Denied::by("clients.max_command_rate", cause, Error::too_many_requests()));
-        }
-        self.commands.take(rate, 1, step.now);
-        Ok(())
     }
 
     fn resume(
@@ -228,8 +215,9 @@ impl Session {
         match outcome {
             Ok(Outcome::Reply(reply)) => self.send(step, &reply.id(id)),
             Ok(Outcome::Wait(waiting, call)) => {
-                let (held, controls, backlog) = Default::default();
-                self.in_flight = Some(Box::new(InFlight { id, waiting, held, controls, backlog }));
+                let (held, controls, backlog, has_stale_info) = Default::default();
+                let in_flight = InFlight { id, waiting, held, controls, backlog, has_stale_info };
+                self.in_flight = Some(Box::new(in_flight));
                 step.host.call(call);
             }
             Ok(Outcome::NoReply) => {}
@@ -245,7 +233,7 @@ impl Session {
 
     fn fail(&mut self, step: &mut Step, id: u32, error: Error) {
         if id == 0 {
-            // A `send` or a control has no reply to carry the error, and must not be lost unseen.
+            // A control has no reply to carry the error, and must not be lost unseen.
             let busy = error == Error::too_many_requests();
             let cause = if busy { Disconnect::too_many_requests() } else { Disconnect::internal() };
             return self.close(step, cause);

@@ -3,17 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use neap_protocol::{
-    Disconnect, Error, RefreshRequest, RefreshResult, Reply, SubRefreshRequest, SubRefreshResult,
-};
+use neap_protocol::Disconnect;
 
-use super::connect::{VERSION, refuse_token};
 use super::delivery::Revocation;
-use super::dispatch::{Failure, Outcome, Waiting, named};
 use super::subscriptions::Subscription;
-use super::{Call, Phase, Renewal, Renewed, Session, Step};
-use crate::auth::{SubscriptionToken, TokenError};
-use crate::backend::{self, Credentials, Rejection};
+use super::{Phase, Renewal, Renewed, Session, Step};
+use crate::backend::{self, Rejection};
 
 const LONGEST_LIFE: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -100,69 +95,12 @@ impl Session {
             (None, None) => self.close(step, Disconnect::connection_expired()),
             (None, Some((expiry, extension))) => {
                 self.expiry = expiry;
-                self.identity.describe(&extension.info, &extension.meta);
+                self.describe(step, &extension.info, &extension.meta);
             }
             (Some(channel), None) => self.revoke(step, &channel, Revocation::Expired),
             (Some(channel), Some((expiry, extension))) => {
-                if let Some(subscription) = self.subscriptions.get_mut(&channel) {
-                    subscription.extend(expiry, &extension.info);
-                }
+                self.extend_subscription(step, &channel, expiry, &extension.info);
             }
         }
-    }
-
-    pub(super) fn refresh(step: &Step, request: RefreshRequest) -> Result<Outcome, Failure> {
-        if request.token.is_empty() || step.host.backend_has(backend::Call::Refresh) {
-            return Err(Disconnect::bad_request().into());
-        }
-        Ok(Outcome::Wait(Waiting::Refresh, Call::ConnectionToken(request.token)))
-    }
-
-    pub(super) fn refreshed(
-        &mut self,
-        step: &Step,
-        verdict: Result<Credentials, TokenError>,
-    ) -> Result<Outcome, Failure> {
-        let token =
-            verdict.map_err(|error| refuse_token(error, Disconnect::connection_expired()))?;
-        if token.user != *self.identity.user {
-            return Err(Disconnect::invalid_token().into());
-        }
-        self.expiry = lifetime(step, token.expire_at).ok_or_else(Disconnect::connection_expired)?;
-        self.identity.describe(&token.info, &token.meta);
-        let (expires, ttl) = announce(step, self.expiry);
-        let client = self.identity.client.to_string();
-        let result =
-            RefreshResult::default().client(client).version(VERSION).expires(expires).ttl(ttl);
-        Ok(Outcome::Reply(Reply::default().refresh(result)))
-    }
-
-    pub(super) fn sub_refresh(&self, request: SubRefreshRequest) -> Result<Outcome, Failure> {
-        let SubRefreshRequest { channel, token, .. } = request;
-        match self.subscriptions.get(named(&channel)?) {
-            None => Err(Error::permission_denied().into()),
-            Some(it) if it.backend_renews => Err(Disconnect::bad_request().into()),
-            Some(_) if token.is_empty() => Err(Error::bad_request().into()),
-            Some(_) => {
-                Ok(Outcome::Wait(Waiting::SubRefresh(channel), Call::SubscriptionToken(token)))
-            }
-        }
-    }
-
-    pub(super) fn sub_refreshed(
-        &mut self,
-        step: &Step,
-        channel: &str,
-        verdict: Result<SubscriptionToken, TokenError>,
-    ) -> Result<Outcome, Failure> {
-        // Unless it is temporary, an SDK gives the subscription up instead of fetching a new token.
-        let stale = || Error::token_expired().temporary(true);
-        let grant = self.redeem(verdict.map_err(|error| refuse_token(error, stale()))?, channel)?;
-        let expiry = lifetime(step, grant.expire_at).ok_or_else(stale)?;
-        let subscription = self.subscriptions.get_mut(channel);
-        subscription.ok_or_else(Error::permission_denied)?.extend(expiry, &grant.info);
-        let (expires, ttl) = announce(step, expiry);
-        let sub_refresh = SubRefreshResult::default().expires(expires).ttl(ttl);
-        Ok(Outcome::Reply(Reply::default().sub_refresh(sub_refresh)))
     }
 }

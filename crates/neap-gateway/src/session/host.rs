@@ -1,7 +1,7 @@
 //! What a session asks of the world, and what it is told in return.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use neap_protocol::{ClientInfo, Disconnect, Publication, Reply};
@@ -11,8 +11,8 @@ use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::client::Batch;
 use crate::engine::{
-    Admission, Parting, Position, PresenceStats, Publish, Query, Recovery, Retention, Subscribed,
-    Visibility,
+    Admission, MemberUpdate, Parting, Position, PresenceStats, Publish, Query, Recovery, Retention,
+    Subscribed, Visibility,
 };
 use crate::events::{EventKind, Subject};
 use crate::refusal::Refusal;
@@ -38,7 +38,7 @@ pub(crate) trait Host {
     fn send(&mut self, reply: &Reply) -> Result<(), NotJson>;
 
     /// Sends all of a batch, in the encoded form that its subscribers share.
-    fn forward(&mut self, batch: &Batch) -> Result<(), NotJson>;
+    fn forward(&mut self, batch: &Batch);
 
     /// Tells the client why, after everything sent so far, and closes.
     fn close(&mut self, disconnect: Disconnect);
@@ -69,6 +69,11 @@ pub(crate) trait Host {
     /// Undoes an [`Entry::member`], if it got that far.
     fn leave(&mut self, channel: &Arc<str>, client: Uuid, parting: Parting);
 
+    fn update_member(&mut self, update: MemberUpdate);
+
+    /// Whether the queue of events takes a message of this length from this client.
+    fn has_room_for_message(&self, user: &str, bytes: usize) -> bool;
+
     fn record(&mut self, subject: Subject<'_>, kind: EventKind);
 
     fn refused(&mut self, refusal: Refusal);
@@ -94,6 +99,8 @@ pub(crate) struct NotJson;
 #[derive(Debug, PartialEq)]
 pub(crate) enum Call {
     ConnectionToken(String),
+    /// The same check, which first waits for the given time. Its answer is `ConnectionToken`.
+    RefreshToken(String, Duration),
     SubscriptionToken(String),
 
     // To the backend.

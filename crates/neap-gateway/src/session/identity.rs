@@ -1,6 +1,7 @@
 //! Who a connection belongs to.
 
 use bytes::Bytes;
+use http::HeaderName;
 use neap_protocol::ClientInfo;
 use uuid::Uuid;
 
@@ -49,6 +50,21 @@ impl Identity {
         }
         if !meta.is_empty() {
             self.details.get_or_insert_default().meta = meta.into();
+        }
+    }
+
+    pub(super) fn clear_meta(&mut self) {
+        if let Some(details) = &mut self.details {
+            details.meta = Box::default();
+        }
+    }
+
+    /// Drops the headers of the `connect` command that are not among `allowed`.
+    pub(super) fn retain_headers(&mut self, allowed: &[HeaderName]) {
+        if let Some(details) = &mut self.details {
+            let mut headers = std::mem::take(&mut details.headers).into_vec();
+            headers.retain(|(name, _)| allowed.iter().any(|it| it == name.as_str()));
+            details.headers = headers.into();
         }
     }
 

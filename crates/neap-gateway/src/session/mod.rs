@@ -16,9 +16,12 @@ mod expiry;
 mod host;
 mod identity;
 mod liveness;
+mod membership;
 mod moving;
 mod opening;
 mod permission;
+mod rate_limit;
+mod refresh;
 mod requests;
 mod subscribe;
 mod subscriptions;
@@ -40,6 +43,7 @@ use subscriptions::Subscriptions;
 
 use crate::engine::Parting;
 use crate::events::EventKind;
+use crate::payload::with_null_for_binary;
 use crate::refusal::Refusal;
 use crate::settings::Settings;
 
@@ -55,6 +59,8 @@ pub(crate) struct Session {
     awaiting_pong: bool,
     /// When the credentials run out.
     expiry: Option<Instant>,
+    /// The credentials came from the backend, so no token describes the connection in full.
+    is_from_backend: bool,
     commands: Limiter,
     subscriptions: Subscriptions,
     /// Boxed, because an idle session has none.
@@ -83,6 +89,7 @@ impl Session {
             due: now + settings.clients.login_timeout,
             awaiting_pong: false,
             expiry: None,
+            is_from_backend: false,
             commands: Limiter::default(),
             subscriptions: Subscriptions::default(),
             in_flight: None,
@@ -155,7 +162,10 @@ impl Session {
     }
 
     fn send(&mut self, step: &mut Step, reply: &Reply) {
-        if self.phase != Phase::Closed && step.host.send(reply).is_err() {
+        if self.phase == Phase::Closed || step.host.send(reply).is_ok() {
+            return;
+        }
+        if step.host.send(&with_null_for_binary(reply.clone())).is_err() {
             self.close(step, Disconnect::inappropriate_protocol());
         }
     }

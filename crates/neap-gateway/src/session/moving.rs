@@ -8,7 +8,8 @@ use neap::Limiter;
 use neap_protocol::Encoding;
 use uuid::Uuid;
 
-use super::subscriptions::{Subscription, Subscriptions};
+use super::membership::Followed;
+use super::subscriptions::{Origin, Subscription, Subscriptions};
 use super::{Identity, Phase, Session, Step};
 use crate::engine::{Epoch, Position};
 
@@ -38,6 +39,8 @@ pub(crate) struct MovingSession {
     expiry: Option<i64>,
     #[prost(message, repeated, tag = "11")]
     subscriptions: Vec<MovingSubscription>,
+    #[prost(bool, tag = "12")]
+    is_from_backend: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -71,6 +74,16 @@ struct MovingSubscription {
     info: Vec<u8>,
     #[prost(sint64, optional, tag = "10")]
     doom: Option<i64>,
+    /// It is server-side, and no token asked for it. Where an older build does not say so, a
+    /// refreshed token has to name the channel.
+    #[prost(bool, tag = "11")]
+    is_from_server: bool,
+    #[prost(bool, optional, tag = "12")]
+    followed_presence: Option<bool>,
+    #[prost(bool, optional, tag = "13")]
+    followed_join_leave: Option<bool>,
+    #[prost(bool, optional, tag = "14")]
+    followed_force_push_join_leave: Option<bool>,
 }
 
 impl Header {
@@ -107,7 +120,11 @@ impl Session {
             channel: it.channel.to_string(),
             epoch: it.position.map_or(0, |at| u64::from_le_bytes(at.epoch.letters())),
             offset: it.position.map_or(0, |at| at.offset),
-            server_side: it.server_side,
+            server_side: it.origin != Origin::Client,
+            is_from_server: it.origin == Origin::Server,
+            followed_presence: it.followed.presence,
+            followed_join_leave: it.followed.join_leave,
+            followed_force_push_join_leave: it.followed.force_push_join_leave,
             member: it.member,
             hears_members: it.hears_members,
             backend_renews: it.backend_renews,
@@ -128,6 +145,7 @@ impl Session {
             awaiting_pong: self.awaiting_pong,
             expiry: self.expiry.map(|time| millis(time, now)),
             subscriptions: subscriptions.collect(),
+            is_from_backend: self.is_from_backend,
         })
     }
 
@@ -156,7 +174,16 @@ impl Session {
                 channel: attach(identity.client, &it.channel, position, it.member),
                 position,
                 live: true,
-                server_side: it.server_side,
+                origin: match (it.server_side, it.is_from_server) {
+                    (false, _) => Origin::Client,
+                    (true, false) => Origin::Token,
+                    (true, true) => Origin::Server,
+                },
+                followed: Followed {
+                    presence: it.followed_presence,
+                    join_leave: it.followed_join_leave,
+                    force_push_join_leave: it.followed_force_push_join_leave,
+                },
                 member: it.member,
                 hears_members: it.hears_members,
                 backend_renews: it.backend_renews,
@@ -178,6 +205,7 @@ impl Session {
             due: instant(moving.due.try_into()?, now),
             awaiting_pong: moving.awaiting_pong,
             expiry: moving.expiry.map(|millis| instant(millis, now)),
+            is_from_backend: moving.is_from_backend,
             commands: Limiter::default(),
             subscriptions,
             in_flight: None,
@@ -190,8 +218,10 @@ impl Session {
         (self.phase == Phase::Connected).then(|| (&**user, self.identity.device(), *client))
     }
 
-    /// The first input after an import. Nothing was read during the hand-over.
+    /// The first input after an import. The settings may be new, and nothing was read meanwhile.
     pub(crate) fn arrive(&mut self, step: &mut Step) {
+        self.identity.retain_headers(step.settings.backend.emulated_headers());
+        self.follow_namespaces(step);
         self.allow_for_unread_pong(step);
     }
 }

@@ -13,9 +13,10 @@ use neap_protocol::{
 
 use super::dispatch::{Failure, Outcome, Waiting};
 use super::expiry::{announce, lifetime};
+use super::membership::Followed;
 use super::permission::Access;
 use super::requests::ensure_room;
-use super::subscriptions::Subscription;
+use super::subscriptions::{Origin, Subscription};
 use super::{Call, Count, Entry, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
@@ -50,7 +51,7 @@ impl Session {
         step: &mut Step,
         request: &SubscribeRequest,
         Grant { expire_at, info, data, overrides }: Grant,
-        server_side: bool,
+        origin: Origin,
     ) -> Result<Option<(Opening, Entry)>, Denied> {
         let rules = Channel::resolve(&request.channel, step.settings)?;
         let Some(expiry) = lifetime(step, expire_at) else { return Ok(None) };
@@ -73,15 +74,18 @@ impl Session {
             presence: overrides.presence.unwrap_or(options.presence),
             announce: overrides.join_leave.unwrap_or(options.join_leave),
         };
-        let hears_members =
-            overrides.force_push_join_leave.unwrap_or(options.force_push_join_leave)
-                || (request.join_leave && visibility.announce && may(Access::Presence));
+        let asks_for_members = request.join_leave && visibility.announce && may(Access::Presence);
+        let hears_members = asks_for_members
+            || overrides.force_push_join_leave.unwrap_or(options.force_push_join_leave);
+        let mut followed = Followed::new(overrides, options);
+        followed.force_push_join_leave.take_if(|_| asks_for_members);
         let member = (visibility.presence || visibility.announce)
             .then(|| (self.identity.info(info.clone()), visibility));
 
         let backend_renews =
             options.sub_refresh_proxy_enabled && step.host.backend_has(backend::Call::SubRefresh);
-        let (expires, ttl) = announce(step, expiry.filter(|_| !backend_renews && !server_side));
+        let (expires, ttl) =
+            announce(step, expiry.filter(|_| !backend_renews && origin == Origin::Client));
         let result = SubscribeResult::default()
             .expires(expires)
             .ttl(ttl)
@@ -95,9 +99,10 @@ impl Session {
             channel: Arc::clone(&channel),
             position: None,
             live: false,
-            server_side,
+            origin,
             member: member.is_some(),
             hears_members,
+            followed,
             backend_renews,
             terms: None,
         };

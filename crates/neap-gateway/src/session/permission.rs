@@ -81,13 +81,17 @@ impl Channel<'_> {
                 allow_history_for_anonymous
             ),
         };
-        self.guard(user)?;
-        if !subscribed {
-            self.check_list(user)?;
-        }
+        self.check_audience(user, subscribed)?;
         let cause = "a namespace forbids a command";
         require(clients || (subscribed && subscribers), for_clients, cause)?;
         require(anonymous || !user.is_empty(), for_anonymous, cause)
+    }
+
+    /// Refuses a user whom the channel's name leaves out, unless a token or the server has
+    /// subscribed that user. No option and no proxy overrules it.
+    pub(super) fn check_audience(&self, user: &str, subscribed: bool) -> Result<(), Denied> {
+        self.guard(user)?;
+        if subscribed { Ok(()) } else { self.check_list(user) }
     }
 
     fn check_list(&self, user: &str) -> Result<(), Denied> {

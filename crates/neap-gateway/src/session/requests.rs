@@ -21,11 +21,17 @@ const MAX_HISTORY: usize = 300;
 impl Session {
     pub(super) fn publish(&self, step: &Step, request: PublishRequest) -> Result<Outcome, Failure> {
         let channel = Channel::resolve(named(&request.channel)?, step.settings)?;
+        // Taken as an ordinary publication, a map's entry would reach subscribers without its key.
+        if request.r#type != 0 {
+            return Err(Error::not_available().into());
+        }
         if !channel.options.publish_proxy_enabled {
             self.permit(&channel, &request.channel, Access::Publish)?;
             return self.publish_as_approved(step, request, Approval::default());
         }
-        channel.guard(&self.identity.user)?;
+        let is_subscribed = self.subscriptions.get(&request.channel).is_some();
+        channel.check_audience(&self.identity.user, is_subscribed)?;
+        channel.check_format(&request.data)?;
         let PublishRequest { channel, data, .. } = request.clone();
         channel::admit(&Publication::default().data(data.clone()), step.settings)?;
         let question = backend::PublishRequest { caller: self.identity.caller(), channel, data };
@@ -45,8 +51,9 @@ impl Session {
             .info(self.identity.info(chan_info.unwrap_or_default()))
             .tags(tags);
         channel::admit(&publication, step.settings)?;
-        let history = Channel::resolve(&channel, step.settings)?.retention();
-        let history = history.filter(|_| !skip_history);
+        let rules = Channel::resolve(&channel, step.settings)?;
+        rules.check_format(&publication.data)?;
+        let history = rules.retention().filter(|_| !skip_history);
         let publish = Publish { publication, history, idempotency_key, version, version_epoch };
         Ok(Outcome::Wait(Waiting::Result, Call::Publish { channel: channel.into(), publish }))
     }
@@ -102,6 +109,11 @@ impl Session {
         if !step.host.backend_has(backend::Call::Events) {
             step.host.refused(Refusal::new("nothing takes a client's send", "backend.events"));
             return Err(Disconnect::not_available().into());
+        }
+        if !step.host.has_room_for_message(&self.identity.user, request.data.len()) {
+            let cause = "a user sends messages faster than the backend takes them";
+            step.host.refused(Refusal::new(cause, "backend.events"));
+            return Err(Disconnect::too_many_requests().into());
         }
         self.identity.record(step, EventKind::Message { data: request.data });
         Ok(Outcome::NoReply)

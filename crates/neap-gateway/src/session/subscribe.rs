@@ -6,6 +6,7 @@ use super::dispatch::{Failure, Outcome, Waiting, named};
 use super::expiry::lifetime;
 use super::opening::Purpose;
 use super::permission::Gate;
+use super::subscriptions::Origin;
 use super::{Call, Session, Step};
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Grant};
@@ -85,7 +86,8 @@ impl Session {
         request: &SubscribeRequest,
         grant: Grant,
     ) -> Result<Outcome, Failure> {
-        let prepared = self.prepare(step, request, grant, false)?.ok_or_else(Error::expired)?;
+        let prepared =
+            self.prepare(step, request, grant, Origin::Client)?.ok_or_else(Error::expired)?;
         let must_recover = request.flag & MUST_RECOVER != 0;
         Ok(Self::open(vec![prepared], Purpose::Command { must_recover }))
     }

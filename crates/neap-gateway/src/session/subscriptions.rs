@@ -8,6 +8,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::Step;
+use super::membership::Followed;
 use crate::engine::{Parting, Position};
 
 /// Sorted by channel. Each is attached for as long as it is in here.
@@ -21,16 +22,27 @@ pub(super) struct Subscription {
     pub(super) position: Option<Position>,
     /// The client has been told of it. Until then its batches are held back.
     pub(super) live: bool,
-    pub(super) server_side: bool,
+    pub(super) origin: Origin,
     /// It has joined, and so has to leave.
     pub(super) member: bool,
     pub(super) hears_members: bool,
+    pub(super) followed: Followed,
     /// The backend extends it, and the client cannot.
     pub(super) backend_renews: bool,
     pub(super) terms: Option<Box<Terms>>,
 }
 
 const _: () = assert!(size_of::<Subscription>() <= 48, "an idle client has several");
+
+/// Who asked for a subscription.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Client,
+    /// The connection token. It lasts only as long as each refreshed token names it too.
+    Token,
+    /// The backend or the API.
+    Server,
+}
 
 /// What most subscriptions do without.
 #[derive(Debug, Default)]
@@ -81,6 +93,10 @@ impl Subscriptions {
 
     pub(super) fn live(&self) -> impl Iterator<Item = &Subscription> {
         self.0.iter().filter(|subscription| subscription.live)
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Subscription> {
+        self.0.iter_mut()
     }
 
     pub(super) fn get(&self, channel: &str) -> Option<&Subscription> {

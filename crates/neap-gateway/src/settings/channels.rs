@@ -42,6 +42,8 @@ pub(crate) struct Namespace {
     pub(crate) join_leave: bool,
     pub(crate) force_push_join_leave: bool,
     pub(crate) allow_user_limited_channels: bool,
+    /// Without it, a publication's data may be any bytes.
+    pub(crate) publication_data_format: Option<DataFormat>,
     pub(crate) allow_subscribe_for_client: bool,
     pub(crate) allow_subscribe_for_anonymous: bool,
     pub(crate) allow_publish_for_client: bool,
@@ -84,6 +86,7 @@ impl Default for Namespace {
             join_leave: false,
             force_push_join_leave: false,
             allow_user_limited_channels: false,
+            publication_data_format: None,
             allow_subscribe_for_client: false,
             allow_subscribe_for_anonymous: false,
             allow_publish_for_client: false,
@@ -100,6 +103,12 @@ impl Default for Namespace {
             sub_refresh_proxy_enabled: false,
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DataFormat {
+    Json,
 }
 
 /// Whether each user is subscribed to a channel of their own, and in which namespace.

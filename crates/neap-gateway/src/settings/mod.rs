@@ -19,7 +19,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use channels::{Channels, Namespace, PersonalChannel};
+pub(crate) use channels::{Channels, DataFormat, Namespace, PersonalChannel};
 pub(crate) use engine::{Engine, EngineKind, RedisTls, RedisUrl, Sentinel};
 pub(crate) use load::Source;
 pub(crate) use values::{Endpoint, Secret, Size};
@@ -259,6 +259,7 @@ pub(crate) struct Backend {
     pub(crate) max_in_flight: usize,
     #[serde(with = "values::header_names")]
     pub(crate) forward_headers: Vec<http::HeaderName>,
+    emulated_headers: Option<HeaderNames>,
     pub(crate) binary: bool,
     pub(crate) include_meta: bool,
     /// A reply with an unknown field counts as a failed call, and is not only logged.
@@ -270,7 +271,16 @@ pub(crate) struct Backend {
     pub(crate) static_headers: BTreeMap<String, Secret>,
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+struct HeaderNames(#[serde(with = "values::header_names")] Vec<http::HeaderName>);
+
 impl Backend {
+    /// The headers that pass from a client's `connect` command to the backend.
+    pub(crate) fn emulated_headers(&self) -> &[http::HeaderName] {
+        self.emulated_headers.as_ref().map_or(&self.forward_headers, |names| &names.0)
+    }
+
     pub(crate) fn url(&self, call: Call) -> Option<&Endpoint> {
         match call {
             Call::Connect => &self.connect,
@@ -299,6 +309,7 @@ impl Default for Backend {
             timeout: Duration::from_secs(1),
             max_in_flight: 256,
             forward_headers: Vec::new(),
+            emulated_headers: None,
             binary: false,
             include_meta: false,
             strict: false,

@@ -126,6 +126,15 @@ impl Settings {
 
     fn review_backend(&self, warnings: &mut Warnings) {
         let backend = &self.backend;
+        let emulated = backend.emulated_headers.as_ref().map_or(&[][..], |names| &names.0);
+        if backend.emulated_headers.is_none() && !backend.forward_headers.is_empty() {
+            warnings.0.push(
+                "backend.emulated_headers is not set, so a client can forge each of \
+                 backend.forward_headers in its connect command; set it to [], or to the headers \
+                 that clients may choose"
+                    .into(),
+            );
+        }
         warnings.no_effect(
             "backend",
             &[
@@ -140,6 +149,7 @@ impl Settings {
             "backend",
             &[
                 ("forward_headers", !backend.forward_headers.is_empty()),
+                ("emulated_headers", !emulated.is_empty()),
                 ("include_meta", backend.include_meta),
             ],
             Call::ALL.into_iter().all(|call| call == Call::Events || !self.has_call(call)),
@@ -157,7 +167,9 @@ impl Settings {
         let fixed = fixed.map(|name: HeaderName| ("static_headers", name));
         let forwarded =
             backend.forward_headers.iter().map(|name| ("forward_headers", name.clone()));
-        for (key, name) in fixed.chain(forwarded).filter(|(_, name)| is_reserved(name)) {
+        let emulated = emulated.iter().map(|name| ("emulated_headers", name.clone()));
+        let all = fixed.chain(forwarded).chain(emulated);
+        for (key, name) in all.filter(|(_, name)| is_reserved(name)) {
             warnings
                 .0
                 .push(format!("backend.{key}: {name} has no effect, since the gateway sets it"));

@@ -32,7 +32,7 @@ const LAST_EVENTS: Duration = Duration::from_millis(250);
 /// What a successor is given before anything pauses.
 pub(crate) struct Bulk {
     pub(crate) snapshot: Option<PipeReader>,
-    /// The id and the name under which Redis knows the node.
+    /// The id and the name that the node has had so far.
     pub(crate) identity: Option<(Uuid, String)>,
     pub(crate) lock: OwnedFd,
     pub(crate) api: TcpListener,
@@ -92,8 +92,7 @@ impl Estate for GatewayEstate {
     fn bulk(&mut self) -> neap::Result<Parcel> {
         systemd::check_successor_would_live()?;
         let copy = self.wait("the engine", self.node.engine.copy())?.map_err(|it| it.message)?;
-        let uid = copy.uid.map(|uid| uid.to_string()).unwrap_or_default();
-        let first = First { uid, name: self.node.settings.node.clone() };
+        let first = First { uid: self.node.uid.to_string(), name: self.node.settings.node.clone() };
         let mut parcel = Parcel::new(first.encode_to_vec());
         if let Some(snapshot) = copy.snapshot()? {
             parcel = parcel.with(SNAPSHOT, snapshot);

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
 use crate::node::Node;
@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_millis(5);
 /// Blocks until a successor has taken over, and returns its id.
 pub(crate) fn upgrade(node: &Node) -> Result<u32> {
     let launcher = node.succession.launcher.as_ref();
-    (launcher.context("this gateway is embedded, or the path of its data_dir is too long"))
+    (launcher.map_err(|reason| anyhow!("upgrades in place are off: {reason}")))
         .and_then(|launcher| launcher.attempt(node))
         .inspect_err(|error| tracing::error!("the upgrade failed: {error:#}"))
 }

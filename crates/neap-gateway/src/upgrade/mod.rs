@@ -35,7 +35,7 @@ pub(crate) fn socket_path(settings: &Settings) -> PathBuf {
 }
 
 /// Where this process stands between its predecessor and its successor.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Succession {
     /// Each API call holds it shared, and a hand-over's pause alone.
     api_gate: Arc<RwLock<()>>,
@@ -45,13 +45,14 @@ pub(crate) struct Succession {
     failure: Mutex<Option<String>>,
     /// What the connections from the predecessor need of the engine.
     pub(crate) roll: Mutex<Roll>,
-    /// Only the `serve` command knows how to start another of itself.
-    pub(crate) launcher: Option<Launcher>,
+    /// What starts a successor, or the reason why upgrades in place are off.
+    pub(crate) launcher: Result<Launcher, String>,
 }
 
 impl Succession {
-    pub(crate) fn new(launcher: Option<Launcher>) -> Self {
-        Self { launcher, ..Self::default() }
+    pub(crate) fn new(launcher: Result<Launcher, String>) -> Self {
+        let (api_gate, successor, failure, roll) = Default::default();
+        Self { api_gate, successor, failure, roll, launcher }
     }
 
     pub(crate) fn successor(&self) -> Option<u32> {

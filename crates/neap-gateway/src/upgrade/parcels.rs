@@ -15,7 +15,7 @@ use crate::events::{self, EventKind};
 /// `snapshot`, a pipe from which one can be read.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct First {
-    /// Under which Redis knows the node. Empty with another engine.
+    /// The node's id. An older build leaves it empty unless its engine is Redis.
     #[prost(string, tag = "1")]
     pub(super) uid: String,
     #[prost(string, tag = "2")]
@@ -84,6 +84,8 @@ pub(super) struct Event {
     kind: Option<Kind>,
     #[prost(string, tag = "13")]
     reason: String,
+    #[prost(string, tag = "14")]
+    node_uid: String,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
@@ -102,7 +104,7 @@ enum Kind {
 
 impl From<events::Event> for Event {
     fn from(
-        events::Event { id, kind, time, node, client, user, device, ip }: events::Event,
+        events::Event { id, kind, time, node, node_uid, client, user, device, ip }: events::Event,
     ) -> Self {
         let (kind, reason) = match kind {
             EventKind::Connect => (Kind::Connect(()), String::new()),
@@ -114,12 +116,14 @@ impl From<events::Event> for Event {
         let time =
             time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let ip = ip.map(|ip| ip.to_string()).unwrap_or_default();
-        Self { id, time, node, client, user, device, ip, kind: Some(kind), reason }
+        Self { id, time, node, client, user, device, ip, kind: Some(kind), reason, node_uid }
     }
 }
 
 impl From<Event> for events::Event {
-    fn from(Event { id, time, node, client, user, device, ip, kind, reason }: Event) -> Self {
+    fn from(
+        Event { id, time, node, client, user, device, ip, kind, reason, node_uid }: Event,
+    ) -> Self {
         let kind = match kind {
             Some(Kind::Connect(())) => EventKind::Connect,
             Some(Kind::Disconnect(code)) => EventKind::Disconnect { code, reason },
@@ -130,7 +134,7 @@ impl From<Event> for events::Event {
             None => EventKind::Gap { count: 1 },
         };
         let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(time);
-        Self { id, kind, time, node, client, user, device, ip: ip.parse().ok() }
+        Self { id, kind, time, node, node_uid, client, user, device, ip: ip.parse().ok() }
     }
 }
 

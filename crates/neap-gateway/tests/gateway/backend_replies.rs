@@ -69,6 +69,8 @@ fn a_reply_that_may_be_a_refusal_allows_nothing() {
     for reply in [
         "{}",
         r#"{"status":"ok","took":3}"#,
+        r#"{"request_id":"7"}"#,
+        r#"{"message":"ok"}"#,
         r#"{"result":{"expired":false,"extra":1},"errors":[],"trace":"x"}"#,
     ] {
         assert_eq!(rig.codes(reply), [0; 2], "{reply}");

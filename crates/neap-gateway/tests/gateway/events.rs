@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use crate::backend::{PATIENT, connected, rpc};
 use crate::harness::{Client, Gateway, eventually};
 use crate::mock::Mock;
+use crate::signing::{call, signed_in};
+use crate::upgrade::Site;
 
 #[test]
 fn events_come_in_order_and_a_refused_batch_comes_again_unchanged() {
@@ -40,8 +42,15 @@ fn events_come_in_order_and_a_refused_batch_comes_again_unchanged() {
         events.extend(mock.expect("events").accept());
     }
     let mut ids = BTreeSet::new();
-    let common =
-        json!({"node": "gw-1", "client": id, "user": "ann", "device": "pad", "ip": "127.0.0.1"});
+    let uid = call(&gateway, "info", json!({}))["nodes"][0]["uid"].take();
+    let common = json!({
+        "node": "gw-1",
+        "node_uid": uid,
+        "client": id,
+        "user": "ann",
+        "device": "pad",
+        "ip": "127.0.0.1",
+    });
     for event in events.iter_mut().map(|event| event.as_object_mut().unwrap()) {
         assert!(ids.insert(event.remove("id").unwrap().to_string()));
         assert!(event.remove("time").unwrap().as_u64().unwrap() > 1_700_000_000_000);
@@ -137,4 +146,53 @@ fn a_backend_that_takes_no_events_at_the_exit_is_reported() {
             "{report}"
         );
     }
+}
+
+#[test]
+fn a_node_keeps_its_id_through_an_upgrade_and_says_that_it_stands_alone() {
+    let (mock, site) = (Mock::start(), Site::new());
+    let settings = mock.urls("events") + PATIENT;
+    let mut old = site.serve(&settings);
+    old.logged("shares nothing with other nodes");
+    let client = connected(Client::open(&old));
+    let connect = mock.expect("events").accept().remove(0);
+    let _new = site.replace(old, &settings, 1);
+    drop(client);
+    let disconnect = mock.expect("events").accept().remove(0);
+    assert_eq!(disconnect["type"], "disconnect");
+    assert_eq!(disconnect["node_uid"].as_str().unwrap(), connect["node_uid"]);
+}
+
+#[test]
+fn a_client_that_floods_a_slow_backend_is_closed_and_costs_nobody_an_event() {
+    let mock = Mock::start();
+    let gateway = Gateway::start(&(mock.urls("events") + PATIENT + "clients.max_command_rate = 0"));
+    let _first = signed_in(&gateway, "first", "");
+    let held = mock.expect("events");
+    let _ann = signed_in(&gateway, "ann", "");
+
+    // More than the whole queue holds, from a user who comes back each time that it is closed.
+    let message = json!({"send": {"data": "x".repeat(60_000)}}).to_string();
+    let (mut flooder, mut closes) = (signed_in(&gateway, "flooder", "").0, 0);
+    for _ in 0..1200 {
+        flooder.send(format!("{message}\n{}", json!({"id": 2, "unsubscribe": {"channel": "a"}})));
+        if let Err((code, _)) = flooder.next() {
+            assert_eq!(code, 3013);
+            closes += 1;
+            if closes == 3 {
+                break;
+            }
+            flooder = signed_in(&gateway, "flooder", "").0;
+        }
+    }
+    assert_eq!(closes, 3);
+
+    let (mut bob, _) = signed_in(&gateway, "bob", "");
+    bob.send(message);
+    let mut events = held.accept();
+    while !events.last().is_some_and(|it| it["user"] == "bob" && it["type"] == "message") {
+        events.extend(mock.expect("events").accept());
+    }
+    assert!(events.iter().any(|event| event["user"] == "ann"));
+    assert!(events.iter().all(|event| event["type"] != "gap"));
 }

@@ -18,7 +18,10 @@ mod installing;
 mod limits;
 mod metrics;
 mod mock;
+mod payloads;
 mod peer;
+mod permissions;
+mod presence;
 #[cfg(feature = "redis-tests")]
 mod redis;
 mod restart;

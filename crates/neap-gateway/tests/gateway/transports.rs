@@ -41,7 +41,7 @@ fn every_encoding_and_transport_shares_one_channel() {
 }
 
 #[test]
-fn a_payload_that_is_not_json_closes_only_the_json_clients_of_its_channel() {
+fn a_payload_that_is_not_json_reaches_json_clients_as_null() {
     let (gateway, [web, tcp]) = start_both("", "");
     let mut json = Peer::json(dial(web)).join("a");
     let mut elsewhere = Peer::json(dial(web)).join("b");
@@ -51,8 +51,7 @@ fn a_payload_that_is_not_json_closes_only_the_json_clients_of_its_channel() {
     gateway.publish("a", json!(3));
     gateway.publish("b", json!(4));
 
-    assert_eq!(json.payload(), b"1");
-    assert_eq!(json.next(), Err(3506));
+    assert_eq!([(); 3].map(|()| json.payload()), [&b"1"[..], b"null", b"3"]);
     for mut peer in binary {
         assert_eq!([(); 3].map(|()| peer.payload()), [&b"1"[..], b"\xff\0\n", b"3"]);
     }

@@ -109,7 +109,9 @@ impl HttpBackend {
     /// Leaves out what is not listed, and what could not be one header's value.
     fn forward(&self, given: &[(String, String)]) -> HeaderMap {
         let mut headers = HeaderMap::new();
-        for name in self.settings.forward_headers.iter().filter(|name| !is_reserved(name)) {
+        let (real, emulated) = (&self.settings.forward_headers, self.settings.emulated_headers());
+        let listed = real.iter().chain(emulated.iter().filter(|name| !real.contains(name)));
+        for name in listed.filter(|name| !is_reserved(name)) {
             let values = given.iter().filter(|(given, _)| name == given.as_str());
             for value in values.filter_map(|(_, value)| value.parse().ok()) {
                 headers.append(name, value);

@@ -87,7 +87,10 @@ fn refuse_doubt(
     }
     let Some(result) = result else {
         let says_yes = unknown.iter().any(|it| it.meaning == Meaning::Success && is_verdict(it));
-        return match unknown.iter().find(|field| field.meaning != Meaning::Blank && !says_yes) {
+        let is_reason = |it: &&UnknownField| {
+            it.meaning != Meaning::Success && it.is_set() && it.is_named(REASONS)
+        };
+        return match unknown.iter().find(is_reason).filter(|_| !says_yes) {
             Some(field) => Err(format!("it has {field} and no `result`; {REMEDY}")),
             None => Ok(()),
         };
@@ -106,6 +109,8 @@ fn refuse_doubt(
 /// The names under which web frameworks and their users say yes or no.
 const SWITCHES: &[&str] = &["ok", "success", "allow", "allowed", "authorized"];
 const STATUSES: &[&str] = &["status", "status_code", "code"];
+/// The names under which they give the reason for a refusal.
+const REASONS: &[&str] = &["detail", "message", "reason"];
 
 fn is_verdict(field: &UnknownField) -> bool {
     field.is_named(SWITCHES) || field.is_named(STATUSES)

@@ -131,7 +131,7 @@ fn a_message_that_could_break_the_backends_parser_is_base64() {
     let deep = "[".repeat(200) + &"]".repeat(200);
     for (data, key) in [("[[1]]", "data"), (&deep, "b64data"), (r#""\ud800""#, "b64data")] {
         let kind = EventKind::Message { data: data.to_owned().into() };
-        let events = [Event::new("node", Subject::default(), kind)];
+        let events = [Event::new(&Default::default(), Subject::default(), kind)];
         let body = serde_json::to_value(EventsBody::new(&events, false)).unwrap();
         assert!(body["events"][0].get(key).is_some(), "{body}");
     }

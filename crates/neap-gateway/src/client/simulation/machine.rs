@@ -78,15 +78,16 @@ impl Machine {
         let (engine, requests) = Link::new();
         let node = Arc::new(Node {
             auth: Auth::new(&settings.auth, side.handle().clone()).unwrap(),
+            uid: Default::default(),
             engine,
             redis: None,
-            events: Events::start("node", &link, side.handle()),
+            events: Events::start(Default::default(), &link, side.handle()),
             backend: link,
             admission: Admission::new(&settings),
             certificates: Certificates::load(&settings).unwrap(),
             server: Server::builder().handle(),
             api_address: settings.api.address,
-            succession: Default::default(),
+            succession: crate::upgrade::Succession::new(Err(String::new())),
             metrics: Default::default(),
             settings,
         });

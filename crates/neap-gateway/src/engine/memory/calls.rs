@@ -13,9 +13,9 @@ use super::expiring::Digest;
 use super::presence::Member;
 use super::{MemoryEngine, after, heap};
 use crate::engine::{
-    Action, Admission, Bequest, Change, Control, Engine, Item, Likeness, Login, NodeInfo, Parting,
-    Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting, Subscribed,
-    Target, Visibility,
+    Action, Admission, Bequest, Change, Control, Engine, Item, Likeness, Login, MemberUpdate,
+    NodeInfo, Parting, Position, PresenceStats, Publish, Query, Recovery, Result, Retention,
+    Sighting, Subscribed, Target, Visibility,
 };
 use crate::refusal::Refusal;
 
@@ -115,6 +115,14 @@ impl Engine for MemoryEngine {
         room
     }
 
+    async fn update_member(&self, update: MemberUpdate) {
+        let before = self.rooms.borrow_mut().remove(&update.channel, &update.info.client);
+        let before = before.map(|it| Visibility { presence: it.listed, announce: it.announced });
+        if let Some(member) = update.apply(before) {
+            self.resume_member(member);
+        }
+    }
+
     async fn leave(&self, channel: Arc<str>, client: Uuid, _: Parting) {
         self.remove_member(&channel, &client.to_string());
     }
@@ -180,8 +188,8 @@ impl Engine for MemoryEngine {
     async fn nodes(&self, deadline: Instant) -> Result<Vec<NodeInfo>> {
         let census = self.fanout.census(None, deadline).await?;
         Ok(vec![NodeInfo {
-            uid: self.uid,
-            name: self.name.clone(),
+            uid: self.id.uid,
+            name: self.id.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime: self.started.elapsed(),
             clients: census.clients,
@@ -192,7 +200,7 @@ impl Engine for MemoryEngine {
     }
 
     fn copy(&self) -> Likeness {
-        Likeness { contents: Some(self.first_copy()), uid: None }
+        Likeness { contents: Some(self.first_copy()) }
     }
 
     fn forget_copy(&self) {

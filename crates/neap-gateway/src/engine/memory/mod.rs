@@ -26,7 +26,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Change, Fanout, Item, Position, Publish, Retention};
+use super::{Change, Fanout, Item, NodeId, Position, Publish, Retention};
 pub(crate) use changes::Changes;
 use changes::Journal;
 pub(crate) use contents::Contents;
@@ -58,18 +58,18 @@ pub(crate) struct MemoryEngine {
     /// The expiry that `maintain` waits for.
     alarm: Cell<Option<Instant>>,
     alarm_moved: Notify,
-    uid: Uuid,
-    name: String,
+    id: NodeId,
     started: Instant,
 }
 
 impl MemoryEngine {
     #[cfg(test)]
     pub(crate) fn new(fanout: Rc<Fanout>, name: &str, max_history: usize) -> Self {
-        Self::with_contents(fanout, name, Contents::new(max_history))
+        let id = NodeId { uid: Uuid::new_v4(), name: name.into() };
+        Self::with_contents(fanout, id, Contents::new(max_history))
     }
 
-    fn with_contents(fanout: Rc<Fanout>, name: &str, contents: Contents) -> Self {
+    fn with_contents(fanout: Rc<Fanout>, id: NodeId, contents: Contents) -> Self {
         Self {
             fanout,
             streams: RefCell::new(contents.streams),
@@ -80,8 +80,7 @@ impl MemoryEngine {
             journal: RefCell::default(),
             alarm: Cell::new(None),
             alarm_moved: Notify::new(),
-            uid: Uuid::new_v4(),
-            name: name.into(),
+            id,
             started: Instant::now(),
         }
     }

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::snapshot::{self, Moment, ReadError};
 use super::{Changes, Contents, MemoryEngine};
 use crate::data_dir::DataDir;
-use crate::engine::{Fanout, Requests};
+use crate::engine::{Fanout, NodeId, Requests};
 
 /// What was found in the `data_dir`, which is still as it was.
 #[derive(Debug)]
@@ -80,6 +80,10 @@ impl Loaded {
 
 /// For a node with another engine, whose publications a snapshot would know nothing of.
 pub(crate) fn set_aside_stale_snapshot(dir: &DataDir) -> anyhow::Result<()> {
+    // On a read-only file system, even renaming a file that is not there fails.
+    if !dir.snapshot_path().exists() {
+        return Ok(());
+    }
     let failed = || format!("cannot set {} aside", dir.snapshot_path().display());
     if let Some(aside) = dir.set_snapshot_aside("stale").with_context(failed)? {
         tracing::warn!(kept_as = ?aside, "set a snapshot aside: only the memory engine uses one");
@@ -106,11 +110,11 @@ impl ReadyEngine {
         self,
         changes: Option<Changes>,
         fanout: Rc<Fanout>,
-        name: &str,
+        id: NodeId,
     ) -> StartedEngine {
         let Self { mut contents, sealed } = self;
         changes.into_iter().for_each(|changes| contents.apply(changes));
-        StartedEngine { engine: MemoryEngine::with_contents(fanout, name, contents), sealed }
+        StartedEngine { engine: MemoryEngine::with_contents(fanout, id, contents), sealed }
     }
 }
 

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+use uuid::fmt::Hyphenated;
 
 use super::client::op;
 use super::{RedisEngine, soon};
+use crate::engine::NodeId;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -36,9 +38,10 @@ impl RedisEngine {
                 self.inbox.ask_to_catch_up();
                 self.out_of_step.notify_one();
             }
-            if let Some(name) = dead {
-                tracing::warn!(node = ?name, "a node has died, and its presence has been removed");
-                self.events.record_node_down(&name);
+            if let Some(node) = dead.as_deref().and_then(parse_node) {
+                let NodeId { uid, name } = &node;
+                tracing::warn!(node = ?name, %uid, "a node has died, and its presence has been removed");
+                self.events.record_node_down(&node);
             }
             if thinned.elapsed() > THINNING {
                 self.acknowledged.borrow_mut().confirm(self.server.confirmed());
@@ -58,4 +61,10 @@ impl RedisEngine {
             }
         }
     }
+}
+
+/// Redis lists a node as its id followed by its name.
+fn parse_node(entry: &str) -> Option<NodeId> {
+    let (uid, name) = entry.split_at_checked(Hyphenated::LENGTH)?;
+    Some(NodeId { uid: uid.parse().ok()?, name: name.into() })
 }

@@ -40,9 +40,9 @@ use streams::Acknowledged;
 
 use super::link::PATIENCE;
 use super::{
-    Action, Admission, Bequest, Engine, Fanout, Likeness, Login, Member, NodeInfo, Parting,
-    Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting, Subscribed,
-    Target, Visibility,
+    Action, Admission, Bequest, Engine, Fanout, Likeness, Login, Member, MemberUpdate, NodeInfo,
+    Parting, Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting,
+    Subscribed, Target, Visibility,
 };
 use crate::events::Events;
 use crate::settings::Settings;
@@ -84,26 +84,22 @@ pub(crate) struct RedisEngine {
 }
 
 impl RedisEngine {
-    /// It does nothing yet. A successor has the `identity` of its predecessor.
+    /// It does nothing yet. `former_name` is the name that a predecessor had.
     pub(crate) fn new(
         fanout: Rc<Fanout>,
         settings: &Settings,
         events: Events,
         (client, jobs): (Client, Jobs),
-        identity: Option<(Uuid, String)>,
+        uid: Uuid,
+        former_name: Option<String>,
     ) -> anyhow::Result<Self> {
-        let (uid, former_name) = identity.unzip();
         let server = Server::new(&settings.engine)?;
         let namespaces = settings.channels.namespaces.values().chain([&settings.channels.default]);
         let engine = Self {
             fanout,
             events,
             client,
-            names: Names::new(
-                &settings.engine.prefix,
-                server.database(),
-                uid.unwrap_or_else(Uuid::new_v4),
-            ),
+            names: Names::new(&settings.engine.prefix, server.database(), uid),
             server,
             inbox: Inbox::new(),
             followed: RefCell::default(),
@@ -216,6 +212,10 @@ impl Engine for RedisEngine {
         self.client.run(op, deadline).await
     }
 
+    async fn update_member(&self, update: MemberUpdate) {
+        self.change_member(update).await;
+    }
+
     async fn leave(&self, channel: Arc<str>, client: Uuid, parting: Parting) {
         self.release(roster::member_field(&client.to_string(), &channel), parting).await;
     }
@@ -270,7 +270,7 @@ impl Engine for RedisEngine {
     }
 
     fn copy(&self) -> Likeness {
-        Likeness { contents: None, uid: Some(self.names.uid) }
+        Likeness { contents: None }
     }
 
     fn bequest(&self) -> Bequest {

@@ -11,12 +11,14 @@ use super::client::{Op, op};
 use super::names::tag;
 use super::streams::SLICE;
 use super::{RedisEngine, soon};
-use crate::engine::{Admission, Login, Member, Parting, Result, member_bytes};
+use crate::engine::{Admission, Login, Member, MemberUpdate, Parting, Result, member_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct Roster {
     /// By their fields in Redis. A device's is its client's id.
     claims: BTreeMap<String, Claim>,
+    /// The fields of the members whose latest change Redis may not have.
+    unsent: BTreeSet<String>,
     /// The node is stopping, and its heartbeat must not enter it again.
     pub(super) is_retired: bool,
 }
@@ -37,6 +39,16 @@ fn login_op(Login { user, device, client, accepted }: &Login) -> Op {
     // Padded, so that the script can compare it as text.
     let (client, accepted) = (client.to_string(), format!("{:020}", accepted.as_nanos()));
     op!("login", client, user, tag(user), device, client, accepted)
+}
+
+/// Only the script's own word for it lets a client in.
+fn parse_admission(reply: &str) -> Result<Admission> {
+    match reply {
+        "admitted" => Ok(Admission::Admitted),
+        "blocked" => Ok(Admission::Blocked),
+        "superseded" => Ok(Admission::Superseded),
+        _ => Err(Error::internal()),
+    }
 }
 
 impl Roster {
@@ -86,10 +98,20 @@ impl Roster {
 
 impl RedisEngine {
     pub(super) async fn admit(&self, login: Op) -> Result<Admission> {
-        match &*self.client.run::<String>(login, soon()).await? {
-            "blocked" => Ok(Admission::Blocked),
-            "superseded" => Ok(Admission::Superseded),
-            _ => Ok(Admission::Admitted),
+        parse_admission(&self.client.run::<String>(login, soon()).await?)
+    }
+
+    pub(super) async fn change_member(&self, update: MemberUpdate) {
+        let field = member_field(&update.info.client, &update.channel);
+        let before = match self.roster.borrow().claims.get(&field) {
+            Some(Claim::Member(_, member)) => Some(member.visibility),
+            _ => None,
+        };
+        let Some(member) = update.apply(before) else { return };
+        let join = self.roster.borrow_mut().add_member(member);
+        if self.client.run::<()>(Op { name: "put_member", ..join }, soon()).await.is_err() {
+            self.roster.borrow_mut().unsent.insert(field);
+            self.out_of_step.notify_one();
         }
     }
 
@@ -126,7 +148,8 @@ impl RedisEngine {
             }
         }
         let claimed: BTreeSet<_> = self.roster.borrow().claims.keys().cloned().collect();
-        let differing: Vec<_> = claimed.symmetric_difference(&entered).collect();
+        let unsent = self.roster.borrow().unsent.clone();
+        let differing: Vec<_> = claimed.symmetric_difference(&entered).chain(&unsent).collect();
         for slice in differing.chunks(SLICE) {
             try_join_all(slice.iter().map(|field| self.restate(field))).await?;
         }
@@ -136,8 +159,13 @@ impl RedisEngine {
     /// Looks at the claim and queues its operation in one step, so it cannot undo a later change.
     async fn restate(&self, field: &str) -> Result<()> {
         let claim = self.roster.borrow().claims.get(field).cloned();
+        let was_unsent = self.roster.borrow_mut().unsent.remove(field);
         match claim {
             None => self.client.run(op!("release", field, false), soon()).await,
+            Some(Claim::Member(join, _)) if was_unsent => {
+                let sent = self.client.run(Op { name: "put_member", ..join }, soon()).await;
+                sent.inspect_err(|_| _ = self.roster.borrow_mut().unsent.insert(field.into()))
+            }
             Some(Claim::Member(join, _)) => self.client.run(join, soon()).await,
             Some(Claim::Device(login)) => {
                 let cause = match self.admit(login_op(&login)).await? {
@@ -148,6 +176,19 @@ impl RedisEngine {
                 self.close(login.user, login.client.to_string(), cause);
                 Ok(())
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_reply_to_a_login_is_a_temporary_error() {
+        assert_eq!(parse_admission("admitted"), Ok(Admission::Admitted));
+        for reply in ["", "OK", "revoked"] {
+            assert!(parse_admission(reply).unwrap_err().temporary, "{reply}");
         }
     }
 }

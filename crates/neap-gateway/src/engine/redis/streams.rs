@@ -79,6 +79,9 @@ impl RedisEngine {
             op!("publish", tag(&channel), body, size, ttl, version, version_epoch, idempotency_key);
         let place: Vec<u8> = self.client.run(op, deadline).await?;
         let position = wire::take_position(&mut &place[..]);
+        if position.is_none() && !place.is_empty() {
+            return Err(Error::internal());
+        }
         if position.is_some() {
             self.acknowledged.borrow_mut().recent.insert(channel, Instant::now());
         }

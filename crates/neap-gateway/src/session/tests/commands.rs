@@ -56,6 +56,8 @@ fn bad_commands_get_their_codes() {
         (subscribe("$a"), 103),
         (json!({"id": 2, "subscribe": {"channel": "a", "tf": {"key": "k"}}}), 107),
         (json!({"id": 2, "subscribe": {"channel": "a", "type": 1}}), 103),
+        (json!({"id": 2, "publish": {"channel": "a", "data": 1, "type": 1, "key": "k"}}), 108),
+        (json!({"id": 2, "sub_refresh": {"channel": "a", "token": "t", "type": 1}}), 108),
         (command("publish", "a"), 107),
         (json!({"id": 2, "publish": {"channel": "a", "data": "x".repeat(300_000)}}), 106),
         (command("history", "bare:a"), 108),
@@ -119,6 +121,28 @@ fn the_burst_of_commands_covers_every_channel_and_the_excess_may_retry() {
     assert_eq!([(); 6].map(|()| rig.code(publish("a"))), [0, 0, 0, 0, 0, 111]);
     rig.host.elapsed = Duration::from_secs(1);
     assert_eq!([(); 3].map(|()| rig.code(publish("a"))), [0, 0, 111]);
+}
+
+#[test]
+fn a_client_over_the_rate_may_unsubscribe_and_refresh_and_its_send_closes_it() {
+    let mut rig = Rig::ann("[clients]\nmax_channels = 1\nmax_command_rate = 1");
+    rig.host.backend.push(backend::Call::Events);
+    assert_eq!([(); 3].map(|()| rig.code(publish("a"))), [0, 0, 111]);
+    assert_eq!(rig.code(command("unsubscribe", "a")), 0);
+    rig.receive(json!({"id": 2, "refresh": {"token": "t"}}));
+    assert_eq!(rig.host.call, Some(Call::RefreshToken("t".into(), Duration::from_secs(1))));
+    rig.answer(Answer::ConnectionToken(Ok(Credentials::new("ann"))));
+    assert_eq!(rig.outcome(), 0);
+    // The Java SDK gives a `send` an id, and never looks at a reply to it.
+    assert_eq!(rig.code(json!({"id": 2, "send": {"data": 1}})), 3013);
+}
+
+#[test]
+fn a_refresh_that_fails_for_now_closes_with_a_code_that_reconnects() {
+    let mut rig = Rig::ann("");
+    rig.receive(json!({"id": 2, "refresh": {"token": "t"}}));
+    rig.answer(Answer::ConnectionToken(Err(TokenError::Unavailable)));
+    assert_eq!(rig.outcome(), 3004);
 }
 
 #[test]

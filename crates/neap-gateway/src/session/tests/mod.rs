@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, News, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::client::Batch;
-use crate::engine::{Admission, Epoch, Parting, Position, PresenceStats, Subscribed};
+use crate::engine::{Admission, Epoch, MemberUpdate, Parting, Position, PresenceStats, Subscribed};
 use crate::events::{EventKind, Subject};
 use crate::refusal::Refusal;
 use crate::settings::Settings;
@@ -35,6 +35,7 @@ struct Recorder {
     attached: Vec<Arc<str>>,
     left: Vec<Arc<str>>,
     parting: Option<Parting>,
+    updates: Vec<MemberUpdate>,
     turn: Option<Instant>,
     logouts: usize,
     events: Vec<EventKind>,
@@ -56,11 +57,11 @@ impl Host for Recorder {
         Ok(())
     }
 
-    fn forward(&mut self, batch: &Batch) -> Result<(), NotJson> {
-        batch.publications().iter().try_for_each(|publication| {
+    fn forward(&mut self, batch: &Batch) {
+        for publication in batch.publications() {
             let push = Push::default().r#pub(Publication::clone(publication));
-            self.send(&Reply::default().push(push))
-        })
+            self.send(&Reply::default().push(push)).unwrap();
+        }
     }
 
     fn close(&mut self, disconnect: Disconnect) {
@@ -102,6 +103,14 @@ impl Host for Recorder {
     fn leave(&mut self, channel: &Arc<str>, _client: Uuid, parting: Parting) {
         self.left.push(Arc::clone(channel));
         self.parting = Some(parting);
+    }
+
+    fn update_member(&mut self, update: MemberUpdate) {
+        self.updates.push(update);
+    }
+
+    fn has_room_for_message(&self, _user: &str, _bytes: usize) -> bool {
+        true
     }
 
     fn record(&mut self, _subject: Subject<'_>, kind: EventKind) {

@@ -83,3 +83,26 @@ fn an_expired_subscription_is_ended_in_the_way_from_which_its_sdk_comes_back() {
     assert_eq!(rig.last()["push"]["unsubscribe"]["code"], 2501);
     assert_eq!((rig.wait(), rig.host.closed), (seconds(95), Some(3006)));
 }
+
+#[test]
+fn info_that_changes_during_a_subscribe_reaches_that_channel_too() {
+    let mut rig = Rig::ann("clients.personal_channel = false");
+    rig.receive(subscribe("a"));
+    let result = Ok(Some(Extension::default().info("1")));
+    rig.step(|session, step| session.renewed(step, Renewed { channel: None, result }));
+    assert!(rig.host.updates.is_empty(), "the join may still be on its way");
+    rig.settle();
+    let [update] = &rig.host.updates[..] else { panic!("{:?}", rig.host.updates) };
+    assert_eq!((&*update.channel, &update.info.conn_info[..]), ("a", &b"1"[..]));
+}
+
+#[test]
+fn a_refreshed_token_sets_when_its_subscriptions_expire() {
+    let mut rig = Rig::new(NO_PINGS);
+    let token =
+        |expire_at| Credentials::new("ann").subscribe("a", Grant::default().expire_at(expire_at));
+    rig.sign_in(token(START + 1000));
+    rig.receive(json!({"id": 2, "refresh": {"token": "t"}}));
+    rig.answer(Answer::ConnectionToken(Ok(token(START + 10))));
+    assert_eq!((rig.wait(), rig.host.closed), (seconds(35), Some(3006)));
+}

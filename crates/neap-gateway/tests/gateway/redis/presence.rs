@@ -26,18 +26,31 @@ fn witness(node: &Gateway) -> (Client, String) {
 #[test]
 fn a_crashed_nodes_members_leave_and_the_backend_is_told() {
     let redis = Redis::start("");
-    let [a, b] = ["a", "b"].map(|name| {
-        redis.node(&format!("node = '{name}'\nbackend.events_stream = 'events'\n{ROOMS}"))
-    });
+    let node =
+        |name| redis.node(&format!("node = '{name}'\nbackend.events_stream = 'events'\n{ROOMS}"));
+    let [a, b] = ["a", "b"].map(node);
     let (mut witness, witness_id) = witness(&a);
     let (_ann, ann_id) = member(&b, "ann", ROOM);
     expect(&mut witness, "join", &ann_id);
+    eventually(|| redis.events().iter().any(|event| event["user"] == "ann"));
     b.signal(Signal::KILL);
+    let restarted = node("b");
+    let _bob = signed_in(&restarted, "bob", "");
     expect(&mut witness, "leave", &ann_id);
     assert_eq!(present(&a, ROOM).unwrap(), [witness_id]);
     let deaths = || redis.events().into_iter().filter(|event| event["type"] == "node_down");
     eventually(|| deaths().count() > 0);
     assert_eq!(deaths().map(|event| event["node"].clone()).collect::<Vec<_>>(), ["b"]);
+
+    // Only the id tells which of the two processes named `b` has died.
+    let uid_in = |user: &str| {
+        let event = redis.events().into_iter().find(|event| event["user"] == user);
+        event.unwrap()["node_uid"].as_str().unwrap().to_owned()
+    };
+    assert_eq!(deaths().next().unwrap()["node_uid"], uid_in("ann"));
+    let nodes = call(&a, "info", json!({}))["nodes"].take();
+    assert_eq!(nodes[1]["uid"], uid_in("bob"));
+    assert_ne!(uid_in("ann"), uid_in("bob"));
     assert_eq!(redis.ask::<Vec<String>>("KEYS *{ann}*"), [""; 0]);
 }
 
@@ -97,4 +110,17 @@ fn a_leave_during_an_outage_is_made_up_for() {
     assert_eq!(present(&a, ROOM).unwrap(), [witness_id]);
     a.publish(ROOM, json!(1));
     assert_eq!(data(&next(&mut witness)), Some(&json!(1)));
+}
+
+#[test]
+fn new_info_reaches_presence() {
+    let redis = Redis::start("");
+    crate::presence::check_that_new_info_reaches_presence(&engine_at(redis.address()));
+}
+
+#[test]
+fn an_upgrade_applies_the_presence_options_to_those_who_are_subscribed() {
+    let redis = Redis::start("");
+    let engine = engine_at(redis.address());
+    crate::presence::check_that_an_upgrade_applies_the_presence_options(&engine);
 }

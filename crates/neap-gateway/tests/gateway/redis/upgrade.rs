@@ -6,7 +6,7 @@ use serde_json::json;
 use super::audit::Audit;
 use super::server::{Redis, engine_at};
 use super::{ROOMS, next};
-use crate::harness::data;
+use crate::harness::{Gateway, command, data};
 use crate::signing::{call, member, present, signed_in, sorted};
 use crate::upgrade::Site;
 
@@ -76,4 +76,19 @@ fn a_change_of_engine_is_a_loss_that_subscribers_are_told_of() {
     }
     audit.publish(&node);
     audit.expect_delivery();
+}
+
+#[test]
+fn a_node_without_a_writable_directory_starts_and_says_that_it_cannot_be_upgraded() {
+    let redis = Redis::start("");
+    let (mut command, file) = command(&engine_at(redis.address()));
+    command.arg("serve");
+    // Not even root can make a directory inside a file.
+    let (mut node, [_]) = Gateway::run_in(&file.path().join("data"), command);
+    assert!(node.logged("upgrades in place are off").contains("cannot write to data_dir"));
+    node.publish("news", json!(1));
+    let answer = node.post("/admin/upgrade", "").header("X-API-Key", "neap-dev").send().unwrap();
+    assert!(answer.text().unwrap().contains("cannot write to data_dir"));
+    node.signal(Signal::TERM);
+    node.report();
 }

@@ -172,7 +172,7 @@ fn a_sealed_engine_refuses_retryably_and_has_saved_all_that_it_acknowledged() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let acknowledged = runtime.block_on(async {
         let fanout = Rc::<Fanout>::default();
-        let engine = engine.start(None, Rc::clone(&fanout), "node");
+        let engine = engine.start(None, Rc::clone(&fanout), Default::default());
         tokio::select! {
             () = engine.serve(requests, &fanout) => panic!("the engine stopped"),
             top = publisher => top,

@@ -35,13 +35,18 @@ local function announce(member, change)
 end
 
 ---@param member Member
-local function remove_member(member)
+local function unlist(member)
     local users = key('users', member.tag)
     if redis.call('HDEL', key('members', member.tag), member.id) == 1
         and redis.call('HINCRBY', users, member.user, -1) <= 0
     then
         redis.call('HDEL', users, member.user)
     end
+end
+
+---@param member Member
+local function remove_member(member)
+    unlist(member)
     announce(member, 'L')
 end
 

@@ -32,22 +32,41 @@ function operations.release(field, is_moving)
     release(own_roster, field, is_moving == '1')
 end
 
-function operations.join(field, tag, id, about, user, identity, listed, announced)
+---@return Member
+local function new_member(tag, id, about, user, identity, listed, announced)
+    return {
+        tag = tag,
+        id = id,
+        about = about,
+        user = user,
+        identity = identity,
+        listed = listed == '1',
+        announced = announced == '1',
+    }
+end
+
+function operations.join(field, ...)
     if redis.call('HEXISTS', own_roster, field) == 0 then
-        local member = {
-            tag = tag,
-            id = id,
-            about = about,
-            user = user,
-            identity = identity,
-            listed = listed == '1',
-            announced = announced == '1',
-        }
+        local member = new_member(...)
         -- A join that has been announced must get onto the roster, or no leave would follow.
         begin_writing()
         add_member(member)
         redis.call('HSET', own_roster, field, cmsgpack.pack(member))
     end
+end
+
+-- Adds or replaces a member, and tells no subscriber.
+function operations.put_member(field, ...)
+    local member, packed = new_member(...), redis.call('HGET', own_roster, field)
+    begin_writing()
+    if packed then
+        ---@type Member
+        local former = cmsgpack.unpack(packed)
+        member.id = former.id
+        unlist(former)
+    end
+    list(member)
+    redis.call('HSET', own_roster, field, cmsgpack.pack(member))
 end
 
 function operations.login(field, user, user_tag, device, client, accepted)
@@ -83,7 +102,7 @@ end
 
 -- Clears up part of what one dead node has left.
 ---@return boolean has_more
----@return string|false name Once it is finished.
+---@return string|false node Its id and its name, once it is finished.
 local function bury_node()
     local dead = redis.call('ZRANGEBYSCORE', nodes_key, '-inf', now, 'LIMIT', 0, 1)[1]
     if not dead then
@@ -97,11 +116,11 @@ local function bury_node()
         return true, false
     end
     redis.call('ZREM', nodes_key, dead)
-    return true, string.sub(dead, UID_LENGTH + 1)
+    return true, dead
 end
 
--- Returns whether this node's lease still held, whether more is left to clear up, and the name of a
--- node that has died.
+-- Returns whether this node's lease still held, whether more is left to clear up, and the id and
+-- the name of a node that has died.
 function operations.beat(name, may_bury)
     local lease = redis.call('ZSCORE', nodes_key, own_uid .. name)
     -- First, so that a Redis that refuses writes is not taken for a dead connection.

@@ -1,0 +1,119 @@
+//! Keeps what presence says of a client true, when its info or its channels' options change.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::identity::Identity;
+use super::subscriptions::Subscription;
+use super::{Session, Step};
+use crate::backend::Overrides;
+use crate::channel::Channel;
+use crate::engine::MemberUpdate;
+use crate::settings::Namespace;
+
+/// The values of the namespace's options that a subscription follows.
+///
+/// One is `None` if the subscription has its own value. An upgrade then leaves it alone.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Followed {
+    pub(super) presence: Option<bool>,
+    pub(super) join_leave: Option<bool>,
+    pub(super) force_push_join_leave: Option<bool>,
+}
+
+impl Followed {
+    pub(super) fn new(overrides: Overrides, options: &Namespace) -> Self {
+        let unless = |own: Option<bool>, value| own.is_none().then_some(value);
+        Self {
+            presence: unless(overrides.presence, options.presence),
+            join_leave: unless(overrides.join_leave, options.join_leave),
+            force_push_join_leave: unless(
+                overrides.force_push_join_leave,
+                options.force_push_join_leave,
+            ),
+        }
+    }
+}
+
+impl Subscription {
+    /// Whether a server-side subscription with `overrides` would show and hear what this one does.
+    pub(super) fn fits(&self, overrides: Overrides, options: &Namespace) -> bool {
+        let presence = overrides.presence.unwrap_or(options.presence);
+        let join_leave = overrides.join_leave.unwrap_or(options.join_leave);
+        let hears = overrides.force_push_join_leave.unwrap_or(options.force_push_join_leave);
+        self.followed.presence.is_none_or(|own| own == presence)
+            && self.followed.join_leave.is_none_or(|own| own == join_leave)
+            && self.member == (presence || join_leave)
+            && self.hears_members == hears
+    }
+
+    /// An update that changes only the member's info.
+    fn update(&self, identity: &Identity) -> MemberUpdate {
+        let (channel, info) = (Arc::clone(&self.channel), identity.info(self.info()));
+        MemberUpdate { channel, info, presence: None, announce: None }
+    }
+}
+
+impl Session {
+    /// Replaces the connection's `info` and its `meta`, each unless it is empty.
+    pub(super) fn describe(&mut self, step: &mut Step, info: &[u8], meta: &[u8]) {
+        let is_new = !info.is_empty() && info != self.identity.description().0;
+        self.identity.describe(info, meta);
+        if is_new {
+            self.update_members(step);
+        }
+    }
+
+    /// Tells the engine the client's present info, for each channel that it has joined.
+    pub(super) fn update_members(&mut self, step: &mut Step) {
+        for subscription in self.subscriptions.live().filter(|it| it.member) {
+            step.host.update_member(subscription.update(&self.identity));
+        }
+        if let Some(in_flight) = &mut self.in_flight {
+            in_flight.has_stale_info = true;
+        }
+    }
+
+    /// Sets a subscription's expiry, and its `info` unless that is empty.
+    pub(super) fn extend_subscription(
+        &mut self,
+        step: &mut Step,
+        channel: &str,
+        expiry: Option<Instant>,
+        info: &[u8],
+    ) {
+        let Some(subscription) = self.subscriptions.get_mut(channel) else { return };
+        let is_new = !info.is_empty() && info != subscription.info();
+        subscription.extend(expiry, info);
+        if is_new && subscription.member {
+            step.host.update_member(subscription.update(&self.identity));
+        }
+    }
+
+    /// Applies this process's options to the subscriptions that came from a predecessor.
+    pub(super) fn follow_namespaces(&mut self, step: &mut Step) {
+        for subscription in self.subscriptions.iter_mut() {
+            let Ok(Channel { options, .. }) =
+                Channel::resolve(&subscription.channel, step.settings)
+            else {
+                continue;
+            };
+            let followed = &mut subscription.followed;
+            let presence = follow(&mut followed.presence, options.presence);
+            let announce = follow(&mut followed.join_leave, options.join_leave);
+            let hears = follow(&mut followed.force_push_join_leave, options.force_push_join_leave);
+            subscription.hears_members = hears.unwrap_or(subscription.hears_members);
+            if presence.is_some() || announce.is_some() {
+                subscription.member |= presence == Some(true) || announce == Some(true);
+                let update = subscription.update(&self.identity);
+                step.host.update_member(MemberUpdate { presence, announce, ..update });
+            }
+        }
+    }
+}
+
+/// Returns `value` if the option is followed and has changed.
+fn follow(followed: &mut Option<bool>, value: bool) -> Option<bool> {
+    let old = followed.as_mut()?;
+    (std::mem::replace(old, value) != value).then_some(value)
+}

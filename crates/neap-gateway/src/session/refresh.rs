@@ -1,0 +1,119 @@
+//! A client's new token, for its connection or for one subscription.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use neap_protocol::{
+    Disconnect, Error, RefreshRequest, RefreshResult, Reply, SubRefreshRequest, SubRefreshResult,
+};
+
+use super::connect::{VERSION, refuse_token, server_side};
+use super::dispatch::{Failure, Outcome, Waiting, named};
+use super::expiry::{announce, lifetime};
+use super::subscriptions::Origin;
+use super::{Call, Session, Step};
+use crate::auth::{SubscriptionToken, TokenError};
+use crate::backend::{self, Credentials, Grant};
+use crate::channel::Channel;
+
+impl Session {
+    pub(super) fn refresh(
+        step: &Step,
+        request: RefreshRequest,
+        delay: Duration,
+    ) -> Result<Outcome, Failure> {
+        if request.token.is_empty() || step.host.backend_has(backend::Call::Refresh) {
+            return Err(Disconnect::bad_request().into());
+        }
+        Ok(Outcome::Wait(Waiting::Refresh, Call::RefreshToken(request.token, delay)))
+    }
+
+    pub(super) fn refreshed(
+        &mut self,
+        step: &mut Step,
+        verdict: Result<Credentials, TokenError>,
+    ) -> Result<Outcome, Failure> {
+        let token = verdict.map_err(|error| match error {
+            TokenError::Expired => Disconnect::connection_expired(),
+            TokenError::Invalid => Disconnect::invalid_token(),
+            // The Go SDK hangs after a temporary error to `refresh`.
+            TokenError::Unavailable => Disconnect::internal(),
+        })?;
+        if token.user != *self.identity.user {
+            return Err(Disconnect::invalid_token().into());
+        }
+        self.expiry = lifetime(step, token.expire_at).ok_or_else(Disconnect::connection_expired)?;
+
+        let mut grants = server_side(step, &token.user, token.subscriptions)?;
+        grants.retain(|_, grant| lifetime(step, grant.expire_at).is_some());
+        let has_other_device = !token.device.is_empty() && token.device != self.identity.device();
+        if has_other_device || !self.is_subscribed_as_granted(step, &grants) {
+            // The SDK connects again with the new token, which then applies in full.
+            return Err(Disconnect::insufficient_state().into());
+        }
+        for (channel, Grant { expire_at, info, .. }) in grants {
+            if self.subscriptions.get(&channel).is_some_and(|it| it.origin == Origin::Token) {
+                let expiry = lifetime(step, expire_at).flatten();
+                self.extend_subscription(step, &channel, expiry, &info);
+            }
+        }
+        if !self.is_from_backend {
+            self.identity.clear_meta();
+        }
+        self.describe(step, &token.info, &token.meta);
+
+        let (expires, ttl) = announce(step, self.expiry);
+        let client = self.identity.client.to_string();
+        let result =
+            RefreshResult::default().client(client).version(VERSION).expires(expires).ttl(ttl);
+        Ok(Outcome::Reply(Reply::default().refresh(result)))
+    }
+
+    /// Whether the client has each of these channels, and all that its last token gave it is among
+    /// them, with the same overrides.
+    fn is_subscribed_as_granted(&self, step: &Step, grants: &BTreeMap<String, Grant>) -> bool {
+        // The API may have ended the personal subscription, which no token asks for.
+        let personal = step.settings.clients.personal_channel.of(&self.identity.user);
+        let mut wanted = grants.keys().filter(|&name| Some(name) != personal.as_ref());
+        let mut from_token = self.subscriptions.live().filter(|it| it.origin == Origin::Token);
+        wanted.all(|name| self.subscriptions.get(name).is_some())
+            && from_token.all(|subscription| {
+                let grant = grants.get(&*subscription.channel);
+                let channel = Channel::resolve(&subscription.channel, step.settings).ok();
+                grant.zip(channel).is_some_and(|(grant, channel)| {
+                    subscription.fits(grant.overrides, channel.options)
+                })
+            })
+    }
+
+    pub(super) fn sub_refresh(&self, request: SubRefreshRequest) -> Result<Outcome, Failure> {
+        let SubRefreshRequest { channel, token, r#type, .. } = request;
+        match self.subscriptions.get(named(&channel)?) {
+            _ if r#type != 0 => Err(Error::not_available().into()),
+            None => Err(Error::permission_denied().into()),
+            Some(it) if it.backend_renews => Err(Disconnect::bad_request().into()),
+            Some(_) if token.is_empty() => Err(Error::bad_request().into()),
+            Some(_) => {
+                Ok(Outcome::Wait(Waiting::SubRefresh(channel), Call::SubscriptionToken(token)))
+            }
+        }
+    }
+
+    pub(super) fn sub_refreshed(
+        &mut self,
+        step: &mut Step,
+        channel: &str,
+        verdict: Result<SubscriptionToken, TokenError>,
+    ) -> Result<Outcome, Failure> {
+        // Unless it is temporary, an SDK gives the subscription up instead of fetching a new token.
+        let stale = || Error::token_expired().temporary(true);
+        let grant = self.redeem(verdict.map_err(|error| refuse_token(error, stale()))?, channel)?;
+        let expiry = lifetime(step, grant.expire_at).ok_or_else(stale)?;
+        self.subscriptions.get(channel).ok_or_else(Error::permission_denied)?;
+        self.extend_subscription(step, channel, expiry, &grant.info);
+
+        let (expires, ttl) = announce(step, expiry);
+        let sub_refresh = SubRefreshResult::default().expires(expires).ttl(ttl);
+        Ok(Outcome::Reply(Reply::default().sub_refresh(sub_refresh)))
+    }
+}
