@@ -16,6 +16,7 @@ use super::keys::Key;
 use super::token::Token;
 use crate::json::{self, Fields, UnknownFields};
 use crate::settings::Endpoint;
+use crate::tls_error::explain_request;
 
 /// From one fetch to the next, which is how long a withdrawn key may still work.
 const REFRESH: Duration = Duration::from_secs(5 * 60);
@@ -161,7 +162,7 @@ async fn keep_fresh<F: Future<Output = anyhow::Result<Vec<u8>>>>(
 
 async fn download(client: Client, url: Endpoint) -> anyhow::Result<Vec<u8>> {
     let request = client.get(url.expose().clone());
-    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let mut response = request.send().await.map_err(explain_request)?;
     ensure!(response.status().is_success(), "it answered {}", response.status());
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {

@@ -66,7 +66,6 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<ExitCode> {
     let passed = systemd::PassedSockets::receive(&settings)?;
     let log = logging::start(&settings)?;
-    settings.url_warnings().for_each(|warning| tracing::warn!("{warning}"));
     let (orders, launcher) = (signals::Orders::catch()?, Launcher::new(&source));
     let upgrades =
         if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
@@ -103,7 +102,7 @@ fn check(settings: &Settings) -> anyhow::Result<()> {
     Certificates::load(settings)?;
     redis::Server::new(&settings.engine)?;
     configured_keys(&settings.auth)?;
-    for warning in settings.warnings().into_iter().chain(settings.url_warnings()) {
+    for warning in settings.warnings() {
         writeln!(io::stderr(), "warning: {warning}")?;
     }
     Ok(write!(io::stdout(), "{settings}")?)

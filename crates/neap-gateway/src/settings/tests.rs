@@ -238,7 +238,10 @@ fn pointless_and_risky_settings_get_a_warning() {
         ("clients.allowed_origins = ['a.example']", "an origin has a scheme and no path"),
         ("backend.secret = 's'", "backend.secret has no effect"),
         ("backend.subscribe = 'http://a'", "without subscribe_proxy_enabled"),
-        ("backend = { rpc = 'http://a', forward_headers = ['Host'] }", "host has no effect"),
+        (
+            "backend = { rpc = 'http://a', forward_headers = ['Host'], emulated_headers = [] }",
+            "host has no effect",
+        ),
         ("channels.default.allow_subscribe_for_client = false", "default.allow_subscribe_for_anon"),
         (
             "channels.namespaces.a.allow_recovery = true",

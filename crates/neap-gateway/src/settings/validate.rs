@@ -50,7 +50,7 @@ impl Settings {
     }
 
     /// A warning for each URL that is valid as it is, but may hold a password that is not encoded.
-    pub(crate) fn url_warnings(&self) -> impl Iterator<Item = String> {
+    pub(super) fn url_warnings(&self) -> impl Iterator<Item = String> {
         let calls = Call::ALL.map(|call| (format!("backend.{call}"), self.backend.url(call)));
         let urls = calls.into_iter().chain([("auth.jwks_url".into(), self.auth.jwks_url.as_ref())]);
         urls.filter(|(_, url)| url.is_some_and(|url| has_late_at_sign(url.expose())))

@@ -5,7 +5,6 @@ use http::HeaderName;
 use super::{Engine, EngineKind, Namespace, Settings, Transport};
 use crate::backend::{Call, is_reserved};
 
-#[derive(Default)]
 struct Warnings(Vec<String>);
 
 impl Warnings {
@@ -23,7 +22,7 @@ macro_rules! switches {
 
 impl Settings {
     pub(crate) fn warnings(&self) -> Vec<String> {
-        let mut warnings = Warnings::default();
+        let mut warnings = Warnings(self.url_warnings().collect());
         self.review_listeners(&mut warnings);
         self.review_auth(&mut warnings);
         self.review_engine(&mut warnings);

@@ -26,6 +26,7 @@ use super::{
     PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
 };
 use crate::settings::{self, Settings};
+use crate::tls_error::explain_request;
 
 /// A reply may be as large as a client's queue, and at least this.
 const MAX_REPLY: usize = 1 << 20;
@@ -102,8 +103,7 @@ impl HttpBackend {
             headers.insert("webhook-signature", signature.parse()?);
         }
         let request = self.client.post(url.expose().clone()).headers(headers).body(body);
-        // A URL may hold a secret.
-        Ok(request.send().await.map_err(reqwest::Error::without_url)?)
+        Ok(request.send().await.map_err(explain_request)?)
     }
 
     /// Leaves out what is not listed, and what could not be one header's value.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use redis::aio::{AsyncPushSender, MultiplexedConnection};
-use redis::{Script, Value};
+use redis::{Script, ServerError, Value};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
@@ -195,7 +195,7 @@ impl RedisEngine {
                 match result {
                     Value::ServerError(error) if Instant::now() >= next_log => {
                         // Quoted, since it may repeat a channel's name.
-                        tracing::warn!(cause = ?error.to_string(), "Redis refused an operation");
+                        tracing::warn!(cause = ?in_words(&error), "Redis refused an operation");
                         next_log = Instant::now() + REMINDER;
                     }
                     Value::ServerError(_) => {}
@@ -247,7 +247,7 @@ impl RedisEngine {
             command.arg(name).arg(arguments.len()).arg(arguments);
         }
         let reply = match connection.redis.send_packed_command(&command).await? {
-            Value::ServerError(error) => bail!("{error}"),
+            Value::ServerError(error) => bail!("{}", in_words(&error)),
             reply => reply.into_sequence().ok().and_then(|it| <[_; 2]>::try_from(it).ok()),
         };
         let Some([Value::BulkString(replid), Value::Array(results)]) = reply else {
@@ -258,4 +258,9 @@ impl RedisEngine {
         }
         Ok(results)
     }
+}
+
+/// The error as Redis wrote it. Its own `Display` shows the name of a Rust type.
+fn in_words(error: &ServerError) -> String {
+    format!("{} {}", error.code(), error.details().unwrap_or_default())
 }
