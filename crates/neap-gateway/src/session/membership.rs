@@ -21,6 +21,13 @@ pub(super) struct Followed {
     pub(super) force_push_join_leave: Option<bool>,
 }
 
+/// The values that a subscription has in place of the namespace's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Overridden {
+    pub(super) presence: Option<bool>,
+    pub(super) join_leave: Option<bool>,
+}
+
 impl Followed {
     pub(super) fn new(overrides: Overrides, options: &Namespace) -> Self {
         let unless = |own: Option<bool>, value| own.is_none().then_some(value);
@@ -41,10 +48,14 @@ impl Subscription {
         let presence = overrides.presence.unwrap_or(options.presence);
         let join_leave = overrides.join_leave.unwrap_or(options.join_leave);
         let hears = overrides.force_push_join_leave.unwrap_or(options.force_push_join_leave);
-        self.followed.presence.is_none_or(|own| own == presence)
-            && self.followed.join_leave.is_none_or(|own| own == join_leave)
-            && self.member == (presence || join_leave)
-            && self.hears_members == hears
+        let (followed, own) = (self.followed, self.overridden());
+        let shows = (followed.presence.or(own.presence), followed.join_leave.or(own.join_leave));
+        let shows_the_same = match shows {
+            (Some(listed), Some(announced)) => (listed, announced) == (presence, join_leave),
+            // An older build hands over only whether the client has joined.
+            _ => self.member == (presence || join_leave),
+        };
+        shows_the_same && self.hears_members == hears
     }
 
     /// An update that changes only the member's info.

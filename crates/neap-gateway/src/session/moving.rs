@@ -8,7 +8,7 @@ use neap::Limiter;
 use neap_protocol::Encoding;
 use uuid::Uuid;
 
-use super::membership::Followed;
+use super::membership::{Followed, Overridden};
 use super::subscriptions::{Origin, Subscription, Subscriptions};
 use super::{Identity, Phase, Session, Step};
 use crate::engine::{Epoch, Position};
@@ -84,6 +84,10 @@ struct MovingSubscription {
     followed_join_leave: Option<bool>,
     #[prost(bool, optional, tag = "14")]
     followed_force_push_join_leave: Option<bool>,
+    #[prost(bool, optional, tag = "15")]
+    overridden_presence: Option<bool>,
+    #[prost(bool, optional, tag = "16")]
+    overridden_join_leave: Option<bool>,
 }
 
 impl Header {
@@ -125,6 +129,8 @@ impl Session {
             followed_presence: it.followed.presence,
             followed_join_leave: it.followed.join_leave,
             followed_force_push_join_leave: it.followed.force_push_join_leave,
+            overridden_presence: it.overridden().presence,
+            overridden_join_leave: it.overridden().join_leave,
             member: it.member,
             hears_members: it.hears_members,
             backend_renews: it.backend_renews,
@@ -190,6 +196,8 @@ impl Session {
                 terms: None,
             };
             subscription.extend(it.expiry.map(|millis| instant(millis, now)), &it.info);
+            let (presence, join_leave) = (it.overridden_presence, it.overridden_join_leave);
+            subscription.set_overridden(Overridden { presence, join_leave });
             it.doom.into_iter().for_each(|millis| subscription.set_doom(instant(millis, now)));
             subscriptions.insert(subscription);
         }

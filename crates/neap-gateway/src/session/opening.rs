@@ -13,7 +13,7 @@ use neap_protocol::{
 
 use super::dispatch::{Failure, Outcome, Waiting};
 use super::expiry::{announce, lifetime};
-use super::membership::Followed;
+use super::membership::{Followed, Overridden};
 use super::permission::Access;
 use super::requests::ensure_room;
 use super::subscriptions::{Origin, Subscription};
@@ -107,6 +107,8 @@ impl Session {
             terms: None,
         };
         subscription.extend(expiry, &info);
+        let (presence, join_leave) = (overrides.presence, overrides.join_leave);
+        subscription.set_overridden(Overridden { presence, join_leave });
         self.subscriptions.insert(subscription);
         let opening = Opening { channel: Arc::clone(&channel), result };
         Ok(Some((opening, Entry { channel, recovery, member })))

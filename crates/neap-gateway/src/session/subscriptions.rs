@@ -8,7 +8,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::Step;
-use super::membership::Followed;
+use super::membership::{Followed, Overridden};
 use crate::engine::{Parting, Position};
 
 /// Sorted by channel. Each is attached for as long as it is in here.
@@ -51,6 +51,7 @@ pub(super) struct Terms {
     info: Bytes,
     /// It has a gap, gets nothing more, and closes its connection at this time.
     doom: Option<Instant>,
+    overridden: Overridden,
 }
 
 impl Subscription {
@@ -65,9 +66,20 @@ impl Subscription {
     /// An empty `info` keeps the old one.
     pub(super) fn extend(&mut self, expiry: Option<Instant>, info: &[u8]) {
         let info = if info.is_empty() { self.info() } else { Bytes::copy_from_slice(info) };
-        let doom = self.doom();
+        let (doom, overridden) = (self.doom(), self.overridden());
         let has_terms = expiry.is_some() || !info.is_empty() || doom.is_some();
-        self.terms = has_terms.then(|| Terms { expiry, info, doom }.into());
+        self.terms = has_terms.then(|| Terms { expiry, info, doom, ..Terms::default() }.into());
+        self.set_overridden(overridden);
+    }
+
+    pub(super) fn overridden(&self) -> Overridden {
+        self.terms.as_ref().map(|terms| terms.overridden).unwrap_or_default()
+    }
+
+    pub(super) fn set_overridden(&mut self, overridden: Overridden) {
+        if overridden != self.overridden() {
+            self.terms.get_or_insert_default().overridden = overridden;
+        }
     }
 
     pub(super) fn doom(&self) -> Option<Instant> {

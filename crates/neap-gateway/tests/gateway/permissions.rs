@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::backend::{PATIENT, connected, rpc};
-use crate::harness::{Client, Gateway, data, publish};
+use crate::harness::{Client, Gateway, data, eventually, publish};
 use crate::mock::Mock;
 use crate::signing::{call, signed_in};
 use crate::upgrade::Site;
@@ -50,6 +50,44 @@ fn a_refreshed_token_with_other_channels_makes_the_client_connect_again() {
         let refreshed = present_token(&mut client, "refresh", claims.clone());
         assert_eq!(refreshed.map(drop), outcome, "{claims}");
     }
+}
+
+#[test]
+fn a_refreshed_token_may_not_change_or_drop_an_override_also_after_an_upgrade() {
+    let site = Site::new();
+    let mut gateway = site.serve(SECRET);
+    let claims = |option: &str, value: bool| json!({"sub": "ann", "subs": {"secret:a": {"override": {option: {"value": value}}}}});
+    let plain = json!({"sub": "ann", "channels": ["secret:a"]});
+    let cases = ["presence", "join_leave"].map(|option| {
+        [
+            (claims(option, true), claims(option, false), Err(3010)),
+            (claims(option, false), plain.clone(), Err(3010)),
+            (claims(option, false), claims(option, false), Ok(())),
+            (claims(option, true), plain.clone(), Ok(())),
+        ]
+    });
+    for upgrades in [false, true] {
+        let log_in = |(first, ..): &(Value, _, _)| logged_in(&gateway, first.clone());
+        let clients: Vec<_> = cases.as_flattened().iter().map(log_in).collect();
+        if upgrades {
+            gateway = site.replace(gateway, SECRET, 8);
+        }
+        for (mut client, (first, next, outcome)) in clients.into_iter().zip(cases.as_flattened()) {
+            let refreshed = present_token(&mut client, "refresh", next.clone());
+            assert_eq!(refreshed.map(drop), *outcome, "{first}, then {next}");
+        }
+        eventually(|| call(&gateway, "info", json!({}))["nodes"][0]["num_clients"] == 0);
+    }
+}
+
+#[test]
+fn the_same_token_still_refreshes_after_an_upgrade_has_turned_presence_off() {
+    let site = Site::new();
+    let old = site.serve(SECRET);
+    let claims = json!({"sub": "ann", "channels": ["secret:a"]});
+    let mut client = logged_in(&old, claims.clone());
+    let _new = site.replace(old, "[channels.namespaces.secret]", 1);
+    assert_eq!(present_token(&mut client, "refresh", claims).map(drop), Ok(()));
 }
 
 #[test]
