@@ -32,6 +32,13 @@ function operations.release(field, is_moving)
     release(own_roster, field, is_moving == '1')
 end
 
+---@param tag string
+---@param id string
+---@param about string
+---@param user string
+---@param identity string
+---@param listed string
+---@param announced string
 ---@return Member
 local function new_member(tag, id, about, user, identity, listed, announced)
     return {
