@@ -4,6 +4,7 @@ mod address;
 mod client;
 mod drain;
 mod hand_over;
+mod log_throttle;
 mod options;
 mod server;
 mod stats;
@@ -29,6 +30,8 @@ pub use neap_channel::{
 pub use neap_codec as codec;
 pub use neap_executor as executor;
 pub use neap_reactor as reactor;
+#[doc(hidden)]
+pub use log_throttle::LogThrottle;
 pub use options::SocketOptions;
 pub use server::{Listener, Server, ServerBuilder, ServerHandle, StartError};
 pub use stats::LoopStats;
