@@ -20,6 +20,8 @@ pub use drain::{
 #[doc(hidden)]
 pub use hand_over::fuzz as __fuzz;
 pub use hand_over::{Estate, HandOver, HandOverError, Parcel, Predecessor};
+#[doc(hidden)]
+pub use log_throttle::LogThrottle;
 #[doc(no_inline)]
 pub use neap_channel::{
     BoxPipeline, BoxStage, Bridge, ByteStage, Bytes, ChannelError, Chunk, CloseReason, Codec,
@@ -30,8 +32,6 @@ pub use neap_channel::{
 pub use neap_codec as codec;
 pub use neap_executor as executor;
 pub use neap_reactor as reactor;
-#[doc(hidden)]
-pub use log_throttle::LogThrottle;
 pub use options::SocketOptions;
 pub use server::{Listener, Server, ServerBuilder, ServerHandle, StartError};
 pub use stats::LoopStats;

@@ -16,6 +16,7 @@ use super::link::Link;
 use super::paused_loops::PausedLoops;
 use super::shared_output::SharedOutput;
 use super::wire::{self, FORMAT, Hello, Message, Offer};
+use super::workload::Workload;
 use super::{Estate, HandOver, HandOverError, Outcome};
 use crate::DrainSettings;
 use crate::drain::{Status, Ticket};
@@ -26,10 +27,9 @@ use crate::worker::Worker;
 /// How often the loops are asked whether their handlers' futures have finished.
 const POLL: Duration = Duration::from_millis(2);
 
-/// How long a successor may keep the paused server waiting: at each step, and at the last one also for
-/// each connection.
+/// How long a successor or a loop may keep the paused server waiting at each step. The import also
+/// gets [`Workload::import_time`].
 const STALL: Duration = Duration::from_secs(2);
-const PER_CONNECTION: Duration = Duration::from_micros(50);
 
 /// The most that a successor is given to begin serving, before this server goes on.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -150,13 +150,17 @@ impl Attempt<'_> {
         tracing::debug!("reading has stopped for a hand-over");
         self.let_futures_finish()?;
         let rest = self.estate.pause().map_err(HandOverError::State)?;
+        let mut workload = Workload::of_state(rest.bytes());
         let (rest, descriptors) = rest.pack();
         self.link.lock().send(Message::Rest(rest), &descriptors.collect::<Vec<_>>())?;
-        let moved = if agree { self.export(hello)? } else { 0 };
+        if agree {
+            workload = workload + self.export(hello)?;
+        }
+        let moved = workload.connections;
 
         let mut link = self.link.lock();
         link.send(Message::End(()), &[])?;
-        link.patience += PER_CONNECTION * moved as u32;
+        link.patience += workload.import_time();
         link.expect(Message::Imported(()))?;
         let commit = || link.send_now(Message::Commit(()));
         status
@@ -189,7 +193,7 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    fn export(&mut self, hello: &Hello) -> Outcome<usize> {
+    fn export(&mut self, hello: &Hello) -> Outcome<Workload> {
         let loops =
             self.paused.insert(PausedLoops::pause(&self.giver.workers, &self.giver.status)?);
         loops.deliver_mail()?;

@@ -31,6 +31,7 @@ mod taker;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod wire;
+mod workload;
 
 use std::fmt;
 use std::fs::{self, Permissions};
@@ -57,7 +58,9 @@ use crate::{Limits, Listener, Pipeline, Result, StartError};
 ///
 /// The listeners move, and each connection whose stages and handler [export](crate::Handler::export)
 /// their state. The old server drains the rest, and stops. If anything fails before its commit, it
-/// serves on and kills the successor; one that hangs in the pause is given 2 s. Only Linux is supported.
+/// serves on and kills the successor; one that hangs in the pause is given 2 s. Its import gets
+/// more time: 50 µs for each connection, and about 0.1 s for each MB of state beyond 4 MiB and 2 KiB
+/// a connection. Only Linux is supported.
 #[must_use]
 pub struct HandOver {
     path: PathBuf,

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::giver::{state, wait};
 use super::link::{Link, PREPARATION};
 use super::shared_output::SharedOutput;
+use super::workload::Workload;
 use super::{Outcome, connections};
 use crate::drain::{Status, Ticket};
 use crate::worker::{Drainable, Worker};
@@ -68,20 +69,24 @@ impl PausedLoops {
         Ok(SharedOutput::find(entries.into_iter().flatten().collect()))
     }
 
-    /// Returns how many connections were sent.
-    pub(super) fn export(&self, link: Arc<Mutex<Link>>, shared: SharedOutput) -> Outcome<usize> {
+    /// Sends the connections that can move, and returns how much that was.
+    pub(super) fn export(&self, link: Arc<Mutex<Link>>, shared: SharedOutput) -> Outcome<Workload> {
         let shared = Arc::new(shared);
         let export = move |sent: &mut Sent| {
+            let mut workload = Workload::default();
             for table in Worker::current().tables() {
                 let mut outcome = Ok(());
                 let keys = table.export(&mut |each| {
-                    let each = each.map(|(exported, socket)| (exported, Some(socket)));
+                    let each = each.map(|(exported, socket)| {
+                        workload = workload + Workload::of_connection(&exported);
+                        (exported, Some(socket))
+                    });
                     outcome = connections::send(&link, &shared, each);
                 });
                 outcome?;
                 sent.push((table, keys));
             }
-            Ok(sent.iter().map(|(_, keys)| keys.len()).sum::<usize>())
+            Ok(workload)
         };
         self.on_each(export)?.into_iter().sum()
     }

@@ -15,12 +15,14 @@ use super::connections::Decoder;
 use super::giver::execute_when_free;
 use super::link::Link;
 use super::wire::{self, Message};
+use super::workload::Workload;
 use super::{Estate, HandOverError, MakeArrivals, Outcome, Parcel, Predecessor};
 use crate::drain::{Status, Ticket};
 use crate::worker::{Drainable, Table, Worker};
 use crate::{CloseReason, Pipeline, Result};
 
-/// How long a loop that has started its connections waits for one that is stuck.
+/// How long a loop that has started its connections waits for one that is stuck, in addition
+/// to [`Workload::import_time`].
 const OTHER_LOOPS: Duration = Duration::from_secs(10);
 
 /// One loop's connections from the predecessor.
@@ -86,7 +88,7 @@ pub(crate) fn take_over(
     status: &Status,
 ) -> Outcome {
     let link = &mut predecessor.link;
-    stage_all(link, estate, workers).map_err(|error| link.explain(error))?;
+    let workload = stage_all(link, estate, workers).map_err(|error| link.explain(error))?;
     if status.is_draining() {
         return Err(HandOverError::State("the new server has been told to stop".into()));
     }
@@ -94,13 +96,13 @@ pub(crate) fn take_over(
     link.patience = Duration::MAX;
     link.send(Message::Imported(()), &[]).map_err(|error| link.explain(error))?;
     link.expect(Message::Commit(()))?;
-    open_all(workers);
+    open_all(workers, OTHER_LOOPS + workload.import_time());
     Ok(())
 }
 
 /// Has every loop start its connections, and blocks each until all have. A loop that ran earlier
 /// could broadcast to a group that the other loops' connections have not joined again.
-fn open_all(workers: &ExecutorGroup) {
+fn open_all(workers: &ExecutorGroup, timeout: Duration) {
     // Nothing is sent on these channels. Dropping the sender is the signal, so that a loop that
     // panics or has stopped gives it too.
     let (opening, all_open) = mpsc::channel::<()>();
@@ -113,7 +115,7 @@ fn open_all(workers: &ExecutorGroup) {
             let arrivals = Worker::current().arrivals();
             scope.enter(|| arrivals.open());
             drop((scope, opening));
-            if released.recv_timeout(OTHER_LOOPS) == Err(RecvTimeoutError::Timeout) {
+            if released.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
                 tracing::warn!("another loop is stuck in its import, and may miss broadcasts");
             }
             arrivals.table().set_frozen(false);
@@ -127,10 +129,15 @@ fn open_all(workers: &ExecutorGroup) {
     _ = all_open.recv();
 }
 
-fn stage_all(link: &mut Link, estate: &mut dyn Estate, workers: &ExecutorGroup) -> Outcome {
+fn stage_all(
+    link: &mut Link,
+    estate: &mut dyn Estate,
+    workers: &ExecutorGroup,
+) -> Outcome<Workload> {
     link.send(Message::Ready(()), &[])?;
     let mut staging: Vec<Task<Result>> = Vec::new();
     let (mut rest, mut decoder) = (None, Decoder::default());
+    let mut workload = Workload::default();
     loop {
         match link.receive()? {
             (Message::Rest(parcel), mut descriptors) => {
@@ -139,6 +146,7 @@ fn stage_all(link: &mut Link, estate: &mut dyn Estate, workers: &ExecutorGroup) 
             (Message::Block(block), _) => decoder.add(block),
             (Message::Connections(batch), sockets) if batch.list.len() == sockets.len() => {
                 let list = decoder.decode(batch)?;
+                workload = workload + list.iter().map(Workload::of_connection).sum();
                 staging.push(workers.next().call(move || {
                     let (arrivals, mut each) =
                         (Worker::current().arrivals(), list.into_iter().zip(sockets));
@@ -153,5 +161,6 @@ fn stage_all(link: &mut Link, estate: &mut dyn Estate, workers: &ExecutorGroup) 
     staged.map_err(|error| {
         HandOverError::State(format!("cannot import a connection: {error}").into())
     })?;
-    estate.inherit(rest.unwrap_or_default()).map_err(HandOverError::State)
+    estate.inherit(rest.unwrap_or_default()).map_err(HandOverError::State)?;
+    Ok(workload)
 }

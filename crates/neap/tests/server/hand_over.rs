@@ -233,3 +233,34 @@ fn the_example_is_short_and_upgrades_a_chat() {
     let line = format!("ann via {}: still here", new.pid().as_raw_pid());
     assert_eq!([ann.ask("still here"), bob.line()], [line.as_str(); 2]);
 }
+
+/// Exports as much state as 1,200 connections of 50 kB would.
+struct LargeState;
+
+impl Handler for LargeState {
+    type Stage = Lines;
+    type Event = ();
+
+    fn read(&mut self, cx: &mut Context<Self>, line: &str) -> Result {
+        cx.write(line)
+    }
+
+    fn export(&self, _: Instant) -> Option<Vec<u8>> {
+        Some(vec![0; 60_000_000])
+    }
+}
+
+#[test]
+fn large_state_may_take_longer_to_import_than_the_usual_timeout() {
+    let place = Place::new();
+    let old = builder(|| (Lines::new(100), LargeState)).hand_over(place.hand_over("old"));
+    let old = old.start().unwrap();
+    let mut client = Client::connect(old.local_addr());
+    assert_eq!(client.ask("a"), "a");
+    let slow_import = HandOver::new(place.socket(), |_| {
+        thread::sleep(millis(2300));
+        Ok(counter("new", 1))
+    });
+    let _new = start("new", slow_import).unwrap();
+    assert_eq!(client.ask("b"), "new 2 b");
+}
