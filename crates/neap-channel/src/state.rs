@@ -15,7 +15,18 @@ pub(crate) enum Life {
     Dead,
 }
 
+/// Whether the handler has been started.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Activation {
+    /// The handler's `active` is still to be called.
+    #[default]
+    Pending,
+    /// The handler was active in another process, so `imported` will be called instead of `active`.
+    Imported,
+    Active,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Inflow {
     #[default]
     Open,
@@ -23,6 +34,8 @@ pub(crate) enum Inflow {
     Ended,
     /// The handler has been told of the end.
     Done,
+    /// Reading has stopped for good after bad input, and output stays open.
+    Failed,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,8 +72,7 @@ pub(crate) struct State {
     pub(crate) inflow: Inflow,
     pub(crate) outflow: Outflow,
     pub(crate) notice: Notice,
-    /// A handler's `active` has been called.
-    pub(crate) active: bool,
+    pub(crate) activation: Activation,
     /// The transport has reported EOF.
     pub(crate) peer_done: bool,
     pub(crate) paused: bool,
@@ -68,8 +80,6 @@ pub(crate) struct State {
     pub(crate) held: bool,
     /// A hand-over has stopped reading and time.
     pub(crate) frozen: bool,
-    /// The handler was active in another process, and is owed `imported` in place of `active`.
-    pub(crate) imported: bool,
     /// `running` is at its limit.
     pub(crate) saturated: bool,
     /// Decoding stopped early, so stages may hold messages that no further read would bring out.
@@ -140,7 +150,7 @@ impl State {
     pub(crate) fn orderly_reason(&self) -> CloseReason {
         match (self.inflow, self.notice) {
             (_, Notice::Asked | Notice::Given) => CloseReason::Drained,
-            (Inflow::Done, _) => CloseReason::Peer,
+            (Inflow::Done | Inflow::Failed, _) => CloseReason::Peer,
             _ => CloseReason::Local,
         }
     }
@@ -153,12 +163,8 @@ impl State {
 
     /// Reads no more after bad input, and leaves output open. The close will report `reason`.
     pub(crate) fn give_up_input(&mut self, reason: CloseReason) {
-        (self.inflow, self.paused) = (Inflow::Done, true);
+        (self.inflow, self.paused) = (Inflow::Failed, true);
         self.rare().reason.get_or_insert(reason);
-    }
-
-    pub(crate) fn has_given_up_input(&self) -> bool {
-        self.inflow == Inflow::Done && self.paused
     }
 
     pub(crate) fn end_output(&mut self) {

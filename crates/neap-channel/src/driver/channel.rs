@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Batch, Host, Round, Transport};
 use crate::pipeline::{Node, Scope, earliest};
-use crate::state::{Inflow, Life, Notice, State};
+use crate::state::{Activation, Inflow, Life, Notice, State};
 use crate::{CloseReason, Handle, Limits, Pipeline};
 
 /// One connection's pipeline and state, without its transport.
@@ -81,7 +81,7 @@ impl<P: Pipeline> Channel<P> {
     /// Whether every stage has finished its handshake, so that [`active`](crate::Handler::active)
     /// has been called. It stays true through upgrades and after the end.
     pub fn is_active(&self) -> bool {
-        self.state.active
+        self.state.activation == Activation::Active
     }
 
     /// Whether it has answered [`Round::drain`] with a notice.

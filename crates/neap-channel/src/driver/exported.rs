@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::{Channel, Host};
 use crate::pipeline::{Node, Scope};
-use crate::state::{Inflow, Life, Notice, Outflow, State};
+use crate::state::{Activation, Inflow, Life, Notice, Outflow, State};
 use crate::{ChannelError, Pipeline, Result};
 
 /// All that a channel is, as plain data.
@@ -44,7 +44,8 @@ impl<P: Pipeline> Imported<P> {
         if stages.next().is_some() {
             return Err(ChannelError::NotImportable.into());
         }
-        let mut state = State { peer, imported: is_active, stalled: true, ..State::default() };
+        let activation = if is_active { Activation::Imported } else { Activation::Pending };
+        let mut state = State { peer, activation, stalled: true, ..State::default() };
         unsent.into_iter().for_each(|entry| state.outbound.push(entry));
         Ok(Self { state, node })
     }

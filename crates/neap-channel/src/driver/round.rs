@@ -222,7 +222,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
                 state.fail_output(error, self.now);
             }
         }
-        if state.outflow >= Outflow::Shut && state.inflow == Inflow::Done {
+        if state.outflow >= Outflow::Shut && state.inflow >= Inflow::Done {
             state.close(state.orderly_reason(), self.now);
         }
         let over =

@@ -4,7 +4,7 @@ use std::{fmt, mem};
 use super::decoder::{Decoder, Inside, Leftover};
 use super::{Node, Scope, Signal, Stages};
 use crate::driver::Exported;
-use crate::state::{Inflow, Life, Notice};
+use crate::state::{Activation, Inflow, Life, Notice};
 use crate::{CloseReason, Context, Drain, Error, Handler, Idle, Incoming, Result, Stage, Wire};
 
 /// The application side of a pipeline: a handler with its stage, or whatever replaced them.
@@ -41,7 +41,7 @@ impl<H: Handler> Slot<H> {
         if let Some(timers) = state.timers_mut() {
             timers.clear_watches();
         }
-        if state.inflow == Inflow::Done {
+        if state.inflow >= Inflow::Done {
             state.inflow = Inflow::Ended;
         }
         self.0 = Occupant::Replacement(Some(successor));
@@ -167,8 +167,8 @@ impl<H: Handler> Inside<H::Stage> for Callbacks<'_, H> {
     fn signal(&mut self, signal: Signal<'_, H::Event>, stage: &mut H::Stage, wire: &mut Wire) {
         match signal {
             Signal::Start => {
-                wire.state.active = true;
-                let is_imported = mem::take(&mut wire.state.imported);
+                let before = mem::replace(&mut wire.state.activation, Activation::Active);
+                let is_imported = before == Activation::Imported;
                 self.call(stage, wire, if is_imported { H::imported } else { H::active });
             }
             Signal::ReadComplete => self.call(stage, wire, H::read_complete),

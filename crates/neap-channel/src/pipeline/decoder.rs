@@ -4,7 +4,7 @@ use bytes::{Buf, BytesMut};
 
 use super::{Signal, Stages};
 use crate::driver::Exported;
-use crate::state::Life;
+use crate::state::{Inflow, Life};
 use crate::{ChannelError, CloseReason, Error, Input, Result, Stage, Wire};
 
 /// A short remainder moves to a buffer of its own rather than keep more consumed bytes than this.
@@ -242,7 +242,7 @@ fn recover<S: Stage>(
     inside: &mut impl Inside<S>,
 ) -> ControlFlow<()> {
     inside.recover(error, stage, wire);
-    if !consumed && !inside.is_leaving() && !wire.state.has_given_up_input() {
+    if !consumed && !inside.is_leaving() && wire.state.inflow != Inflow::Failed {
         // Carrying on would meet the same bytes again.
         wire.state.close(wire.state.orderly_reason(), wire.now);
     }
