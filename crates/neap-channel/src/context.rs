@@ -7,7 +7,7 @@ use futures::FutureExt;
 
 use crate::mail::Content;
 use crate::pipeline::Scope;
-use crate::state::{Life, Notice, Outflow};
+use crate::state::{Lifecycle, Notice, Outflow};
 use crate::{
     ChannelError, CloseReason, Flushed, Handle, Handler, Idle, Outgoing, Pipeline, Result, Stage,
     TlsInfo, Wire,
@@ -39,7 +39,7 @@ impl<H: Handler> Context<'_, H> {
 
     /// A future for the moment when the kernel has taken everything written so far.
     pub fn flushed(&mut self) -> Flushed {
-        self.wire.receipt(self.stage)
+        self.wire.flush_future(self.stage)
     }
 
     /// Whether the peer keeps up, by the [water marks](crate::Limits::water_marks). If not, stop
@@ -74,7 +74,7 @@ impl<H: Handler> Context<'_, H> {
 
     /// Whether the connection is closing or closed.
     pub fn is_closing(&self) -> bool {
-        self.wire.state.life != Life::Open
+        self.wire.state.lifecycle != Lifecycle::Open
     }
 }
 
@@ -141,7 +141,7 @@ impl<H: Handler> Context<'_, H> {
     /// timeout and [`pause`](Self::pause) are cleared. Handles and groups reach the new one, even
     /// before a handshake of its own lets it be active.
     pub fn upgrade<P: Pipeline<Event = H::Event>>(&mut self, pipeline: P) {
-        self.scope.successor = Some(Box::new(pipeline.into_node()));
+        self.scope.replacement = Some(Box::new(pipeline.into_node()));
     }
 }
 

@@ -64,7 +64,7 @@ pub enum CloseReason {
     WriteTimeout,
     /// A handler, a stage or a future whose output was awaited panicked.
     Panicked,
-    /// A drain ran out of patience.
+    /// A drain aborted it, because it did not close in time.
     Forced,
     /// The connection's loop stopped.
     Shutdown,

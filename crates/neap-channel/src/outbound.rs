@@ -63,7 +63,7 @@ impl Outbound {
     }
 
     /// A future for the moment when the backlog, and `more` bytes behind it, have been sent.
-    pub(crate) fn receipt(&mut self, more: usize) -> Flushed {
+    pub(crate) fn flush_future(&mut self, more: usize) -> Flushed {
         let (sender, receiver) = oneshot::channel();
         let position = self.sent + (self.len() + more) as u64;
         self.backlog.get_or_insert_default().receipts.push_back((position, sender));
@@ -104,8 +104,8 @@ impl Backlog {
             count -= taken;
             self.entries.pop_front_if(|entry| entry.is_empty());
         }
-        while let Some((_, receipt)) = self.receipts.pop_front_if(|(at, _)| *at <= sent) {
-            _ = receipt.send(());
+        while let Some((_, flush_future)) = self.receipts.pop_front_if(|(at, _)| *at <= sent) {
+            _ = flush_future.send(());
         }
     }
 }

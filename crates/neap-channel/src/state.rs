@@ -7,12 +7,12 @@ use crate::timers::Timers;
 use crate::{CloseReason, TlsInfo};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Life {
+pub(crate) enum Lifecycle {
     #[default]
     Open,
     /// The handler hears nothing more but `closed`, and input is discarded.
     Closing,
-    Dead,
+    Closed,
 }
 
 /// Whether the handler has been started.
@@ -42,7 +42,7 @@ pub(crate) enum Inflow {
 pub(crate) enum Outflow {
     #[default]
     Open,
-    /// The handler has finished writing, and the stages have yet to say their last words.
+    /// The handler has finished writing, and the stages have yet to write their closing bytes.
     Ending,
     /// Only the backlog is left to send.
     Flushing,
@@ -68,7 +68,7 @@ pub(crate) struct State {
     /// Futures whose result is still to be delivered, and how many of those pause reading.
     pub(crate) running: u32,
     pub(crate) waiting: u32,
-    pub(crate) life: Life,
+    pub(crate) lifecycle: Lifecycle,
     pub(crate) inflow: Inflow,
     pub(crate) outflow: Outflow,
     pub(crate) notice: Notice,
@@ -84,7 +84,7 @@ pub(crate) struct State {
     pub(crate) saturated: bool,
     /// Decoding stopped early, so stages may hold messages that no further read would bring out.
     pub(crate) stalled: bool,
-    /// The handler is owed a `read_complete`.
+    /// The handler's `read_complete` is still to be called.
     pub(crate) has_read: bool,
     pub(crate) unwritable: bool,
     pub(crate) writability_changed: bool,
@@ -92,7 +92,7 @@ pub(crate) struct State {
 
 const _: () = assert!(size_of::<State>() <= 96, "every idle connection holds one");
 
-/// What an open plain-text connection has no need of.
+/// The state that an open plain-text connection does not need. It is allocated on first use.
 #[derive(Debug, Default)]
 pub(crate) struct Rare {
     pub(crate) tls: Option<TlsInfo>,
@@ -106,7 +106,7 @@ impl State {
     /// Whether the next message may go to the handler.
     #[inline]
     pub(crate) fn is_reading(&self) -> bool {
-        self.life == Life::Open
+        self.lifecycle == Lifecycle::Open
             && !(self.paused | self.held | self.frozen | self.saturated | self.writability_changed)
             && self.waiting == 0
     }
@@ -162,7 +162,7 @@ impl State {
     }
 
     /// Reads no more after bad input, and leaves output open. The close will report `reason`.
-    pub(crate) fn give_up_input(&mut self, reason: CloseReason) {
+    pub(crate) fn fail_input(&mut self, reason: CloseReason) {
         (self.inflow, self.paused) = (Inflow::Failed, true);
         self.rare().reason.get_or_insert(reason);
     }
@@ -172,8 +172,8 @@ impl State {
     }
 
     pub(crate) fn close(&mut self, reason: CloseReason, now: Instant) {
-        if self.life == Life::Open {
-            self.life = Life::Closing;
+        if self.lifecycle == Lifecycle::Open {
+            self.lifecycle = Lifecycle::Closing;
             self.end_output();
             self.rare().reason.get_or_insert(reason);
             self.ensure_timers().closing_since.get_or_insert(now);
@@ -181,8 +181,8 @@ impl State {
     }
 
     pub(crate) fn abort(&mut self, reason: CloseReason) {
-        if self.life != Life::Dead {
-            self.life = Life::Dead;
+        if self.lifecycle != Lifecycle::Closed {
+            self.lifecycle = Lifecycle::Closed;
             self.drop_output(reason);
         }
     }
@@ -194,7 +194,8 @@ impl State {
     }
 
     fn drop_output(&mut self, reason: CloseReason) {
-        // With all output sent, a failure costs nothing. A server that gave up waiting still counts.
+        // A failure after all output was sent keeps an orderly reason, unless the server cut the
+        // close short.
         let harmless = self.outflow == Outflow::Shut
             && !matches!(reason, CloseReason::Forced | CloseReason::Shutdown);
         self.outflow = Outflow::Failed;

@@ -13,8 +13,8 @@ pub struct Wire<'a> {
 }
 
 impl Wire<'_> {
-    /// Passes bytes to the next stage outwards, or queues them for the socket. Nothing follows
-    /// the stages' [last words](Stage::close): later bytes are dropped.
+    /// Passes bytes to the next stage outwards, or queues them for the socket. Bytes that are
+    /// written after [`Stage::close`] are dropped.
     #[inline]
     pub fn write<'p>(&mut self, bytes: impl Into<Payload<'p>>) {
         if !matches!(self.state.outflow, Outflow::Flushing | Outflow::Shut) {
@@ -72,9 +72,9 @@ impl Wire<'_> {
     }
 
     /// Flushes `stage` and everything beyond it, and marks that point of the output.
-    pub(crate) fn receipt(&mut self, stage: &mut impl Stage) -> Flushed {
+    pub(crate) fn flush_future(&mut self, stage: &mut impl Stage) -> Flushed {
         self.flush(stage);
-        self.sink.receipt(self.state)
+        self.sink.flush_future(self.state)
     }
 
     /// Has `stage` write what it holds.
@@ -109,7 +109,7 @@ impl fmt::Debug for Wire<'_> {
 /// Takes outgoing bytes: a stage that is lent out, or the socket's end of the pipeline.
 pub(crate) trait Sink {
     fn write(&mut self, state: &mut State, bytes: Payload<'_>);
-    fn receipt(&mut self, state: &mut State) -> Flushed;
+    fn flush_future(&mut self, state: &mut State) -> Flushed;
 }
 
 struct Through<'a, S> {
@@ -125,7 +125,7 @@ impl<S: ByteStage> Sink for Through<'_, S> {
         wire.abort_on_error(encoded);
     }
 
-    fn receipt(&mut self, state: &mut State) -> Flushed {
-        Wire { state, sink: self.sink, now: self.now }.receipt(self.stage)
+    fn flush_future(&mut self, state: &mut State) -> Flushed {
+        Wire { state, sink: self.sink, now: self.now }.flush_future(self.stage)
     }
 }

@@ -15,15 +15,15 @@ use crate::{DEFAULT_SHUTDOWN_TIMEOUT, Driver, LoopReport, Outcome, State, termin
 /// How many timers, tasks or futures run between two readings of the clock.
 const BATCH: usize = 64;
 
-/// How often the last work may lead to more, as when closing a source wakes a future. Only a bound
-/// lets a loop with a future that always wakes itself end before its timeout.
+/// How many rounds of follow-up work a stopping loop runs, as when closing a source wakes a future.
+/// Without a bound, a future that always wakes itself would keep the loop alive until its timeout.
 const LAST_ROUNDS: usize = 64;
 
 /// A turn with this many tasks shows that another thread is sending a stream of them. Taking each
 /// few as they come would move the inbox between two cores all the time, so the loop lets them
 /// gather for a moment, if it has nothing else to do.
-const STREAM: usize = 4;
-const GATHERING: Duration = Duration::from_micros(10);
+const COALESCE_THRESHOLD: usize = 4;
+const COALESCE_DELAY: Duration = Duration::from_micros(10);
 
 pub(crate) fn run(shared: Arc<Shared>) {
     let driver = shared.driver.lock().take().expect("a loop starts once");
@@ -82,8 +82,8 @@ impl EventLoop {
             self.run_timers(budget);
             let tasks = self.run_tasks(budget);
             self.run_futures(budget);
-            if tasks >= STREAM && self.is_idle() {
-                let end = Instant::now() + GATHERING;
+            if tasks >= COALESCE_THRESHOLD && self.is_idle() {
+                let end = Instant::now() + COALESCE_DELAY;
                 while Instant::now() < end {
                     std::hint::spin_loop();
                 }

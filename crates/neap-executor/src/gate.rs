@@ -18,14 +18,14 @@ pub(crate) struct Gate<T, F> {
     state: AtomicU8,
     asleep: AtomicBool,
     capacity: usize,
-    inbox: Apart<Mutex<Inbox<T, F>>>,
+    inbox: CacheAligned<Mutex<Inbox<T, F>>>,
 }
 
 /// Senders write to the lock for each task, and the loop reads the state for each.
 #[repr(align(128))]
-struct Apart<T>(T);
+struct CacheAligned<T>(T);
 
-/// So many of the tasks that the loop has taken count as running, and no longer as queued.
+/// Up to this many of the tasks that the loop has taken count as running, and no longer as queued.
 const RUNNING: usize = 64;
 
 struct Inbox<T, F> {
@@ -38,7 +38,7 @@ struct Inbox<T, F> {
     stop_changed: bool,
 }
 
-/// Whether the caller must wake the driver. One caller at most is told to for each sleep.
+/// Whether the caller must wake the driver. For each sleep, at most one caller must.
 #[must_use]
 #[derive(Debug)]
 pub(crate) struct MustWake(pub(crate) bool);
@@ -56,7 +56,7 @@ impl<T, F> Gate<T, F> {
             state: AtomicU8::new(State::NotStarted as u8),
             asleep: AtomicBool::new(false),
             capacity,
-            inbox: Apart(Mutex::new(inbox)),
+            inbox: CacheAligned(Mutex::new(inbox)),
         }
     }
 

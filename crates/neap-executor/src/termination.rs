@@ -14,7 +14,7 @@ use crate::shared::Shared;
 use crate::{Executor, LoopReport, Outcome, Report};
 
 /// How long after its deadline a loop has to clean up before it is called stuck.
-const ALLOWANCE: Duration = Duration::from_millis(100);
+const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 /// The end of an executor or a group, as a future that any executor can await.
 ///
@@ -135,7 +135,7 @@ fn wait_for(shared: &Shared) -> LoopReport {
         if let Some(report) = &status.report {
             return report.clone();
         }
-        match shared.gate.stop().map(|stop| stop.deadline + ALLOWANCE) {
+        match shared.gate.stop().map(|stop| stop.deadline + STUCK_AFTER) {
             None => exit.changed.wait(&mut status),
             Some(limit) if Instant::now() < limit => {
                 exit.changed.wait_until(&mut status, limit);

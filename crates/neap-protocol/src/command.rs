@@ -87,7 +87,7 @@ pub struct ConnectRequest {
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(string, tag = 5)]
     pub version: String,
-    /// Stand-ins for the HTTP headers that a browser cannot set.
+    /// Replacements for the HTTP headers that a browser cannot set.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(btree_map = "string, string", tag = 6)]
     pub headers: BTreeMap<String, String>,

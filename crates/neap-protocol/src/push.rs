@@ -1,4 +1,4 @@
-//! What a server sends unasked.
+//! Messages that a server sends without a request.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Disconnect;
 use crate::json::{is_default, payload};
 
-/// News for a client. One field besides `channel` is set.
+/// A message for a client that answers no command. One field besides `channel` is set.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 #[non_exhaustive]

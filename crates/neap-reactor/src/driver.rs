@@ -10,7 +10,7 @@ use mio::{Events, Poll};
 use neap_executor::{Driver, Remote};
 use parking_lot::Mutex;
 
-use crate::health::{Health, Polled, Remedy};
+use crate::health::{Action, Health, Polled};
 use crate::reactor::Shared;
 use crate::selector::{self, CURRENT, Call, Selector, WAKER};
 use crate::stats::{Counters, count};
@@ -18,8 +18,9 @@ use crate::stats::{Counters, count};
 /// Events taken from the kernel in one poll. The rest wait there for the next turn.
 const EVENTS: usize = 1024;
 
-/// Stands in for a poll that will not block. Tasks and events wait this long at most.
-const NAP: Duration = Duration::from_millis(1);
+/// How long the loop sleeps when its selector will not block. Tasks and events wait this long at
+/// most.
+const SPIN_SLEEP: Duration = Duration::from_millis(1);
 
 pub(crate) struct SelectorDriver {
     /// Moves to the loop's thread when that starts.
@@ -93,9 +94,11 @@ impl Driver for SelectorDriver {
         Selector::with(|selector| {
             let Some(polled) = self.poll(selector, timeout) else { return };
             match self.health.observe(polled, Instant::now) {
-                Remedy::None => {}
-                Remedy::Rebuild(cause) => _ = selector.rebuild(cause),
-                Remedy::Nap => thread::sleep(timeout.map_or(NAP, |timeout| timeout.min(NAP))),
+                Action::None => {}
+                Action::Rebuild(cause) => _ = selector.rebuild(cause),
+                Action::Sleep => {
+                    thread::sleep(timeout.map_or(SPIN_SLEEP, |timeout| timeout.min(SPIN_SLEEP)))
+                }
             }
         });
     }
@@ -111,7 +114,7 @@ impl Driver for SelectorDriver {
             let call = || if close { watcher.close(key) } else { watcher.ready(key) };
             if catch_unwind(AssertUnwindSafe(call)).is_err() {
                 tracing::error!(key, "a watcher panicked; closing its source");
-                Selector::with(|selector| selector.doom(token));
+                Selector::with(|selector| selector.schedule_close(token));
             }
         }
     }
@@ -121,7 +124,7 @@ impl Driver for SelectorDriver {
     }
 
     fn close_all(&mut self) {
-        Selector::with(Selector::doom_all);
+        Selector::with(Selector::schedule_close_all);
         self.dispatch();
     }
 }

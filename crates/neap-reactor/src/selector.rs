@@ -33,10 +33,10 @@ pub(crate) mod flag {
     pub(crate) const ERROR: u8 = 1 << 4;
     /// It is in the ready list.
     pub(super) const QUEUED: u8 = 1 << 5;
-    /// Its watcher is to be told to close it.
-    pub(super) const DOOMED: u8 = 1 << 6;
-    /// Its watcher has been told.
-    pub(super) const TOLD: u8 = 1 << 7;
+    /// The watcher's `close` is still to be called.
+    pub(super) const CLOSE_SCHEDULED: u8 = 1 << 6;
+    /// The watcher's `close` has been called.
+    pub(super) const CLOSE_CALLED: u8 = 1 << 7;
 }
 
 pub(crate) struct Selector {
@@ -59,7 +59,7 @@ struct Source {
 const _: () = assert!(size_of::<Option<Source>>() == 32);
 const _: () = assert!(usize::BITS == 64, "a token holds a 32-bit slot and a 32-bit generation");
 
-/// A call that a watcher is due.
+/// A pending call of a watcher.
 pub(crate) struct Call {
     pub(crate) watcher: Rc<dyn Watcher>,
     pub(crate) key: u32,
@@ -129,13 +129,13 @@ impl Selector {
         self.raise(event.token(), flags)
     }
 
-    pub(crate) fn doom(&mut self, token: Token) {
-        self.raise(token, flag::DOOMED);
+    pub(crate) fn schedule_close(&mut self, token: Token) {
+        self.raise(token, flag::CLOSE_SCHEDULED);
     }
 
-    pub(crate) fn doom_all(&mut self) {
+    pub(crate) fn schedule_close_all(&mut self) {
         let tokens: Vec<_> = self.sources.iter().map(|(slot, source)| source.token(slot)).collect();
-        tokens.into_iter().for_each(|token| self.doom(token));
+        tokens.into_iter().for_each(|token| self.schedule_close(token));
     }
 
     pub(crate) fn ready_len(&self) -> usize {
@@ -146,10 +146,10 @@ impl Selector {
     pub(crate) fn next_call(&mut self) -> Option<Call> {
         let token = self.ready.pop_front()?;
         let source = self.source(token)?;
-        let close = source.flags & flag::DOOMED != 0;
+        let close = source.flags & flag::CLOSE_SCHEDULED != 0;
         source.flags &= !flag::QUEUED;
         if close {
-            source.flags |= flag::TOLD;
+            source.flags |= flag::CLOSE_CALLED;
         }
         Some(Call { watcher: source.watcher.clone(), key: source.key, token, close })
     }
@@ -157,7 +157,7 @@ impl Selector {
     /// Sets `flags` and queues the source, if `token` is live.
     fn raise(&mut self, token: Token, flags: u8) -> bool {
         let Some(source) = self.source(token) else { return false };
-        let skip = source.flags & (flag::QUEUED | flag::TOLD) != 0;
+        let skip = source.flags & (flag::QUEUED | flag::CLOSE_CALLED) != 0;
         source.flags |= flags | flag::QUEUED;
         if !skip {
             self.ready.push_back(token);
@@ -200,7 +200,7 @@ impl Selector {
         }
         *self.shared.waker.lock() = waker;
         self.poll = poll;
-        lost.into_iter().for_each(|token| self.doom(token));
+        lost.into_iter().for_each(|token| self.schedule_close(token));
         Ok(())
     }
 }

@@ -77,7 +77,7 @@ impl<In, Out> Stream for Connection<In, Out> {
             shared.has_read = true;
             shared.unanswered += 1;
             if shared.may_resume() {
-                shared.nudge();
+                shared.notify_handler();
             }
         } else if !shared.stream_ended {
             // An idle connection owns no buffer.
@@ -108,7 +108,7 @@ impl<In, Out> Sink<Out> for Connection<In, Out> {
         shared.outgoing.push_back(message);
         shared.unanswered = shared.unanswered.saturating_sub(1);
         shared.flush = Flush::Needed;
-        shared.nudge();
+        shared.notify_handler();
         Ok(())
     }
 
@@ -126,7 +126,7 @@ impl<In, Out> Sink<Out> for Connection<In, Out> {
             },
             Flush::Needed => {
                 shared.flush = Flush::Asked;
-                shared.nudge();
+                shared.notify_handler();
             }
             Flush::Asked | Flush::Lost => {}
         }
@@ -141,7 +141,7 @@ impl<In, Out> Sink<Out> for Connection<In, Out> {
         let mut shared = self.0.borrow_mut();
         if !shared.sink_closed {
             shared.sink_closed = true;
-            shared.nudge();
+            shared.notify_handler();
         }
         drop(shared);
         self.poll_flush(cx)

@@ -121,7 +121,8 @@ where
             }
             Self::close_if_done(shared, cx);
         } else if shared.released && cx.wire.state.deadline.is_none() {
-            // Nobody is left to give up on a peer that does not read.
+            // The task has ended, so only a deadline can close a connection whose peer does not
+            // read.
             cx.set_deadline(cx.now().checked_add(cx.scope.host.limits.linger));
         }
         if shared.may_resume() {
@@ -189,7 +190,7 @@ where
     }
 
     fn event(&mut self, cx: &mut Context<Self>, (): ()) -> Result {
-        self.shared.borrow_mut().nudged = false;
+        self.shared.borrow_mut().is_handler_notified = false;
         self.serve(cx);
         Ok(())
     }
@@ -218,7 +219,7 @@ where
 
     /// Output stays open, for the replies to the messages before the bad one.
     fn error(&mut self, cx: &mut Context<Self>, error: Error) -> Result {
-        cx.wire.state.give_up_input(CloseReason::Error(error.to_string().into()));
+        cx.wire.state.fail_input(CloseReason::Error(error.to_string().into()));
         self.shared.borrow_mut().end_stream(Some(error));
         Ok(())
     }

@@ -43,7 +43,7 @@ pub(super) struct Shared<In, Out> {
     /// The task has taken a message, so it does not only push.
     pub(super) has_read: bool,
     /// An event is on its way to the handler.
-    pub(super) nudged: bool,
+    pub(super) is_handler_notified: bool,
     /// The handler has paused because `incoming` was full.
     pub(super) paused: bool,
     pub(super) writable: bool,
@@ -71,7 +71,7 @@ impl<In, Out> Default for Shared<In, Out> {
             ended: None,
             unanswered: 0,
             has_read: false,
-            nudged: false,
+            is_handler_notified: false,
             paused: false,
             writable: false,
             stream_ended: false,
@@ -83,10 +83,11 @@ impl<In, Out> Default for Shared<In, Out> {
 }
 
 impl<In, Out> Shared<In, Out> {
-    /// Has the handler look here soon. Before there is a handle, it will anyway.
-    pub(super) fn nudge(&mut self) {
+    /// Sends the handler an event, so that it checks this state. Before there is a handle, `active`
+    /// will check it.
+    pub(super) fn notify_handler(&mut self) {
         if let Some(handle) = &self.handle
-            && !mem::replace(&mut self.nudged, true)
+            && !mem::replace(&mut self.is_handler_notified, true)
         {
             // A full mailbox holds other events, and any of them will do.
             _ = handle.send(());
@@ -113,13 +114,13 @@ impl<In, Out> Shared<In, Out> {
     pub(super) fn set_timeout(&mut self, kind: Option<Idle>, interval: Option<Duration>) {
         self.timeouts.retain(|(other, _)| *other != kind);
         self.timeouts.push((kind, interval));
-        self.nudge();
+        self.notify_handler();
     }
 
     pub(super) fn release(&mut self) {
         self.released = true;
         self.incoming.clear();
-        self.nudge();
+        self.notify_handler();
     }
 
     pub(super) fn end_stream(&mut self, error: Option<Error>) {
@@ -129,7 +130,7 @@ impl<In, Out> Shared<In, Out> {
         }
     }
 
-    /// Tells the task, and says whether it had nothing in hand.
+    /// Tells the task of the drain, and says whether the task was idle.
     pub(super) fn drain(&mut self) -> bool {
         let watching = self.drain_watchers.drain(..).any(|watcher| !watcher.is_canceled());
         let waiting = self.reader.is_some() || (watching && !self.has_read);

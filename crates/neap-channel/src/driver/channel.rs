@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Batch, Host, Round, Transport};
 use crate::pipeline::{Node, Scope, earliest};
-use crate::state::{Activation, Inflow, Life, Notice, State};
+use crate::state::{Activation, Inflow, Lifecycle, Notice, State};
 use crate::{CloseReason, Handle, Limits, Pipeline};
 
 /// One connection's pipeline and state, without its transport.
@@ -21,7 +21,7 @@ impl<P: Pipeline> Channel<P> {
     pub fn new(pipeline: P, host: Rc<Host<P::Event>>, key: u32, peer: Option<SocketAddr>) -> Self {
         Self {
             state: State { peer, ..State::default() },
-            scope: Scope { host, key, handle: None, successor: None },
+            scope: Scope { host, key, handle: None, replacement: None },
             node: pipeline.into_node(),
         }
     }
@@ -41,10 +41,10 @@ impl<P: Pipeline> Channel<P> {
     #[inline]
     pub fn wants_input(&self) -> bool {
         let state = &self.state;
-        match state.life {
-            Life::Open => state.inflow == Inflow::Open && state.is_reading(),
-            Life::Closing => !state.peer_done,
-            Life::Dead => false,
+        match state.lifecycle {
+            Lifecycle::Open => state.inflow == Inflow::Open && state.is_reading(),
+            Lifecycle::Closing => !state.peer_done,
+            Lifecycle::Closed => false,
         }
     }
 
@@ -57,15 +57,15 @@ impl<P: Pipeline> Channel<P> {
     /// When it needs a round with [`Round::timeout`]. Any round may change this.
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        match self.state.life {
-            Life::Open if self.state.frozen => None,
-            Life::Open => {
+        match self.state.lifecycle {
+            Lifecycle::Open if self.state.frozen => None,
+            Lifecycle::Open => {
                 let set = earliest(self.state.deadline, self.node.deadline());
                 let Some(timers) = self.state.timers() else { return set };
                 earliest(earliest(set, timers.deadline(self.has_output())), self.linger_end())
             }
-            Life::Closing => self.linger_end(),
-            Life::Dead => None,
+            Lifecycle::Closing => self.linger_end(),
+            Lifecycle::Closed => None,
         }
     }
 
@@ -91,13 +91,13 @@ impl<P: Pipeline> Channel<P> {
 
     /// Whether it is closing or closed.
     pub fn is_closing(&self) -> bool {
-        self.state.life != Life::Open
+        self.state.lifecycle != Lifecycle::Open
     }
 
     /// Whether it has ended. The driver then drops it and closes the transport.
     #[inline]
     pub fn is_closed(&self) -> bool {
-        self.state.life == Life::Dead
+        self.state.lifecycle == Lifecycle::Closed
     }
 
     /// Why it ended, once it has.

@@ -8,10 +8,10 @@ use bytes::Bytes;
 
 use super::{Channel, Host};
 use crate::pipeline::{Node, Scope};
-use crate::state::{Activation, Inflow, Life, Notice, Outflow, State};
+use crate::state::{Activation, Inflow, Lifecycle, Notice, Outflow, State};
 use crate::{ChannelError, Pipeline, Result};
 
-/// All that a channel is, as plain data.
+/// A channel's whole state, as plain data.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Exported {
@@ -53,7 +53,7 @@ impl<P: Pipeline> Imported<P> {
     /// Like [`Channel::new`].
     pub fn into_channel(self, host: Rc<Host<P::Event>>, key: u32) -> Channel<P> {
         let Self { state, node } = self;
-        Channel { state, scope: Scope { host, key, handle: None, successor: None }, node }
+        Channel { state, scope: Scope { host, key, handle: None, replacement: None }, node }
     }
 }
 
@@ -72,7 +72,7 @@ impl<P: Pipeline> Channel<P> {
 
     /// Whether it is open and waits for a future of its handler's, which no other process could.
     pub fn is_awaiting(&self) -> bool {
-        self.state.life == Life::Open && self.state.running > 0
+        self.state.lifecycle == Lifecycle::Open && self.state.running > 0
     }
 
     /// The entries of its queued output whose memory has another owner too.
@@ -82,9 +82,9 @@ impl<P: Pipeline> Channel<P> {
 
     /// A copy of its state, unless it is awaiting or ending, or a stage or the handler cannot move.
     pub fn export(&self, now: Instant) -> Option<Exported> {
-        let State { life, inflow, outflow, notice, running, peer, outbound, .. } = &self.state;
-        let is_at_rest = (*life, *inflow, *outflow, *notice, *running)
-            == (Life::Open, Inflow::Open, Outflow::Open, Notice::None, 0);
+        let State { lifecycle, inflow, outflow, notice, running, peer, outbound, .. } = &self.state;
+        let is_at_rest = (*lifecycle, *inflow, *outflow, *notice, *running)
+            == (Lifecycle::Open, Inflow::Open, Outflow::Open, Notice::None, 0);
         let mut exported = Exported { peer: *peer, ..Exported::default() };
         is_at_rest.then(|| self.node.export(now, &mut exported))??;
         Some(Exported { unsent: outbound.entries().cloned().collect(), ..exported })

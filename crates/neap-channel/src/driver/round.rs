@@ -7,7 +7,7 @@ use super::sender::Sender;
 use super::{Batch, Channel, Mail, Transport};
 use crate::mail::Content;
 use crate::pipeline::{Node, Signal};
-use crate::state::{Inflow, Life, Notice, Outflow, State};
+use crate::state::{Inflow, Lifecycle, Notice, Outflow, State};
 use crate::timers::Timers;
 use crate::{CloseReason, Drain, Pipeline, Wire};
 
@@ -47,7 +47,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
                     self.channel.state.end_input();
                 }
                 Ok(count) => {
-                    if self.channel.state.life == Life::Open {
+                    if self.channel.state.lifecycle == Lifecycle::Open {
                         if let Some(timers) = self.channel.state.timers_mut() {
                             timers.note_read(self.now);
                         }
@@ -85,7 +85,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
     pub fn timeout(&mut self) {
         if self.channel.linger_end().is_some_and(|end| end <= self.now) {
             self.abort(CloseReason::Lingered);
-        } else if self.channel.state.life == Life::Open && !self.channel.state.frozen {
+        } else if self.channel.state.lifecycle == Lifecycle::Open && !self.channel.state.frozen {
             self.expire_timers();
             self.act(Signal::Timeout);
         }
@@ -161,7 +161,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
             self.abort(CloseReason::Panicked);
         }
         if self.channel.state.outflow != Outflow::Open {
-            self.wind_down();
+            self.advance_close();
         }
     }
 
@@ -214,7 +214,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
     }
 
     #[cold]
-    fn wind_down(&mut self) {
+    fn advance_close(&mut self) {
         let state = &mut self.channel.state;
         if state.outflow == Outflow::Flushing && state.outbound.is_empty() {
             state.outflow = Outflow::Shut;
@@ -227,8 +227,8 @@ impl<'a, P: Pipeline> Round<'a, P> {
         }
         let over =
             state.outflow == Outflow::Failed || (state.outflow == Outflow::Shut && state.peer_done);
-        if over && state.life != Life::Open {
-            state.life = Life::Dead;
+        if over && state.lifecycle != Lifecycle::Open {
+            state.lifecycle = Lifecycle::Closed;
             self.lend_reason(|reason| Signal::Closed(reason));
             // What `closed` wrote through `flushed` or a stage goes nowhere.
             self.sender.flush(&mut self.channel.state);

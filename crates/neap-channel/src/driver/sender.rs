@@ -154,12 +154,12 @@ impl Sink for Sender<'_> {
         }
     }
 
-    fn receipt(&mut self, state: &mut State) -> Flushed {
+    fn flush_future(&mut self, state: &mut State) -> Flushed {
         if state.outflow == Outflow::Failed {
             return Flushed::failed();
         }
-        let receipt = state.outbound.receipt(self.batch.len());
+        let flush_future = state.outbound.flush_future(self.batch.len());
         self.check_water_marks(state);
-        receipt
+        flush_future
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::import_scope::{EarlyBroadcasts, ImportScope};
-use super::{Handle, Letter, Mailbox, SendError};
+use super::{Envelope, Handle, Mailbox, SendError};
 
 /// A set of connections, on any loops, that can be sent one event together. Members leave when
 /// they end. Clones are the same group.
@@ -24,11 +24,11 @@ struct Inner<E> {
 pub(super) struct Shard<E> {
     mailbox: Arc<Mailbox<E>>,
     pub(super) clone_event: fn(&E) -> E,
-    roll: Mutex<Roll<E>>,
+    membership: Mutex<Membership<E>>,
 }
 
-struct Roll<E> {
-    /// In the order of their keys, which is that of their memory.
+struct Membership<E> {
+    /// Sorted by key, which is also the order of the connections in memory.
     members: BTreeMap<u32, Member<E>>,
     posted: u64,
     delivered: u64,
@@ -53,7 +53,7 @@ impl<E: Clone> Group<E> {
     /// broadcast in theirs.
     pub fn join(&self, handle: Handle<E>) -> bool {
         let scope = ImportScope::current();
-        let mut inner = self.lock_in(scope.as_ref());
+        let mut inner = self.lock_for_scope(scope.as_ref());
         let Inner { shards, early } = &mut *inner;
         // A shard has missed the broadcasts that were made while it was empty.
         let is_usable = |shard: &Shard<E>| scope.is_none() || !shard.is_empty();
@@ -65,13 +65,13 @@ impl<E: Clone> Group<E> {
                 shards.push_mut(Arc::new(Shard::new(&handle)))
             }
         };
-        let mut roll = shard.roll.lock();
-        let joins = !roll.has(&handle) && handle.enrol(shard);
+        let mut membership = shard.membership.lock();
+        let joins = !membership.has(&handle) && handle.add_shard(shard);
         if joins {
-            let since = if scope.is_some() { roll.delivered } else { roll.posted };
-            roll.members.insert(handle.key(), Member { handle, since });
+            let since = if scope.is_some() { membership.delivered } else { membership.posted };
+            membership.members.insert(handle.key(), Member { handle, since });
         }
-        drop(roll);
+        drop(membership);
         if scope.is_some() && known.is_none() {
             early.iter().flat_map(|early| &early.events).for_each(|event| shard.post(event));
         }
@@ -90,7 +90,7 @@ impl<E: Clone> Group<E> {
     /// Sends `event` to every member or, if a loop is [too far behind](crate::Limits::max_events),
     /// to none. All members see a group's broadcasts in the same order.
     pub fn broadcast(&self, event: E) -> Result<(), SendError<E>> {
-        let mut inner = self.lock_in(ImportScope::current().as_ref());
+        let mut inner = self.lock_for_scope(ImportScope::current().as_ref());
         if inner.shards.iter().any(|shard| shard.is_full()) {
             return Err(SendError::Full(event));
         }
@@ -105,14 +105,16 @@ impl<E: Clone> Group<E> {
     pub fn members(&self) -> Vec<Handle<E>> {
         let mut members = Vec::new();
         for shard in &self.0.lock().shards {
-            members.extend(shard.roll.lock().members.values().map(|member| member.handle.clone()));
+            members.extend(
+                shard.membership.lock().members.values().map(|member| member.handle.clone()),
+            );
         }
         members
     }
 
     /// How many members it has.
     pub fn len(&self) -> usize {
-        self.0.lock().shards.iter().map(|shard| shard.roll.lock().members.len()).sum()
+        self.0.lock().shards.iter().map(|shard| shard.membership.lock().members.len()).sum()
     }
 
     /// Whether it has no members.
@@ -123,7 +125,7 @@ impl<E: Clone> Group<E> {
 
 impl<E> Group<E> {
     /// Keeps broadcasts from the group's first use in an import scope, and drops them after its end.
-    fn lock_in(&self, scope: Option<&ImportScope>) -> MutexGuard<'_, Inner<E>> {
+    fn lock_for_scope(&self, scope: Option<&ImportScope>) -> MutexGuard<'_, Inner<E>> {
         let mut inner = self.0.lock();
         if let Some(outdated) = inner.early.take_if(|early| early.is_over()) {
             // Dropping an event runs its owner's code, which may want this lock.
@@ -141,8 +143,9 @@ impl<E> Shard<E> {
     where
         E: Clone,
     {
-        let roll = Mutex::new(Roll { members: BTreeMap::new(), posted: 0, delivered: 0 });
-        Self { mailbox: first.mailbox().clone(), clone_event: E::clone, roll }
+        let membership =
+            Mutex::new(Membership { members: BTreeMap::new(), posted: 0, delivered: 0 });
+        Self { mailbox: first.mailbox().clone(), clone_event: E::clone, membership }
     }
 
     fn serves(&self, handle: &Handle<E>) -> bool {
@@ -150,46 +153,47 @@ impl<E> Shard<E> {
     }
 
     fn is_empty(&self) -> bool {
-        self.roll.lock().members.is_empty()
+        self.membership.lock().members.is_empty()
     }
 
     fn post(self: &Arc<Self>, event: &E) {
         if let Some(serial) = self.next_serial() {
             let event = (self.clone_event)(event);
-            self.mailbox.post(|_| Letter::Broadcast { to: self.clone(), serial, event });
+            self.mailbox.post(|_| Envelope::Broadcast { to: self.clone(), serial, event });
         }
     }
 
     fn is_full(&self) -> bool {
-        let roll = self.roll.lock();
-        !roll.members.is_empty() && roll.posted - roll.delivered >= self.mailbox.max_events.into()
+        let membership = self.membership.lock();
+        !membership.members.is_empty()
+            && membership.posted - membership.delivered >= self.mailbox.max_events.into()
     }
 
     fn next_serial(&self) -> Option<u64> {
-        let mut roll = self.roll.lock();
-        if roll.members.is_empty() {
+        let mut membership = self.membership.lock();
+        if membership.members.is_empty() {
             return None;
         }
-        roll.posted += 1;
-        Some(roll.posted - 1)
+        membership.posted += 1;
+        Some(membership.posted - 1)
     }
 
     pub(super) fn remove(&self, handle: &Handle<E>) -> bool {
-        let mut roll = self.roll.lock();
-        roll.has(handle) && roll.members.remove(&handle.key()).is_some()
+        let mut membership = self.membership.lock();
+        membership.has(handle) && membership.members.remove(&handle.key()).is_some()
     }
 
     /// Lists who gets the next `count` broadcasts. It is a copy, since their handlers may join and
     /// leave.
-    pub(super) fn call_roll(&self, count: usize, members: &mut VecDeque<Member<E>>) {
-        let mut roll = self.roll.lock();
-        roll.delivered += count as u64;
+    pub(super) fn list_recipients(&self, count: usize, members: &mut VecDeque<Member<E>>) {
+        let mut membership = self.membership.lock();
+        membership.delivered += count as u64;
         let copy = |member: &Member<E>| Member { handle: member.handle.clone(), ..*member };
-        members.extend(roll.members.values().map(copy));
+        members.extend(membership.members.values().map(copy));
     }
 }
 
-impl<E> Roll<E> {
+impl<E> Membership<E> {
     fn has(&self, handle: &Handle<E>) -> bool {
         self.members.get(&handle.key()).is_some_and(|member| member.handle == *handle)
     }

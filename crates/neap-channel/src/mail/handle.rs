@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 
-use super::{Content, Letter, Mailbox, SendError, Shard};
+use super::{Content, Envelope, Mailbox, SendError, Shard};
 
 /// Reaches one connection from any thread. Only a connection's handler writes to it; everybody else
 /// sends it events.
@@ -89,7 +89,7 @@ impl<E> Handle<E> {
 
     /// Queues `content` whatever the bound, so the caller must have a bound of its own.
     pub(crate) fn post(&self, content: Content<E>) {
-        self.0.mailbox.post(|order| Letter::Direct { to: self.clone(), order, content });
+        self.0.mailbox.post(|order| Envelope::Direct { to: self.clone(), order, content });
     }
 
     pub(crate) fn mark_closed(&self) {
@@ -121,7 +121,7 @@ impl<E> Handle<E> {
     }
 
     /// Has the connection leave `shard` when it ends. False if it has ended already.
-    pub(super) fn enrol(&self, shard: &Arc<Shard<E>>) -> bool {
+    pub(super) fn add_shard(&self, shard: &Arc<Shard<E>>) -> bool {
         self.watch(Watcher::Group(Arc::downgrade(shard)))
     }
 

@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::{fmt, iter, mem};
 
 use super::group::Member;
-use super::{Content, Handle, Letter, Mail, Mailbox, Shard};
+use super::{Content, Envelope, Handle, Mail, Mailbox, Shard};
 
 /// Rounds in one call of [`Inbox::deliver`]. Each is a system call, so this is about a millisecond.
 const ROUNDS_PER_CALL: usize = 256;
@@ -12,8 +12,9 @@ const ROUNDS_PER_CALL: usize = 256;
 /// Where the events for the channels of one [`Host`](crate::driver::Host) arrive.
 pub struct Inbox<E> {
     mailbox: Arc<Mailbox<E>>,
-    /// The rest of the batch. This and the following keep their memory, so a batch allocates nothing.
-    letters: VecDeque<Letter<E>>,
+    /// The rest of the batch. Like the queues below, it is reused, so that a batch allocates
+    /// nothing.
+    envelopes: VecDeque<Envelope<E>>,
     /// The broadcasts that are being delivered, and the members who are still to get them.
     broadcasts: Vec<(u64, E)>,
     members: VecDeque<Member<E>>,
@@ -25,14 +26,14 @@ type Recipient<'a, E> = dyn FnMut(u32, &mut dyn Iterator<Item = Mail<E>>) + 'a;
 
 impl<E> Inbox<E> {
     pub(crate) fn new(mailbox: Arc<Mailbox<E>>) -> Self {
-        let (letters, broadcasts, members) = Default::default();
-        Self { mailbox, letters, broadcasts, members, shard: None }
+        let (envelopes, broadcasts, members) = Default::default();
+        Self { mailbox, envelopes, broadcasts, members, shard: None }
     }
 
     /// Has `waker` woken once when there is mail, which may be at once.
     pub fn wake_on_mail(&self, waker: &Waker) {
         let mut queue = self.mailbox.queue.lock();
-        if queue.letters.is_empty() && self.is_between_batches() {
+        if queue.envelopes.is_empty() && self.is_between_batches() {
             queue.waker = Some(waker.clone());
         } else {
             drop(queue);
@@ -67,20 +68,20 @@ impl<E> Inbox<E> {
     }
 
     fn is_between_batches(&self) -> bool {
-        self.letters.is_empty() && self.members.is_empty()
+        self.envelopes.is_empty() && self.members.is_empty()
     }
 
     fn take_batch(&mut self) {
-        let spare = mem::take(&mut self.letters).into();
-        let mut batch = mem::replace(&mut self.mailbox.queue.lock().letters, spare);
+        let spare = mem::take(&mut self.envelopes).into();
+        let mut batch = mem::replace(&mut self.mailbox.queue.lock().envelopes, spare);
         // Nothing is moved across a broadcast, so each connection's order is kept.
-        for run in batch.split_mut(|letter| matches!(letter, Letter::Broadcast { .. })) {
-            run.sort_unstable_by_key(|letter| match letter {
-                Letter::Direct { to, order, .. } => (to.key(), *order),
-                Letter::Broadcast { .. } => (0, 0),
+        for run in batch.split_mut(|envelope| matches!(envelope, Envelope::Broadcast { .. })) {
+            run.sort_unstable_by_key(|envelope| match envelope {
+                Envelope::Direct { to, order, .. } => (to.key(), *order),
+                Envelope::Broadcast { .. } => (0, 0),
             });
         }
-        self.letters = batch.into();
+        self.envelopes = batch.into();
     }
 
     /// False at the end of the batch.
@@ -88,11 +89,13 @@ impl<E> Inbox<E> {
         if let Some(member) = self.members.pop_front() {
             self.deliver_broadcasts(member, deliver);
         } else {
-            match self.letters.pop_front() {
-                Some(Letter::Direct { to, content, .. }) => {
+            match self.envelopes.pop_front() {
+                Some(Envelope::Direct { to, content, .. }) => {
                     self.deliver_direct(to, content, deliver)
                 }
-                Some(Letter::Broadcast { to, serial, event }) => self.call_roll(to, serial, event),
+                Some(Envelope::Broadcast { to, serial, event }) => {
+                    self.list_recipients(to, serial, event)
+                }
                 None => return false,
             }
         }
@@ -104,14 +107,15 @@ impl<E> Inbox<E> {
     }
 
     /// Gathers a group's consecutive broadcasts, and lists who gets them.
-    fn call_roll(&mut self, shard: Arc<Shard<E>>, serial: u64, event: E) {
+    fn list_recipients(&mut self, shard: Arc<Shard<E>>, serial: u64, event: E) {
         self.broadcasts.push((serial, event));
-        let follows = |letter: &mut Letter<E>| matches!(letter, Letter::Broadcast { to, .. } if Arc::ptr_eq(to, &shard));
-        while let Some(Letter::Broadcast { serial, event, .. }) = self.letters.pop_front_if(follows)
+        let follows = |envelope: &mut Envelope<E>| matches!(envelope, Envelope::Broadcast { to, .. } if Arc::ptr_eq(to, &shard));
+        while let Some(Envelope::Broadcast { serial, event, .. }) =
+            self.envelopes.pop_front_if(follows)
         {
             self.broadcasts.push((serial, event));
         }
-        shard.call_roll(self.broadcasts.len(), &mut self.members);
+        shard.list_recipients(self.broadcasts.len(), &mut self.members);
         self.shard = Some(shard);
     }
 
@@ -130,10 +134,11 @@ impl<E> Inbox<E> {
         first: Content<E>,
         deliver: &mut Recipient<'_, E>,
     ) {
-        let follows = |letter: &mut _| matches!(letter, Letter::Direct { to, .. } if *to == handle);
-        let rest = iter::from_fn(|| match self.letters.pop_front_if(follows)? {
-            Letter::Direct { content, .. } => Some(content),
-            Letter::Broadcast { .. } => None,
+        let follows =
+            |envelope: &mut _| matches!(envelope, Envelope::Direct { to, .. } if *to == handle);
+        let rest = iter::from_fn(|| match self.envelopes.pop_front_if(follows)? {
+            Envelope::Direct { content, .. } => Some(content),
+            Envelope::Broadcast { .. } => None,
         });
         let mut mail = iter::once(first).chain(rest).map(|content| {
             if matches!(content, Content::Event(_)) {
@@ -141,7 +146,7 @@ impl<E> Inbox<E> {
             }
             Mail(content)
         });
-        // The key of a closed channel may be another's by now.
+        // A closed channel's key may have been reused by now.
         if !handle.is_closed() {
             deliver(handle.key(), &mut mail);
         }
@@ -153,7 +158,7 @@ impl<E> Drop for Inbox<E> {
     fn drop(&mut self) {
         let mut queue = self.mailbox.queue.lock();
         queue.abandoned = true;
-        let leftovers = (mem::take(&mut queue.letters), queue.waker.take());
+        let leftovers = (mem::take(&mut queue.envelopes), queue.waker.take());
         // Dropping an event runs its owner's code, which may want this lock.
         drop(queue);
         drop(leftovers);

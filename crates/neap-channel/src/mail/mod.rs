@@ -57,8 +57,8 @@ pub(crate) enum Content<E> {
     Abort,
 }
 
-enum Letter<E> {
-    /// `order` keeps a connection's letters in sequence when a batch is sorted by addressee.
+enum Envelope<E> {
+    /// `order` keeps a connection's mail in sequence when a batch is sorted by connection.
     Direct {
         to: Handle<E>,
         order: usize,
@@ -77,26 +77,27 @@ pub(crate) struct Mailbox<E> {
 }
 
 struct Queue<E> {
-    letters: Vec<Letter<E>>,
+    envelopes: Vec<Envelope<E>>,
     waker: Option<Waker>,
-    /// The inbox is gone. Letters must not be kept then, since they keep the mailbox alive.
+    /// Set when the inbox is dropped. No envelope may be queued after that, since it would keep the
+    /// mailbox alive.
     abandoned: bool,
 }
 
 impl<E> Mailbox<E> {
     pub(crate) fn new(max_events: u32) -> Self {
-        let queue = Mutex::new(Queue { letters: Vec::new(), waker: None, abandoned: false });
+        let queue = Mutex::new(Queue { envelopes: Vec::new(), waker: None, abandoned: false });
         Self { max_events, queue }
     }
 
-    /// Queues the letter that `write` makes, given its place in the batch.
-    fn post(&self, write: impl FnOnce(usize) -> Letter<E>) {
+    /// Queues the envelope that `write` makes from its index in the batch.
+    fn post(&self, write: impl FnOnce(usize) -> Envelope<E>) {
         let mut queue = self.queue.lock();
         if queue.abandoned {
             return;
         }
-        let letter = write(queue.letters.len());
-        queue.letters.push(letter);
+        let envelope = write(queue.envelopes.len());
+        queue.envelopes.push(envelope);
         let waker = queue.waker.take();
         drop(queue);
         if let Some(waker) = waker {

@@ -4,13 +4,13 @@ use std::{fmt, mem};
 use super::decoder::{Decoder, Inside, Leftover};
 use super::{Node, Scope, Signal, Stages};
 use crate::driver::Exported;
-use crate::state::{Activation, Inflow, Life, Notice};
+use crate::state::{Activation, Inflow, Lifecycle, Notice};
 use crate::{CloseReason, Context, Drain, Error, Handler, Idle, Incoming, Result, Stage, Wire};
 
 /// The application side of a pipeline: a handler with its stage, or whatever replaced them.
-pub struct Slot<H: Handler>(Occupant<H>);
+pub struct Slot<H: Handler>(Contents<H>);
 
-enum Occupant<H: Handler> {
+enum Contents<H: Handler> {
     Original(Decoder<H::Stage>, H),
     /// Empty only on its way to being dropped, after `take_replacement`.
     Replacement(Option<Box<dyn Node<H::Event>>>),
@@ -18,21 +18,23 @@ enum Occupant<H: Handler> {
 
 impl<H: Handler> Slot<H> {
     pub(super) fn new(stage: H::Stage, handler: H) -> Self {
-        Self(Occupant::Original(Decoder::new(stage), handler))
+        Self(Contents::Original(Decoder::new(stage), handler))
     }
 
     #[cold]
     fn upgrade(&mut self, wire: &mut Wire, scope: &mut Scope<H::Event>) {
-        let successor = scope.successor.take().filter(|_| wire.state.life == Life::Open);
-        let (Some(mut successor), Occupant::Original(decoder, _)) = (successor, &mut self.0) else {
+        let replacement =
+            scope.replacement.take().filter(|_| wire.state.lifecycle == Lifecycle::Open);
+        let (Some(mut replacement), Contents::Original(decoder, _)) = (replacement, &mut self.0)
+        else {
             return;
         };
         wire.flush(&mut decoder.stage);
-        if wire.state.life != Life::Open {
+        if wire.state.lifecycle != Lifecycle::Open {
             return;
         }
         // Decoding them here would recurse, as deep as a peer can chain upgrades in one packet.
-        successor.adopt(mem::take(&mut decoder.leftover));
+        replacement.adopt(mem::take(&mut decoder.leftover));
         let state = &mut *wire.state;
         state.stalled = true;
         state.paused = false;
@@ -44,7 +46,7 @@ impl<H: Handler> Slot<H> {
         if state.inflow >= Inflow::Done {
             state.inflow = Inflow::Ended;
         }
-        self.0 = Occupant::Replacement(Some(successor));
+        self.0 = Contents::Replacement(Some(replacement));
         self.handle(Signal::Start, wire, scope);
     }
 }
@@ -58,45 +60,45 @@ impl<H: Handler> Node<H::Event> for Slot<H> {
         scope: &mut Scope<H::Event>,
     ) {
         match &mut self.0 {
-            Occupant::Original(decoder, handler) => {
+            Contents::Original(decoder, handler) => {
                 decoder.handle(signal, wire, &mut Callbacks { handler, scope });
-                if scope.successor.is_some() {
+                if scope.replacement.is_some() {
                     self.upgrade(wire, scope);
                 }
             }
-            Occupant::Replacement(Some(node)) => node.handle(signal, wire, scope),
-            Occupant::Replacement(None) => {}
+            Contents::Replacement(Some(node)) => node.handle(signal, wire, scope),
+            Contents::Replacement(None) => {}
         }
     }
 
     fn deadline(&self) -> Option<Instant> {
         match &self.0 {
-            Occupant::Original(decoder, _) => decoder.stage.deadline(),
-            Occupant::Replacement(node) => node.as_ref()?.deadline(),
+            Contents::Original(decoder, _) => decoder.stage.deadline(),
+            Contents::Replacement(node) => node.as_ref()?.deadline(),
         }
     }
 
     fn adopt(&mut self, leftover: Leftover) {
-        if let Occupant::Original(decoder, _) = &mut self.0 {
+        if let Contents::Original(decoder, _) = &mut self.0 {
             decoder.leftover = leftover;
         }
     }
 
     fn export(&self, now: Instant, into: &mut Exported) -> Option<()> {
         match &self.0 {
-            Occupant::Original(decoder, handler) => {
+            Contents::Original(decoder, handler) => {
                 decoder.export(into)?;
                 into.handler = handler.export(now)?;
                 Some(())
             }
-            Occupant::Replacement(node) => node.as_ref()?.export(now, into),
+            Contents::Replacement(node) => node.as_ref()?.export(now, into),
         }
     }
 
     fn import(&mut self, stages: &mut Stages) -> Result {
         match &mut self.0 {
-            Occupant::Original(decoder, _) => decoder.import(stages),
-            Occupant::Replacement(_) => {
+            Contents::Original(decoder, _) => decoder.import(stages),
+            Contents::Replacement(_) => {
                 unreachable!("only a pipeline that has not run is imported")
             }
         }
@@ -104,8 +106,8 @@ impl<H: Handler> Node<H::Event> for Slot<H> {
 
     fn take_replacement(&mut self) -> Option<Box<dyn Node<H::Event>>> {
         match &mut self.0 {
-            Occupant::Original(..) => None,
-            Occupant::Replacement(node) => node.take(),
+            Contents::Original(..) => None,
+            Contents::Replacement(node) => node.take(),
         }
     }
 }
@@ -130,7 +132,7 @@ impl<H: Handler> Callbacks<'_, H> {
         wire: &mut Wire,
         callback: impl FnOnce(&mut H, &mut Context<H>) -> Result,
     ) {
-        if wire.state.life != Life::Open {
+        if wire.state.lifecycle != Lifecycle::Open {
             return;
         }
         let mut cx = Context { stage, wire: wire.reborrow(), scope: self.scope };
@@ -140,7 +142,7 @@ impl<H: Handler> Callbacks<'_, H> {
     }
 
     fn report_idle(&mut self, kind: Idle, stage: &mut H::Stage, wire: &mut Wire) {
-        if wire.state.life != Life::Open || self.is_leaving() {
+        if wire.state.lifecycle != Lifecycle::Open || self.is_upgrading() {
             return;
         }
         let due = wire.state.timers_mut().and_then(|timers| timers.take_idle(kind, wire.now));
@@ -203,7 +205,7 @@ impl<H: Handler> Inside<H::Stage> for Callbacks<'_, H> {
     }
 
     #[inline]
-    fn is_leaving(&self) -> bool {
-        self.scope.successor.is_some()
+    fn is_upgrading(&self) -> bool {
+        self.scope.replacement.is_some()
     }
 }

@@ -4,10 +4,11 @@ use bytes::{Buf, BytesMut};
 
 use super::{Signal, Stages};
 use crate::driver::Exported;
-use crate::state::{Inflow, Life};
+use crate::state::{Inflow, Lifecycle};
 use crate::{ChannelError, CloseReason, Error, Input, Result, Stage, Wire};
 
-/// A short remainder moves to a buffer of its own rather than keep more consumed bytes than this.
+/// The most consumed bytes that are kept in front of a short remainder. Beyond that, it is copied
+/// to a new buffer.
 const SLACK_BYTES: usize = 4096;
 
 /// Input that a stage has not consumed, copied out of the loop's read buffer.
@@ -55,7 +56,7 @@ pub(super) trait Inside<S: Stage> {
     }
 
     /// Whether the remaining input is meant for another stage.
-    fn is_leaving(&self) -> bool {
+    fn is_upgrading(&self) -> bool {
         false
     }
 }
@@ -153,7 +154,7 @@ impl<S: Stage> Decoder<S> {
     ) {
         let Self { stage, leftover, open } = self;
         leftover.offer(fresh, |input| {
-            while wire.state.may_decode() && !inside.is_leaving() {
+            while wire.state.may_decode() && !inside.is_upgrading() {
                 let before = input.len();
                 let decoded = next(stage, input, wire);
                 if !*open && decoded.is_ok() {
@@ -177,7 +178,7 @@ impl<S: Stage> Decoder<S> {
                     break;
                 }
             }
-            if wire.state.life != Life::Open {
+            if wire.state.lifecycle != Lifecycle::Open {
                 input.take_all();
             }
         });
@@ -187,7 +188,7 @@ impl<S: Stage> Decoder<S> {
         self.decode(&mut [], S::decode_last, wire, inside);
         // The signal comes again after whatever is due first: a resumption or a `read_complete`.
         let state = &mut *wire.state;
-        if state.stalled || state.has_read || !state.may_decode() || inside.is_leaving() {
+        if state.stalled || state.has_read || !state.may_decode() || inside.is_upgrading() {
             return;
         }
         self.leftover = Leftover::default();
@@ -200,9 +201,10 @@ impl<S: Stage> Decoder<S> {
 
     fn timeout(&mut self, wire: &mut Wire) {
         let due = self.stage.deadline().filter(|at| *at <= wire.now);
-        let Some(due) = due.filter(|_| wire.state.life == Life::Open) else { return };
+        let Some(due) = due.filter(|_| wire.state.lifecycle == Lifecycle::Open) else { return };
         match self.stage.timeout(wire).map(|()| self.stage.deadline()) {
-            // One that moved but is still past is catching up after a stall, and that ends.
+            // A deadline that moved but is still in the past is catching up after a stall, so it is
+            // no error.
             Ok(Some(next)) if next <= due || next == wire.now => {
                 wire.fail(ChannelError::StuckDeadline);
             }
@@ -219,7 +221,7 @@ fn open_if_ready<S: Stage>(
     wire: &mut Wire,
     inside: &mut impl Inside<S>,
 ) {
-    if stage.is_ready() && wire.state.life == Life::Open {
+    if stage.is_ready() && wire.state.lifecycle == Lifecycle::Open {
         *open = true;
         inside.signal(Signal::Start, stage, wire);
     }
@@ -242,7 +244,7 @@ fn recover<S: Stage>(
     inside: &mut impl Inside<S>,
 ) -> ControlFlow<()> {
     inside.recover(error, stage, wire);
-    if !consumed && !inside.is_leaving() && wire.state.inflow != Inflow::Failed {
+    if !consumed && !inside.is_upgrading() && wire.state.inflow != Inflow::Failed {
         // Carrying on would meet the same bytes again.
         wire.state.close(wire.state.orderly_reason(), wire.now);
     }

@@ -142,7 +142,7 @@ pub struct Scope<E> {
     pub(crate) key: u32,
     /// Made on first use: most connections of a plain request-reply server never need one.
     pub(crate) handle: Option<Handle<E>>,
-    pub(crate) successor: Option<Box<dyn Node<E>>>,
+    pub(crate) replacement: Option<Box<dyn Node<E>>>,
 }
 
 impl<E> Scope<E> {

@@ -22,16 +22,16 @@ impl fmt::Debug for BoxStage {
 /// can, and forwards each method in and out of it.
 macro_rules! erase {
     (
-        $(mut fn $change:ident $(<$life:lifetime>)? ($($arg:ident: $type:ty),*) -> $changed:ty;)*
+        $(mut fn $change:ident $(<$lifecycle:lifetime>)? ($($arg:ident: $type:ty),*) -> $changed:ty;)*
         $(fn $ask:ident() -> $answer:ty;)*
     ) => {
         trait Erased {
-            $(fn $change $(<$life>)? (&mut self, $($arg: $type),*) -> $changed;)*
+            $(fn $change $(<$lifecycle>)? (&mut self, $($arg: $type),*) -> $changed;)*
             $(fn $ask(&self) -> $answer;)*
         }
 
         impl<S: ByteStage> Erased for S {
-            $(fn $change $(<$life>)? (&mut self, $($arg: $type),*) -> $changed {
+            $(fn $change $(<$lifecycle>)? (&mut self, $($arg: $type),*) -> $changed {
                 Stage::$change(self, $($arg),*)
             })*
             $(fn $ask(&self) -> $answer { Stage::$ask(self) })*
@@ -41,7 +41,7 @@ macro_rules! erase {
             type In<'a> = Chunk<'a>;
             type Out<'a> = Payload<'a>;
 
-            $(fn $change $(<$life>)? (&mut self, $($arg: $type),*) -> $changed {
+            $(fn $change $(<$lifecycle>)? (&mut self, $($arg: $type),*) -> $changed {
                 self.0.$change($($arg),*)
             })*
             $(fn $ask(&self) -> $answer { self.0.$ask() })*

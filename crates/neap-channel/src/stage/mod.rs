@@ -78,7 +78,7 @@ pub trait Stage: 'static {
         Ok(())
     }
 
-    /// Output is ending gracefully: write the protocol's last words.
+    /// Output is ending gracefully: write the protocol's closing bytes, such as a close frame.
     fn close(&mut self, _reason: &CloseReason, _wire: &mut Wire) -> Result {
         Ok(())
     }

@@ -18,7 +18,7 @@ use neap_executor::{Builder, Executor, LoopReport, Outcome};
 /// Longer than any test waits.
 const HOUR: Duration = Duration::from_hours(1);
 /// How long a test waits for something that must happen.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -30,14 +30,14 @@ fn executor() -> Executor {
 
 #[track_caller]
 fn next<T>(receiver: &Receiver<T>) -> T {
-    receiver.recv_timeout(PATIENCE).unwrap()
+    receiver.recv_timeout(TEST_TIMEOUT).unwrap()
 }
 
 #[track_caller]
 fn until(mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < PATIENCE, "it never happened");
+        assert!(began.elapsed() < TEST_TIMEOUT, "it never happened");
         thread::sleep(ms(1));
     }
 }

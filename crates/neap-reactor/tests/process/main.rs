@@ -15,7 +15,7 @@ use std::{io, thread};
 use neap_reactor::Reactor;
 use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
-use support::{PATIENCE, connect, expect_echo, ms, on, reactor, serve_echo, stats, until};
+use support::{TEST_TIMEOUT, connect, expect_echo, ms, on, reactor, serve_echo, stats, until};
 
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
@@ -62,7 +62,7 @@ fn out_of_descriptors_a_listener_neither_spins_nor_stops_and_recovers() {
     let established = connect(address);
     expect_echo(&established);
     let waiting = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    waiting.set_read_timeout(Some(PATIENCE)).unwrap();
+    waiting.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
 
     let (began, polls) = (Instant::now(), stats(&executor).polls);
     let shortage = NoDescriptors::begin();
@@ -77,7 +77,7 @@ fn out_of_descriptors_a_listener_neither_spins_nor_stops_and_recovers() {
     // No new event will announce this client: only the timer can find it.
     drop(shortage);
     expect_echo(&waiting.into());
-    executor.shutdown_gracefully(ms(0), PATIENCE).wait();
+    executor.shutdown_gracefully(ms(0), TEST_TIMEOUT).wait();
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn a_storm_of_signals_causes_no_rebuild_and_no_early_timer() {
     let began = Instant::now();
     let timer = executor.schedule(ms(50), Instant::now);
     while stats(&executor).interrupts < 600 {
-        assert!(began.elapsed() < PATIENCE);
+        assert!(began.elapsed() < TEST_TIMEOUT);
         // SAFETY: `executor` keeps that thread alive.
         assert_eq!(unsafe { libc::pthread_kill(loop_thread, libc::SIGUSR1) }, 0);
         thread::sleep(ms(1) / 5);

@@ -11,7 +11,7 @@ use neap_reactor::{Acceptor, Admission, bind};
 use socket2::{SockAddr, Socket};
 
 use crate::next;
-use crate::support::{PATIENCE, connect, listen, ms, on, reactor, stats, until};
+use crate::support::{TEST_TIMEOUT, connect, listen, ms, on, reactor, stats, until};
 
 fn accept_on(
     executor: &Executor,
@@ -172,7 +172,7 @@ fn dropping_the_acceptor_or_shutting_down_closes_the_listener() {
         let acceptor = Acceptor::start(kept, |socket, _| Admission::Later(socket)).unwrap();
         on_shutdown(move || log.send(acceptor.finish().is_none()).unwrap());
     });
-    executor.shutdown_gracefully(ms(0), PATIENCE).wait();
+    executor.shutdown_gracefully(ms(0), TEST_TIMEOUT).wait();
     assert!(next(&logged));
     // It was reset if it was still in the kernel's queue, and closed if it had been put off.
     let end = (&second[0]).read(&mut [0]).map_err(|error| error.kind());

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use crate::health::{Health, Polled, Remedy};
+use crate::health::{Action, Health, Polled};
 use crate::support::ms;
 
 const EMPTY: Polled = Polled::Returned { empty: true, dead: false };
@@ -11,7 +11,7 @@ const HAUNTED: Polled = Polled::Returned { empty: false, dead: true };
 fn rebuilds(threshold: u32, polls: impl IntoIterator<Item = Polled>) -> Vec<u64> {
     let (mut health, start) = (Health::new(threshold), Instant::now());
     let rebuilt = |(time, polled)| {
-        matches!(health.observe(polled, || start + ms(time)), Remedy::Rebuild(_)).then_some(time)
+        matches!(health.observe(polled, || start + ms(time)), Action::Rebuild(_)).then_some(time)
     };
     (1..).zip(polls).filter_map(rebuilt).collect()
 }
@@ -45,6 +45,6 @@ fn a_healthy_spell_resets_the_back_off() {
     let (mut health, start) = (Health::new(3), Instant::now());
     let hour = Duration::from_hours(1);
     let remedies = [ms(0), ms(100), ms(299), hour, hour + ms(99), hour + ms(100)]
-        .map(|time| health.observe(Polled::Failed, || start + time) == Remedy::Nap);
+        .map(|time| health.observe(Polled::Failed, || start + time) == Action::Sleep);
     assert_eq!(remedies, [false, false, true, false, true, false]);
 }

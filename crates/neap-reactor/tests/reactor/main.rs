@@ -24,14 +24,14 @@ use socket2::Socket;
 
 #[track_caller]
 fn next<T>(receiver: &Receiver<T>) -> T {
-    receiver.recv_timeout(support::PATIENCE).unwrap()
+    receiver.recv_timeout(support::TEST_TIMEOUT).unwrap()
 }
 
 /// A non-blocking socket for the loop, and its blocking peer.
 fn pair() -> (Socket, UnixStream) {
     let (ours, theirs) = UnixStream::pair().unwrap();
     ours.set_nonblocking(true).unwrap();
-    theirs.set_read_timeout(Some(support::PATIENCE)).unwrap();
+    theirs.set_read_timeout(Some(support::TEST_TIMEOUT)).unwrap();
     (ours.into(), theirs)
 }
 

@@ -9,7 +9,7 @@ use neap_reactor::{Reactor, Registered, Watcher};
 use socket2::{SockRef, Socket};
 
 use crate::support::{
-    PATIENCE, connect, expect_echo, listen, ms, on, reactor, serve_echo, stats, until,
+    TEST_TIMEOUT, connect, expect_echo, listen, ms, on, reactor, serve_echo, stats, until,
 };
 use crate::{Table, next, pair};
 
@@ -247,7 +247,7 @@ fn shutdown_tells_each_source_once_including_those_registered_meanwhile() {
     on(&executor, || {
         Rc::new(Keeper { kept: RefCell::default(), spare: Some(spare).into(), log }).keep(first, 1);
     });
-    assert!(executor.shutdown_gracefully(ms(0), PATIENCE).wait().is_clean());
+    assert!(executor.shutdown_gracefully(ms(0), TEST_TIMEOUT).wait().is_clean());
     assert!(logged.try_iter().eq([1, 2]));
     // The watcher ignored `close`, and was dropped with the loop.
     assert_eq!(peer.read(&mut [0]).unwrap(), 0);
@@ -258,16 +258,16 @@ fn sources_close_at_the_start_of_the_quiet_period() {
     let executor = reactor();
     let mut client = connect(serve_echo(&executor));
     expect_echo(&client);
-    executor.shutdown_gracefully(PATIENCE * 2, PATIENCE * 2);
+    executor.shutdown_gracefully(TEST_TIMEOUT * 2, TEST_TIMEOUT * 2);
     assert_eq!(client.read(&mut [0]).unwrap(), 0);
     until(|| stats(&executor).registered == 0);
-    assert!(executor.shutdown_gracefully(ms(0), PATIENCE).wait().is_clean());
+    assert!(executor.shutdown_gracefully(ms(0), TEST_TIMEOUT).wait().is_clean());
 }
 
 #[test]
 fn a_socket_sent_to_a_terminated_loop_is_refused_and_closed() {
     let (executor, (socket, mut peer)) = (reactor(), pair());
-    executor.shutdown_gracefully(ms(0), PATIENCE).wait();
+    executor.shutdown_gracefully(ms(0), TEST_TIMEOUT).wait();
     let refusal = executor.execute(|| Table::new(|_, _| ()).add(0, socket));
     assert_eq!(refusal, Err(Rejected::ShutDown));
     assert_eq!(peer.read(&mut [0]).unwrap(), 0);

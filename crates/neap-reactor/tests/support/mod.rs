@@ -13,7 +13,7 @@ use slab::Slab;
 use socket2::Socket;
 
 /// How long a test waits for something that must happen.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -23,7 +23,7 @@ pub(crate) fn ms(millis: u64) -> Duration {
 pub(crate) fn until(mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < PATIENCE, "it never happened");
+        assert!(began.elapsed() < TEST_TIMEOUT, "it never happened");
         thread::sleep(ms(1));
     }
 }
@@ -44,7 +44,7 @@ pub(crate) fn on<T: Send + 'static>(
 ) -> T {
     let (sender, receiver) = std::sync::mpsc::channel();
     executor.execute(move || _ = sender.send(task())).unwrap();
-    receiver.recv_timeout(PATIENCE).unwrap()
+    receiver.recv_timeout(TEST_TIMEOUT).unwrap()
 }
 
 pub(crate) fn listen() -> (Socket, SocketAddr) {
@@ -56,7 +56,7 @@ pub(crate) fn listen() -> (Socket, SocketAddr) {
 pub(crate) fn connect(address: SocketAddr) -> TcpStream {
     let client = TcpStream::connect(address).unwrap();
     client.set_nodelay(true).unwrap();
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     client
 }
 

@@ -8,7 +8,7 @@ use neap_executor::{sleep, timeout};
 
 use super::Backoff;
 use super::dial::dial;
-use crate::drain::Ticket;
+use crate::drain::CountGuard;
 use crate::worker::{Table, Worker};
 use crate::{Address, CloseReason, Handle, Limits, Pipeline, SocketOptions};
 
@@ -180,13 +180,13 @@ impl Connector {
         let (sender, opened) = oneshot::channel();
         let table = Table::for_outgoing(worker, self.limits, sender);
         worker.add_outgoing(Rc::downgrade(&table) as _);
-        let (ticket, mut opening) = (Ticket::outgoing(&worker.status), Opening(None));
+        let (guard, mut opening) = (CountGuard::outgoing(&worker.status), Opening(None));
         let channel = |host, key| {
             let mut channel = Channel::new(pipeline, host, key, peer);
             opening.0 = Some(channel.handle());
             channel
         };
-        table.insert(socket, ticket, channel).map_err(unreachable)?;
+        table.insert(socket, guard, channel).map_err(unreachable)?;
         drop(table);
 
         match opened.await {

@@ -15,7 +15,7 @@ use crate::worker::Worker;
 use crate::{Phase, Result};
 
 /// How long [`run`] waits for its connections to close.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Runs `main` on a loop of its own, where it can [connect](Connector::connect), and blocks until it
 /// has ended.
@@ -35,8 +35,8 @@ pub fn run<T: Send + 'static>(main: impl AsyncFnOnce() -> Result<T> + Send + 'st
     status.request(None);
     status.enter(Phase::Settle);
     executor.call(|| Worker::current().close_outgoing()).wait()?;
-    status.wait_until(Instant::now() + LAST_WORDS, |_| status.outgoing() == 0);
-    executor.shutdown_gracefully(Duration::ZERO, LAST_WORDS).wait();
+    status.wait_until(Instant::now() + CLOSE_TIMEOUT, |_| status.outgoing() == 0);
+    executor.shutdown_gracefully(Duration::ZERO, CLOSE_TIMEOUT).wait();
     match (outcome??, status.progress().unsent_bytes) {
         (output, 0) => Ok(output),
         (_, unsent) => Err(format!("{unsent} bytes were still unsent at the end").into()),

@@ -21,12 +21,12 @@ pub(crate) fn run(hooks: Vec<Hook>, stop: Duration, end: Instant) -> Vec<HookRep
 }
 
 impl Hook {
-    /// A thread of its own is the only way to walk away from code that does not return.
+    /// Runs the hook on a thread of its own, so that a hook that never returns can be abandoned.
     fn run(self, end: Instant) -> HookReport {
         let Self { name, action } = self;
         let start = Instant::now();
         if start >= end {
-            // Started and abandoned at once, it would run beside the next.
+            // A hook that was started now would be abandoned at once, and run beside the next hook.
             return HookReport { name, took: Duration::ZERO, outcome: HookOutcome::Skipped };
         }
         let (sender, result) = mpsc::channel();

@@ -1,7 +1,8 @@
-//! The drain. One thread, the conductor, walks through the phases, while each worker loop gives
-//! notice to its own connections. They meet in the [`Status`].
+//! The drain. A coordinator thread runs the phases, while each worker loop gives notice to its own
+//! connections. They share the [`Status`].
 
-mod conductor;
+mod coordinator;
+mod count_guard;
 mod hooks;
 mod notices;
 mod pace;
@@ -9,12 +10,11 @@ mod report;
 mod settings;
 mod signals;
 mod status;
-mod ticket;
 
-pub(crate) use conductor::Conductor;
+pub(crate) use coordinator::Coordinator;
+pub(crate) use count_guard::CountGuard;
 pub(crate) use hooks::Hook;
 pub use report::{DrainReport, HookOutcome, HookReport, Phase, PhaseReport, Progress};
 pub use settings::DrainSettings;
 pub(crate) use signals::SignalWatch;
 pub(crate) use status::Status;
-pub(crate) use ticket::Ticket;

@@ -19,13 +19,13 @@ use crate::{CloseReason, Drain};
 #[derive(Debug)]
 pub(super) struct Plan {
     settings: DrainSettings,
-    /// How many there were when the listeners closed.
+    /// How many connections were open when the listeners closed.
     connections: usize,
     /// The planned rate, unless the drain is unpaced.
     pace: Option<(u32, Mutex<Window>)>,
     /// Connections that are still to be notified, on the loops that have begun.
     waiting: AtomicUsize,
-    /// The rest are being aborted, which is no notice.
+    /// Set when the remaining connections are being aborted, after which no notice is given.
     over: AtomicBool,
     status: Arc<Status>,
 }
@@ -69,7 +69,7 @@ pub(super) fn end(plan: &Plan) {
     over.store(true, SeqCst);
     if status.is_hurried() {
         Worker::current().deliver_mail();
-        let answers = connections().filter_map(|Target { table, key }| table.ask(key));
+        let answers = connections().filter_map(|Target { table, key }| table.request_notice(key));
         status.count_notices(answers.filter(|answer| *answer == Drain::Notified).count());
     }
     connections().for_each(|Target { table, key }| table.abort(key, CloseReason::Forced));
@@ -94,10 +94,12 @@ struct Notified {
 
 struct Notices {
     plan: Arc<Plan>,
-    /// This loop's share at the start. Another that stalls keeps its connections, but not the rate.
+    /// This loop's share of the connections at the start. Its share of the rate never falls below
+    /// this, even if another loop stalls.
     least_share: f64,
     fresh: VecDeque<Target>,
-    /// They take no new work meanwhile, so they go first in each batch.
+    /// Connections that answered "busy". They take no new work while they wait, so they go first in
+    /// each batch.
     busy: VecDeque<Target>,
     notified: VecDeque<Notified>,
 }
@@ -150,8 +152,9 @@ impl Notices {
             if given < size
                 && let Some(target) = self.busy.pop_front()
             {
-                // One that has closed since it was asked sends its peer off just the same.
-                given += usize::from(self.ask(target) != Some(Drain::Busy));
+                // A connection that has closed since it was asked counts as notified, since its
+                // peer reconnects too.
+                given += usize::from(self.request_notice(target) != Some(Drain::Busy));
             }
         }
         // Counting the busy ones here keeps a batch from stopping the work of every connection.
@@ -159,7 +162,7 @@ impl Notices {
         while asked < size
             && let Some(target) = self.fresh.pop_front()
         {
-            let answer = self.ask(target);
+            let answer = self.request_notice(target);
             asked += usize::from(answer.is_some());
             given += usize::from(answer == Some(Drain::Notified));
         }
@@ -173,8 +176,8 @@ impl Notices {
     }
 
     /// `None` if the connection has gone, or is closing by itself.
-    fn ask(&mut self, target: Target) -> Option<Drain> {
-        let answer = target.table.ask(target.key)?;
+    fn request_notice(&mut self, target: Target) -> Option<Drain> {
+        let answer = target.table.request_notice(target.key)?;
         if answer == Drain::Busy {
             self.busy.push_back(target);
         } else {

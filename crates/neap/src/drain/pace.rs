@@ -1,5 +1,5 @@
 //! The arithmetic of paced notices. Each loop earns [`Credit`] for its share of the rate, and the
-//! server's one [`Window`] holds the promise that no second has too many.
+//! server's one [`Window`] caps the notices in any second.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// The promise is 1.2 times the rate. The rest is left for jitter on the way to the clients.
+/// The documented limit is 1.2 times the rate. This stays below it, to allow for jitter on the way
+/// to the clients.
 const HEADROOM: f64 = 1.1;
 
 /// How many notices one loop has earned and not yet given.

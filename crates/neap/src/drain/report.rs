@@ -98,7 +98,7 @@ pub struct DrainReport {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PhaseReport {
-    /// Which.
+    /// The phase.
     pub phase: Phase,
     /// How long it lasted.
     pub took: Duration,

@@ -14,7 +14,7 @@ use crate::stats::Meter;
 /// What a server's threads and handles share.
 #[derive(Debug, Default)]
 pub(crate) struct Status {
-    board: Mutex<Board>,
+    inner: Mutex<Inner>,
     changed: Condvar,
     /// Until a drain begins nobody waits for the counters, so they change without the lock.
     draining: AtomicBool,
@@ -24,14 +24,14 @@ pub(crate) struct Status {
     pub(super) work: AtomicUsize,
     /// Connections that the loops have opened, and the futures of their handlers.
     pub(super) outgoing: AtomicUsize,
-    /// Tasks that the conductor has given to loops, and a hand-over that is under way.
-    pub(super) errands: AtomicUsize,
+    /// Tasks that the coordinator has sent to loops, and a hand-over that is under way.
+    pub(super) control_tasks: AtomicUsize,
     /// Set once the server has started.
     pub(crate) meters: OnceLock<Vec<Meter>>,
 }
 
 #[derive(Debug, Default)]
-struct Board {
+struct Inner {
     progress: Progress,
     request: Option<Request>,
     hurried: bool,
@@ -50,53 +50,53 @@ pub(crate) struct Request {
 impl Status {
     /// False if a drain had been asked for already.
     pub(crate) fn request(&self, settings: Option<DrainSettings>) -> bool {
-        let mut board = self.board.lock();
-        let first = board.request.is_none();
-        board.request.get_or_insert(Request { at: Instant::now(), settings });
+        let mut inner = self.inner.lock();
+        let first = inner.request.is_none();
+        inner.request.get_or_insert(Request { at: Instant::now(), settings });
         self.draining.store(true, SeqCst);
         self.changed.notify_all();
         first
     }
 
     pub(crate) fn hurry(&self) {
-        let mut board = self.board.lock();
-        board.hurried = true;
-        drop(board);
+        let mut inner = self.inner.lock();
+        inner.hurried = true;
+        drop(inner);
         self.request(None);
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        let board = self.board.lock();
-        board.progress.phase == Phase::Serving && board.request.is_none()
+        let inner = self.inner.lock();
+        inner.progress.phase == Phase::Serving && inner.request.is_none()
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        let board = self.board.lock();
-        if let Some(report) = &board.report {
+        let inner = self.inner.lock();
+        if let Some(report) = &inner.report {
             return report.totals;
         }
-        let Progress { connections, forced, .. } = board.progress;
+        let Progress { connections, forced, .. } = inner.progress;
         let open = self.open();
         Progress {
             open,
             left: connections.saturating_sub(open + forced),
-            elapsed: board.request.map(|request| request.at.elapsed()).unwrap_or_default(),
-            ..board.progress
+            elapsed: inner.request.map(|request| request.at.elapsed()).unwrap_or_default(),
+            ..inner.progress
         }
     }
 
     pub(crate) fn reached(&self, phase: Phase) -> impl Future<Output = ()> + Unpin + use<> {
         let (sender, receiver) = oneshot::channel();
-        let mut board = self.board.lock();
-        board.watchers.retain(|(_, sender)| !sender.is_canceled());
-        if board.progress.phase < phase {
-            board.watchers.push((phase, sender));
+        let mut inner = self.inner.lock();
+        inner.watchers.retain(|(_, sender)| !sender.is_canceled());
+        if inner.progress.phase < phase {
+            inner.watchers.push((phase, sender));
         }
         receiver.map(drop)
     }
 
     pub(crate) fn wait_for_report(&self) -> DrainReport {
-        self.wait_for(|board| board.report.clone())
+        self.wait_for(|inner| inner.report.clone())
     }
 }
 
@@ -114,11 +114,11 @@ impl Status {
         connections: usize,
         commit: impl FnOnce() -> Result<(), E>,
     ) -> Option<Result<(), E>> {
-        let mut board = self.board.lock();
-        board.request.is_none().then(commit).map(|committed| {
+        let mut inner = self.inner.lock();
+        inner.request.is_none().then(commit).map(|committed| {
             committed?;
-            board.progress.handed_over = Some(connections);
-            board.request = Some(Request { at: Instant::now(), settings: Some(settings) });
+            inner.progress.handed_over = Some(connections);
+            inner.request = Some(Request { at: Instant::now(), settings: Some(settings) });
             self.draining.store(true, SeqCst);
             self.changed.notify_all();
             Ok(())
@@ -129,12 +129,12 @@ impl Status {
 /// For worker loops.
 impl Status {
     pub(crate) fn count_notices(&self, notices: usize) {
-        self.board.lock().progress.notified += notices;
+        self.inner.lock().progress.notified += notices;
     }
 
     pub(crate) fn count_close(&self, forced: bool, unsent: usize) {
         if self.draining.load(SeqCst) {
-            let progress = &mut self.board.lock().progress;
+            let progress = &mut self.inner.lock().progress;
             if progress.phase >= Phase::Notify {
                 progress.forced += usize::from(forced);
                 progress.unsent_bytes += unsent;
@@ -143,7 +143,7 @@ impl Status {
     }
 }
 
-/// For the conductor.
+/// For the coordinator.
 impl Status {
     pub(crate) fn open(&self) -> usize {
         self.open.load(SeqCst)
@@ -157,64 +157,65 @@ impl Status {
         self.outgoing.load(SeqCst)
     }
 
-    pub(super) fn errands(&self) -> usize {
-        self.errands.load(SeqCst)
+    pub(super) fn control_tasks(&self) -> usize {
+        self.control_tasks.load(SeqCst)
     }
 
     pub(super) fn is_hurried(&self) -> bool {
-        self.board.lock().hurried
+        self.inner.lock().hurried
     }
 
     pub(super) fn wait_for_request(&self) -> Request {
-        self.wait_for(|board| board.request)
+        self.wait_for(|inner| inner.request)
     }
 
     /// Waits until `done`, which is told whether the drain is hurried, says so, but not beyond `end`.
     pub(crate) fn wait_until(&self, end: Instant, done: impl Fn(bool) -> bool) {
-        let mut board = self.board.lock();
-        self.changed.wait_while_until(&mut board, |board| !done(board.hurried), end);
+        let mut inner = self.inner.lock();
+        self.changed.wait_while_until(&mut inner, |inner| !done(inner.hurried), end);
     }
 
-    /// Has the conductor look again.
+    /// Wakes the coordinator to check its condition again.
     pub(super) fn wake(&self) {
-        // It holds the lock from looking until it sleeps.
-        let _board = self.board.lock();
+        // The coordinator holds the lock from its check until it sleeps, so this wake-up cannot be
+        // missed.
+        let _board = self.inner.lock();
         self.changed.notify_all();
     }
 
     pub(super) fn set_deadline(&self, deadline: Duration) {
-        self.board.lock().progress.deadline = deadline;
+        self.inner.lock().progress.deadline = deadline;
     }
 
     pub(super) fn plan(&self, connections: usize, rate: Option<u32>) {
-        let progress = &mut self.board.lock().progress;
+        let progress = &mut self.inner.lock().progress;
         progress.connections = connections;
         progress.planned_rate = rate;
     }
 
     pub(crate) fn enter(&self, phase: Phase) {
-        let mut board = self.board.lock();
-        board.progress.phase = phase;
+        let mut inner = self.inner.lock();
+        inner.progress.phase = phase;
         let (reached, later): (Vec<_>, _) =
-            mem::take(&mut board.watchers).into_iter().partition(|(at, _)| *at <= phase);
-        board.watchers = later;
+            mem::take(&mut inner.watchers).into_iter().partition(|(at, _)| *at <= phase);
+        inner.watchers = later;
         // Wakers are the users' code, and must not run under the lock.
-        drop(board);
+        drop(inner);
         drop(reached);
     }
 
     pub(crate) fn publish(&self, report: DrainReport) {
-        self.board.lock().report = Some(report);
+        self.inner.lock().report = Some(report);
         self.enter(Phase::Stopped);
         self.changed.notify_all();
     }
 
-    fn wait_for<T>(&self, find: impl Fn(&Board) -> Option<T>) -> T {
-        let mut board = self.board.lock();
+    fn wait_for<T>(&self, find: impl Fn(&Inner) -> Option<T>) -> T {
+        let mut inner = self.inner.lock();
         loop {
-            match find(&board) {
+            match find(&inner) {
                 Some(found) => return found,
-                None => self.changed.wait(&mut board),
+                None => self.changed.wait(&mut inner),
             }
         }
     }

@@ -6,20 +6,22 @@ use bytes::Bytes;
 use super::HandOverError;
 use crate::Result;
 
-/// What a server has besides its connections, and passes on with them.
+/// The application's own state, which a server passes to its successor along with the connections.
 ///
 /// The methods are called on a thread of the hand-over's own, and may block. After
 /// [`bulk`](Self::bulk), exactly one of [`commit`](Self::commit) and [`resume`](Self::resume)
 /// follows. The format of the parcels is the application's, and needs its own way to grow.
+#[doc(alias("AppState", "HandOverState"))]
 pub trait Estate: Send + 'static {
-    /// A successor has asked. The server still serves as usual, so this is the time to copy what is
-    /// large. The successor finds it in [`Predecessor::parcel`](super::Predecessor::parcel).
+    /// Called when a successor connects. The server still serves as usual, so copy large state
+    /// here. The successor finds it in [`Predecessor::parcel`](super::Predecessor::parcel).
     fn bulk(&mut self) -> Result<Parcel> {
         Ok(Parcel::default())
     }
 
-    /// No connection is read any more. Stop sending them events, since only those sent by the time
-    /// this returns still reach them, and give what has changed since the bulk.
+    /// Called when reading has stopped. Returns what has changed since [`bulk`](Self::bulk). Stop
+    /// sending events to connections here: events that are sent after this returns do not reach
+    /// them.
     fn pause(&mut self) -> Result<Parcel> {
         Ok(Parcel::default())
     }
@@ -37,12 +39,13 @@ pub trait Estate: Send + 'static {
     }
 }
 
-pub(super) struct Nothing;
+pub(super) struct NoState;
 
-impl Estate for Nothing {}
+impl Estate for NoState {}
 
-/// Bytes and descriptors for a successor.
+/// Serialized application state and named file descriptors, which are sent to a successor.
 #[derive(Debug, Default)]
+#[doc(alias("Snapshot", "SerializedState"))]
 pub struct Parcel {
     pub(super) bytes: Bytes,
     pub(super) descriptors: BTreeMap<String, OwnedFd>,

@@ -15,24 +15,24 @@ use super::{HandOverError, Outcome, Parcel};
 use crate::drain::Status;
 use crate::sys;
 
-/// How often a wait looks whether it is still worth it.
-const PULSE: Duration = Duration::from_millis(20);
+/// How often a blocked read or write checks for its timeout and for a drain.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// How long either side may take while nothing is paused: to copy or load the bulk, and to start.
-pub(super) const PREPARATION: Duration = Duration::from_secs(30);
+pub(super) const PREPARATION_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The most that a message grows by before its bytes have come.
-const PIECE: usize = 1 << 20;
+/// The most memory that is allocated for a message before its bytes have arrived.
+const READ_CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Link {
     stream: UnixStream,
     /// How long the other side may leave a read or a write without progress.
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
     /// A drain of this server ends every wait.
     server: Option<Arc<Status>>,
     pub(super) peer: u32,
-    /// Every loop sends, and none should wait again for a process that has hung.
+    /// Set by the first timeout, so that the other loops do not each wait for a hung process again.
     has_hung: bool,
 }
 
@@ -40,19 +40,19 @@ impl Link {
     /// Fails unless the other end is the same user's.
     pub(super) fn new(stream: UnixStream, server: Option<Arc<Status>>) -> Outcome<Self> {
         stream.set_nonblocking(false)?;
-        stream.set_read_timeout(Some(PULSE))?;
-        stream.set_write_timeout(Some(PULSE))?;
+        stream.set_read_timeout(Some(POLL_INTERVAL))?;
+        stream.set_write_timeout(Some(POLL_INTERVAL))?;
         let peer = sys::process_of_same_user(&stream)?;
-        Ok(Self { stream, patience: PREPARATION, server, peer, has_hung: false })
+        Ok(Self { stream, timeout: PREPARATION_TIMEOUT, server, peer, has_hung: false })
     }
 
     pub(super) fn send(&mut self, message: Message, descriptors: &[BorrowedFd]) -> Outcome {
         let body = Envelope { message: Some(message) }.encode_to_vec();
         let length = (body.len() as u64).to_be_bytes();
-        let first = self.persist(|stream| sys::send_with(stream, &length, descriptors))?;
+        let first = self.retry(|stream| sys::send_with(stream, &length, descriptors))?;
         for mut rest in [&length[first..], &body] {
             while !rest.is_empty() {
-                rest = &rest[self.persist(|stream| sys::send_with(stream, rest, &[]))?..];
+                rest = &rest[self.retry(|stream| sys::send_with(stream, rest, &[]))?..];
             }
         }
         Ok(())
@@ -65,18 +65,18 @@ impl Link {
         Ok(sys::send_with(&self.stream, &bytes, &[]).map(drop)?)
     }
 
-    /// A `Failure` comes as an error.
+    /// Reads the next message. A `Failure` message is returned as an error.
     pub(super) fn receive(&mut self) -> Outcome<(Message, Vec<OwnedFd>)> {
         loop {
             let (mut length, mut descriptors) = ([0; 8], Vec::new());
             let first =
-                self.persist(|stream| sys::receive_with(stream, &mut length, &mut descriptors))?;
+                self.retry(|stream| sys::receive_with(stream, &mut length, &mut descriptors))?;
             self.fill(&mut length[first..])?;
             let (length, mut body) = (u64::from_be_bytes(length) as usize, Vec::new());
             while let start = body.len()
                 && start < length
             {
-                body.resize(length.min(start + PIECE), 0);
+                body.resize(length.min(start + READ_CHUNK_BYTES), 0);
                 self.fill(&mut body[start..])?;
             }
             let envelope = Envelope::decode(Bytes::from(body));
@@ -92,12 +92,13 @@ impl Link {
         if self.receive()?.0 == message { Ok(()) } else { wire::unexpected() }
     }
 
-    pub(super) fn wait_for_close(&mut self, patience: Duration) -> io::Result<()> {
-        self.stream.set_read_timeout(Some(patience))?;
+    pub(super) fn wait_for_close(&mut self, timeout: Duration) -> io::Result<()> {
+        self.stream.set_read_timeout(Some(timeout))?;
         self.stream.read(&mut [0]).map(drop)
     }
 
-    /// A write that fails shows only that the other side has gone. It may have said why.
+    /// Replaces [`HandOverError::Gone`] with the reason that the other process sent, if it sent
+    /// one.
     pub(super) fn explain(&mut self, error: HandOverError) -> HandOverError {
         match matches!(error, HandOverError::Gone).then(|| self.receive()) {
             Some(Err(reason @ HandOverError::Refused(_))) => reason,
@@ -107,17 +108,14 @@ impl Link {
 
     fn fill(&mut self, mut buffer: &mut [u8]) -> Outcome {
         while !buffer.is_empty() {
-            let count = self.persist(|mut stream| stream.read(buffer))?;
+            let count = self.retry(|mut stream| stream.read(buffer))?;
             buffer = &mut buffer[count..];
         }
         Ok(())
     }
 
     /// Repeats `call` until it has moved some bytes.
-    fn persist(
-        &mut self,
-        mut call: impl FnMut(&UnixStream) -> io::Result<usize>,
-    ) -> Outcome<usize> {
+    fn retry(&mut self, mut call: impl FnMut(&UnixStream) -> io::Result<usize>) -> Outcome<usize> {
         let start = Instant::now();
         while !self.has_hung {
             match call(&self.stream) {
@@ -129,9 +127,9 @@ impl Link {
             if self.server.as_ref().is_some_and(|server| server.is_draining()) {
                 return Err(HandOverError::Draining);
             }
-            self.has_hung = start.elapsed() > self.patience;
+            self.has_hung = start.elapsed() > self.timeout;
         }
-        Err(HandOverError::TimedOut(self.patience))
+        Err(HandOverError::TimedOut(self.timeout))
     }
 }
 
@@ -144,7 +142,7 @@ impl Parcel {
         )
     }
 
-    /// Takes its own off the end of `descriptors`.
+    /// Takes the parcel's descriptors off the end of `descriptors`.
     pub(super) fn unpack(packed: wire::Parcel, descriptors: &mut Vec<OwnedFd>) -> Outcome<Self> {
         let Some(first) = descriptors.len().checked_sub(packed.names.len()) else {
             return wire::unexpected();

@@ -19,15 +19,15 @@
 mod connections;
 mod error;
 mod estate;
+mod exporter;
 #[cfg(any(feature = "__fuzz", all(test, target_os = "linux")))]
 #[cfg_attr(not(feature = "__fuzz"), allow(unreachable_pub))]
 pub mod fuzz;
-mod giver;
+mod importer;
 mod link;
 mod paused_loops;
 mod predecessor;
 mod shared_output;
-mod taker;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod wire;
@@ -46,9 +46,9 @@ use socket2::Socket;
 
 pub use error::HandOverError;
 pub use estate::{Estate, Parcel};
-pub(crate) use giver::Giver;
+pub(crate) use exporter::Exporter;
+pub(crate) use importer::{Imports, take_over};
 pub use predecessor::Predecessor;
-pub(crate) use taker::{Arrivals, take_over};
 
 use crate::worker::Worker;
 use crate::{Limits, Listener, Pipeline, Result, StartError};
@@ -64,15 +64,15 @@ use crate::{Limits, Listener, Pipeline, Result, StartError};
 #[must_use]
 pub struct HandOver {
     path: PathBuf,
-    pub(crate) arrivals: MakeArrivals,
+    pub(crate) imports: MakeImports,
     versions: RangeInclusive<u32>,
-    patience: Duration,
+    futures_timeout: Duration,
     pub(crate) estate: Box<dyn Estate>,
-    /// `None` until somebody has looked.
+    /// The outer `None` means that no search for a predecessor has been made yet.
     predecessor: Option<Option<Predecessor>>,
 }
 
-pub(crate) type MakeArrivals = Arc<dyn Fn(&Rc<Worker>, Limits) -> Rc<dyn Arrivals> + Send + Sync>;
+pub(crate) type MakeImports = Arc<dyn Fn(&Rc<Worker>, Limits) -> Rc<dyn Imports> + Send + Sync>;
 
 impl HandOver {
     /// The two processes meet at the Unix socket `path`, which only the same user can open.
@@ -86,10 +86,10 @@ impl HandOver {
     ) -> Self {
         Self {
             path: path.into(),
-            arrivals: taker::arrivals(import),
+            imports: importer::imports(import),
             versions: 1..=1,
-            patience: Duration::from_secs(2),
-            estate: Box::new(estate::Nothing),
+            futures_timeout: Duration::from_secs(2),
+            estate: Box::new(estate::NoState),
             predecessor: None,
         }
     }
@@ -103,7 +103,7 @@ impl HandOver {
     /// How long the handlers' futures may take to finish, after which their connections stay behind.
     /// Nothing is read meanwhile. The default is 2 s.
     pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+        Self { futures_timeout: patience, ..self }
     }
 
     /// Has the application's own state move as well.
@@ -122,13 +122,13 @@ impl HandOver {
             .map_or_else(|| Predecessor::find(&self.path, self.versions.clone()), Ok)
     }
 
-    /// The socket at which successors ask.
+    /// The socket that successors connect to.
     pub(crate) fn socket(&self, predecessor: Option<&Predecessor>) -> Result<Socket, StartError> {
         if let Some(predecessor) = predecessor {
             return Ok(predecessor.socket.try_clone()?);
         }
         let socket = Listener::from(&*self.path).bind(None)?;
-        // Whoever connects before this is still asked who it is.
+        // A process that connects before the mode is set still has its user checked.
         fs::set_permissions(&self.path, Permissions::from_mode(0o600))?;
         Ok(socket)
     }

@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use neap_executor::ExecutorGroup;
 use parking_lot::Mutex;
 
-use super::giver::{state, wait};
-use super::link::{Link, PREPARATION};
+use super::exporter::{state, wait};
+use super::link::{Link, PREPARATION_TIMEOUT};
 use super::shared_output::SharedOutput;
 use super::workload::Workload;
 use super::{Outcome, connections};
-use crate::drain::{Status, Ticket};
+use crate::drain::{CountGuard, Status};
 use crate::worker::{Drainable, Worker};
 
 /// How often, and for how long, events may lead to further events before the export goes ahead.
@@ -35,11 +35,12 @@ impl PausedLoops {
     pub(super) fn pause(workers: &ExecutorGroup, status: &Arc<Status>) -> Outcome<Self> {
         let mut loops = Self(Vec::new());
         for executor in workers {
-            let ((sender, steps), errand) = (mpsc::channel::<Step>(), Ticket::errand(status));
+            let ((sender, steps), guard) =
+                (mpsc::channel::<Step>(), CountGuard::control_task(status));
             let run_steps = move || {
                 let mut sent = Sent::new();
                 steps.into_iter().for_each(|step| step(&mut sent));
-                drop((sent, errand));
+                drop((sent, guard));
             };
             executor.execute(run_steps).map_err(state)?;
             loops.0.push(sender);
@@ -113,7 +114,7 @@ impl PausedLoops {
             _ = steps.send(Box::new(move |sent| _ = answers.send(step(sent))));
         }
         drop(answers);
-        // The link notices a successor that is stuck. This limit is only for a loop that is.
-        self.0.iter().map(|_| wait(&answered, PREPARATION)).collect()
+        // This timeout is for a stuck loop. The link has its own for a stuck successor.
+        self.0.iter().map(|_| wait(&answered, PREPARATION_TIMEOUT)).collect()
     }
 }

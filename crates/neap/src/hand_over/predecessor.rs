@@ -18,7 +18,7 @@ use crate::sys;
 #[derive(Debug)]
 pub struct Predecessor {
     pub(super) link: Link,
-    /// At which the next successor will ask.
+    /// The socket that the next successor will connect to.
     pub(super) socket: Socket,
     listeners: Vec<Socket>,
     parcel: Parcel,

@@ -17,7 +17,8 @@ pub(super) struct SharedOutput(Vec<Block>);
 struct Block {
     start: usize,
     end: usize,
-    /// They follow each other without a gap. Holding them keeps the addresses from being reused.
+    /// The block's entries, which cover it without a gap. Holding them keeps their addresses from
+    /// being reused.
     parts: Vec<Bytes>,
     is_shared: bool,
     is_sent: AtomicBool,

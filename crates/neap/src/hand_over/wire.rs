@@ -22,14 +22,15 @@ pub(super) struct Envelope {
 pub(super) enum Message {
     #[prost(message, tag = "1")]
     Hello(Hello),
-    /// With it go the socket at which successors ask, the listeners, and the parcel's descriptors.
+    /// Carries descriptors: the socket that successors connect to, the listeners, and the parcel's
+    /// own.
     #[prost(message, tag = "2")]
     Offer(Offer),
     #[prost(message, tag = "3")]
     Ready(()),
     #[prost(message, tag = "4")]
     Rest(Parcel),
-    /// With it go their sockets.
+    /// Carries the connections' sockets.
     #[prost(message, tag = "5")]
     Connections(Connections),
     #[prost(message, tag = "6")]
@@ -38,7 +39,7 @@ pub(super) enum Message {
     Imported(()),
     #[prost(message, tag = "8")]
     Commit(()),
-    /// Either side's last word, with the reason.
+    /// Either side ends the hand-over with this reason.
     #[prost(string, tag = "9")]
     Failure(String),
     /// It comes before the first connection that refers to it.
@@ -64,10 +65,11 @@ pub(super) struct Hello {
 pub(super) struct Offer {
     #[prost(uint32, tag = "1")]
     pub(super) format: u32,
-    /// Of the handlers' state. Absent if the two do not agree, and so no connection will move.
+    /// The version of the handlers' state. It is absent if the two sides share none, and then no
+    /// connection moves.
     #[prost(uint32, optional, tag = "2")]
     pub(super) version: Option<u32>,
-    /// About how many will come.
+    /// About how many connections will be sent.
     #[prost(uint32, tag = "3")]
     pub(super) connections: u32,
     #[prost(message, required, tag = "4")]
@@ -78,7 +80,7 @@ pub(super) struct Offer {
 pub(super) struct Parcel {
     #[prost(bytes = "bytes", tag = "1")]
     pub(super) bytes: Bytes,
-    /// Of the message's last descriptors.
+    /// The names of the message's last descriptors.
     #[prost(string, repeated, tag = "2")]
     pub(super) names: Vec<String>,
 }
@@ -91,7 +93,7 @@ pub(super) struct Connections {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Connection {
-    /// As text, and empty if there is none.
+    /// The peer's address as text, or empty if there is none.
     #[prost(string, tag = "1")]
     pub(super) peer: String,
     #[prost(message, repeated, tag = "2")]

@@ -10,24 +10,24 @@ use neap_executor::{ExecutorGroup, Rejected};
 use neap_reactor::{Acceptor, Admission};
 use socket2::{SockAddr, Socket};
 
-use crate::drain::{Status, Ticket};
-use crate::hand_over::Giver;
+use crate::drain::{CountGuard, Status};
+use crate::hand_over::Exporter;
 use crate::worker::{Accepted, Worker};
 
 thread_local! {
-    /// The one at which successors ask, if there is one, and then the listeners'.
-    static DOORS: RefCell<Vec<Door>> = const { RefCell::new(Vec::new()) };
+    /// The socket that successors connect to, if there is one, and then the listeners.
+    static SOCKETS: RefCell<Vec<ListeningSocket>> = const { RefCell::new(Vec::new()) };
 }
 
-struct Door {
+struct ListeningSocket {
     listener: Socket,
     admit: Rc<dyn Fn(Socket, SockAddr) -> Admission>,
-    /// It has a copy of the listener. There is none during a hand-over's pause.
+    /// Holds a copy of the listener. It is `None` during a hand-over's pause.
     acceptor: Option<Acceptor>,
     is_for_clients: bool,
 }
 
-impl Door {
+impl ListeningSocket {
     fn open(&mut self) -> io::Result<()> {
         if self.acceptor.is_none() {
             let (listener, admit) = (self.listener.try_clone()?, self.admit.clone());
@@ -41,16 +41,16 @@ impl Door {
 pub(super) fn start(
     listeners: Vec<Socket>,
     max_connections: usize,
-    giver: Option<(Socket, Arc<Giver>)>,
+    exporter: Option<(Socket, Arc<Exporter>)>,
     workers: &ExecutorGroup,
     status: &Arc<Status>,
 ) -> io::Result<()> {
-    let for_successors = giver.map(|(listener, giver)| {
+    let for_successors = exporter.map(|(listener, exporter)| {
         let admit = move |socket, _| {
-            giver.welcome(socket);
+            exporter.spawn_attempt(socket);
             Admission::Taken
         };
-        Door { listener, admit: Rc::new(admit), acceptor: None, is_for_clients: false }
+        ListeningSocket { listener, admit: Rc::new(admit), acceptor: None, is_for_clients: false }
     });
     let for_clients = listeners.into_iter().enumerate().map(|(index, listener)| {
         let (workers, status) = (workers.clone(), status.clone());
@@ -58,45 +58,53 @@ pub(super) fn start(
             if status.open.load(Ordering::SeqCst) >= max_connections {
                 return Admission::Later(socket);
             }
-            let ticket = Ticket::connection(&status);
-            assign(Accepted { socket, peer: peer.as_socket(), ticket }, index, &workers)
+            let guard = CountGuard::connection(&status);
+            assign(Accepted { socket, peer: peer.as_socket(), guard }, index, &workers)
         };
-        Door { listener, admit: Rc::new(admit), acceptor: None, is_for_clients: true }
+        ListeningSocket { listener, admit: Rc::new(admit), acceptor: None, is_for_clients: true }
     });
-    let mut doors: Vec<_> = for_successors.into_iter().chain(for_clients).collect();
-    doors.iter_mut().try_for_each(Door::open)?;
-    DOORS.set(doors);
+    let mut sockets: Vec<_> = for_successors.into_iter().chain(for_clients).collect();
+    sockets.iter_mut().try_for_each(ListeningSocket::open)?;
+    SOCKETS.set(sockets);
     Ok(())
 }
 
 /// Accepts what the kernel has queued, and closes the listeners.
 pub(crate) fn finish() {
     resume();
-    DOORS.take().into_iter().filter_map(|door| door.acceptor).for_each(|it| drop(it.finish()));
+    SOCKETS
+        .take()
+        .into_iter()
+        .filter_map(|socket| socket.acceptor)
+        .for_each(|it| drop(it.finish()));
 }
 
 /// Closes this process's copies of the listeners, and leaves their queues to a successor.
 pub(crate) fn abandon() {
-    DOORS.take();
+    SOCKETS.take();
 }
 
 /// Leaves new clients in the kernel's queues. A second successor is still heard, and refused.
 pub(crate) fn pause() {
-    DOORS.with_borrow_mut(|doors| {
-        doors.iter_mut().filter(|door| door.is_for_clients).for_each(|door| door.acceptor = None)
+    SOCKETS.with_borrow_mut(|sockets| {
+        sockets
+            .iter_mut()
+            .filter(|socket| socket.is_for_clients)
+            .for_each(|socket| socket.acceptor = None)
     });
 }
 
 pub(crate) fn resume() {
-    DOORS.with_borrow_mut(|doors| {
-        for error in doors.iter_mut().filter_map(|door| door.open().err()) {
+    SOCKETS.with_borrow_mut(|sockets| {
+        for error in sockets.iter_mut().filter_map(|socket| socket.open().err()) {
             tracing::error!(%error, "cannot accept connections again");
         }
     });
 }
 
 pub(crate) fn duplicate() -> io::Result<Vec<Socket>> {
-    DOORS.with_borrow(|doors| doors.iter().map(|door| door.listener.try_clone()).collect())
+    SOCKETS
+        .with_borrow(|sockets| sockets.iter().map(|socket| socket.listener.try_clone()).collect())
 }
 
 fn assign(accepted: Accepted, listener: usize, workers: &ExecutorGroup) -> Admission {

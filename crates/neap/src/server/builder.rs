@@ -8,7 +8,7 @@ use neap_reactor::Reactor;
 
 use super::{Listener, Server, ServerHandle, StartError};
 use crate::drain::{Hook, Status};
-use crate::worker::{Accepted, Entrance, Table, Worker};
+use crate::worker::{Accepted, ListenerTable, Table, Worker};
 use crate::{CloseReason, DrainSettings, HandOver, Handle, Limits, Pipeline, Result};
 
 /// Describes a [`Server`]. Nothing happens until [`start`](Self::start).
@@ -17,7 +17,7 @@ pub struct ServerBuilder {
     pub(super) loops: neap_reactor::Builder,
     pub(super) listeners: Vec<Listener>,
     /// One for each listener.
-    pub(super) entrances: Vec<MakeEntrance>,
+    pub(super) listener_tables: Vec<MakeListenerTable>,
     pub(super) limits: Limits,
     pub(super) max_connections: usize,
     pub(super) drain: DrainSettings,
@@ -27,7 +27,7 @@ pub struct ServerBuilder {
     pub(super) status: Arc<Status>,
 }
 
-pub(super) type MakeEntrance = Arc<dyn Fn(&Rc<Worker>, Limits) -> Entrance + Send + Sync>;
+pub(super) type MakeListenerTable = Arc<dyn Fn(&Rc<Worker>, Limits) -> ListenerTable + Send + Sync>;
 
 /// Makes the channel of an accepted connection, from its host, its key and its peer's address.
 trait OpenChannel<P: Pipeline>:
@@ -70,10 +70,10 @@ impl ServerBuilder {
     fn add<P: Pipeline>(mut self, listener: Listener, open: impl OpenChannel<P>) -> Self {
         let (limits, open) = (listener.limits, Arc::new(open));
         self.listeners.push(listener);
-        self.entrances.push(Arc::new(move |worker, usual| {
+        self.listener_tables.push(Arc::new(move |worker, usual| {
             let limits = limits.unwrap_or(usual);
             let (table, open) = (Table::for_listener(worker, limits), open.clone());
-            Entrance {
+            ListenerTable {
                 table: table.clone(),
                 admit: Box::new(move |accepted| admit(&table, &*open, accepted)),
             }
@@ -164,10 +164,10 @@ impl ServerBuilder {
 }
 
 fn admit<P: Pipeline>(table: &Rc<Table<P>>, open: &impl OpenChannel<P>, accepted: Accepted) {
-    let Accepted { socket, peer, ticket } = accepted;
+    let Accepted { socket, peer, guard } = accepted;
     let channel = |host, key| open(host, key, peer);
     if !table.is_sealed()
-        && let Err(error) = table.insert(socket, ticket, channel)
+        && let Err(error) = table.insert(socket, guard, channel)
     {
         Worker::current().log.closed(peer, &CloseReason::Io(error));
     }
@@ -178,7 +178,7 @@ impl Default for ServerBuilder {
         Self {
             loops: Reactor::builder().name("neap-worker"),
             listeners: Vec::new(),
-            entrances: Vec::new(),
+            listener_tables: Vec::new(),
             limits: Limits::default(),
             max_connections: usize::MAX,
             drain: DrainSettings::default(),

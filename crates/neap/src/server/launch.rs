@@ -6,10 +6,10 @@ use std::{io, thread};
 use neap_executor::{Executor, ExecutorGroup};
 use neap_reactor::Reactor;
 
-use super::builder::MakeEntrance;
+use super::builder::MakeListenerTable;
 use super::{Listener, Server, ServerBuilder, StartError, acceptors};
-use crate::drain::{Conductor, SignalWatch, Status};
-use crate::hand_over::{self, Giver, MakeArrivals};
+use crate::drain::{Coordinator, SignalWatch, Status};
+use crate::hand_over::{self, Exporter, MakeImports};
 use crate::stats::Meter;
 use crate::worker::Worker;
 use crate::{Limits, Phase, Predecessor, Result};
@@ -23,7 +23,7 @@ impl ServerBuilder {
         let Self {
             loops,
             listeners,
-            entrances,
+            listener_tables,
             limits,
             max_connections,
             drain,
@@ -44,43 +44,44 @@ impl ServerBuilder {
         let signals = on_signals.then(|| SignalWatch::start(handle.clone())).transpose()?;
 
         let workers = loops.build_group()?;
-        let arrivals = hand_over.as_ref().map(|it| &it.arrivals);
-        let meters = install_workers(&workers, &entrances, arrivals, limits, &status)?;
+        let imports = hand_over.as_ref().map(|it| &it.imports);
+        let meters = install_workers(&workers, &listener_tables, imports, limits, &status)?;
         let acceptor = Reactor::builder().name("neap-accept").build()?;
         if let Some((predecessor, hand_over)) = predecessor.as_mut().zip(hand_over.as_mut()) {
             hand_over::take_over(predecessor, &mut *hand_over.estate, &workers, &status)
                 .map_err(StartError::TakeOver)?;
         }
-        let giver = hand_over.map(|it| Giver::new(it, &status, &acceptor, &workers, drain));
+        let exporter = hand_over.map(|it| Exporter::new(it, &status, &acceptor, &workers, drain));
         let accept = {
             let (workers, status) = (workers.clone(), status.clone());
-            let giver = for_successors.zip(giver);
-            move || acceptors::start(listeners, max_connections, giver, &workers, &status)
+            let exporter = for_successors.zip(exporter);
+            move || acceptors::start(listeners, max_connections, exporter, &workers, &status)
         };
         acceptor.call(accept).wait().map_err(io::Error::other)??;
 
         status.meters.get_or_init(|| meters);
         status.enter(Phase::Serving);
-        let conductor =
-            Conductor { status, settings: drain, acceptor, workers: workers.clone(), hooks };
-        thread::Builder::new().name("neap-drain".into()).spawn(|| conductor.run())?;
+        let coordinator =
+            Coordinator { status, settings: drain, acceptor, workers: workers.clone(), hooks };
+        thread::Builder::new().name("neap-drain".into()).spawn(|| coordinator.run())?;
         Ok(Server { handle, addresses, workers, _signals: signals })
     }
 }
 
 fn install_workers(
     workers: &ExecutorGroup,
-    entrances: &[MakeEntrance],
-    arrivals: Option<&MakeArrivals>,
+    listener_tables: &[MakeListenerTable],
+    imports: Option<&MakeImports>,
     limits: Limits,
     status: &Arc<Status>,
 ) -> io::Result<Vec<Meter>> {
     let install_on = |executor: &Executor| {
-        let (entrances, arrivals, status) = (entrances.to_vec(), arrivals.cloned(), status.clone());
+        let (listener_tables, imports, status) =
+            (listener_tables.to_vec(), imports.cloned(), status.clone());
         let install = move || {
             let worker = Worker::install(status);
-            entrances.iter().for_each(|make| worker.add(make(&worker, limits)));
-            arrivals.into_iter().for_each(|make| worker.expect(make(&worker, limits)));
+            listener_tables.iter().for_each(|make| worker.add(make(&worker, limits)));
+            imports.into_iter().for_each(|make| worker.set_imports(make(&worker, limits)));
             worker.counters.clone()
         };
         Ok(Meter::new(executor, executor.call(install).wait().map_err(io::Error::other)?))

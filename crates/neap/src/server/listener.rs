@@ -63,7 +63,7 @@ fn adopt(socket: Socket, options: &SocketOptions) -> io::Result<Socket> {
         return Err(io::Error::new(ErrorKind::InvalidInput, "not a listening stream socket"));
     }
     options.once_bound().apply(&socket, socket.local_addr()?.domain())?;
-    // Whoever passed it on had to leave it open across `exec`.
+    // The parent process had to clear close-on-exec to pass the socket on.
     socket.set_cloexec(true)?;
     Ok(socket)
 }

@@ -77,7 +77,7 @@ pub(crate) fn make_room_for_descriptors(any: impl AsFd, count: u32) {
     _ = rustix::io::fcntl_dupfd_cloexec(any, wanted.try_into().unwrap_or(0));
 }
 
-/// Another process, held so that its id cannot come to mean a third.
+/// A handle to another process, which stays valid even if the process's id is reused.
 pub(crate) struct Process(Option<OwnedFd>);
 
 impl Process {
@@ -86,11 +86,11 @@ impl Process {
         Self(other.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()))
     }
 
-    /// Kills it, unless it exits within `grace`.
+    /// Kills the process, unless it exits within `grace`.
     pub(crate) fn end(self, grace: Duration) {
         let Some(process) = self.0 else { return };
         _ = poll(&mut [PollFd::new(&process, PollFlags::IN)], grace.try_into().ok().as_ref());
-        // It fails only for one that has exited.
+        // This fails only if the process has exited already.
         _ = pidfd_send_signal(&process, Signal::KILL);
     }
 }

@@ -1,37 +1,33 @@
 use std::collections::BTreeSet;
 
-/// What a flood may read in a round while it has neighbours. They then wait for a few hundred of
-/// its messages, and not for thousands.
-const COURTEOUS_BYTES: usize = 16 * 1024;
+/// The most that a flooding connection reads in a round while others are active. They then wait for
+/// a few hundred of its messages, and not for thousands.
+const LIMITED_BYTES: usize = 16 * 1024;
 
-/// For how many rounds of floods a neighbour's read counts.
-const COURTEOUS_ROUNDS: u32 = 64;
+/// For how many rounds floods stay limited after a small read on another connection.
+const LIMITED_ROUNDS: u32 = 64;
 
 /// The connections of a table that had more to read than their last round took.
 #[derive(Debug, Default)]
 pub(super) struct Floods {
     keys: BTreeSet<u32>,
-    courteous_rounds: u32,
+    limited_rounds: u32,
 }
 
 impl Floods {
     /// How much of a buffer of `capacity` bytes connection `key` may fill in this round.
     #[inline]
     pub(super) fn allowance(&self, key: u32, capacity: usize) -> usize {
-        if self.keys.contains(&key) && self.courteous_rounds > 0 {
-            COURTEOUS_BYTES
-        } else {
-            capacity
-        }
+        if self.keys.contains(&key) && self.limited_rounds > 0 { LIMITED_BYTES } else { capacity }
     }
 
     #[inline]
     pub(super) fn note(&mut self, key: u32, read: usize, allowance: usize) {
         if read == allowance {
             self.keys.insert(key);
-            self.courteous_rounds = self.courteous_rounds.saturating_sub(1);
-        } else if !self.keys.remove(&key) && (1..COURTEOUS_BYTES).contains(&read) {
-            self.courteous_rounds = COURTEOUS_ROUNDS;
+            self.limited_rounds = self.limited_rounds.saturating_sub(1);
+        } else if !self.keys.remove(&key) && (1..LIMITED_BYTES).contains(&read) {
+            self.limited_rounds = LIMITED_ROUNDS;
         }
     }
 }
@@ -54,7 +50,7 @@ mod tests {
         assert_eq!([1, 2, 1, 2].map(|key| flood(&mut floods, key)), [FULL; 4]);
         floods.note(3, 100, FULL);
         assert_eq!(floods.allowance(3, FULL), FULL);
-        assert!((0..COURTEOUS_ROUNDS).all(|_| flood(&mut floods, 1) == COURTEOUS_BYTES));
+        assert!((0..LIMITED_ROUNDS).all(|_| flood(&mut floods, 1) == LIMITED_BYTES));
         assert_eq!(flood(&mut floods, 1), FULL);
     }
 }

@@ -23,8 +23,8 @@ use log::CloseLog;
 pub(crate) use table::{Drainable, Table};
 
 use crate::Drain;
-use crate::drain::{Status, Ticket};
-use crate::hand_over::Arrivals;
+use crate::drain::{CountGuard, Status};
+use crate::hand_over::Imports;
 use crate::stats::Counters;
 
 /// Room for a 64 KiB message with its headers, so that it is not cut in two and copied.
@@ -42,11 +42,11 @@ thread_local! {
 pub(crate) struct Accepted {
     pub(crate) socket: Socket,
     pub(crate) peer: Option<SocketAddr>,
-    pub(crate) ticket: Ticket,
+    pub(crate) guard: CountGuard,
 }
 
-/// The way into one listener's table.
-pub(crate) struct Entrance {
+/// One listener's table, and the function that adds an accepted connection to it.
+pub(crate) struct ListenerTable {
     pub(crate) table: Rc<dyn Drainable>,
     pub(crate) admit: Box<dyn Fn(Accepted)>,
 }
@@ -58,9 +58,9 @@ pub(crate) struct Worker {
     pub(crate) log: CloseLog,
     buffers: RefCell<Buffers>,
     /// In the order of the server's listeners.
-    entrances: RefCell<Vec<Entrance>>,
-    /// Those that a predecessor has handed over.
-    arrivals: RefCell<Option<Rc<dyn Arrivals>>>,
+    listener_tables: RefCell<Vec<ListenerTable>>,
+    /// The connections that a predecessor has handed over.
+    imports: RefCell<Option<Rc<dyn Imports>>>,
     /// The reactor keeps each of these alive for as long as its connection is open.
     outgoing: RefCell<Vec<Weak<dyn Drainable>>>,
     stopping: Cell<bool>,
@@ -80,8 +80,8 @@ impl Worker {
             counters: Arc::default(),
             log: CloseLog::default(),
             buffers: RefCell::new(buffers),
-            entrances: RefCell::default(),
-            arrivals: RefCell::default(),
+            listener_tables: RefCell::default(),
+            imports: RefCell::default(),
             outgoing: RefCell::default(),
             stopping: Cell::new(false),
         });
@@ -89,7 +89,7 @@ impl Worker {
         // Factories hold the application's state, which must be let go before the stop hooks run.
         neap_executor::on_shutdown(|| {
             let worker = Self::current();
-            drop((worker.entrances.take(), worker.arrivals.take()));
+            drop((worker.listener_tables.take(), worker.imports.take()));
         });
         worker
     }
@@ -106,29 +106,29 @@ impl Worker {
         })
     }
 
-    pub(crate) fn add(&self, entrance: Entrance) {
-        self.entrances.borrow_mut().push(entrance);
+    pub(crate) fn add(&self, table: ListenerTable) {
+        self.listener_tables.borrow_mut().push(table);
     }
 
     pub(crate) fn admit(&self, listener: usize, accepted: Accepted) {
-        if let Some(entrance) = self.entrances.borrow().get(listener) {
-            (entrance.admit)(accepted);
+        if let Some(table) = self.listener_tables.borrow().get(listener) {
+            (table.admit)(accepted);
         }
     }
 
-    pub(crate) fn expect(&self, arrivals: Rc<dyn Arrivals>) {
-        self.arrivals.replace(Some(arrivals));
+    pub(crate) fn set_imports(&self, imports: Rc<dyn Imports>) {
+        self.imports.replace(Some(imports));
     }
 
-    pub(crate) fn arrivals(&self) -> Rc<dyn Arrivals> {
-        self.arrivals.borrow().clone().expect("the server takes part in hand-overs")
+    pub(crate) fn imports(&self) -> Rc<dyn Imports> {
+        self.imports.borrow().clone().expect("the server takes part in hand-overs")
     }
 
     /// The tables of all connections that were accepted, here or by a predecessor.
     pub(crate) fn tables(&self) -> Vec<Rc<dyn Drainable>> {
-        let inherited = self.arrivals.borrow().as_ref().map(|arrivals| arrivals.table());
-        let entrances = self.entrances.borrow();
-        inherited.into_iter().chain(entrances.iter().map(|it| it.table.clone())).collect()
+        let inherited = self.imports.borrow().as_ref().map(|imports| imports.table());
+        let listener_tables = self.listener_tables.borrow();
+        inherited.into_iter().chain(listener_tables.iter().map(|it| it.table.clone())).collect()
     }
 
     pub(crate) fn set_frozen(&self, is_frozen: bool) {
@@ -139,7 +139,7 @@ impl Worker {
         self.tables().iter().any(|table| table.has_awaiting())
     }
 
-    /// Says whether there was any.
+    /// Delivers the mail that has arrived, and says whether there was any.
     pub(crate) fn deliver_mail(&self) -> bool {
         self.tables().iter().fold(false, |had_mail, table| table.deliver_mail() | had_mail)
     }
@@ -170,7 +170,7 @@ impl Worker {
         let mut tables = self.outgoing.take();
         let stays_busy = |table: Rc<dyn Drainable>| {
             table.deliver_mail();
-            table.seal().into_iter().any(|key| table.ask(key) == Some(Drain::Busy))
+            table.seal().into_iter().any(|key| table.request_notice(key) == Some(Drain::Busy))
         };
         spawn_local(async move {
             loop {

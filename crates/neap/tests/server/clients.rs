@@ -79,7 +79,7 @@ fn each_address_is_tried_in_turn_past_a_refusing_and_a_silent_one() {
     let mut addresses = vec![refusing, silent];
     // Spares make the silent one's share short, and the whole still patient.
     addresses.extend([server.local_addr(); 100]);
-    assert_eq!(greet(Connector::new().timeout(PATIENCE), addresses).unwrap(), "hello");
+    assert_eq!(greet(Connector::new().timeout(TEST_TIMEOUT), addresses).unwrap(), "hello");
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn a_failed_handshake_gives_its_reason() {
         stream.write_all(b"n").unwrap();
         stream
     });
-    let connector = Connector::new().limits(Limits::default().linger(PATIENCE));
+    let connector = Connector::new().limits(Limits::default().linger(TEST_TIMEOUT));
     let pipeline = (Password(false), Raw, Greeter(log().0));
     let error =
         neap::run(async move || Ok(connector.connect(address, pipeline).await?)).unwrap_err();

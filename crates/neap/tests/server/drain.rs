@@ -39,7 +39,7 @@ fn every_connection_of_every_listener_gets_its_notice() {
 
 #[test]
 fn new_clients_are_served_while_readiness_fails_and_refused_after_that() {
-    let server = builder(echo().0).drain(patient().announce(PATIENCE)).start().unwrap();
+    let server = builder(echo().0).drain(patient().announce(TEST_TIMEOUT)).start().unwrap();
     let (handle, address) = (server.handle(), server.local_addr());
     assert!(handle.is_ready());
     handle.drain();
@@ -184,7 +184,7 @@ fn backlog(bytes: usize, settings: neap::DrainSettings) -> (Server, TcpStream, L
     let server = builder(move || Backlog(bytes, sender.clone())).drain(settings).start().unwrap();
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_recv_buffer_size(8 * 1024).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     socket.connect(&server.local_addr().into()).unwrap();
     assert_eq!(log.next(), "queued");
     (server, socket.into(), log)

@@ -47,9 +47,9 @@ fn counter(server: &'static str, lines: u8) -> (Lines, Counter) {
     (Lines::new(100), Counter { server, lines, can_move: true })
 }
 
-struct Place(TempDir);
+struct SocketDir(TempDir);
 
-impl Place {
+impl SocketDir {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -79,14 +79,14 @@ fn client(server: &Server, line: &str) -> Client {
 
 #[test]
 fn connections_move_with_their_state_and_those_that_cannot_are_drained() {
-    let place = Place::new();
-    let old = place.start("old");
-    assert_eq!(place.socket().metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let dir = SocketDir::new();
+    let old = dir.start("old");
+    assert_eq!(dir.socket().metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let mut movers: Vec<_> = (0..300).map(|_| client(&old, "a")).collect();
     movers[0].stream().write_all(b"half a").unwrap();
     let stayer = client(&old, "stay");
 
-    let new = place.start("new");
+    let new = dir.start("new");
     assert_eq!(new.local_addr(), old.local_addr());
     assert_eq!(stayer.rest(), b"");
     let report = old.wait();
@@ -94,19 +94,19 @@ fn connections_move_with_their_state_and_those_that_cannot_are_drained() {
     assert_eq!(movers[0].ask(" line"), "new 2 half a line");
     assert_eq!(Client::connect(new.local_addr()).ask("b"), "new 1 b");
 
-    let _third = place.start("third");
+    let _third = dir.start("third");
     assert!(new.wait().is_clean());
     movers[1..].iter_mut().for_each(|mover| assert_eq!(mover.ask("c"), "third 2 c"));
 }
 
 #[test]
 fn a_future_is_waited_for_within_the_patience() {
-    for (patience, line, moved) in [(PATIENCE, "work", 1), (millis(1), "hang", 0)] {
-        let place = Place::new();
-        let old = start("old", place.hand_over("old").patience(patience)).unwrap();
-        let predecessor = Predecessor::find(place.socket(), 1..=1).unwrap();
+    for (patience, line, moved) in [(TEST_TIMEOUT, "work", 1), (millis(1), "hang", 0)] {
+        let dir = SocketDir::new();
+        let old = start("old", dir.hand_over("old").patience(patience)).unwrap();
+        let predecessor = Predecessor::find(dir.socket(), 1..=1).unwrap();
         let mut busy = client(&old, line);
-        let _new = start("new", place.hand_over("new").predecessor(predecessor)).unwrap();
+        let _new = start("new", dir.hand_over("new").predecessor(predecessor)).unwrap();
         assert_eq!(wait_for_commit(&old), moved);
         drop(old);
         match moved {
@@ -123,10 +123,10 @@ fn wait_for_commit(server: &Server) -> usize {
 
 #[test]
 fn without_a_common_version_the_listeners_move_and_the_connections_drain() {
-    let place = Place::new();
-    let old = place.start("old");
+    let dir = SocketDir::new();
+    let old = dir.start("old");
     let drained = client(&old, "a");
-    let new = start("new", place.hand_over("new").versions(2..=3)).unwrap();
+    let new = start("new", dir.hand_over("new").versions(2..=3)).unwrap();
     assert_eq!(drained.rest(), b"");
     assert_eq!(Client::connect(old.local_addr()).ask("b"), "new 1 b");
     assert_eq!(old.wait().totals.handed_over, Some(0));
@@ -135,22 +135,22 @@ fn without_a_common_version_the_listeners_move_and_the_connections_drain() {
 
 #[test]
 fn a_listener_that_the_successor_does_not_name_closes_and_its_connections_stay() {
-    let place = Place::new();
+    let dir = SocketDir::new();
     let old = builder(|| counter("old", 0)).listen(ANY_PORT, || counter("old", 0));
-    let old = old.hand_over(place.hand_over("old")).start().unwrap();
+    let old = old.hand_over(dir.hand_over("old")).start().unwrap();
     let second = old.local_addrs()[1];
     let mut client = Client::connect(second);
     client.ask("a");
-    let _new = place.start("new");
+    let _new = dir.start("new");
     old.wait();
     assert_eq!(client.ask("b"), "new 2 b");
     TcpStream::connect(second).unwrap_err();
 }
 
-/// Tells the test of each step.
-struct Diary(mpsc::Sender<String>);
+/// Reports each step to the test.
+struct RecordingEstate(mpsc::Sender<String>);
 
-impl Estate for Diary {
+impl Estate for RecordingEstate {
     fn bulk(&mut self) -> Result<Parcel> {
         Ok(Parcel::new(pattern(3 << 20)))
     }
@@ -174,12 +174,12 @@ impl Estate for Diary {
 
 #[test]
 fn failures_leave_the_old_server_serving_until_a_successor_succeeds() {
-    let (place, (sender, diary)) = (Place::new(), log());
-    let old = start("old", place.hand_over("old").estate(Diary(sender.clone()))).unwrap();
+    let (dir, (sender, steps)) = (SocketDir::new(), log());
+    let old = start("old", dir.hand_over("old").estate(RecordingEstate(sender.clone()))).unwrap();
     let mut client = client(&old, "a");
-    // The diary hears of a failure a moment before the next successor may ask.
+    // The estate is told of a failure a moment before the next successor may ask.
     let ask = || loop {
-        match Predecessor::find(place.socket(), 1..=1) {
+        match Predecessor::find(dir.socket(), 1..=1) {
             Err(HandOverError::Refused(_)) => thread::yield_now(),
             found => break found.unwrap(),
         }
@@ -187,41 +187,42 @@ fn failures_leave_the_old_server_serving_until_a_successor_succeeds() {
 
     let mut first = ask().unwrap();
     assert_eq!(first.parcel().bytes(), &pattern(3 << 20));
-    let second = Predecessor::find(place.socket(), 1..=1).unwrap_err();
+    let second = Predecessor::find(dir.socket(), 1..=1).unwrap_err();
     assert_eq!(second.to_string(), "another takeover is under way");
     assert_eq!(client.ask("b"), "old 2 b");
     first.give_up("no thanks");
-    assert_eq!(diary.next(), "resume: no thanks");
+    assert_eq!(steps.next(), "resume: no thanks");
 
-    let failing = HandOver::new(place.socket(), |_| Err::<(Lines, Counter), _>("too old".into()));
+    let failing = HandOver::new(dir.socket(), |_| Err::<(Lines, Counter), _>("too old".into()));
     let error = start("new", failing.predecessor(ask())).unwrap_err();
     assert_eq!(error.to_string(), "cannot take over: cannot import a connection: too old");
-    assert_eq!(diary.next(), format!("resume: {error}"));
+    assert_eq!(steps.next(), format!("resume: {error}"));
     assert_eq!(client.ask("c"), "old 3 c");
     assert_eq!(Client::connect(old.local_addr()).ask("d"), "old 1 d");
 
     let _new =
-        start("new", place.hand_over("new").estate(Diary(sender)).predecessor(ask())).unwrap();
-    assert_eq!(diary.next(), r#"inherit b"the rest""#);
-    assert_eq!(diary.next(), format!("commit to {}", std::process::id()));
+        start("new", dir.hand_over("new").estate(RecordingEstate(sender)).predecessor(ask()))
+            .unwrap();
+    assert_eq!(steps.next(), r#"inherit b"the rest""#);
+    assert_eq!(steps.next(), format!("commit to {}", std::process::id()));
     assert_eq!(client.ask("e"), "new 4 e");
 }
 
 #[test]
 fn a_server_that_drains_refuses() {
-    let place = Place::new();
-    let old = builder(|| counter("old", 0)).drain(patient().announce(PATIENCE));
-    let old = old.hand_over(place.hand_over("old")).start().unwrap();
+    let dir = SocketDir::new();
+    let old = builder(|| counter("old", 0)).drain(patient().announce(TEST_TIMEOUT));
+    let old = old.hand_over(dir.hand_over("old")).start().unwrap();
     old.handle().drain();
-    let error = start("new", place.hand_over("new")).unwrap_err();
+    let error = start("new", dir.hand_over("new")).unwrap_err();
     assert_eq!(error.to_string(), "cannot take over: the running server is draining");
 }
 
 #[test]
 fn the_example_is_short_and_upgrades_a_chat() {
     assert!(include_str!("../../examples/upgrade.rs").lines().count() < 80);
-    let place = Place::new();
-    let start = || Example::spawn(Example::command("upgrade").arg(ANY_PORT).arg(place.socket()));
+    let dir = SocketDir::new();
+    let start = || Example::spawn(Example::command("upgrade").arg(ANY_PORT).arg(dir.socket()));
     let old = start();
     let [mut ann, mut bob] = ["ann", "bob"].map(|name| {
         let mut member = Client::connect(old.address);
@@ -252,12 +253,12 @@ impl Handler for LargeState {
 
 #[test]
 fn large_state_may_take_longer_to_import_than_the_usual_timeout() {
-    let place = Place::new();
-    let old = builder(|| (Lines::new(100), LargeState)).hand_over(place.hand_over("old"));
+    let dir = SocketDir::new();
+    let old = builder(|| (Lines::new(100), LargeState)).hand_over(dir.hand_over("old"));
     let old = old.start().unwrap();
     let mut client = Client::connect(old.local_addr());
     assert_eq!(client.ask("a"), "a");
-    let slow_import = HandOver::new(place.socket(), |_| {
+    let slow_import = HandOver::new(dir.socket(), |_| {
         thread::sleep(millis(2300));
         Ok(counter("new", 1))
     });

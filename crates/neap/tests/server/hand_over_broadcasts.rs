@@ -124,7 +124,7 @@ fn start(home: &Path, room: &Arc<Room>, in_pause: impl FnMut() + Send + 'static)
     let fresh = member.clone();
     let hand_over = HandOver::new(home.join("socket"), move |role| {
         if role == b"stop the loop" {
-            drop(Executor::current().unwrap().shutdown_gracefully(Duration::ZERO, PATIENCE));
+            drop(Executor::current().unwrap().shutdown_gracefully(Duration::ZERO, TEST_TIMEOUT));
         }
         Ok(member(str::from_utf8(role)?.into()))
     });
@@ -156,7 +156,7 @@ fn listeners_hear(role: &str) -> Vec<&'static str> {
     let _new = start(home.path(), &room, || ());
     old.wait();
 
-    room.wait_for("talked", PATIENCE);
+    room.wait_for("talked", TEST_TIMEOUT);
     room.group.broadcast("end").unwrap();
     for mut client in [slow, neighbour, talker] {
         assert_eq!(client.line(), "hello");

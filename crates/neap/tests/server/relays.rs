@@ -27,7 +27,7 @@ fn the_proxy_moves_a_gigabyte_to_a_slow_receiver_intact_and_holds_little_of_it()
     let proxy = proxy_to(upstream.local_addr().unwrap());
     let (before, client) = (peak_bytes(&proxy), Client::connect(proxy.address));
     let mut receiver = upstream.accept().unwrap().0;
-    receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+    receiver.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     let number = |block: &mut [u8], n: u32| block[..4].copy_from_slice(&n.to_be_bytes());
 
     thread::scope(|scope| {
@@ -70,7 +70,7 @@ fn the_proxy_closes_one_side_when_the_other_goes() {
     let (client, mut far) = (Client::connect(proxy.address), upstream.accept().unwrap().0);
     reset(client.stream());
     drop(client);
-    far.set_read_timeout(Some(PATIENCE)).unwrap();
+    far.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     assert_eq!(far.read(&mut [0]).unwrap(), 0);
 
     let (client, far) = (Client::connect(proxy.address), upstream.accept().unwrap().0);
@@ -93,7 +93,7 @@ fn the_proxy_notices_a_reset_after_a_half_closure() {
     // The upstream stays silent, so nothing but the count can show it.
     let began = std::time::Instant::now();
     while proxy.descriptors() == idle + 2 {
-        assert!(began.elapsed() < PATIENCE, "the client's socket is still open");
+        assert!(began.elapsed() < TEST_TIMEOUT, "the client's socket is still open");
         thread::sleep(millis(1));
     }
 }

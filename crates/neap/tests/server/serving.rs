@@ -186,7 +186,7 @@ fn broadcasts_sent_before_a_drain_arrive_before_its_close() {
     let clients: Vec<_> = (0..2).map(|_| Client::connect(server.local_addr())).collect();
     let members: Vec<_> = clients.iter().map(|_| joins.next().0).collect();
 
-    // The loops are held until the drain is at their door, with many turns' worth of mail waiting.
+    // The loops are held until the drain reaches them, with many turns' worth of mail waiting.
     for worker in server.workers() {
         let notifying = server.handle().reached(Phase::Notify);
         worker.execute(|| block_on(notifying)).unwrap();
@@ -215,7 +215,7 @@ impl Handler for Alarm {
     type Event = ();
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
-        self.set(cx, 10 * PATIENCE)
+        self.set(cx, 10 * TEST_TIMEOUT)
     }
 
     fn read(&mut self, cx: &mut Context<Self>, _: &[u8]) -> Result {

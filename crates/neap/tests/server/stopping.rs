@@ -117,7 +117,7 @@ fn a_drain_that_abandons_work_is_not_clean() {
 #[test]
 fn dropping_a_server_gives_notice_and_runs_the_hooks() {
     let (builder, flushed) = audited(false);
-    let server = builder.drain(patient().announce(PATIENCE)).start().unwrap();
+    let server = builder.drain(patient().announce(TEST_TIMEOUT)).start().unwrap();
     let (handle, client) = (server.handle(), Client::served_by(&server));
     drop(server);
 

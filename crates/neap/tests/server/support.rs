@@ -11,7 +11,7 @@ use neap::{
 use rustix::process::{Pid, Signal, kill_process};
 
 /// Longer than anything should take, so that a hang fails a test and does not freeze it.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) const ANY_PORT: &str = "127.0.0.1:0";
 
@@ -22,7 +22,7 @@ pub(crate) fn millis(count: u64) -> Duration {
 /// No announcement, no pacing, and no time limit that a loaded machine could meet.
 pub(crate) fn patient() -> DrainSettings {
     let settings = DrainSettings::default().announce(Duration::ZERO).rate(0).interval(millis(5));
-    settings.grace(PATIENCE).settle(PATIENCE).deadline(10 * PATIENCE)
+    settings.grace(TEST_TIMEOUT).settle(TEST_TIMEOUT).deadline(10 * TEST_TIMEOUT)
 }
 
 pub(crate) fn builder<P: Pipeline>(
@@ -36,7 +36,7 @@ pub(crate) struct Client(pub(crate) BufReader<TcpStream>);
 impl Client {
     pub(crate) fn connect(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         Self(BufReader::new(stream))
     }
 
@@ -113,7 +113,7 @@ pub(crate) fn log<T>() -> (mpsc::Sender<T>, Log<T>) {
 
 impl<T> Log<T> {
     pub(crate) fn next(&self) -> T {
-        self.0.recv_timeout(PATIENCE).unwrap()
+        self.0.recv_timeout(TEST_TIMEOUT).unwrap()
     }
 
     pub(crate) fn so_far(&self) -> Vec<T> {

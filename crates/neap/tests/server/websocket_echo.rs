@@ -12,7 +12,7 @@ use crate::support::*;
 fn messages_come_back_and_a_drain_says_going_away() {
     let echo = Example::start("websocket_echo");
     let stream = TcpStream::connect(echo.address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     let (mut client, _) = tungstenite::client("ws://localhost/", stream).unwrap();
     for message in [Message::text("héllo"), Message::binary(vec![7; 2 << 20])] {
         client.send(message.clone()).unwrap();

@@ -9,11 +9,11 @@ pub(crate) trait Drainable: Movable {
     /// Admits no more connections, and gives the keys of those that it has.
     fn seal(&self) -> Vec<u32>;
 
-    /// Says whether there was any.
+    /// Delivers the mail that has arrived, and says whether there was any.
     fn deliver_mail(&self) -> bool;
 
     /// Asks the handler to give notice, unless it has done so or is closing.
-    fn ask(&self, key: u32) -> Option<Drain>;
+    fn request_notice(&self, key: u32) -> Option<Drain>;
 
     fn abort(&self, key: u32, reason: CloseReason);
 
@@ -28,10 +28,10 @@ impl<P: Pipeline> Drainable for Table<P> {
     }
 
     fn deliver_mail(&self) -> bool {
-        self.inbox.borrow_mut().deliver_all(|key, mail| self.hand_in(key, mail))
+        self.inbox.borrow_mut().deliver_all(|key, mail| self.deliver_to(key, mail))
     }
 
-    fn ask(&self, key: u32) -> Option<Drain> {
+    fn request_notice(&self, key: u32) -> Option<Drain> {
         if self.connections.borrow().get(key as usize)?.channel.is_notified() {
             return None;
         }

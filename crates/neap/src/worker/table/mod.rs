@@ -23,7 +23,7 @@ use super::deadlines::{Deadlines, Tick};
 use super::floods::Floods;
 use super::socket::Stream;
 use super::{Buffers, Worker};
-use crate::drain::{Status, Ticket};
+use crate::drain::{CountGuard, Status};
 use crate::{CloseReason, Limits, Pipeline};
 
 /// Deadlines that are served before the loop looks at its sockets again.
@@ -43,7 +43,7 @@ pub(crate) struct Table<P: Pipeline> {
     role: Role,
     sealed: Cell<bool>,
     this: Weak<Self>,
-    postman: AbortHandle,
+    mailbox_task: AbortHandle,
 }
 
 enum Role {
@@ -61,7 +61,7 @@ struct Connection<P: Pipeline> {
 
 impl<P: Pipeline> Table<P> {
     pub(crate) fn for_listener(worker: &Rc<Worker>, limits: Limits) -> Rc<Self> {
-        Self::new(worker, limits, Role::Listener, Ticket::work)
+        Self::new(worker, limits, Role::Listener, CountGuard::work)
     }
 
     /// A table for one connection, which reports to `opened` how its handshakes went.
@@ -70,21 +70,21 @@ impl<P: Pipeline> Table<P> {
         limits: Limits,
         opened: oneshot::Sender<Result<(), CloseReason>>,
     ) -> Rc<Self> {
-        Self::new(worker, limits, Role::Outgoing(Cell::new(Some(opened))), Ticket::outgoing)
+        Self::new(worker, limits, Role::Outgoing(Cell::new(Some(opened))), CountGuard::outgoing)
     }
 
     fn new(
         worker: &Rc<Worker>,
         limits: Limits,
         role: Role,
-        ticket: fn(&Arc<Status>) -> Ticket,
+        guard: fn(&Arc<Status>) -> CountGuard,
     ) -> Rc<Self> {
         let status = worker.status.clone();
         let (host, inbox) = Host::new(limits, move |future| {
-            let ticket = ticket(&status);
+            let guard = guard(&status);
             spawn_local(async move {
                 future.await;
-                drop(ticket);
+                drop(guard);
             });
         });
         Rc::new_cyclic(|this| Self {
@@ -97,24 +97,24 @@ impl<P: Pipeline> Table<P> {
             role,
             sealed: Cell::new(false),
             this: this.clone(),
-            postman: Self::hire_postman(this.clone()),
+            mailbox_task: Self::spawn_mailbox_task(this.clone()),
         })
     }
 
     /// Starts the future that works through the inbox, a part in each turn.
-    fn hire_postman(table: Weak<Self>) -> AbortHandle {
-        let (rounds, postman) = abortable(poll_fn(move |cx| {
+    fn spawn_mailbox_task(table: Weak<Self>) -> AbortHandle {
+        let (rounds, mailbox_task) = abortable(poll_fn(move |cx| {
             let Some(table) = table.upgrade() else { return Poll::Ready(()) };
             let mut inbox = table.inbox.borrow_mut();
-            inbox.deliver(|key, mail| table.hand_in(key, mail));
+            inbox.deliver(|key, mail| table.deliver_to(key, mail));
             inbox.wake_on_mail(cx.waker());
             Poll::Pending
         }));
         spawn_local(async { _ = rounds.await });
-        postman
+        mailbox_task
     }
 
-    fn hand_in(&self, key: u32, mail: &mut dyn Iterator<Item = Mail<P::Event>>) {
+    fn deliver_to(&self, key: u32, mail: &mut dyn Iterator<Item = Mail<P::Event>>) {
         self.serve(key, |round, _| mail.for_each(|mail| round.mail(mail)));
     }
 
@@ -126,7 +126,7 @@ impl<P: Pipeline> Table<P> {
     pub(crate) fn insert(
         self: &Rc<Self>,
         socket: Socket,
-        ticket: Ticket,
+        guard: CountGuard,
         open: impl FnOnce(Rc<Host<P::Event>>, u32) -> Channel<P>,
     ) -> io::Result<()> {
         let mut connections = self.connections.borrow_mut();
@@ -134,8 +134,9 @@ impl<P: Pipeline> Table<P> {
         let stream = Stream(Registered::new(socket, self.clone(), key)?);
         let channel = open(self.host.clone(), key);
         connections.insert(Connection { channel, stream, armed: None });
-        // It would take 16 bytes in every connection. `depart` makes it again.
-        ticket.deposit();
+        // Storing the guard would take 16 bytes in every connection, so `unregister` restores it
+        // instead.
+        guard.forget();
         drop(connections);
         self.worker.counters.opened.add(1);
         self.serve(key, |round, _| round.start());
@@ -166,7 +167,7 @@ impl<P: Pipeline> Table<P> {
             let connection = connections.remove(key as usize);
             drop(connections);
             let cause = if served.is_err() { CloseReason::Panicked } else { CloseReason::Aborted };
-            self.bury(key, connection, cause);
+            self.tear_down(key, connection, cause);
         }
         served.ok()
     }
@@ -180,7 +181,7 @@ impl<P: Pipeline> Table<P> {
         {
             _ = opened.send(Ok(()));
         }
-        // The kernel reports readiness once, so whoever stops short has to come back unasked.
+        // The kernel reports readiness only once, so a connection with work left must be requeued.
         if (channel.wants_input() && socket.is_readable())
             || (channel.has_output() && socket.is_writable())
         {
@@ -197,8 +198,8 @@ impl<P: Pipeline> Table<P> {
 
     /// Ends a connection, for `cause` unless it has a reason of its own.
     #[cold]
-    fn bury(&self, key: u32, mut connection: Connection<P>, cause: CloseReason) {
-        let _ticket = self.depart(key, &connection);
+    fn tear_down(&self, key: u32, mut connection: Connection<P>, cause: CloseReason) {
+        let _guard = self.unregister(key, &connection);
         _ = catch_unwind(AssertUnwindSafe(move || {
             let Connection { channel, stream, .. } = &mut connection;
             if !channel.is_closed() {
@@ -214,11 +215,12 @@ impl<P: Pipeline> Table<P> {
         }));
     }
 
-    /// The ticket must be dropped last, so that the drain does not go on before the handler is gone.
-    fn depart(&self, key: u32, connection: &Connection<P>) -> Ticket {
+    /// Drop the returned guard after the connection, so that the drain waits until the handler is
+    /// gone.
+    fn unregister(&self, key: u32, connection: &Connection<P>) -> CountGuard {
         self.deadlines.borrow_mut().disarm(key, connection.armed);
         self.worker.counters.closed.add(1);
-        Ticket::withdraw(&self.worker.status, matches!(self.role, Role::Outgoing(_)))
+        CountGuard::restore(&self.worker.status, matches!(self.role, Role::Outgoing(_)))
     }
 
     fn report(&self, channel: &Channel<P>, reason: CloseReason) {
@@ -280,9 +282,9 @@ impl<P: Pipeline> Watcher for Table<P> {
 
 impl<P: Pipeline> Drop for Table<P> {
     fn drop(&mut self) {
-        self.postman.abort();
+        self.mailbox_task.abort();
         for (key, connection) in self.connections.take() {
-            drop((self.depart(key as u32, &connection), connection));
+            drop((self.unregister(key as u32, &connection), connection));
         }
     }
 }

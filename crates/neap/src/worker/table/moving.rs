@@ -11,7 +11,8 @@ use super::Table;
 use crate::Pipeline;
 
 /// Takes each connection that can move, with its socket.
-pub(crate) type Courier<'a> = dyn FnMut(&mut dyn Iterator<Item = (Exported, BorrowedFd<'_>)>) + 'a;
+pub(crate) type ExportSink<'a> =
+    dyn FnMut(&mut dyn Iterator<Item = (Exported, BorrowedFd<'_>)>) + 'a;
 
 /// A table as a hand-over sees it.
 pub(crate) trait Movable {
@@ -23,10 +24,12 @@ pub(crate) trait Movable {
     /// The entries of queued output that connections may share.
     fn shared_output(&self) -> Vec<Bytes>;
 
-    /// Changes nothing, and gives the keys of those that the courier took.
-    fn export(&self, courier: &mut Courier) -> Vec<u32>;
+    /// Offers the connections to `sink` without changing them, and returns the keys of those that
+    /// it took.
+    fn export(&self, sink: &mut ExportSink) -> Vec<u32>;
 
-    /// Lets go of a connection that is another process's now, without a word to it or its handler.
+    /// Drops a connection that now belongs to another process. Neither its peer nor its handler is
+    /// told.
     fn release(&self, key: u32);
 }
 
@@ -51,9 +54,9 @@ impl<P: Pipeline> Movable for Table<P> {
         connections.iter().flat_map(|(_, it)| it.channel.shared_output()).cloned().collect()
     }
 
-    fn export(&self, courier: &mut Courier) -> Vec<u32> {
+    fn export(&self, sink: &mut ExportSink) -> Vec<u32> {
         let (connections, now, mut keys) = (self.connections.borrow(), Instant::now(), Vec::new());
-        courier(&mut connections.iter().filter_map(|(key, connection)| {
+        sink(&mut connections.iter().filter_map(|(key, connection)| {
             let exported =
                 catch_unwind(AssertUnwindSafe(|| connection.channel.export(now))).ok()??;
             keys.push(key as u32);
@@ -64,7 +67,7 @@ impl<P: Pipeline> Movable for Table<P> {
 
     fn release(&self, key: u32) {
         let connection = self.connections.borrow_mut().remove(key as usize);
-        let _ticket = self.depart(key, &connection);
+        let _guard = self.unregister(key, &connection);
         _ = catch_unwind(AssertUnwindSafe(move || drop(connection)));
     }
 }

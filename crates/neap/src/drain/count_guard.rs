@@ -6,12 +6,12 @@ use super::Status;
 
 /// Counts one thing that the drain waits for, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct CountGuard {
     status: Arc<Status>,
     counter: fn(&Status) -> &AtomicUsize,
 }
 
-impl Ticket {
+impl CountGuard {
     pub(crate) fn connection(status: &Arc<Status>) -> Self {
         Self::new(status, |status| &status.open)
     }
@@ -24,20 +24,20 @@ impl Ticket {
         Self::new(status, |status| &status.outgoing)
     }
 
-    pub(crate) fn errand(status: &Arc<Status>) -> Self {
-        Self::new(status, |status| &status.errands)
+    pub(crate) fn control_task(status: &Arc<Status>) -> Self {
+        Self::new(status, |status| &status.control_tasks)
     }
 
-    /// Lets a connection's count stand without the ticket.
-    pub(crate) fn deposit(self) {
+    /// Drops the guard but keeps its count. [`restore`](Self::restore) must follow.
+    pub(crate) fn forget(self) {
         (self.counter)(&self.status).fetch_add(1, SeqCst);
     }
 
-    /// The ticket for a count that was deposited.
-    pub(crate) fn withdraw(status: &Arc<Status>, is_outgoing: bool) -> Self {
-        let ticket = if is_outgoing { Self::outgoing(status) } else { Self::connection(status) };
-        (ticket.counter)(status).fetch_sub(1, SeqCst);
-        ticket
+    /// Makes the guard again for a count that [`forget`](Self::forget) kept.
+    pub(crate) fn restore(status: &Arc<Status>, is_outgoing: bool) -> Self {
+        let guard = if is_outgoing { Self::outgoing(status) } else { Self::connection(status) };
+        (guard.counter)(status).fetch_sub(1, SeqCst);
+        guard
     }
 
     fn new(status: &Arc<Status>, counter: fn(&Status) -> &AtomicUsize) -> Self {
@@ -46,7 +46,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for CountGuard {
     fn drop(&mut self) {
         let was_last = (self.counter)(&self.status).fetch_sub(1, SeqCst) == 1;
         if was_last && self.status.is_draining() {

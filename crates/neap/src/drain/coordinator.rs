@@ -6,22 +6,22 @@ use neap_executor::{Executor, ExecutorGroup, Rejected, Report};
 
 use super::notices::{self, Plan};
 use super::{
-    DrainReport, DrainSettings, Hook, HookOutcome, Phase, PhaseReport, Progress, Status, Ticket,
-    hooks,
+    CountGuard, DrainReport, DrainSettings, Hook, HookOutcome, Phase, PhaseReport, Progress,
+    Status, hooks,
 };
 use crate::server::acceptors;
 use crate::worker::Worker;
 
-const STOP_LOOPS: Duration = Duration::from_millis(500);
+const STOP_LOOPS_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// An executor is reported as stuck this long after its timeout.
 const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 /// How long a loop may take over a task that cannot be skipped, such as aborting its connections.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CONTROL_TASK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs a server's drain, on a thread of its own so that no stalled loop can hold it up.
-pub(crate) struct Conductor {
+pub(crate) struct Coordinator {
     pub(crate) status: Arc<Status>,
     pub(crate) settings: DrainSettings,
     pub(crate) acceptor: Executor,
@@ -29,7 +29,7 @@ pub(crate) struct Conductor {
     pub(crate) hooks: Vec<Hook>,
 }
 
-impl Conductor {
+impl Coordinator {
     /// Waits for a drain to be asked for, and carries it out.
     pub(crate) fn run(mut self) {
         let request = self.status.wait_for_request();
@@ -41,7 +41,7 @@ impl Conductor {
         let force_by = settle_by - settle;
         let notify_by = force_by - grace;
         let status = self.status.clone();
-        let mut log = Log { status: &status, phases: Vec::new() };
+        let mut log = PhaseLog { status: &status, phases: Vec::new() };
         let is_empty = || status.open() == 0;
 
         log.phase(Phase::Announce, || {
@@ -51,15 +51,18 @@ impl Conductor {
         log.phase(Phase::Unbind, || self.unbind(notify_by));
         let plan = self.plan(notify_by);
         log.phase(Phase::Notify, || {
-            self.tell(&self.workers, notify_by, {
+            self.send_to(&self.workers, notify_by, {
                 let plan = plan.clone();
                 move || notices::begin(plan.clone())
             });
             // If time runs out here, the loops keep their pace through the next two phases.
-            self.wait(notify_by, || is_empty() || (status.errands() == 0 && plan.waiting() == 0))
+            self.wait(notify_by, || {
+                is_empty() || (status.control_tasks() == 0 && plan.waiting() == 0)
+            })
         });
         log.phase(Phase::Force, || {
-            // The loops force each connection on time. This waits for the last one's turn.
+            // The loops abort each connection when its grace period ends. This waits for the last
+            // of those.
             self.wait(force_by.min(Instant::now() + grace), is_empty) || !status.is_hurried()
         });
         log.phase(Phase::Settle, || {
@@ -67,9 +70,9 @@ impl Conductor {
             let is_quiet = || is_empty() && status.work() == 0;
             // Outgoing connections go last, since the others may need them, but they get their turn.
             self.wait(until - settle / 4, is_quiet);
-            self.tell(&self.workers, until, || Worker::current().close_outgoing());
+            self.send_to(&self.workers, until, || Worker::current().close_outgoing());
             let settled =
-                self.wait(until, || is_quiet() && status.errands() + status.outgoing() == 0);
+                self.wait(until, || is_quiet() && status.control_tasks() + status.outgoing() == 0);
             self.abort_the_rest(plan, end);
             settled
         });
@@ -94,8 +97,8 @@ impl Conductor {
     fn unbind(&self, by: Instant) -> bool {
         let has_successor = self.status.progress().handed_over.is_some();
         let close = if has_successor { acceptors::abandon } else { acceptors::finish };
-        self.tell([&self.acceptor], by, close);
-        self.wait_for_errands(by)
+        self.send_to([&self.acceptor], by, close);
+        self.wait_for_control_tasks(by)
     }
 
     fn plan(&self, notify_by: Instant) -> Arc<Plan> {
@@ -115,9 +118,9 @@ impl Conductor {
 
     fn abort_the_rest(&self, plan: Arc<Plan>, end: Instant) {
         if self.status.open() > 0 {
-            let by = Instant::now() + (time_until(end) / 4).min(PATIENCE);
-            self.tell(&self.workers, by, move || notices::end(&plan));
-            self.wait_for_errands(by);
+            let by = Instant::now() + (time_until(end) / 4).min(CONTROL_TASK_TIMEOUT);
+            self.send_to(&self.workers, by, move || notices::end(&plan));
+            self.wait_for_control_tasks(by);
             // Their `closed` callbacks may have started some last work.
             self.wait(by, || self.status.work() == 0);
         }
@@ -125,7 +128,7 @@ impl Conductor {
 
     /// The listeners are closed by now, so the workers need not wait for the acceptor's end.
     fn stop_loops(&self, end: Instant) -> Report {
-        let timeout = STOP_LOOPS.min(time_until(end) / 2).saturating_sub(STUCK_AFTER);
+        let timeout = STOP_LOOPS_TIMEOUT.min(time_until(end) / 2).saturating_sub(STUCK_AFTER);
         let acceptor = self.acceptor.shutdown_gracefully(Duration::ZERO, timeout);
         let workers = self.workers.shutdown_gracefully(Duration::ZERO, timeout);
         let mut report = acceptor.wait();
@@ -133,31 +136,32 @@ impl Conductor {
         report
     }
 
-    /// Has each of `loops` run `errand`, behind the connections that are on their way to it.
-    fn tell<'a>(
+    /// Queues `task` on each of `loops`, behind the connections that were already assigned to it.
+    fn send_to<'a>(
         &self,
         loops: impl IntoIterator<Item = &'a Executor>,
         by: Instant,
-        errand: impl FnOnce() + Clone + Send + 'static,
+        task: impl FnOnce() + Clone + Send + 'static,
     ) {
-        let mut untold: Vec<_> = loops.into_iter().collect();
+        let mut remaining: Vec<_> = loops.into_iter().collect();
         loop {
-            untold.retain(|executor| {
-                let (errand, ticket) = (errand.clone(), Ticket::errand(&self.status));
-                executor.execute(move || drop((errand(), ticket))) == Err(Rejected::Full)
+            remaining.retain(|executor| {
+                let (task, guard) = (task.clone(), CountGuard::control_task(&self.status));
+                executor.execute(move || drop((task(), guard))) == Err(Rejected::Full)
             });
-            if untold.is_empty() || Instant::now() >= by {
+            if remaining.is_empty() || Instant::now() >= by {
                 return;
             }
             thread::sleep(Duration::from_millis(1));
         }
     }
 
-    /// Even a hurried drain gives the loops a moment for what they were told.
-    fn wait_for_errands(&self, by: Instant) -> bool {
-        let done = || self.status.errands() == 0;
+    /// Waits for the tasks that were sent to the loops. Even a hurried drain waits a short time for
+    /// them.
+    fn wait_for_control_tasks(&self, by: Instant) -> bool {
+        let done = || self.status.control_tasks() == 0;
         if !self.wait(by, done) {
-            self.status.wait_until(by.min(Instant::now() + PATIENCE), |_| done());
+            self.status.wait_until(by.min(Instant::now() + CONTROL_TASK_TIMEOUT), |_| done());
         }
         done()
     }
@@ -169,12 +173,12 @@ impl Conductor {
     }
 }
 
-struct Log<'a> {
+struct PhaseLog<'a> {
     status: &'a Status,
     phases: Vec<PhaseReport>,
 }
 
-impl Log<'_> {
+impl PhaseLog<'_> {
     fn phase(&mut self, phase: Phase, run: impl FnOnce() -> bool) {
         let began = Instant::now();
         self.status.enter(phase);

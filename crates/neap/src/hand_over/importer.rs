@@ -12,25 +12,25 @@ use neap_executor::{ExecutorGroup, Task};
 use socket2::Socket;
 
 use super::connections::Decoder;
-use super::giver::execute_when_free;
+use super::exporter::execute_when_free;
 use super::link::Link;
 use super::wire::{self, Message};
 use super::workload::Workload;
-use super::{Estate, HandOverError, MakeArrivals, Outcome, Parcel, Predecessor};
-use crate::drain::{Status, Ticket};
+use super::{Estate, HandOverError, MakeImports, Outcome, Parcel, Predecessor};
+use crate::drain::{CountGuard, Status};
 use crate::worker::{Drainable, Table, Worker};
 use crate::{CloseReason, Pipeline, Result};
 
 /// How long a loop that has started its connections waits for one that is stuck, in addition
 /// to [`Workload::import_time`].
-const OTHER_LOOPS: Duration = Duration::from_secs(10);
+const OTHER_LOOPS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One loop's connections from the predecessor.
-pub(crate) trait Arrivals {
-    /// Makes its pipeline, and leaves the socket alone.
+pub(crate) trait Imports {
+    /// Builds a connection's pipeline without touching its socket.
     fn stage(&self, exported: Exported, socket: Socket) -> Result;
 
-    /// Starts all that have been staged, and leaves them frozen.
+    /// Starts all staged connections, and leaves them frozen.
     fn open(&self);
 
     fn table(&self) -> Rc<dyn Drainable>;
@@ -42,9 +42,9 @@ struct Staged<P: Pipeline, F> {
     waiting: RefCell<Vec<(Imported<P>, Socket)>>,
 }
 
-pub(super) fn arrivals<P: Pipeline>(
+pub(super) fn imports<P: Pipeline>(
     import: impl Fn(&[u8]) -> Result<P> + Send + Sync + 'static,
-) -> MakeArrivals {
+) -> MakeImports {
     let import = Arc::new(import);
     Arc::new(move |worker, limits| {
         let table = Table::for_listener(worker, limits);
@@ -52,7 +52,7 @@ pub(super) fn arrivals<P: Pipeline>(
     })
 }
 
-impl<P: Pipeline, F: Fn(&[u8]) -> Result<P>> Arrivals for Staged<P, F> {
+impl<P: Pipeline, F: Fn(&[u8]) -> Result<P>> Imports for Staged<P, F> {
     fn stage(&self, exported: Exported, socket: Socket) -> Result {
         let imported = Imported::new((self.import)(&exported.handler)?, exported)?;
         self.waiting.borrow_mut().push((imported, socket));
@@ -67,7 +67,8 @@ impl<P: Pipeline, F: Fn(&[u8]) -> Result<P>> Arrivals for Staged<P, F> {
                 channel.set_frozen(true);
                 channel
             };
-            let insert = || self.table.insert(socket, Ticket::connection(&worker.status), channel);
+            let insert =
+                || self.table.insert(socket, CountGuard::connection(&worker.status), channel);
             // If it fails it drops the handler, whose panic must not cost the others their start.
             if let Ok(Err(error)) = catch_unwind(AssertUnwindSafe(insert)) {
                 worker.log.closed(None, &CloseReason::Io(error));
@@ -93,10 +94,10 @@ pub(crate) fn take_over(
         return Err(HandOverError::State("the new server has been told to stop".into()));
     }
     // From here on only the predecessor decides, however long that takes.
-    link.patience = Duration::MAX;
+    link.timeout = Duration::MAX;
     link.send(Message::Imported(()), &[]).map_err(|error| link.explain(error))?;
     link.expect(Message::Commit(()))?;
-    open_all(workers, OTHER_LOOPS + workload.import_time());
+    open_all(workers, OTHER_LOOPS_TIMEOUT + workload.import_time());
     Ok(())
 }
 
@@ -112,13 +113,13 @@ fn open_all(workers: &ExecutorGroup, timeout: Duration) {
             (mpsc::channel::<()>(), opening.clone(), scope.clone());
         holds.push(hold);
         let open = move || {
-            let arrivals = Worker::current().arrivals();
-            scope.enter(|| arrivals.open());
+            let imports = Worker::current().imports();
+            scope.enter(|| imports.open());
             drop((scope, opening));
             if released.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
                 tracing::warn!("another loop is stuck in its import, and may miss broadcasts");
             }
-            arrivals.table().set_frozen(false);
+            imports.table().set_frozen(false);
         };
         // There is no way back after the commit, so the other loops serve without this one.
         if let Err(cause) = execute_when_free(executor, open) {
@@ -148,9 +149,9 @@ fn stage_all(
                 let list = decoder.decode(batch)?;
                 workload = workload + list.iter().map(Workload::of_connection).sum();
                 staging.push(workers.next().call(move || {
-                    let (arrivals, mut each) =
-                        (Worker::current().arrivals(), list.into_iter().zip(sockets));
-                    each.try_for_each(|(state, socket)| arrivals.stage(state, socket.into()))
+                    let (imports, mut each) =
+                        (Worker::current().imports(), list.into_iter().zip(sockets));
+                    each.try_for_each(|(state, socket)| imports.stage(state, socket.into()))
                 }));
             }
             (Message::End(()), _) => break,

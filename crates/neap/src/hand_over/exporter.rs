@@ -1,4 +1,4 @@
-//! The running server's side. Each successor that asks gets a thread.
+//! The running server's side of a hand-over. Each successor that connects gets a thread.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -19,49 +19,49 @@ use super::wire::{self, FORMAT, Hello, Message, Offer};
 use super::workload::Workload;
 use super::{Estate, HandOver, HandOverError, Outcome};
 use crate::DrainSettings;
-use crate::drain::{Status, Ticket};
+use crate::drain::{CountGuard, Status};
 use crate::server::acceptors;
 use crate::sys;
 use crate::worker::Worker;
 
 /// How often the loops are asked whether their handlers' futures have finished.
-const POLL: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// How long a successor or a loop may keep the paused server waiting at each step. The import also
 /// gets [`Workload::import_time`].
-const STALL: Duration = Duration::from_secs(2);
+const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The most that a successor is given to begin serving, before this server goes on.
-const HEAD_START: Duration = Duration::from_millis(500);
+/// How long this server waits after the commit for the successor to start serving.
+const MAX_START_WAIT: Duration = Duration::from_millis(500);
 
-/// And then, for each connection, to work off what has piled up in the pause.
-const CATCHING_UP: Duration = Duration::from_micros(4);
+/// A further wait for each connection, in which the successor reads what arrived during the pause.
+const CATCH_UP_PER_CONNECTION: Duration = Duration::from_micros(4);
 
-/// How long a successor that has failed by itself gets to say why, and exit.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long a failed successor has to log its error and exit, before it is killed.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(crate) struct Giver {
+pub(crate) struct Exporter {
     status: Arc<Status>,
     acceptor: Executor,
     workers: ExecutorGroup,
     drain: DrainSettings,
     version: u32,
-    patience: Duration,
+    futures_timeout: Duration,
     /// Locked for the length of a hand-over.
     estate: Mutex<Box<dyn Estate>>,
 }
 
 /// One successor's attempt.
 struct Attempt<'a> {
-    giver: &'a Giver,
+    exporter: &'a Exporter,
     link: Arc<Mutex<Link>>,
     estate: &'a mut dyn Estate,
     paused: Option<PausedLoops>,
 }
 
-impl Giver {
+impl Exporter {
     pub(crate) fn new(
-        HandOver { versions, patience, estate, .. }: HandOver,
+        HandOver { versions, futures_timeout, estate, .. }: HandOver,
         status: &Arc<Status>,
         acceptor: &Executor,
         workers: &ExecutorGroup,
@@ -69,26 +69,27 @@ impl Giver {
     ) -> Arc<Self> {
         let (status, acceptor, workers) = (status.clone(), acceptor.clone(), workers.clone());
         let (version, estate) = (*versions.end(), Mutex::new(estate));
-        Arc::new(Self { status, acceptor, workers, drain, version, patience, estate })
+        Arc::new(Self { status, acceptor, workers, drain, version, futures_timeout, estate })
     }
 
-    pub(crate) fn welcome(self: &Arc<Self>, socket: Socket) {
-        let giver = self.clone();
-        let attend = move || {
-            if let Err(cause) = giver.attend(OwnedFd::from(socket).into()) {
+    pub(crate) fn spawn_attempt(self: &Arc<Self>, socket: Socket) {
+        let exporter = self.clone();
+        let serve_successor = move || {
+            if let Err(cause) = exporter.serve_successor(OwnedFd::from(socket).into()) {
                 tracing::warn!(%cause, "the hand-over did not happen");
             }
         };
         // Without a thread the socket closes, which tells the successor.
-        _ = thread::Builder::new().name("neap-hand-over".into()).spawn(attend);
+        _ = thread::Builder::new().name("neap-hand-over".into()).spawn(serve_successor);
     }
 
-    fn attend(&self, stream: UnixStream) -> Outcome {
+    fn serve_successor(&self, stream: UnixStream) -> Outcome {
         let mut link = Link::new(stream, Some(self.status.clone()))?;
         let successor = sys::Process::open(link.peer);
         let (Message::Hello(hello), _) = link.receive()? else { return wire::unexpected() };
-        // A drain waits for this, and so never leaves a successor behind with its sockets.
-        let _errand = Ticket::errand(&self.status);
+        // A drain waits for this guard, so the server cannot exit while a failed successor holds
+        // its sockets.
+        let _guard = CountGuard::control_task(&self.status);
         let mut estate = match self.estate.try_lock() {
             _ if self.status.is_draining() => return refuse(link, HandOverError::Draining),
             _ if std::process::id() == 1 => {
@@ -105,7 +106,7 @@ impl Giver {
         };
 
         let (peer, link) = (link.peer, Arc::new(Mutex::new(link)));
-        let mut attempt = Attempt { giver: self, link, estate: &mut **estate, paused: None };
+        let mut attempt = Attempt { exporter: self, link, estate: &mut **estate, paused: None };
         let outcome = catch_unwind(AssertUnwindSafe(|| attempt.run(&hello)));
         let outcome =
             outcome.unwrap_or_else(|_| Err(HandOverError::State("the estate panicked".into())));
@@ -113,14 +114,15 @@ impl Giver {
 
         let cause = attempt.abort(cause);
         estate.resume(&cause);
-        // It holds copies of our sockets, and with them keeps every client's connection open.
-        let is_leaving = matches!(cause, HandOverError::Refused(_) | HandOverError::Gone);
-        successor.end(if is_leaving { LAST_WORDS } else { Duration::ZERO });
+        // The successor must end, since its copies of our sockets keep every client's connection
+        // open.
+        let is_exiting = matches!(cause, HandOverError::Refused(_) | HandOverError::Gone);
+        successor.end(if is_exiting { EXIT_TIMEOUT } else { Duration::ZERO });
         Err(cause)
     }
 
     /// Runs `task` on each of `loops`, and waits for all the results.
-    fn ask<'a, T: Send + 'static>(
+    fn run_on<'a, T: Send + 'static>(
         &self,
         loops: impl IntoIterator<Item = &'a Executor>,
         task: impl FnOnce() -> T + Clone + Send + 'static,
@@ -131,22 +133,22 @@ impl Giver {
             executor.execute(move || _ = answers.send(task())).map_err(state)
         };
         let count = loops.into_iter().map(post).collect::<Outcome<Vec<()>>>()?.len();
-        (0..count).map(|_| wait(&answered, STALL)).collect()
+        (0..count).map(|_| wait(&answered, STEP_TIMEOUT)).collect()
     }
 }
 
 impl Attempt<'_> {
     /// Returns how many connections moved, once the successor has been told of the commit.
     fn run(&mut self, hello: &Hello) -> Outcome<usize> {
-        let Giver { status, acceptor, workers, drain, version, .. } = self.giver;
+        let Exporter { status, acceptor, workers, drain, version, .. } = self.exporter;
         let agree = hello.formats.contains(&FORMAT)
             && (hello.oldest_version..=hello.newest_version).contains(version);
         self.offer(agree.then_some(*version))?;
         self.link.lock().expect(Message::Ready(()))?;
-        self.link.lock().patience = STALL;
+        self.link.lock().timeout = STEP_TIMEOUT;
 
-        self.giver.ask([acceptor], acceptors::pause)?;
-        self.giver.ask(workers.iter(), || Worker::current().set_frozen(true))?;
+        self.exporter.run_on([acceptor], acceptors::pause)?;
+        self.exporter.run_on(workers.iter(), || Worker::current().set_frozen(true))?;
         tracing::debug!("reading has stopped for a hand-over");
         self.let_futures_finish()?;
         let rest = self.estate.pause().map_err(HandOverError::State)?;
@@ -160,7 +162,7 @@ impl Attempt<'_> {
 
         let mut link = self.link.lock();
         link.send(Message::End(()), &[])?;
-        link.patience += workload.import_time();
+        link.timeout += workload.import_time();
         link.expect(Message::Imported(()))?;
         let commit = || link.send_now(Message::Commit(()));
         status
@@ -171,31 +173,32 @@ impl Attempt<'_> {
 
     fn offer(&mut self, version: Option<u32>) -> Outcome {
         let bulk = self.estate.bulk().map_err(HandOverError::State)?;
-        let sockets = self.giver.ask([&self.giver.acceptor], acceptors::duplicate)?.remove(0)?;
+        let sockets =
+            self.exporter.run_on([&self.exporter.acceptor], acceptors::duplicate)?.remove(0)?;
         let (parcel, descriptors) = bulk.pack();
         let descriptors: Vec<_> = sockets.iter().map(AsFd::as_fd).chain(descriptors).collect();
-        let connections = version.map_or(0, |_| self.giver.status.open() as u32);
+        let connections = version.map_or(0, |_| self.exporter.status.open() as u32);
         let offer = Offer { format: FORMAT, version, connections, parcel };
         self.link.lock().send(Message::Offer(offer), &descriptors)
     }
 
     fn let_futures_finish(&self) -> Outcome {
-        let Giver { status, workers, patience, .. } = self.giver;
+        let Exporter { status, workers, futures_timeout, .. } = self.exporter;
         let (start, is_busy) = (Instant::now(), || Worker::current().has_awaiting());
-        while start.elapsed() < *patience
-            && self.giver.ask(workers.iter(), is_busy)?.contains(&true)
+        while start.elapsed() < *futures_timeout
+            && self.exporter.run_on(workers.iter(), is_busy)?.contains(&true)
         {
             if status.is_draining() {
                 return Err(HandOverError::Draining);
             }
-            thread::sleep(POLL);
+            thread::sleep(POLL_INTERVAL);
         }
         Ok(())
     }
 
     fn export(&mut self, hello: &Hello) -> Outcome<Workload> {
         let loops =
-            self.paused.insert(PausedLoops::pause(&self.giver.workers, &self.giver.status)?);
+            self.paused.insert(PausedLoops::pause(&self.exporter.workers, &self.exporter.status)?);
         loops.deliver_mail()?;
         let shared = if hello.reads_shared_output {
             loops.find_shared_output()?
@@ -208,34 +211,35 @@ impl Attempt<'_> {
     fn commit(&mut self, successor: u32, connections: usize) {
         tracing::info!(successor, connections, "handed over");
         self.estate.commit(successor);
-        // It closes the link once it serves. Letting go before that would take the cores from it.
-        _ = self.link.lock().wait_for_close(HEAD_START);
-        thread::sleep(HEAD_START.min(CATCHING_UP * connections as u32));
+        // The successor closes the link once it serves. Releasing connections earlier would compete
+        // with it for CPU.
+        _ = self.link.lock().wait_for_close(MAX_START_WAIT);
+        thread::sleep(MAX_START_WAIT.min(CATCH_UP_PER_CONNECTION * connections as u32));
         if let Some(loops) = self.paused.take() {
             loops.release();
         }
-        self.thaw();
+        self.unfreeze();
     }
 
     fn abort(mut self, cause: HandOverError) -> HandOverError {
         self.paused = None;
-        self.thaw();
-        _ = self.giver.acceptor.execute(acceptors::resume);
+        self.unfreeze();
+        _ = self.exporter.acceptor.execute(acceptors::resume);
         let mut link = self.link.lock();
         _ = link.send_now(Message::Failure(cause.to_string()));
         link.explain(cause)
     }
 
-    fn thaw(&self) {
-        for executor in self.giver.workers.iter() {
+    fn unfreeze(&self) {
+        for executor in self.exporter.workers.iter() {
             _ = execute_when_free(executor, || Worker::current().set_frozen(false));
         }
     }
 }
 
-pub(super) fn wait<T>(answers: &Receiver<T>, patience: Duration) -> Outcome<T> {
-    answers.recv_timeout(patience).map_err(|error| match error {
-        RecvTimeoutError::Timeout => HandOverError::TimedOut(patience),
+pub(super) fn wait<T>(answers: &Receiver<T>, timeout: Duration) -> Outcome<T> {
+    answers.recv_timeout(timeout).map_err(|error| match error {
+        RecvTimeoutError::Timeout => HandOverError::TimedOut(timeout),
         RecvTimeoutError::Disconnected => state("a loop has failed"),
     })
 }
@@ -250,7 +254,7 @@ pub(super) fn execute_when_free(
             Err((Rejected::Full, refused)) => task = refused,
             outcome => return outcome.map_err(|(cause, _)| cause),
         }
-        thread::sleep(POLL);
+        thread::sleep(POLL_INTERVAL);
     }
 }
 
