@@ -5,6 +5,7 @@
 pub mod commands;
 pub mod framing;
 pub mod hand_over;
+pub mod http;
 pub mod snapshot;
 mod split;
 pub mod websocket;
@@ -16,13 +17,14 @@ mod tests {
 
     use super::*;
 
-    /// A seed that a parser refuses would leave the fuzzer at the door.
+    /// A seed that a parser refuses would give the fuzzer nothing valid to start from.
     #[test]
     fn every_seed_is_accepted_and_keeps_the_rules() {
         for (target, check) in [
             ("commands", commands::check as fn(&[u8]) -> usize),
             ("framing", framing::check),
             ("hand_over", hand_over::check),
+            ("http", http::check),
             ("snapshot", snapshot::check),
             ("websocket", websocket::check),
         ] {

@@ -14,10 +14,10 @@ pub enum RequestError {
     /// 400: the peer's input ended in the middle of it.
     #[error("the request is incomplete")]
     Truncated,
-    /// 408: it did not arrive within [`Http::request_timeout`](super::Http::request_timeout).
+    /// 408: it did not arrive within the stage's timeout.
     #[error("the request did not arrive in time")]
     TimedOut,
-    /// 411: it has a `Transfer-Encoding`.
+    /// 411: it has a `Transfer-Encoding`, which [`Http`](super::Http) does not read.
     #[error("Transfer-Encoding is not supported: send the body with a Content-Length")]
     TransferEncoding,
     /// 413: its body is longer than this many bytes.
@@ -32,17 +32,29 @@ pub enum RequestError {
     /// 431: it has more than 256 headers.
     #[error("the request has more than {MAX_HEADERS} headers")]
     TooManyHeaders,
+    /// 400: it has a `Transfer-Encoding` together with a `Content-Length`, or in HTTP/1.0, or one
+    /// that does not end in `chunked`.
+    #[error("Transfer-Encoding must be chunked, in HTTP/1.1 and without a Content-Length")]
+    AmbiguousFraming,
+    /// 501: its `Transfer-Encoding` names another coding before `chunked`.
+    #[error("no Transfer-Encoding other than chunked is supported")]
+    UnsupportedCoding,
+    /// 400: the framing of its chunked body is broken.
+    #[error("the chunked request body is malformed")]
+    BadChunk,
 }
 
 impl RequestError {
     pub(super) fn response(&self) -> Response<'static> {
         let status = match self {
             Self::Malformed(_) | Self::BadContentLength | Self::Truncated => 400,
+            Self::AmbiguousFraming | Self::BadChunk => 400,
             Self::TimedOut => 408,
             Self::TransferEncoding => 411,
             Self::BodyTooLong(_) => 413,
             Self::LineTooLong(_) => 414,
             Self::HeadersTooLong(_) | Self::TooManyHeaders => 431,
+            Self::UnsupportedCoding => 501,
         };
         Response::new(status).text(format!("{self}\n"))
     }
@@ -67,7 +79,13 @@ pub enum ResponseError {
     /// A response with this status has no body.
     #[error("a {0} response cannot have a body")]
     UnexpectedBody(u16),
-    /// The connection's one response has been written already.
+    /// No request is waiting for a response.
     #[error("the request has been answered already")]
     AlreadyAnswered,
+    /// A piece or the end of a streamed response was written without its head.
+    #[error("no streamed response has been started")]
+    NotStreaming,
+    /// A 101 was written while some of the request's body was still to come.
+    #[error("protocols cannot be switched before the request body has been read")]
+    UnreadBody,
 }

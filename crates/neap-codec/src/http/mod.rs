@@ -1,4 +1,9 @@
-//! HTTP/1.1 for a server, far enough for an upgrade and for small replies.
+//! HTTP/1.1 for a server.
+//!
+//! | Stage | Use it for |
+//! |---|---|
+//! | [`HttpServer`] | many requests on a connection, and bodies that are streamed either way |
+//! | [`Http`] | one small request that arrives whole, such as an upgrade or a probe |
 //!
 //! ```
 //! use neap_channel::{Context, Handler, MemoryChannel, Result};
@@ -24,13 +29,18 @@
 //! assert!(channel.is_output_closed());
 //! ```
 
+mod body;
 mod error;
 pub(crate) mod head;
+mod parts;
 mod request;
 mod response;
 mod server;
+mod single;
 
 pub use error::{RequestError, ResponseError};
+pub use parts::{RequestPart, ResponsePart};
 pub use request::Request;
 pub use response::Response;
-pub use server::Http;
+pub use server::HttpServer;
+pub use single::Http;

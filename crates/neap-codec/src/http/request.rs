@@ -1,10 +1,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use httparse::Status;
-
-use super::RequestError;
-use super::head::MAX_HEADERS;
+use super::head::Head;
 
 /// A request, borrowed from the input.
 ///
@@ -14,7 +11,10 @@ pub struct Request<'a> {
     method: &'a str,
     target: &'a str,
     minor_version: u8,
-    headers: Vec<(&'a str, Cow<'a, str>)>,
+    /// The header lines as they were sent, if they are UTF-8. Reading them in place needs no allocation.
+    header_lines: &'a str,
+    /// The headers, if their lines are not UTF-8.
+    repaired_headers: Vec<(&'a str, Cow<'a, str>)>,
     body: &'a [u8],
 }
 
@@ -48,7 +48,9 @@ impl<'a> Request<'a> {
 
     /// Every header's name and value, in the order sent.
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, &str)> {
-        self.headers.iter().map(|(name, value)| (*name, &**value))
+        let lines = self.header_lines.split('\n').filter_map(|line| line.split_once(':'));
+        let repaired = self.repaired_headers.iter().map(|(name, value)| (*name, &**value));
+        lines.map(|(name, value)| (name, value.trim_ascii())).chain(repaired)
     }
 
     /// The value of the first header called `name`.
@@ -58,8 +60,14 @@ impl<'a> Request<'a> {
 
     /// The values of all headers called `name`.
     pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        let named = self.headers().filter(move |(other, _)| other.eq_ignore_ascii_case(name));
-        named.map(|(_, value)| value)
+        let lines = self.header_lines.split('\n').filter_map(move |line| {
+            let (other, rest) = line.split_at_checked(name.len())?;
+            let value = rest.strip_prefix(':')?;
+            (other.eq_ignore_ascii_case(name) && !other.contains(':')).then(|| value.trim_ascii())
+        });
+        let repaired = self.repaired_headers.iter();
+        let repaired = repaired.filter(move |(other, _)| other.eq_ignore_ascii_case(name));
+        lines.chain(repaired.map(|(_, value)| &**value))
     }
 
     /// The comma-separated items of all headers called `name`, as in `keep-alive, Upgrade`.
@@ -73,44 +81,30 @@ impl<'a> Request<'a> {
         self.tokens(name).any(|item| item.eq_ignore_ascii_case(token))
     }
 
-    /// The body, which is empty without a `Content-Length`.
+    /// The body that [`Http`](super::Http) has read. [`HttpServer`](super::HttpServer) leaves this
+    /// empty, and delivers the body after the head.
     pub fn body(&self) -> &'a [u8] {
         self.body
     }
 
-    /// Gives the request and the length of its head. Whatever follows the head is the body.
-    pub(super) fn parse(bytes: &'a [u8]) -> Result<Option<(Self, usize)>, RequestError> {
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut parsed = httparse::Request::new(&mut headers);
-        let length = match parsed.parse(bytes) {
-            Ok(Status::Complete(length)) => length,
-            Ok(Status::Partial) => return Ok(None),
-            Err(httparse::Error::TooManyHeaders) => return Err(RequestError::TooManyHeaders),
-            Err(error) => return Err(RequestError::Malformed(error.to_string())),
+    /// `bytes` starts with what `head` was parsed from. Whatever follows that is the body.
+    pub(super) fn new(head: &Head, bytes: &'a [u8]) -> Self {
+        let (bytes, body) = bytes.split_at(head.length);
+        // httparse has checked that the request line and the header names are UTF-8.
+        let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        let (start, rest) = bytes.split_at(head.method_length + 1 + head.target_length);
+        let (method, target) = text(start).split_at(head.method_length);
+        let lines = &rest[" HTTP/1.1".len()..];
+        let repair = |line: &'a [u8]| {
+            let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+            Some((text(name), String::from_utf8_lossy(value[1..].trim_ascii())))
         };
-        let headers = parsed.headers.iter();
-        let request = Self {
-            method: parsed.method.unwrap_or_default(),
-            target: parsed.path.unwrap_or_default(),
-            minor_version: parsed.version.unwrap_or_default(),
-            headers: headers.map(|it| (it.name, String::from_utf8_lossy(it.value))).collect(),
-            body: &bytes[length..],
+        let (header_lines, repaired_headers) = match str::from_utf8(lines) {
+            Ok(lines) => (lines.trim_ascii(), Vec::new()),
+            Err(_) => ("", lines.split(|&byte| byte == b'\n').filter_map(repair).collect()),
         };
-        Ok(Some((request, length)))
-    }
-
-    /// The length of the body, as the head announces it.
-    pub(super) fn body_length(&self, max: usize) -> Result<usize, RequestError> {
-        if self.header("transfer-encoding").is_some() {
-            return Err(RequestError::TransferEncoding);
-        }
-        let mut lengths = self.values("content-length");
-        let Some(digits) = lengths.next() else { return Ok(0) };
-        let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-        if !is_number || lengths.any(|other| other != digits) {
-            return Err(RequestError::BadContentLength);
-        }
-        digits.parse().ok().filter(|&length| length <= max).ok_or(RequestError::BodyTooLong(max))
+        let (target, minor_version) = (&target[1..], head.minor_version);
+        Self { method, target, minor_version, header_lines, repaired_headers, body }
     }
 }
 

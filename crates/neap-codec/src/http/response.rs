@@ -1,35 +1,67 @@
 use std::fmt;
 
-use http::{HeaderName, StatusCode};
+use http::StatusCode;
 use neap_channel::{Payload, Wire};
+use smallvec::SmallVec;
 
 use super::ResponseError;
+use super::head::{has_token, is_token_byte, is_value_byte};
 
-/// A reply. The stage adds `Content-Length` and `Connection: close`, unless the status is 101.
+pub(super) const CONTINUE: &str = "HTTP/1.1 100 Continue\r\n\r\n";
+
+/// Header lines of up to this many bytes need no allocation.
+const INLINE_HEADER_BYTES: usize = 128;
+
+/// How the client finds the end of a response's body.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Length {
+    Known,
+    Chunked,
+    UntilClose,
+}
+
+/// What a response says about its connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Persistence {
+    /// It stays open, which goes without saying in HTTP/1.1.
+    Implied,
+    KeepAlive,
+    Close,
+}
+
+/// A reply. The stage adds the headers that give its length, and `Connection: close` if the
+/// connection ends with it. Add that header yourself to end a connection that could stay open.
 ///
 /// A bad status or header makes the write fail with a [`ResponseError`].
 #[derive(Clone)]
 #[must_use]
 pub struct Response<'a> {
     status: u16,
-    /// The header lines so far, or the first fault in them.
-    headers: Result<String, ResponseError>,
+    header_lines: SmallVec<[u8; INLINE_HEADER_BYTES]>,
+    /// The first fault in a header.
+    fault: Option<Box<ResponseError>>,
+    /// Whether the headers include `Connection: close`.
+    closes: bool,
     body: Payload<'a>,
 }
 
 impl<'a> Response<'a> {
     /// A reply with no headers and an empty body.
     pub fn new(status: u16) -> Self {
-        Self { status, headers: Ok(String::new()), body: Payload::from(&[]) }
+        let (header_lines, body) = (SmallVec::new(), Payload::from(&[]));
+        Self { status, header_lines, fault: None, closes: false, body }
     }
 
     /// Adds a header.
     pub fn header(mut self, name: &str, value: &str) -> Self {
-        self.headers = self.headers.and_then(|mut lines| {
-            check_header(name, value)?;
-            lines.extend([name, ": ", value, "\r\n"]);
-            Ok(lines)
-        });
+        if let Err(fault) = check_header(name, value) {
+            self.fault.get_or_insert(Box::new(fault));
+        }
+        self.closes |=
+            name.eq_ignore_ascii_case("connection") && has_token(value.as_bytes(), "close");
+        for text in [name, ": ", value, "\r\n"] {
+            self.header_lines.extend_from_slice(text.as_bytes());
+        }
         self
     }
 
@@ -47,24 +79,54 @@ impl<'a> Response<'a> {
         self.status == StatusCode::SWITCHING_PROTOCOLS
     }
 
-    pub(super) fn write(self, head_only: bool, wire: &mut Wire) -> Result<(), ResponseError> {
-        let Self { status, headers, body } = self;
-        let framing = match status {
-            101 | 204 | 304 if !body.is_empty() => {
-                return Err(ResponseError::UnexpectedBody(status));
+    pub(super) fn closes(&self) -> bool {
+        self.closes
+    }
+
+    /// Whether it can be written. This comes first, so that a faulty response sends nothing.
+    pub(super) fn check(&self, length: Length) -> Result<(), ResponseError> {
+        match self.status {
+            101 | 204 | 304 if !self.body.is_empty() || length != Length::Known => {
+                Err(ResponseError::UnexpectedBody(self.status))
             }
-            101 => String::new(),
-            204 | 304 => "Connection: close\r\n".to_owned(),
-            200..=599 => format!("Content-Length: {}\r\nConnection: close\r\n", body.len()),
-            _ => return Err(ResponseError::BadStatus(status)),
-        };
-        let reason = StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason());
-        let (reason, headers) = (reason.unwrap_or_default(), headers?);
-        wire.write(format!("HTTP/1.1 {status} {reason}\r\n{headers}{framing}\r\n"));
-        if !head_only {
-            wire.write(body);
+            101 | 200..=599 => self.fault.as_deref().cloned().map_or(Ok(()), Err),
+            status => Err(ResponseError::BadStatus(status)),
         }
-        Ok(())
+    }
+
+    /// Writes the status line and the headers of a checked response, and gives back its body.
+    pub(super) fn write_head(
+        self,
+        length: Length,
+        persistence: Persistence,
+        wire: &mut Wire,
+    ) -> Payload<'a> {
+        let mut head = SmallVec::<[u8; 3 * INLINE_HEADER_BYTES]>::new();
+        let mut push = |bytes: &[u8]| head.extend_from_slice(bytes);
+        let status = StatusCode::from_u16(self.status).unwrap_or_default();
+        let reason = status.canonical_reason().unwrap_or_default();
+        for text in ["HTTP/1.1 ", status.as_str(), " ", reason, "\r\n"] {
+            push(text.as_bytes());
+        }
+        push(&self.header_lines);
+        match length {
+            Length::Known if !matches!(self.status, 101 | 204 | 304) => {
+                push(b"Content-Length: ");
+                push(itoa::Buffer::new().format(self.body.len()).as_bytes());
+                push(b"\r\n");
+            }
+            Length::Chunked => push(b"Transfer-Encoding: chunked\r\n"),
+            Length::Known | Length::UntilClose => {}
+        }
+        match persistence {
+            _ if self.closes || self.switches_protocols() => {}
+            Persistence::Implied => {}
+            Persistence::KeepAlive => push(b"Connection: keep-alive\r\n"),
+            Persistence::Close => push(b"Connection: close\r\n"),
+        }
+        push(b"\r\n");
+        wire.write(&head[..]);
+        self.body
     }
 }
 
@@ -76,15 +138,15 @@ impl fmt::Debug for Response<'_> {
 }
 
 fn check_header(name: &str, value: &str) -> Result<(), ResponseError> {
-    let fault = match HeaderName::from_bytes(name.as_bytes()) {
-        Err(_) => ResponseError::BadHeaderName,
-        Ok(name) if name == "content-length" || name == "transfer-encoding" => {
-            ResponseError::ReservedHeader
-        }
-        Ok(_) if value.bytes().any(|byte| byte.is_ascii_control() && byte != b'\t') => {
-            ResponseError::BadHeaderValue
-        }
-        Ok(_) => return Ok(()),
+    let is = |reserved| name.eq_ignore_ascii_case(reserved);
+    let fault = if name.is_empty() || !name.bytes().all(is_token_byte) {
+        ResponseError::BadHeaderName
+    } else if is("content-length") || is("transfer-encoding") {
+        ResponseError::ReservedHeader
+    } else if !value.bytes().all(is_value_byte) {
+        ResponseError::BadHeaderValue
+    } else {
+        return Ok(());
     };
     Err(fault(name.to_owned()))
 }

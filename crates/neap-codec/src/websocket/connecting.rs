@@ -7,7 +7,7 @@ use neap_channel::{Input, Wire};
 
 use super::Endpoint;
 use super::handshake::{KEY_BYTES, accept_key};
-use crate::http::head::{self, MAX_HEADERS, Trickle};
+use crate::http::head::{self, MAX_HEADERS, ParseSchedule};
 
 pub(super) const MAX_REPLY_BYTES: usize = 32 * 1024;
 
@@ -16,7 +16,7 @@ pub(super) const MAX_REPLY_BYTES: usize = 32 * 1024;
 pub(super) struct Connecting {
     endpoint: Endpoint,
     expected_accept: String,
-    trickle: Trickle,
+    schedule: ParseSchedule,
     pub(super) deadline: Option<Instant>,
 }
 
@@ -31,7 +31,7 @@ impl Connecting {
         Self {
             endpoint,
             expected_accept: String::new(),
-            trickle: Trickle::default(),
+            schedule: ParseSchedule::default(),
             deadline: None,
         }
     }
@@ -51,7 +51,7 @@ impl Connecting {
         head::skip_blank_lines(input);
         let head = &input[..input.len().min(MAX_REPLY_BYTES)];
         let is_full = head.len() == MAX_REPLY_BYTES;
-        if !self.trickle.is_worth_parsing(head) && !is_full {
+        if !self.schedule.is_worth_parsing(head) && !is_full {
             return Ok(None);
         }
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
@@ -72,13 +72,13 @@ impl Connecting {
         // Any other 1xx is an interim reply, with the real one behind it (RFC 9110, section 15.2).
         let agreement = (reply.code == Some(101)).then(|| self.check(&reply)).transpose()?;
         input.skip(length);
-        self.trickle = Trickle::default();
+        self.schedule = ParseSchedule::default();
         Ok(agreement)
     }
 
     /// Why a reply that ends with `input` fails. It may have got as far as a refusal.
     pub(super) fn cut_short(&mut self, input: &mut Input<'_>) -> ConnectError {
-        self.trickle = Trickle::default();
+        self.schedule = ParseSchedule::default();
         self.read(input).err().unwrap_or(ConnectError::Truncated)
     }
 

@@ -2,10 +2,12 @@ use std::time::{Duration, Instant};
 
 use neap_channel::{Error, Input, Result, Stage, Wire};
 
-use super::head::{HeadSearch, skip_blank_lines};
+use super::head::{Head, HeadSearch, skip_blank_lines};
+use super::response::{CONTINUE, Length, Persistence};
 use super::{Request, RequestError, Response, ResponseError};
 
-/// The stage that reads one [`Request`] and writes one [`Response`].
+/// The stage that reads one [`Request`] and writes one [`Response`]. For more than one request on a
+/// connection, or for streamed bodies, use [`HttpServer`](super::HttpServer).
 ///
 /// After a 101 the handler upgrades the connection, and the bytes behind the request follow. Any
 /// other response ends input, which by default closes the connection. A bad request never reaches
@@ -89,25 +91,20 @@ impl Exchange {
     ) -> Result<Option<Request<'a>>, RequestError> {
         if let Phase::Head(search) = &mut self.phase {
             skip_blank_lines(input);
-            let Some((request, head_length)) = search.advance(input, self.max_header_bytes)? else {
-                return Ok(None);
-            };
-            self.head_only = request.method() == "HEAD";
-            let body_length = request.body_length(self.max_body_bytes)?;
-            if body_length > 0
-                && request.minor_version() > 0
-                && request.has_token("expect", "100-continue")
-            {
-                wire.write("HTTP/1.1 100 Continue\r\n\r\n");
+            let Some(head) = search.advance(input, self.max_header_bytes)? else { return Ok(None) };
+            self.head_only = head.is_head_method;
+            let body_length = body_length(&head, self.max_body_bytes)?;
+            if body_length > 0 && head.expects_continue {
+                wire.write(CONTINUE);
             }
-            self.phase = Phase::Body { request_length: head_length.saturating_add(body_length) };
+            self.phase = Phase::Body { request_length: head.length.saturating_add(body_length) };
         }
         match self.phase {
             Phase::Body { request_length } => {
                 let Some(bytes) = input.take(request_length) else { return Ok(None) };
                 self.phase = Phase::Delivered;
-                // Parsed again, because only consumed bytes can be lent to the handler.
-                return Ok(Request::parse(bytes)?.map(|(request, _)| request));
+                // The head is parsed again, so that a waiting connection need not store the result.
+                return Ok(Head::parse(bytes)?.map(|head| Request::new(&head, bytes)));
             }
             Phase::Answered => _ = input.take_all(),
             Phase::Head(_) | Phase::Delivered | Phase::Switched => {}
@@ -118,6 +115,14 @@ impl Exchange {
     fn is_reading(&self) -> bool {
         matches!(self.phase, Phase::Head(_) | Phase::Body { .. })
     }
+}
+
+fn body_length(head: &Head, max: usize) -> Result<usize, RequestError> {
+    if head.has_transfer_encoding {
+        return Err(RequestError::TransferEncoding);
+    }
+    let length = usize::try_from(head.content_length.clone()?.unwrap_or(0));
+    length.ok().filter(|&length| length <= max).ok_or(RequestError::BodyTooLong(max))
 }
 
 impl Stage for Http {
@@ -154,7 +159,11 @@ impl Stage for Http {
             return Err(ResponseError::AlreadyAnswered.into());
         }
         let switches = response.switches_protocols();
-        response.write(self.0.head_only, wire)?;
+        response.check(Length::Known)?;
+        let body = response.write_head(Length::Known, Persistence::Close, wire);
+        if !self.0.head_only {
+            wire.write(body);
+        }
         if switches {
             self.0.phase = Phase::Switched;
         } else {
@@ -172,13 +181,13 @@ impl Stage for Http {
         self.refuse(RequestError::TimedOut.response(), RequestError::TimedOut, wire)
     }
 
-    /// One request. The same bound holds for what arrives behind it before the handler answers.
+    /// Room for one request. The same bound holds for what arrives behind it before the handler answers.
     fn max_buffered(&self) -> usize {
         let head = self.0.max_header_bytes.saturating_mul(2).saturating_add("\r\n".len());
         head.saturating_add(self.0.max_body_bytes)
     }
 
-    /// A head that is not whole is all in the input, and gets the request timeout afresh.
+    /// An unfinished head is all in the input, so it needs no state. Its timeout starts again.
     fn export(&self) -> Option<Vec<u8>> {
         matches!(self.0.phase, Phase::Head(_)).then(Vec::new)
     }
