@@ -80,7 +80,7 @@ impl Stage for Throttle {
         Ok(())
     }
 
-    /// Nothing more is read while it holds anything.
+    /// It needs no limit, because reading is paused while it holds input.
     fn max_buffered(&self) -> usize {
         usize::MAX
     }

@@ -28,7 +28,7 @@ pub enum FrameError {
 }
 
 impl FrameError {
-    /// Keeps the boxing out of the inlined paths.
+    /// Returns this error. It is a cold function so that inlined callers do not contain the boxing.
     #[cold]
     pub(super) fn raise<T>(self) -> Result<T> {
         Err(self.into())

@@ -3,7 +3,7 @@ use neap_channel::{Codec, Input, Payload, Result, Wire};
 use super::FrameError;
 use super::limit::Limit;
 
-/// The value of `strip` that follows the header's size.
+/// The value of `strip` that means the whole header, whatever its size.
 const WHOLE_HEADER: u8 = u8::MAX;
 
 /// Frames whose header gives their length.
@@ -33,7 +33,7 @@ const WHOLE_HEADER: u8 = u8::MAX;
 ///
 /// A frame that claims 4 GiB or more after its header is not skipped: the connection closes.
 #[derive(Debug, Clone)]
-// At 15 bytes it shares a word with the pipeline's own flag.
+// It is packed into 15 bytes, so that it takes 16 together with the pipeline's flag for its stage.
 #[repr(Rust, packed)]
 pub struct LengthField {
     limit: Limit,
@@ -49,8 +49,8 @@ impl LengthField {
     ///
     /// # Panics
     ///
-    /// If `max` is 2 GiB or more. Here and in each setting, if `max` is less than the header or
-    /// the bytes to strip.
+    /// If `max` is 2 GiB or more. This and each setting also panic if `max` is less than the
+    /// header or the bytes to strip.
     #[track_caller]
     pub fn new(max: usize) -> Self {
         let (limit, strip) = (Limit::new(max), WHOLE_HEADER);

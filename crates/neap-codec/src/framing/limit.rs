@@ -66,7 +66,7 @@ impl Limit {
         FrameError::TooLong(self.max()).raise()
     }
 
-    /// A peer whose frame is being skipped is not worth a format.
+    /// A connection cannot move while it skips a frame. That is too rare to need exported state.
     pub(super) fn export(&self) -> Option<Vec<u8>> {
         (!self.is_skipping()).then(Vec::new)
     }

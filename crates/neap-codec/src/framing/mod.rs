@@ -41,7 +41,7 @@
 //! # Limits
 //!
 //! Each codec needs a maximum, from 1 byte to just under 2 GiB, which applies in both directions.
-//! Memory is taken as bytes arrive, never on the word of a length field. Settings that make no
+//! Memory is taken as bytes arrive, never because a length field claims it. Settings that make no
 //! sense panic where they are given.
 //!
 //! # Bad input
@@ -52,7 +52,7 @@
 //! as that is known or after its last byte, as `fail_fast` says.
 //!
 //! A frame that is unfinished when the peer closes is dropped, because half a command must not
-//! pass for a whole one.
+//! be taken for a whole one.
 //!
 //! Writing a frame that the same codec could not read back fails, and sends nothing.
 

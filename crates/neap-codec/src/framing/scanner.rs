@@ -12,7 +12,7 @@ pub(super) enum Found {
         start: usize,
         end: usize,
     },
-    /// What lies from here on, if anything, may turn out to be the beginning of one.
+    /// No delimiter starts before this offset. The bytes after it may be the beginning of one.
     NotBefore(usize),
 }
 
@@ -65,8 +65,8 @@ impl Scanner {
         }
     }
 
-    /// Checks an outgoing frame, in which the peer will find what `found` says. Tells whether it
-    /// has its delimiter already.
+    /// Checks an outgoing frame, and says whether it ends in a delimiter already. `found` is the
+    /// first delimiter that the peer would find in it.
     #[inline]
     pub(super) fn check_outgoing(&self, frame: &[u8], found: Found) -> Result<bool> {
         let (length, delimited) = match found {
@@ -90,7 +90,7 @@ impl Scanner {
         if report { FrameError::TooLong(self.max()).raise() } else { Ok(None) }
     }
 
-    /// What was searched is searched again. A peer whose frame is being skipped stays behind.
+    /// The new process searches the input again. A connection cannot move while it skips a frame.
     pub(super) fn export(&self) -> Option<Vec<u8>> {
         (!self.skipping).then(Vec::new)
     }

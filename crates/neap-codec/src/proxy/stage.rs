@@ -6,8 +6,8 @@ use neap_channel::{ChannelError, Chunk, Input, Payload, Result, Stage, Wire};
 use super::ProxyError;
 use super::header::{self, V1_MAX_BYTES};
 
-/// The stage that reads or sends a PROXY header. After that it is one word, and passes bytes
-/// through without copying them.
+/// The stage that reads or sends a PROXY header. After that it is the size of a pointer, and
+/// passes bytes through without copying them.
 #[derive(Debug, Clone)]
 pub struct Proxy(Option<Box<Pending>>);
 
@@ -132,7 +132,7 @@ impl Stage for Proxy {
         self.0.as_ref().map_or(0, |pending| pending.max_bytes)
     }
 
-    /// One byte, which says whether the header is through.
+    /// The state is one byte, which says whether the header has been read or sent.
     fn export(&self) -> Option<Vec<u8>> {
         Some(vec![self.is_ready().into()])
     }

@@ -22,7 +22,8 @@ pub enum TlsError {
     /// More than 1 MiB was written before the handshake was over.
     #[error("more than {MAX_EARLY_BYTES} bytes were written before the TLS handshake finished")]
     TooMuchEarlyOutput,
-    /// Input ended against [`Tls::require_close_notify`](super::Tls::require_close_notify).
+    /// Input ended without `close_notify`, under
+    /// [`Tls::require_close_notify`](super::Tls::require_close_notify).
     #[error("the peer's input ended without a TLS close_notify, so it may be cut short")]
     Truncated,
 }

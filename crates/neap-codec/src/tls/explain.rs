@@ -88,7 +88,7 @@ fn certificate(error: &CertificateError) -> Cow<'static, str> {
             }
             Some(webpki::Error::UnsupportedCriticalExtension) => CRITICAL_EXTENSION,
             Some(_) => INVALID,
-            // A program's own verifier has its own words.
+            // An error from the program's own verifier keeps its message.
             None => return format!("was refused: {other}").into(),
         },
         _ => INVALID,

@@ -80,7 +80,7 @@ pub use rustls;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 pub use stage::Tls;
 
-/// Named outright, because rustls panics over its default when a program links two providers.
+/// The provider is named here, because rustls's default panics when a program links two providers.
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }

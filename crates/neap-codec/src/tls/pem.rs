@@ -50,7 +50,7 @@ impl Pem {
             Source::File(path) => fs::read(path)
                 .map_err(|cause| ConfigError::Unreadable { origin: self.origin(), cause })?,
         };
-        // Joined files have a mark in the middle.
+        // Concatenated files can have a byte-order mark in the middle too.
         let chunks = bytes.utf8_chunks();
         let unmarked = |chunk: Utf8Chunk| {
             [chunk.valid().replace('\u{feff}', "").as_bytes(), chunk.invalid()].concat()

@@ -22,7 +22,7 @@ pub(super) struct Session {
     pub(super) phase: Phase,
     /// Plain text on its way out: less than a record once the handshake is over.
     pub(super) held: Vec<u8>,
-    /// Reported after the records that came before it.
+    /// A failure that is reported once the records before it have been delivered.
     failure: Option<TlsError>,
     /// The name that a client asks for, until the handshake is over.
     server_name: Option<String>,
@@ -33,7 +33,7 @@ pub(super) struct Session {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// A server has heard nothing yet.
+    /// A server that has received no byte yet.
     Listening {
         allows_plain: bool,
     },
@@ -77,7 +77,7 @@ impl Session {
                 }
                 (Err(_), None) if input.is_empty() => {
                     // rustls shrinks its buffer after a large record only when it next reads.
-                    _ = self.connection.read_tls(&mut NothingYet);
+                    _ = self.connection.read_tls(&mut WouldBlockReader);
                     return None;
                 }
                 (Err(_), None) => {}
@@ -166,14 +166,14 @@ impl Session {
     /// Passes on every record that rustls has made.
     pub(super) fn send(&mut self, wire: &mut Wire) {
         while self.connection.wants_write() {
-            self.connection.write_tls(&mut Outwards(wire)).expect("a wire takes everything");
+            self.connection.write_tls(&mut WireWriter(wire)).expect("a wire takes everything");
         }
     }
 }
 
-struct Outwards<'a, 'w>(&'a mut Wire<'w>);
+struct WireWriter<'a, 'w>(&'a mut Wire<'w>);
 
-impl Write for Outwards<'_, '_> {
+impl Write for WireWriter<'_, '_> {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
         self.0.write(record);
         Ok(record.len())
@@ -185,9 +185,9 @@ impl Write for Outwards<'_, '_> {
 }
 
 /// A reader with no bytes. An empty slice would tell rustls of an EOF.
-struct NothingYet;
+struct WouldBlockReader;
 
-impl Read for NothingYet {
+impl Read for WouldBlockReader {
     fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
         Err(ErrorKind::WouldBlock.into())
     }

@@ -88,7 +88,7 @@ impl Stage for Tls {
         match session.phase {
             Phase::Handshaking => wire.fail(TlsError::Interrupted),
             Phase::Established if session.needs_close_notify => wire.fail(TlsError::Truncated),
-            // A peer that leaves without a word is usually a health check.
+            // A peer that leaves without sending a byte is usually a health check, which is no error.
             Phase::Listening { .. } | Phase::Established => {}
         }
         Ok(None)
@@ -123,7 +123,7 @@ impl Stage for Tls {
         if reason.is_orderly() && !session.held.is_empty() {
             return Err(TlsError::Interrupted.into());
         }
-        // After a failure the stream may be cut short, and must not pass for a whole one.
+        // After a failure the stream may be cut short, so it gets no `close_notify`.
         if !matches!(reason, CloseReason::Error(_)) {
             session.close(wire);
         }

@@ -17,7 +17,7 @@ impl Assembly {
     }
 
     /// The kind of message, and all that has been pushed.
-    pub(super) fn so_far(&self) -> (Opcode, Vec<u8>) {
+    pub(super) fn contents(&self) -> (Opcode, Vec<u8>) {
         match self {
             Self::Text(text) => (Opcode::Text, [text.valid.as_bytes(), &text.unfinished].concat()),
             Self::Binary(bytes) => (Opcode::Binary, bytes.clone()),
@@ -26,7 +26,7 @@ impl Assembly {
 
     /// Appends `piece` to a message that will have at most `bound` bytes.
     pub(super) fn push(&mut self, piece: &[u8], bound: usize) -> Result<(), ProtocolError> {
-        // Room follows what has arrived, not what a header claims, and never passes the bound.
+        // The buffer grows with what has arrived, not with what a header claims, and never beyond `bound`.
         let needed = self.len() + piece.len();
         let grown = |capacity: usize| match capacity {
             enough if enough >= needed => enough,

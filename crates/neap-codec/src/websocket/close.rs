@@ -74,7 +74,8 @@ impl<'a> Close<'a> {
     }
 }
 
-/// RFC 6455, section 7.4, and the codes 1012 to 1014 that IANA has registered since.
+/// Whether a close frame may carry `code`. RFC 6455, section 7.4, lists the codes, and IANA has
+/// registered 1012 to 1014 since.
 fn may_be_sent(code: u16) -> bool {
     matches!(code, 1000..=1003 | 1007..=1014 | 3000..=4999)
 }

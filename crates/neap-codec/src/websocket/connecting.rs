@@ -20,7 +20,7 @@ pub(super) struct Connecting {
     pub(super) deadline: Option<Instant>,
 }
 
-/// What the server's 101 settled.
+/// What the handshake agreed on.
 #[derive(Debug)]
 pub(super) struct Agreement {
     pub(super) protocol: Option<String>,
@@ -57,7 +57,7 @@ impl Connecting {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut reply = Response::new(&mut headers);
         let parsed = reply.parse(head);
-        // A refusal counts for more than any fault in the headers behind it.
+        // A refusing status is reported even if the headers behind it are malformed.
         if let Some(status) = reply.code.filter(|status| !(100..200).contains(status)) {
             return Err(ConnectError::Refused(status));
         }
@@ -76,8 +76,8 @@ impl Connecting {
         Ok(agreement)
     }
 
-    /// Why a reply that ends with `input` fails. It may have got as far as a refusal.
-    pub(super) fn cut_short(&mut self, input: &mut Input<'_>) -> ConnectError {
+    /// The error for a reply that ends with `input`. It names a refusing status if one has arrived.
+    pub(super) fn error_at_eof(&mut self, input: &mut Input<'_>) -> ConnectError {
         self.schedule = ParseSchedule::default();
         self.read(input).err().unwrap_or(ConnectError::Truncated)
     }
@@ -86,7 +86,7 @@ impl Connecting {
         ConnectError::TimedOut(self.endpoint.handshake_timeout)
     }
 
-    /// RFC 6455, section 4.1.
+    /// Checks the server's 101 (RFC 6455, section 4.1).
     fn check(&self, reply: &Response<'_, '_>) -> Result<Agreement, ConnectError> {
         if !value(reply, "upgrade").eq_ignore_ascii_case("websocket") {
             return Err(ConnectError::NoUpgradeHeader);

@@ -101,7 +101,7 @@ impl Endpoint {
     /// Offers a subprotocol, with less preference than those before it. The server may choose none:
     /// [`WebSocket::protocol`](super::WebSocket::protocol) tells.
     pub fn protocol(mut self, name: &str) -> Result<Self, EndpointError> {
-        // Both are HTTP tokens.
+        // A subprotocol's name is an HTTP token, as a header's name is.
         HeaderName::try_from(name).map_err(|_| EndpointError::BadProtocol(name.to_owned()))?;
         if !self.protocols.iter().any(|offered| offered == name) {
             self.protocols.push(name.to_owned());
@@ -130,7 +130,7 @@ impl Endpoint {
         self.is_secure
     }
 
-    /// RFC 6455, section 4.1.
+    /// The opening request (RFC 6455, section 4.1).
     pub(super) fn request(&self, key: &str) -> String {
         let Self { target, header_lines, .. } = self;
         let has_default_port = self.port == default_port(self.is_secure);

@@ -61,7 +61,7 @@ impl ProtocolError {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WriteError {
-    /// The handshake is not over. Only a write from an early event can meet this.
+    /// The handshake is not over. This happens only to a write from an event that comes before it.
     #[error("the WebSocket handshake is not over")]
     NotOpen,
     /// A close frame has been written, and nothing may follow it.

@@ -7,7 +7,7 @@ use crate::http::{Request, Response};
 pub(super) const VERSION: &str = "13";
 pub(super) const KEY_BYTES: usize = 16;
 
-/// RFC 6455, section 1.3.
+/// Appended to the client's key before hashing (RFC 6455, section 1.3).
 const KEY_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
 /// A valid request for a WebSocket.
@@ -19,9 +19,9 @@ const KEY_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 /// use neap_codec::http::{Http, Request, Response};
 /// use neap_codec::websocket::{Handshake, Message, WebSocket};
 ///
-/// struct Door;
+/// struct Upgrade;
 ///
-/// impl Handler for Door {
+/// impl Handler for Upgrade {
 ///     type Stage = Http;
 ///     type Event = ();
 ///

@@ -1,4 +1,4 @@
-/// A masking key, turned so that its lowest byte applies to the next byte of the payload.
+/// A masking key, rotated so that its lowest byte applies to the next byte of the payload.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Mask(u32);
 

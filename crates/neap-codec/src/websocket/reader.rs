@@ -68,7 +68,7 @@ impl Reader {
     /// fragment, and the header of what is left of the latest frame.
     pub(super) fn replay(&self) -> Vec<u8> {
         let Some(Partial { content, frame }) = self.partial.as_deref() else { return Vec::new() };
-        let (opcode, bytes) = content.so_far();
+        let (opcode, bytes) = content.contents();
         let key = frame.mask.map(Mask::key).unwrap_or_default();
         let rest = encode_masked(Opcode::Continuation, frame.is_final, frame.payload_length, key);
         [encode_masked(opcode, false, bytes.len(), [0; 4]), bytes, rest].concat()
@@ -94,13 +94,13 @@ impl Reader {
     /// Checks from its header alone that a data frame may come next.
     #[inline]
     fn admit(&self, frame: &Header) -> Result<(), ProtocolError> {
-        let so_far = match (&self.partial, frame.opcode) {
+        let received = match (&self.partial, frame.opcode) {
             (None, Opcode::Continuation) => return Err(ProtocolError::UnexpectedContinuation),
             (None, _) => 0,
             (Some(partial), Opcode::Continuation) => partial.content.len(),
             (Some(_), _) => return Err(ProtocolError::ExpectedContinuation),
         };
-        if so_far.saturating_add(frame.payload_length) > self.max_message_bytes {
+        if received.saturating_add(frame.payload_length) > self.max_message_bytes {
             return Err(ProtocolError::MessageTooLong(self.max_message_bytes));
         }
         Ok(())

@@ -28,13 +28,13 @@ const OPEN: u8 = 1;
 /// | Anything else | 1000 |
 #[derive(Debug)]
 pub struct WebSocket {
-    /// Nothing, once a handshake has ended without a subprotocol.
+    /// The handshake or its subprotocol. It is `None` after a handshake that agreed on none.
     setup: Option<Box<Setup>>,
-    /// The handshake is over. This spares each message a look into `setup`.
+    /// Whether the handshake is over. It is kept here so that a message need not read `setup`.
     is_open: bool,
     reader: Reader,
-    /// The code that the peer has earned, by its close frame or by a fault. Input ends there.
-    owed_code: Option<u16>,
+    /// The close code to send, once the peer's close frame or a protocol error has ended input.
+    reply_code: Option<u16>,
     writer: Writer,
 }
 
@@ -98,7 +98,7 @@ impl WebSocket {
             is_open: setup.is_none(),
             setup: setup.map(Box::new),
             reader: Reader::new(DEFAULT_MAX_MESSAGE_BYTES),
-            owed_code: None,
+            reply_code: None,
             writer: Writer::new(side),
         }
     }
@@ -118,8 +118,8 @@ impl WebSocket {
     }
 
     #[cold]
-    fn end_input(&mut self, owed_code: u16, wire: &mut Wire) {
-        self.owed_code = Some(owed_code);
+    fn end_input(&mut self, reply_code: u16, wire: &mut Wire) {
+        self.reply_code = Some(reply_code);
         self.reader.discard();
         wire.end_input();
     }
@@ -138,7 +138,7 @@ impl Stage for WebSocket {
         if !self.is_open {
             return self.open(input, wire).map(|()| None);
         }
-        if self.owed_code.is_some() {
+        if self.reply_code.is_some() {
             input.take_all();
             return Ok(None);
         }
@@ -187,7 +187,9 @@ impl Stage for WebSocket {
     ) -> Result<Option<Message<'a>>> {
         match self.setup.as_deref_mut() {
             Some(Setup::Accepting(http)) => _ = http.decode_last(input, wire)?,
-            Some(Setup::Connecting(connecting)) => return Err(connecting.cut_short(input).into()),
+            Some(Setup::Connecting(connecting)) => {
+                return Err(connecting.error_at_eof(input).into());
+            }
             _ => self.reader.discard(),
         }
         Ok(None)
@@ -214,7 +216,7 @@ impl Stage for WebSocket {
         if !self.is_open {
             return Ok(());
         }
-        let code = self.owed_code.unwrap_or(match reason {
+        let code = self.reply_code.unwrap_or(match reason {
             CloseReason::Drained | CloseReason::Idle(_) => Close::GOING_AWAY,
             reason if reason.is_orderly() => Close::NORMAL,
             _ => Close::INTERNAL_ERROR,
@@ -231,12 +233,12 @@ impl Stage for WebSocket {
         }
     }
 
-    /// Nothing before the handshake. After it, the byte 1 and the frames that would bring a reader
-    /// to the same place in an unfinished message. Only a server's side can move.
+    /// The state is empty before the handshake. After it, the state is the byte 1 and the frames
+    /// that bring a reader to the same place in an unfinished message. Only a server's side can move.
     fn export(&self) -> Option<Vec<u8>> {
         match self.setup.as_deref() {
             Some(Setup::Accepting(http)) => http.export(),
-            None if self.owed_code.is_none() && self.writer.can_move() => {
+            None if self.reply_code.is_none() && self.writer.can_move() => {
                 Some([&[OPEN][..], &self.reader.replay()].concat())
             }
             _ => None,

@@ -49,7 +49,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Whether it is as a new one on a server would be.
+    /// Whether it has no state to export: it is a server's, between messages, and has sent no close.
     pub(super) fn can_move(&self) -> bool {
         self.side == Side::Server && self.unfinished.is_none() && !self.close_sent
     }
