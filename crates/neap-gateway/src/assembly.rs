@@ -15,7 +15,7 @@ use crate::backend::{AnyBackend, BackendLink, HttpBackend};
 use crate::client::{self, Admission, Certificates};
 use crate::data_dir::{DataDir, OpenError};
 use crate::embed::GatewayBuilder;
-use crate::engine::{Link, Loaded, NodeId, PATIENCE, Requests, Saver, redis};
+use crate::engine::{ENGINE_TIMEOUT, Link, Loaded, NodeId, Requests, Saver, redis};
 use crate::events::Events;
 use crate::gateway::Gateway;
 use crate::node::Node;
@@ -141,7 +141,7 @@ impl Assembly {
 
         if node.succession.launcher.is_ok() {
             // A backend call, and then the engine, may each take their time over one command.
-            let patience = node.settings.backend.timeout + PATIENCE;
+            let patience = node.settings.backend.timeout + ENGINE_TIMEOUT;
             let hand_over = client::hand_over(&node).patience(patience).estate(estate);
             builder = builder.hand_over(hand_over.predecessor(predecessor.take()));
         }

@@ -18,7 +18,8 @@ use crate::api::{self, ApiListener};
 use crate::data_dir::DataDir;
 use crate::engine::redis::{self, RedisEngine};
 use crate::engine::{
-    Engine, Fanout, Inheritance, NodeId, PATIENCE, ReadyEngine, Requests, set_aside_stale_snapshot,
+    ENGINE_TIMEOUT, Engine, Fanout, Inheritance, NodeId, ReadyEngine, Requests,
+    set_aside_stale_snapshot,
 };
 use crate::node::Node;
 
@@ -189,7 +190,7 @@ impl Duties {
         // The successor has to answer the calls that were passed on to it.
         let has_successor = || node.succession.successor().is_some();
         let last_calls =
-            |()| tokio::time::sleep(if has_successor() { PATIENCE } else { LAST_CALLS });
+            |()| tokio::time::sleep(if has_successor() { ENGINE_TIMEOUT } else { LAST_CALLS });
         let serve_and_stop = async {
             tokio::select! {
                 _ = api => {}

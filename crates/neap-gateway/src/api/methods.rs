@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::budget::Budget;
 use super::request::Body;
-use super::{Empty, census, control, publish, reading};
+use super::{Empty, commands, nodes, publish, reading};
 use crate::channel::{Channel, Denied};
 use crate::json::{self, Fields};
 use crate::node::Node;
@@ -57,10 +57,10 @@ pub(super) async fn call(
         "broadcast" => {
             encode(publish::broadcast(node, body.read(publish::BROADCAST)?, budget).await?)
         }
-        "subscribe" => encode(control::subscribe(node, body).await?),
-        "refresh" => encode(control::refresh(node, body).await?),
-        "unsubscribe" => encode(control::unsubscribe(node, body).await?),
-        "disconnect" => encode(control::disconnect(node, body).await?),
+        "subscribe" => encode(commands::subscribe(node, body).await?),
+        "refresh" => encode(commands::refresh(node, body).await?),
+        "unsubscribe" => encode(commands::unsubscribe(node, body).await?),
+        "disconnect" => encode(commands::disconnect(node, body).await?),
         "presence" => {
             let request = body.read(reading::CHANNEL)?;
             budget.read(|room| reading::presence(node, request, room)).await
@@ -75,15 +75,15 @@ pub(super) async fn call(
         "history_remove" => encode(reading::history_remove(node, body).await?),
         "channels" => {
             let request = body.read(Fields::ALL)?;
-            budget.read(|_| census::channels(node, request)).await
+            budget.read(|_| nodes::channels(node, request)).await
         }
         "connections" => {
             let request = body.read(Fields::ALL)?;
-            budget.read(|_| census::connections(node, request)).await
+            budget.read(|_| nodes::connections(node, request)).await
         }
         "info" => {
             let Empty {} = body.read(Fields::ALL)?;
-            budget.read(|_| census::info(node)).await
+            budget.read(|_| nodes::info(node)).await
         }
         _ => Err(Error::method_not_found()),
     };

@@ -3,13 +3,13 @@
 mod admin;
 mod batch;
 mod budget;
-mod census;
-mod control;
+mod commands;
 mod dashboard;
 mod direct;
 mod key;
 mod lines;
 mod methods;
+mod nodes;
 mod publish;
 mod reading;
 mod request;

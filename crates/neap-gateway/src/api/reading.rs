@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::Empty;
 use super::methods::{Failure, because, resolve};
 use super::request::Body;
-use crate::engine::{Query, Retention};
+use crate::engine::{HistoryQuery, Retention};
 use crate::json::Fields;
 use crate::node::Node;
 
@@ -82,7 +82,7 @@ pub(super) async fn history(
     max_bytes: usize,
 ) -> Result<History, Error> {
     let (channel, retention) = request.with_history(node)?;
-    let query = Query {
+    let query = HistoryQuery {
         since: request.since,
         // A negative limit asks for all.
         limit: request.limit.unwrap_or_default().try_into().unwrap_or(usize::MAX),

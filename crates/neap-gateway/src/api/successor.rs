@@ -15,7 +15,7 @@ use neap_protocol::Error;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::{Answer, Empty};
-use crate::engine::PATIENCE;
+use crate::engine::ENGINE_TIMEOUT;
 use crate::node::Node;
 
 /// Accepts until another process has taken over.
@@ -66,7 +66,7 @@ async fn relay(api: SocketAddr, request: Parts, body: Bytes) -> reqwest::Result<
     headers.remove(header::TRANSFER_ENCODING);
     // With no roots, it does not read the system's.
     let client =
-        reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
+        reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(ENGINE_TIMEOUT).build()?;
     let path = uri.path_and_query().map_or("/", |path| path.as_str());
     let answer = client
         .request(method, format!("http://{api}{path}"))

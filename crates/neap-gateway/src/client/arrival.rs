@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::format::Format;
 use crate::backend::{Caller, Protocol, Transport};
-use crate::engine::Sighting;
+use crate::engine::ConnectionInfo;
 
 #[derive(Debug, Clone)]
 pub(super) struct Arrival {
@@ -66,17 +66,17 @@ impl Arrival {
     }
 
     /// The same for the API, in the words that a backend gets.
-    pub(super) fn complete(&self, sighting: Sighting) -> Sighting {
+    pub(super) fn complete(&self, found: ConnectionInfo) -> ConnectionInfo {
         let (transport, protocol) = match self.format {
             Format::Json => ("websocket", "json"),
             Format::Protobuf => ("websocket", "protobuf"),
             Format::Tcp => ("tcp", "protobuf"),
         };
-        Sighting {
+        ConnectionInfo {
             transport: transport.into(),
             protocol: protocol.into(),
             connected_at: Duration::from_nanos(self.accepted.0).as_secs(),
-            ..sighting
+            ..found
         }
     }
 }

@@ -7,7 +7,7 @@ use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply};
 
 use super::Event;
 use super::format::{Format, Frames};
-use crate::engine::{Change, Item, Position};
+use crate::engine::{Item, MemberChange, Position};
 
 /// News of one channel: publications with consecutive offsets, or publications without offsets, or
 /// joins and leaves, or only where its top is.
@@ -17,7 +17,7 @@ pub(crate) struct Batch {
     /// That of the first publication, or of the next one if the batch only tells the top.
     first: Option<Position>,
     publications: Vec<Arc<Publication>>,
-    members: Vec<(Change, Arc<ClientInfo>)>,
+    members: Vec<(MemberChange, Arc<ClientInfo>)>,
     bytes: usize,
     /// By [`Format`].
     frames: [OnceLock<Frames>; 3],
@@ -78,8 +78,8 @@ impl Batch {
         let members = self.members.iter().map(|(change, info)| {
             let info = Some(ClientInfo::clone(info));
             match change {
-                Change::Join => blank().join(Join::default().info(info)),
-                Change::Leave => blank().leave(Leave::default().info(info)),
+                MemberChange::Join => blank().join(Join::default().info(info)),
+                MemberChange::Leave => blank().leave(Leave::default().info(info)),
             }
         });
         let reply = |push| Reply::default().push(push);
@@ -110,7 +110,10 @@ impl Batch {
             }
             Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
             Item::Member(_, change, info) => self.members.push((change, info)),
-            Item::Control(_) | Item::Survey(_) | Item::Inquiry(_) | Item::Mark { .. } => {
+            Item::UserCommand(_)
+            | Item::StatsQuery(_)
+            | Item::ConnectionsQuery(_)
+            | Item::Mark { .. } => {
                 unreachable!("they belong to no channel")
             }
         }
@@ -180,8 +183,8 @@ mod tests {
             publication("b", None, 0),
             publication("a", old, 4),
             publication("a", new, 5),
-            member(Change::Join),
-            member(Change::Leave),
+            member(MemberChange::Join),
+            member(MemberChange::Leave),
             publication("a", None, 0),
             publication("a", new, 6),
         ] {

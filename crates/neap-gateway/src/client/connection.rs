@@ -14,7 +14,7 @@ use super::effects::Effects;
 use super::hub::{Hub, Seat};
 use super::transport::{self, Transport};
 use super::{Arrival, Batch, Event, moving};
-use crate::engine::{Sighting, Target};
+use crate::engine::{ConnectionInfo, Target};
 use crate::session::{News, Session, Step};
 
 #[derive(Debug)]
@@ -56,10 +56,10 @@ impl Connection {
             && hub.node.server.progress().phase < Phase::Settle
     }
 
-    fn sighting(&self, target: &Target) -> Option<Sighting> {
-        let of_session = self.session.sighting(target)?;
+    fn connection_info(&self, target: &Target) -> Option<ConnectionInfo> {
+        let of_session = self.session.connection_info(target)?;
         let node = self.place.hub.node.settings.node.clone();
-        Some(self.place.arrival.complete(Sighting { node, ..of_session }))
+        Some(self.place.arrival.complete(ConnectionInfo { node, ..of_session }))
     }
 
     /// Gives the session one input, and follows its deadline.
@@ -135,11 +135,11 @@ impl Handler for Connection {
         match event {
             Event::Publications(batch) => self.deliver(cx, News::Publications, &batch),
             Event::Members(batch) => self.deliver(cx, News::Members, &batch),
-            Event::Control(control) => {
+            Event::UserCommand(control) => {
                 self.step(cx, |session, step| session.control(step, control))
             }
-            Event::Inquiry(inquiry) => {
-                inquiry.answer(|| self.sighting(&inquiry.target));
+            Event::ConnectionsQuery(query) => {
+                query.answer(|| self.connection_info(&query.target));
                 Ok(())
             }
             Event::Answered(answer) => {

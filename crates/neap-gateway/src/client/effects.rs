@@ -14,7 +14,7 @@ use super::connection::{Connection, Place};
 use super::transport::Outbound;
 use super::{Batch, Event, calls};
 use crate::backend;
-use crate::engine::{MemberUpdate, Parting};
+use crate::engine::{LeaveReason, MemberUpdate};
 use crate::events::{EventKind, Subject};
 use crate::node::Node;
 use crate::refusal::Refusal;
@@ -112,8 +112,8 @@ impl Host for Effects<'_, '_> {
         self.place.hub.detach(self.place.seat, channel);
     }
 
-    fn leave(&mut self, channel: &Arc<str>, client: Uuid, parting: Parting) {
-        self.node().engine.leave(Arc::clone(channel), client, parting);
+    fn leave(&mut self, channel: &Arc<str>, client: Uuid, leave_reason: LeaveReason) {
+        self.node().engine.leave(Arc::clone(channel), client, leave_reason);
     }
 
     fn update_member(&mut self, update: MemberUpdate) {

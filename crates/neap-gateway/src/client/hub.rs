@@ -15,7 +15,7 @@ use slab::Slab;
 use super::Event;
 use super::batch::{Batch, Batcher};
 use super::places::Places;
-use crate::engine::{Census, Feed, IdsByChannel, Item, Queue, Recovery, Subscribed, Survey};
+use crate::engine::{Feed, IdsByChannel, Item, NodeStats, Queue, Recovery, StatsQuery, Subscribed};
 use crate::node::Node;
 
 /// A round takes nothing further once it has about this much to send.
@@ -25,8 +25,8 @@ const ROUND_BYTES: usize = 64 << 10;
 /// this, a steady broadcast to a large channel leaves a drain one batch of notices per broadcast.
 const SLICE: usize = 256;
 
-/// The same for the channels that a census looks at.
-const CENSUS_SLICE: usize = 4096;
+/// The same for the channels that a query for the stats looks at.
+const STATS_SLICE: usize = 4096;
 
 thread_local! {
     /// A loop serves one gateway. The hub's task keeps it alive.
@@ -173,13 +173,15 @@ impl Hub {
                 last = batcher.add(next);
             }
             self.deliver(batcher.finish().map(Arc::new).collect(), &mut deliveries).await;
-            if let Some(Item::Control(control)) = &last {
-                self.pass_on(&control.target.user, || Event::Control(Arc::clone(control))).await;
-            } else if let Some(Item::Inquiry(inquiry)) = &last {
-                self.pass_on(&inquiry.target.user, || Event::Inquiry(Arc::clone(inquiry))).await;
-            } else if let Some(Item::Survey(survey)) = &last {
+            if let Some(Item::UserCommand(control)) = &last {
+                self.pass_on(&control.target.user, || Event::UserCommand(Arc::clone(control)))
+                    .await;
+            } else if let Some(Item::ConnectionsQuery(query)) = &last {
+                self.pass_on(&query.target.user, || Event::ConnectionsQuery(Arc::clone(query)))
+                    .await;
+            } else if let Some(Item::StatsQuery(query)) = &last {
                 // It fails only if the engine has stopped waiting.
-                let _ = survey.answers.send(self.census(survey).await);
+                let _ = query.answers.send(self.node_stats(query).await);
             }
             drop(last);
             self.handed.set(queue.taken());
@@ -229,23 +231,23 @@ impl Hub {
         }
     }
 
-    async fn census(&self, survey: &Survey) -> Census {
-        let mut census = Census { clients: self.users.borrow().len(), ..Census::default() };
-        if survey.pattern.is_none() {
-            census.users.extend(self.users.borrow().iter().map(|(user, _)| user.0.get()));
-            census.users.dedup();
+    async fn node_stats(&self, query: &StatsQuery) -> NodeStats {
+        let mut stats = NodeStats { clients: self.users.borrow().len(), ..NodeStats::default() };
+        if query.pattern.is_none() {
+            stats.users.extend(self.users.borrow().iter().map(|(user, _)| user.0.get()));
+            stats.users.dedup();
         }
         let mut cursor = Some(Arc::<str>::from(""));
         while let Some(after) = cursor.take() {
-            for (name, seats) in self.channels.borrow().after(&after).take(CENSUS_SLICE) {
-                census.subscriptions += seats;
-                if survey.pattern.as_ref().is_some_and(|pattern| pattern.matches(name)) {
-                    census.channels.push((Arc::clone(name), seats));
+            for (name, seats) in self.channels.borrow().after(&after).take(STATS_SLICE) {
+                stats.subscriptions += seats;
+                if query.pattern.as_ref().is_some_and(|pattern| pattern.matches(name)) {
+                    stats.channels.push((Arc::clone(name), seats));
                 }
                 cursor = Some(Arc::clone(name));
             }
             yield_now().await;
         }
-        census
+        stats
     }
 }

@@ -28,7 +28,7 @@ pub(crate) use listeners::{Certificates, hand_over, listen, log_listeners};
 #[cfg(feature = "__fuzz")]
 pub use moving::reexport_client;
 
-use crate::engine::{Control, Inquiry};
+use crate::engine::{ConnectionsQuery, UserCommand};
 use crate::session::{Answer, Renewed};
 
 /// What reaches a connection other than from its socket. The boxes keep a delivery small.
@@ -37,8 +37,8 @@ enum Event {
     Publications(Arc<Batch>),
     /// Joins and leaves.
     Members(Arc<Batch>),
-    Control(Arc<Control>),
-    Inquiry(Arc<Inquiry>),
+    UserCommand(Arc<UserCommand>),
+    ConnectionsQuery(Arc<ConnectionsQuery>),
     Answered(Box<Answer>),
     Renewed(Box<Renewed>),
     /// The end of a call whose session has ended.

@@ -6,7 +6,7 @@ use neap_protocol::Error;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use crate::engine::PATIENCE;
+use crate::engine::ENGINE_TIMEOUT;
 
 /// TLS handshakes and token checks that begin in one turn of the loop.
 pub(super) const HANDSHAKES: usize = 16;
@@ -37,7 +37,7 @@ impl Places {
     /// A place that must be held only while waiting for the engine, which answers or refuses in
     /// time. Whoever has waited too long gets a temporary error, so a stalled engine leaves no backlog.
     pub(super) async fn recovery(&self) -> Result<SemaphorePermit<'_>, Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + ENGINE_TIMEOUT;
         let place = self.recoveries.acquire().await.ok();
         place.filter(|_| Instant::now() < deadline).ok_or_else(Error::too_many_requests)
     }

@@ -14,9 +14,10 @@ use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout_at};
 use wildmatch::WildMatch;
 
-use super::inquiry::MAX_SIGHTINGS;
+use super::connections_query::MAX_CONNECTIONS;
 use super::{
-    Census, Feed, IdsByChannel, Inquiry, Item, Result, Sighting, Survey, Target, check_deadline,
+    ConnectionInfo, ConnectionsQuery, Feed, IdsByChannel, Item, NodeStats, Result, StatsQuery,
+    Target, check_deadline,
 };
 
 #[derive(Debug, Default)]
@@ -100,26 +101,34 @@ impl Fanout {
     }
 
     /// This node's counts, with the channels that match `pattern` or else the users.
-    pub(super) async fn census(&self, pattern: Option<&str>, deadline: Instant) -> Result<Census> {
+    pub(super) async fn node_stats(
+        &self,
+        pattern: Option<&str>,
+        deadline: Instant,
+    ) -> Result<NodeStats> {
         let (answers, mut answered) = mpsc::unbounded_channel();
-        let survey = Survey { pattern: pattern.map(WildMatch::new), answers };
-        self.offer_to_all(Item::Survey(Arc::new(survey)))?;
+        let query = StatsQuery { pattern: pattern.map(WildMatch::new), answers };
+        self.offer_to_all(Item::StatsQuery(Arc::new(query)))?;
         let sum = async {
-            let mut sum = Census::default();
-            while let Some(census) = answered.recv().await {
-                sum.add(census);
+            let mut sum = NodeStats::default();
+            while let Some(stats) = answered.recv().await {
+                sum.add(stats);
             }
             sum
         };
         timeout_at(deadline, sum).await.map_err(|_| Error::too_many_requests())
     }
 
-    /// The connections that `user` has on this node, up to [`MAX_SIGHTINGS`].
-    pub(super) async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<Sighting>> {
-        let (answers, mut answered) = mpsc::channel(MAX_SIGHTINGS);
+    /// The connections that `user` has on this node, up to [`MAX_CONNECTIONS`].
+    pub(super) async fn connections(
+        &self,
+        user: &str,
+        deadline: Instant,
+    ) -> Result<Vec<ConnectionInfo>> {
+        let (answers, mut answered) = mpsc::channel(MAX_CONNECTIONS);
         let target = Target { user: user.into(), ..Target::default() };
-        self.offer_to_all(Item::Inquiry(Arc::new(Inquiry { target, answers })))?;
-        let found = stream::poll_fn(|cx| answered.poll_recv(cx)).take(MAX_SIGHTINGS).collect();
+        self.offer_to_all(Item::ConnectionsQuery(Arc::new(ConnectionsQuery { target, answers })))?;
+        let found = stream::poll_fn(|cx| answered.poll_recv(cx)).take(MAX_CONNECTIONS).collect();
         timeout_at(deadline, found).await.map_err(|_| Error::too_many_requests())
     }
 
@@ -165,10 +174,10 @@ mod tests {
 
     use super::*;
     use crate::engine::feed::{CAPACITY, MAX_BYTES};
-    use crate::engine::link::PATIENCE;
+    use crate::engine::link::ENGINE_TIMEOUT;
 
     async fn deliver(fanout: &Fanout, publication: Publication) -> Result<(), Error> {
-        fanout.room(&"c".into(), Instant::now() + PATIENCE).await?;
+        fanout.room(&"c".into(), Instant::now() + ENGINE_TIMEOUT).await?;
         fanout.push("c", &Item::Publication("c".into(), None, Arc::new(publication)));
         Ok(())
     }
@@ -194,12 +203,12 @@ mod tests {
         route(&fanout, &feed);
         let total = 3 * CAPACITY as u64;
         let reader = async {
-            tokio::time::sleep(PATIENCE / 2).await;
+            tokio::time::sleep(ENGINE_TIMEOUT / 2).await;
             assert_eq!(offset_of(queue.try_next()), 0);
             // There is room now, but a latecomer still goes last.
             let rest = async {
                 for offset in 1..=total {
-                    let next = tokio::time::timeout(PATIENCE, queue.next()).await.unwrap();
+                    let next = tokio::time::timeout(ENGINE_TIMEOUT, queue.next()).await.unwrap();
                     assert_eq!(offset_of(Some(next)), offset);
                 }
             };

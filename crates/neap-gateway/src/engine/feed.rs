@@ -11,7 +11,9 @@ use futures::task::AtomicWaker;
 use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Notify, mpsc};
 
-use super::{Control, Epoch, Inquiry, Position, Survey, info_bytes, publication_bytes};
+use super::{
+    ConnectionsQuery, Epoch, Position, StatsQuery, UserCommand, info_bytes, publication_bytes,
+};
 
 /// A feed is full at this many items,
 pub(super) const CAPACITY: usize = 1024;
@@ -20,7 +22,7 @@ pub(super) const CAPACITY: usize = 1024;
 pub(super) const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Change {
+pub(crate) enum MemberChange {
     Join,
     Leave,
 }
@@ -31,10 +33,10 @@ pub(crate) enum Item {
     Publication(Arc<str>, Option<Epoch>, Arc<Publication>),
     /// Where a channel stands. A subscriber who is elsewhere has missed something.
     Top(Arc<str>, Position),
-    Member(Arc<str>, Change, Arc<ClientInfo>),
-    Control(Arc<Control>),
-    Survey(Arc<Survey>),
-    Inquiry(Arc<Inquiry>),
+    Member(Arc<str>, MemberChange, Arc<ClientInfo>),
+    UserCommand(Arc<UserCommand>),
+    StatsQuery(Arc<StatsQuery>),
+    ConnectionsQuery(Arc<ConnectionsQuery>),
     /// It is dropped once all before it is in the connections' mailboxes.
     Mark {
         _held: mpsc::Sender<Infallible>,
@@ -48,9 +50,9 @@ impl Item {
         match self {
             Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
             Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
-            Self::Control(control) => control.bytes(),
-            Self::Inquiry(inquiry) => inquiry.target.user.len(),
-            Self::Top(..) | Self::Survey(_) | Self::Mark { .. } => 0,
+            Self::UserCommand(control) => control.bytes(),
+            Self::ConnectionsQuery(query) => query.target.user.len(),
+            Self::Top(..) | Self::StatsQuery(_) | Self::Mark { .. } => 0,
         }
     }
 

@@ -10,9 +10,9 @@ use uuid::Uuid;
 
 use super::request::{Caller, Notice, Pause, Question, Request};
 use super::{
-    Action, Admission, Bequest, Feed, Likeness, Login, MemberUpdate, NodeInfo, Parting, Position,
-    PresenceStats, Publish, Query, Recovery, Requests, Result, Retention, Sighting, Subscribed,
-    Target, Visibility,
+    Action, ConnectionInfo, Feed, FinalState, HistoryQuery, InitialState, LeaveReason, Login,
+    LoginResult, MemberUpdate, NodeInfo, Position, PresenceStats, Publish, Recovery, Requests,
+    Result, Retention, Subscribed, Target, Visibility,
 };
 use crate::metrics::EngineMetrics;
 
@@ -21,7 +21,7 @@ const CAPACITY: usize = 1024;
 
 /// A question that has not been answered this long after it was asked is refused. SDKs wait 5 s
 /// for a reply.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const ENGINE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The way to the engine from any thread. Its futures run on any executor, and wait while the queue
 /// is full. Its other methods need no room, so they neither wait nor fail; each undoes a call that
@@ -61,7 +61,7 @@ impl Link {
         &self,
         channel: Arc<str>,
         retention: Retention,
-        query: Query,
+        query: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)> {
         self.ask(|caller| Question::History(channel, retention, query, caller)).await
     }
@@ -100,12 +100,12 @@ impl Link {
     }
 
     /// Undoes a `join`, however far that got.
-    pub(crate) fn leave(&self, channel: Arc<str>, client: Uuid, parting: Parting) {
-        self.tell(Notice::Leave(channel, client, parting));
+    pub(crate) fn leave(&self, channel: Arc<str>, client: Uuid, leave_reason: LeaveReason) {
+        self.tell(Notice::Leave(channel, client, leave_reason));
     }
 
     /// The future must not be polled after its `logout`.
-    pub(crate) async fn login(&self, login: Login) -> Result<Admission> {
+    pub(crate) async fn login(&self, login: Login) -> Result<LoginResult> {
         self.ask(|caller| Question::Login(login, caller)).await
     }
 
@@ -117,9 +117,9 @@ impl Link {
     }
 
     /// Sends an order to all loops or none, behind every publication acknowledged so far. It returns
-    /// when this node's connections have carried it out, or have had [`PATIENCE`] to.
+    /// when this node's connections have carried it out, or have had [`ENGINE_TIMEOUT`] to.
     pub(crate) async fn control(&self, target: Target, action: Action) -> Result<()> {
-        self.ask(|caller| Question::Control(Box::new((target, action)), caller)).await
+        self.ask(|caller| Question::UserCommand(Box::new((target, action)), caller)).await
     }
 
     /// Refuses the logins of one device, or of all if `device` is empty. It closes no connection.
@@ -141,7 +141,7 @@ impl Link {
     }
 
     /// The connections of `user` on all nodes. Each node reports a limited number.
-    pub(crate) async fn connections(&self, user: String) -> Result<Vec<Sighting>> {
+    pub(crate) async fn connections(&self, user: String) -> Result<Vec<ConnectionInfo>> {
         self.ask(|caller| Question::Connections(user, caller)).await
     }
 
@@ -154,7 +154,7 @@ impl Link {
         self.ask(Question::Stop).await
     }
 
-    pub(crate) async fn copy(&self) -> Result<Likeness> {
+    pub(crate) async fn copy(&self) -> Result<InitialState> {
         self.ask(Question::Copy).await
     }
 
@@ -164,7 +164,7 @@ impl Link {
 
     /// Lets the engine finish all that it has been told, and the loops hand on what it has sent them.
     /// Later requests wait: they fail if `verdict` is sent the word, and go on if it is dropped.
-    pub(crate) async fn pause(&self, verdict: oneshot::Receiver<()>) -> Option<Bequest> {
+    pub(crate) async fn pause(&self, verdict: oneshot::Receiver<()>) -> Option<FinalState> {
         let (answer, answered) = oneshot::channel();
         self.requests.send(Request::Pause(Pause { answer, verdict })).ok()?;
         answered.await.ok()
@@ -211,7 +211,7 @@ impl Link {
         question: impl FnOnce(Caller<T>) -> Question,
     ) -> Result<T> {
         let (asked, _pending) = (Instant::now(), Arc::clone(&self.metrics.pending));
-        let deadline = asked + PATIENCE;
+        let deadline = asked + ENGINE_TIMEOUT;
         let room = self.room.acquire().await.map_err(|_| Error::internal())?;
         if !wanted() {
             return Err(Error::internal());
@@ -261,14 +261,14 @@ mod tests {
             let start = Instant::now();
             let flood = join_all((0..5 * CAPACITY).map(|_| publish(link, "slow")));
             let others = async {
-                sleep(PATIENCE / 3).await;
+                sleep(ENGINE_TIMEOUT / 3).await;
                 link.subscribe(&"fast".into(), &idle, None, || true).await.unwrap();
                 publish(link, "fast").await.unwrap();
-                assert!(start.elapsed() < PATIENCE / 2);
+                assert!(start.elapsed() < ENGINE_TIMEOUT / 2);
             };
             let (results, ()) = join(flood, others).await;
             assert_eq!(results.iter().flatten().count(), feed::CAPACITY);
-            assert!(start.elapsed() < PATIENCE * 3 / 2);
+            assert!(start.elapsed() < ENGINE_TIMEOUT * 3 / 2);
         })
         .await;
         assert!(idle_queue.try_next().is_some());
@@ -277,7 +277,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn requests_that_reach_the_engine_too_late_are_refused() {
         let ((feed, _queue), channel) = (Feed::new(), "c".into());
-        run(2 * PATIENCE, async |link| {
+        run(2 * ENGINE_TIMEOUT, async |link| {
             link.register(&feed);
             // Half of them wait for room in the link.
             let flood = join_all((0..2 * CAPACITY).map(|_| publish(link, "c")));

@@ -9,17 +9,17 @@
 //! Tables that grow with the load are B-trees, which never stop a thread to rehash, and give their
 //! memory back.
 
-mod census;
-mod control;
+mod command;
+mod connections_query;
 mod fanout;
 mod feed;
+mod hand_over;
 mod ids;
-mod inquiry;
 mod link;
 mod memory;
+mod node_stats;
 pub(crate) mod redis;
 mod request;
-mod succession;
 mod types;
 
 use std::sync::Arc;
@@ -29,20 +29,20 @@ use neap_protocol::{ClientInfo, Error, Publication};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-pub(crate) use census::{Census, Survey};
-pub(crate) use control::{Action, Control, Target};
+pub(crate) use command::{Action, Target, UserCommand};
+pub(crate) use connections_query::{ConnectionInfo, ConnectionsQuery};
 pub(crate) use fanout::Fanout;
-pub(crate) use feed::{Change, Feed, Item, Queue};
+pub(crate) use feed::{Feed, Item, MemberChange, Queue};
+pub(crate) use hand_over::{FinalState, Inheritance, InitialState, Member, ResumedClients};
 pub(crate) use ids::IdsByChannel;
-pub(crate) use inquiry::{Inquiry, Sighting};
-pub(crate) use link::{Link, PATIENCE};
+pub(crate) use link::{ENGINE_TIMEOUT, Link};
 #[cfg(test)]
 pub(crate) use memory::MemoryEngine;
 #[cfg(feature = "__fuzz")]
 pub(crate) use memory::fuzz;
 pub(crate) use memory::{Changes, Loaded, ReadyEngine, Saver, set_aside_stale_snapshot};
+pub(crate) use node_stats::{NodeStats, StatsQuery};
 pub(crate) use request::Requests;
-pub(crate) use succession::{Bequest, Inheritance, Likeness, Member, Roll};
 pub(crate) use types::*;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -72,7 +72,7 @@ pub(crate) trait Engine {
         &self,
         channel: Arc<str>,
         retention: Retention,
-        query: Query,
+        query: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)>;
 
     async fn history_remove(&self, channel: &str) -> Result<()>;
@@ -91,9 +91,9 @@ pub(crate) trait Engine {
 
     async fn update_member(&self, update: MemberUpdate);
 
-    async fn leave(&self, channel: Arc<str>, client: Uuid, parting: Parting);
+    async fn leave(&self, channel: Arc<str>, client: Uuid, leave_reason: LeaveReason);
 
-    async fn login(&self, login: Login) -> Result<Admission>;
+    async fn login(&self, login: Login) -> Result<LoginResult>;
 
     async fn logout(&self, user: &str, device: &str, client: Uuid);
 
@@ -103,7 +103,7 @@ pub(crate) trait Engine {
 
     async fn channels(&self, pattern: &str, deadline: Instant) -> Result<Vec<(Arc<str>, usize)>>;
 
-    async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<Sighting>>;
+    async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<ConnectionInfo>>;
 
     async fn nodes(&self, deadline: Instant) -> Result<Vec<NodeInfo>>;
 
@@ -116,13 +116,13 @@ pub(crate) trait Engine {
     }
 
     /// A successor has asked.
-    fn copy(&self) -> Likeness;
+    fn copy(&self) -> InitialState;
 
     /// It has failed, before or after the [`bequest`](Self::bequest).
     fn forget_copy(&self) {}
 
     /// No call is under way, and none begins before the hand-over is decided.
-    fn bequest(&self) -> Bequest;
+    fn bequest(&self) -> FinalState;
 
     /// The successor is the node from now on. No call follows.
     fn step_down(&self) {}

@@ -14,9 +14,9 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    Action, Admission, Bequest, Engine, Fanout, Feed, Likeness, Login, MemberUpdate, NodeInfo,
-    Parting, Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting,
-    Subscribed, Target, Visibility, check_deadline,
+    Action, ConnectionInfo, Engine, Fanout, Feed, FinalState, HistoryQuery, InitialState,
+    LeaveReason, Login, LoginResult, MemberUpdate, NodeInfo, Position, PresenceStats, Publish,
+    Recovery, Result, Retention, Subscribed, Target, Visibility, check_deadline,
 };
 
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub(super) enum Request {
 
 #[derive(Debug)]
 pub(super) struct Pause {
-    pub(super) answer: oneshot::Sender<Bequest>,
+    pub(super) answer: oneshot::Sender<FinalState>,
     pub(super) verdict: oneshot::Receiver<()>,
 }
 
@@ -37,19 +37,19 @@ pub(super) struct Pause {
 pub(super) enum Question {
     Publish(Arc<str>, Box<Publish>, Caller<Option<Position>>),
     Subscribe(Arc<str>, u32, Option<Recovery>, Caller<Subscribed>),
-    History(Arc<str>, Retention, Query, Caller<(Vec<Publication>, Position)>),
+    History(Arc<str>, Retention, HistoryQuery, Caller<(Vec<Publication>, Position)>),
     HistoryRemove(Arc<str>, Caller<()>),
     Presence(Arc<str>, usize, Caller<Vec<ClientInfo>>),
     PresenceStats(Arc<str>, Caller<PresenceStats>),
     Join(Arc<str>, ClientInfo, Visibility, Caller<()>),
-    Login(Login, Caller<Admission>),
-    Control(Box<(Target, Action)>, Caller<()>),
+    Login(Login, Caller<LoginResult>),
+    UserCommand(Box<(Target, Action)>, Caller<()>),
     Block { user: String, device: String, duration: Duration, caller: Caller<()> },
     Channels(String, Caller<Vec<(Arc<str>, usize)>>),
-    Connections(String, Caller<Vec<Sighting>>),
+    Connections(String, Caller<Vec<ConnectionInfo>>),
     Nodes(Caller<Vec<NodeInfo>>),
     Stop(Caller<()>),
-    Copy(Caller<Likeness>),
+    Copy(Caller<InitialState>),
 }
 
 /// It is always carried out.
@@ -59,7 +59,7 @@ pub(super) enum Notice {
     ForgetCopy,
     Release(Arc<str>, u32),
     UpdateMember(Box<MemberUpdate>),
-    Leave(Arc<str>, Uuid, Parting),
+    Leave(Arc<str>, Uuid, LeaveReason),
     Logout { user: String, device: String, client: Uuid },
 }
 
@@ -162,7 +162,7 @@ impl Question {
             // A closed connection replaces nobody.
             Self::Login(_, caller) if caller.answer.is_closed() => {}
             Self::Login(login, caller) => caller.serve(|_| engine.login(login)).await,
-            Self::Control(order, caller) => {
+            Self::UserCommand(order, caller) => {
                 let (target, action) = *order;
                 caller.serve(|deadline| engine.control(target, action, deadline)).await;
             }
@@ -193,7 +193,9 @@ impl Notice {
                 }
             }
             Self::UpdateMember(update) => engine.update_member(*update).await,
-            Self::Leave(channel, client, parting) => engine.leave(channel, client, parting).await,
+            Self::Leave(channel, client, leave_reason) => {
+                engine.leave(channel, client, leave_reason).await
+            }
             Self::Logout { user, device, client } => engine.logout(&user, &device, client).await,
         }
     }

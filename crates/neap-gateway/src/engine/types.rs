@@ -69,7 +69,7 @@ pub(crate) struct Publish {
 
 /// Which part of a channel's history to read.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Query {
+pub(crate) struct HistoryQuery {
     /// Exclusive. Another epoch is error 112, and offset 0 in reverse is error 107.
     pub(crate) since: Option<StreamPosition>,
     /// Zero reads only the top.
@@ -134,7 +134,7 @@ impl MemberUpdate {
 
 /// Why a member leaves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Parting {
+pub(crate) enum LeaveReason {
     ForGood,
     /// A drain has sent it to another node, where it may take its place again unnoticed.
     Moving,
@@ -160,7 +160,7 @@ pub(crate) struct Login {
 
 /// The answer to a [`Login`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Admission {
+pub(crate) enum LoginResult {
     /// An earlier connection of its device has been told to close with 3504.
     Admitted,
     /// Its device has a connection that was accepted later.

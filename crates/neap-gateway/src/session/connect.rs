@@ -16,7 +16,7 @@ use super::{Call, Phase, Session, Step};
 use crate::auth::TokenError;
 use crate::backend::{self, Credentials, Grant};
 use crate::channel::{Channel, Denied};
-use crate::engine::Admission;
+use crate::engine::LoginResult;
 use crate::events::EventKind;
 use crate::refusal::Refusal;
 
@@ -117,22 +117,22 @@ impl Session {
         step.host.identify(&user);
         self.phase = Phase::Identified;
         if user.is_empty() {
-            return self.admit(step, greeting, Admission::Admitted);
+            return self.admit(step, greeting, LoginResult::Admitted);
         }
         let call = Call::Login { user, device, client: self.identity.client };
-        Ok(Outcome::Wait(Waiting::Admission(greeting), call))
+        Ok(Outcome::Wait(Waiting::Login(greeting), call))
     }
 
     pub(super) fn admit(
         &mut self,
         step: &mut Step,
         Greeting { data, grants, in_token, mut positions }: Greeting,
-        admission: Admission,
+        admission: LoginResult,
     ) -> Result<Outcome, Failure> {
         match admission {
-            Admission::Admitted => {}
-            Admission::Superseded => return Err(Disconnect::connection_limit().into()),
-            Admission::Blocked => return Err(Disconnect::force_disconnect().into()),
+            LoginResult::Admitted => {}
+            LoginResult::Superseded => return Err(Disconnect::connection_limit().into()),
+            LoginResult::Blocked => return Err(Disconnect::force_disconnect().into()),
         }
         let mut openings = Vec::new();
         for (channel, grant) in grants {

@@ -13,7 +13,7 @@ use super::subscriptions::Origin;
 use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
-use crate::engine::{Action, Control, Sighting, Target};
+use crate::engine::{Action, ConnectionInfo, Target, UserCommand};
 use crate::refusal::Refusal;
 
 /// How many controls may wait for a call, beyond one for each channel that a client may have.
@@ -22,7 +22,7 @@ const SPARE_CONTROLS: usize = 128;
 impl Session {
     /// Handles a control for any client. Whatever takes something away does so at once, and the
     /// rest waits for the command in flight.
-    pub(crate) fn control(&mut self, step: &mut Step, control: Arc<Control>) {
+    pub(crate) fn control(&mut self, step: &mut Step, control: Arc<UserCommand>) {
         if !self.is_among(&control.target) {
             return;
         }
@@ -50,12 +50,12 @@ impl Session {
     }
 
     /// What the session knows of its connection, if that is among `target`.
-    pub(crate) fn sighting(&self, target: &Target) -> Option<Sighting> {
-        self.is_among(target).then(|| Sighting {
+    pub(crate) fn connection_info(&self, target: &Target) -> Option<ConnectionInfo> {
+        self.is_among(target).then(|| ConnectionInfo {
             client: self.identity.client.to_string(),
             device: self.identity.device().into(),
             channels: self.subscriptions.live().map(|it| it.channel.to_string()).collect(),
-            ..Sighting::default()
+            ..ConnectionInfo::default()
         })
     }
 
@@ -65,7 +65,7 @@ impl Session {
             && target.matches(&identity.user, identity.device(), identity.client)
     }
 
-    pub(super) fn carry_out(&mut self, step: &mut Step, control: Arc<Control>) {
+    pub(super) fn carry_out(&mut self, step: &mut Step, control: Arc<UserCommand>) {
         match &control.action {
             Action::Disconnect(disconnect) => self.close(step, disconnect.clone()),
             Action::Unsubscribe { channel } => self.unsubscribe_as_ordered(step, channel),
@@ -105,7 +105,7 @@ impl Session {
         step: &mut Step,
         request: &SubscribeRequest,
         grant: Grant,
-        _order: Arc<Control>,
+        _order: Arc<UserCommand>,
     ) -> Result<Outcome, Failure> {
         if self.subscriptions.get(&request.channel).is_some() {
             return Ok(Outcome::NoReply);
@@ -120,7 +120,7 @@ impl Session {
             return Err(Disconnect::channel_limit().into());
         }
         Ok(match self.prepare(step, request, grant, Origin::Server)? {
-            Some(prepared) => Self::open(vec![prepared], Purpose::Control { _order }),
+            Some(prepared) => Self::open(vec![prepared], Purpose::UserCommand { _order }),
             None => Outcome::NoReply,
         })
     }

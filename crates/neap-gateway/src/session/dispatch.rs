@@ -15,7 +15,7 @@ use super::opening::{Opening, Purpose};
 use super::{Answer, Call, Count, Phase, Session, Step, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
-use crate::engine::{Control, Parting};
+use crate::engine::{LeaveReason, UserCommand};
 
 /// The command that waits for a [`Call`], and all that has come up behind it.
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub(super) struct InFlight {
     waiting: Waiting,
     /// The commands that followed it, still encoded.
     held: Bytes,
-    pub(super) controls: VecDeque<Arc<Control>>,
+    pub(super) controls: VecDeque<Arc<UserCommand>>,
     pub(super) backlog: Backlog,
     /// The client's info has changed since the call began, so a join in that call has the old one.
     pub(super) has_stale_info: bool,
@@ -35,7 +35,7 @@ pub(super) struct InFlight {
 #[derive(Debug)]
 pub(super) enum Waiting {
     Credentials(Positions),
-    Admission(Greeting),
+    Login(Greeting),
     Grant(SubscribeRequest),
     Open(Vec<Opening>, Purpose),
     Approval(PublishRequest),
@@ -188,7 +188,7 @@ impl Session {
             (Waiting::Credentials(positions), Answer::Connect(credentials)) => {
                 self.connect_by_backend(step, positions, credentials)
             }
-            (Waiting::Admission(greeting), Answer::Login(admission)) => {
+            (Waiting::Login(greeting), Answer::Login(admission)) => {
                 self.admit(step, greeting, admission)
             }
             (Waiting::Grant(request), Answer::SubscriptionToken(verdict)) => {
@@ -241,7 +241,7 @@ impl Session {
         if self.phase == Phase::Connected {
             self.subscriptions.abandon(step, self.identity.client);
         } else {
-            self.release(step, Phase::Refused, Parting::ForGood);
+            self.release(step, Phase::Refused, LeaveReason::ForGood);
         }
         self.send(step, &Reply::default().id(id).error(error));
     }

@@ -11,8 +11,8 @@ use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::client::Batch;
 use crate::engine::{
-    Admission, MemberUpdate, Parting, Position, PresenceStats, Publish, Query, Recovery, Retention,
-    Subscribed, Visibility,
+    HistoryQuery, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Publish,
+    Recovery, Retention, Subscribed, Visibility,
 };
 use crate::events::{EventKind, Subject};
 use crate::refusal::Refusal;
@@ -67,7 +67,7 @@ pub(crate) trait Host {
     fn detach(&mut self, channel: &Arc<str>);
 
     /// Undoes an [`Entry::member`], if it got that far.
-    fn leave(&mut self, channel: &Arc<str>, client: Uuid, parting: Parting);
+    fn leave(&mut self, channel: &Arc<str>, client: Uuid, leave_reason: LeaveReason);
 
     fn update_member(&mut self, update: MemberUpdate);
 
@@ -124,7 +124,7 @@ pub(crate) enum Call {
     History {
         channel: Arc<str>,
         retention: Retention,
-        query: Query,
+        query: HistoryQuery,
     },
     Presence {
         channel: Arc<str>,
@@ -165,7 +165,7 @@ pub(crate) enum Answer {
     Authorize(Grant),
     Approve(Approval),
     Rpc(Bytes),
-    Login(Admission),
+    Login(LoginResult),
     /// One for each entry, in order.
     Open(Vec<Subscribed>),
     Publish,

@@ -41,7 +41,7 @@ use identity::Identity;
 pub(crate) use moving::{Header, MovingSession};
 use subscriptions::Subscriptions;
 
-use crate::engine::Parting;
+use crate::engine::LeaveReason;
 use crate::events::EventKind;
 use crate::payload::with_null_for_binary;
 use crate::refusal::Refusal;
@@ -145,16 +145,16 @@ impl Session {
         self.release(
             step,
             Phase::Closed,
-            if is_moving { Parting::Moving } else { Parting::ForGood },
+            if is_moving { LeaveReason::Moving } else { LeaveReason::ForGood },
         );
     }
 
-    fn release(&mut self, step: &mut Step, next: Phase, parting: Parting) {
+    fn release(&mut self, step: &mut Step, next: Phase, leave_reason: LeaveReason) {
         // First, so that no join or login can follow its own undoing.
         if self.in_flight.take().is_some() {
             step.host.cancel();
         }
-        self.subscriptions.clear(step, self.identity.client, parting);
+        self.subscriptions.clear(step, self.identity.client, leave_reason);
         if matches!(self.phase, Phase::Identified | Phase::Connected) {
             step.host.logout(&self.identity.user, self.identity.device(), self.identity.client);
         }

@@ -20,7 +20,7 @@ use super::subscriptions::{Origin, Subscription};
 use super::{Call, Count, Entry, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
-use crate::engine::{Control, Recovery, Subscribed, Visibility, publication_bytes};
+use crate::engine::{Recovery, Subscribed, UserCommand, Visibility, publication_bytes};
 
 /// A subscription that waits for the engine, and as much of its result as is known before.
 #[derive(Debug)]
@@ -39,8 +39,8 @@ pub(super) enum Purpose {
         must_recover: bool,
     },
     /// The control's sender waits until it is dropped.
-    Control {
-        _order: Arc<Control>,
+    UserCommand {
+        _order: Arc<UserCommand>,
     },
 }
 
@@ -160,7 +160,7 @@ impl Session {
                 let subscribe = results.next().map(|(_, result)| result);
                 Outcome::Reply(Reply::default().subscribe(subscribe))
             }
-            Purpose::Control { .. } => {
+            Purpose::UserCommand { .. } => {
                 results.for_each(|(channel, result)| self.push_subscription(step, channel, result));
                 Outcome::NoReply
             }

@@ -11,7 +11,7 @@ use super::subscriptions::Subscription;
 use super::{Answer, Call, Session, Step};
 use crate::backend::{self, Approval};
 use crate::channel::{self, Channel, Denied};
-use crate::engine::{Publish, Query, member_bytes, publication_bytes};
+use crate::engine::{HistoryQuery, Publish, member_bytes, publication_bytes};
 use crate::events::EventKind;
 use crate::refusal::Refusal;
 
@@ -86,7 +86,8 @@ impl Session {
         })?;
         self.permit(&channel, &name, Access::History)?;
         let limit = usize::try_from(limit).map_or(MAX_HISTORY, |limit| limit.min(MAX_HISTORY));
-        let query = Query { since, limit, reverse, max_bytes: step.settings.clients.max_queue.0 };
+        let query =
+            HistoryQuery { since, limit, reverse, max_bytes: step.settings.clients.max_queue.0 };
         Ok(Outcome::Wait(Waiting::Result, Call::History { channel: name.into(), retention, query }))
     }
 

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::Step;
 use super::membership::{Followed, Overridden};
-use crate::engine::{Parting, Position};
+use crate::engine::{LeaveReason, Position};
 
 /// Sorted by channel. Each is attached for as long as it is in here.
 #[derive(Debug, Default)]
@@ -90,9 +90,9 @@ impl Subscription {
         self.terms.get_or_insert_default().doom = Some(time);
     }
 
-    fn release(&self, step: &mut Step, client: Uuid, parting: Parting) {
+    fn release(&self, step: &mut Step, client: Uuid, leave_reason: LeaveReason) {
         if self.member {
-            step.host.leave(&self.channel, client, parting);
+            step.host.leave(&self.channel, client, leave_reason);
         }
         step.host.detach(&self.channel);
     }
@@ -129,7 +129,7 @@ impl Subscriptions {
 
     pub(super) fn remove(&mut self, step: &mut Step, client: Uuid, channel: &str) {
         if let Ok(index) = self.find(channel) {
-            self.edit(|list| list.remove(index)).release(step, client, Parting::ForGood);
+            self.edit(|list| list.remove(index)).release(step, client, LeaveReason::ForGood);
         }
     }
 
@@ -137,14 +137,14 @@ impl Subscriptions {
     pub(super) fn abandon(&mut self, step: &mut Step, client: Uuid) {
         for subscription in self.edit(|list| list.extract_if(.., |it| !it.live).collect::<Vec<_>>())
         {
-            subscription.release(step, client, Parting::ForGood);
+            subscription.release(step, client, LeaveReason::ForGood);
         }
     }
 
-    pub(super) fn clear(&mut self, step: &mut Step, client: Uuid, parting: Parting) {
+    pub(super) fn clear(&mut self, step: &mut Step, client: Uuid, leave_reason: LeaveReason) {
         mem::take(&mut self.0)
             .iter()
-            .for_each(|subscription| subscription.release(step, client, parting));
+            .for_each(|subscription| subscription.release(step, client, leave_reason));
     }
 
     /// Most clients have one or two, so the list keeps no spare room.

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::parcels::{First, Last};
 use crate::data_dir::DataDir;
-use crate::engine::{Bequest, Changes, Inheritance, PATIENCE};
+use crate::engine::{Changes, ENGINE_TIMEOUT, FinalState, Inheritance};
 use crate::events::Event;
 use crate::node::Node;
 use crate::systemd;
@@ -83,7 +83,9 @@ impl GatewayEstate {
 
     /// Whatever the engine or an API call has begun ends within its patience.
     fn wait<T>(&self, what: &str, future: impl Future<Output = T>) -> neap::Result<T> {
-        let waited = self.side.block_on(async { timeout(PATIENCE + PATIENCE / 2, future).await });
+        let waited = self
+            .side
+            .block_on(async { timeout(ENGINE_TIMEOUT + ENGINE_TIMEOUT / 2, future).await });
         Ok(waited.map_err(|_| format!("{what} did not finish in time"))?)
     }
 }
@@ -107,7 +109,7 @@ impl Estate for GatewayEstate {
             Some(self.wait("an API call", Arc::clone(&succession.api_gate).write_owned())?);
         let (verdict, awaited) = oneshot::channel();
         self.pause.engine = Some(verdict);
-        let Bequest { changes, lengths, members } =
+        let FinalState { changes, lengths, members } =
             self.wait("the engine", engine.pause(awaited))?.ok_or("the engine has stopped")?;
         self.pause.events = events.withdraw();
         let last = Last {

@@ -22,7 +22,7 @@ pub(crate) use launcher::{Launcher, upgrade};
 #[cfg(feature = "__fuzz")]
 pub use parcels::repack_last_parcel;
 
-use crate::engine::Roll;
+use crate::engine::ResumedClients;
 use crate::settings::Settings;
 
 /// The versions of a connection's state that this build reads. It writes the last. Added fields need
@@ -44,7 +44,7 @@ pub(crate) struct Succession {
     /// Why the latest hand-over failed.
     failure: Mutex<Option<String>>,
     /// What the connections from the predecessor need of the engine.
-    pub(crate) roll: Mutex<Roll>,
+    pub(crate) roll: Mutex<ResumedClients>,
     /// What starts a successor, or the reason why upgrades in place are off.
     pub(crate) launcher: Result<Launcher, String>,
 }

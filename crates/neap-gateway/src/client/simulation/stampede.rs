@@ -13,7 +13,7 @@ use crate::client::doorstep::{Doorstep, Knock};
 use crate::client::front_door::{TcpDoor, Visitor};
 use crate::client::hub::Hub;
 use crate::client::places::{HANDSHAKES, RECOVERIES};
-use crate::engine::PATIENCE;
+use crate::engine::ENGINE_TIMEOUT;
 
 fn send(socket: &mut Socket, command: Value) {
     let command: Command = Encoding::Json.decode(&mut command.to_string().as_bytes()).unwrap();
@@ -93,7 +93,7 @@ fn a_stalled_engine_leaves_no_backlog_and_no_final_refusal() {
     let mut machine = Machine::new(0);
     let mut wave = [(); 3 * RECOVERIES].map(|()| connected(&mut machine));
     wave.iter_mut().for_each(|socket| subscribe(socket, true));
-    machine.pass(PATIENCE * 2);
+    machine.pass(ENGINE_TIMEOUT * 2);
     machine.run_engine(&mut Model::default());
     for socket in &mut wave {
         assert!(reply(socket).unwrap().error.unwrap().temporary);

@@ -13,9 +13,9 @@ use super::expiring::Digest;
 use super::presence::Member;
 use super::{MemoryEngine, after, heap};
 use crate::engine::{
-    Action, Admission, Bequest, Change, Control, Engine, Item, Likeness, Login, MemberUpdate,
-    NodeInfo, Parting, Position, PresenceStats, Publish, Query, Recovery, Result, Retention,
-    Sighting, Subscribed, Target, Visibility,
+    Action, ConnectionInfo, Engine, FinalState, HistoryQuery, InitialState, Item, LeaveReason,
+    Login, LoginResult, MemberChange, MemberUpdate, NodeInfo, Position, PresenceStats, Publish,
+    Recovery, Result, Retention, Subscribed, Target, UserCommand, Visibility,
 };
 use crate::refusal::Refusal;
 
@@ -68,7 +68,7 @@ impl Engine for MemoryEngine {
         &self,
         channel: Arc<str>,
         retention: Retention,
-        query: Query,
+        query: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)> {
         self.open(&channel, retention, |stream| Ok((stream.read(&query)?, stream.top)))
     }
@@ -107,7 +107,8 @@ impl Engine for MemoryEngine {
         match rooms.find(&channel, &info) {
             Some(member) if room.is_ok() => {
                 member.announced = true;
-                self.fanout.push(&channel, &Item::Member(Arc::clone(&channel), Change::Join, info));
+                self.fanout
+                    .push(&channel, &Item::Member(Arc::clone(&channel), MemberChange::Join, info));
             }
             Some(_) => _ = rooms.remove(&channel, &info.client),
             None => {}
@@ -123,30 +124,30 @@ impl Engine for MemoryEngine {
         }
     }
 
-    async fn leave(&self, channel: Arc<str>, client: Uuid, _: Parting) {
+    async fn leave(&self, channel: Arc<str>, client: Uuid, _: LeaveReason) {
         self.remove_member(&channel, &client.to_string());
     }
 
-    async fn login(&self, Login { user, device, client, accepted }: Login) -> Result<Admission> {
+    async fn login(&self, Login { user, device, client, accepted }: Login) -> Result<LoginResult> {
         if self.is_blocked(&user, &device) {
-            return Ok(Admission::Blocked);
+            return Ok(LoginResult::Blocked);
         }
         if user.is_empty() || device.is_empty() {
-            return Ok(Admission::Admitted);
+            return Ok(LoginResult::Admitted);
         }
         let mut devices = self.devices.borrow_mut();
         let holder = devices.entry(Digest::of(&user, &device)).or_insert((client, accepted));
         if holder.1 > accepted {
-            return Ok(Admission::Superseded);
+            return Ok(LoginResult::Superseded);
         }
         let (earlier, _) = std::mem::replace(holder, (client, accepted));
         if earlier != client {
             let target = Target { user, client: earlier.to_string(), ..Target::default() };
             let (control, _) =
-                Control::new(target, Action::Disconnect(Disconnect::connection_limit()));
-            self.fanout.push_to_all(Item::Control(Arc::new(control)));
+                UserCommand::new(target, Action::Disconnect(Disconnect::connection_limit()));
+            self.fanout.push_to_all(Item::UserCommand(Arc::new(control)));
         }
-        Ok(Admission::Admitted)
+        Ok(LoginResult::Admitted)
     }
 
     async fn logout(&self, user: &str, device: &str, client: Uuid) {
@@ -158,8 +159,8 @@ impl Engine for MemoryEngine {
     }
 
     async fn control(&self, target: Target, action: Action, deadline: Instant) -> Result<()> {
-        let (control, carried_out) = Control::new(target, action);
-        self.fanout.offer_to_all(Item::Control(Arc::new(control)))?;
+        let (control, carried_out) = UserCommand::new(target, action);
+        self.fanout.offer_to_all(Item::UserCommand(Arc::new(control)))?;
         // Being late is no failure: the order is on its way.
         let _ = timeout_at(deadline, carried_out).await;
         Ok(())
@@ -178,36 +179,36 @@ impl Engine for MemoryEngine {
     }
 
     async fn channels(&self, pattern: &str, deadline: Instant) -> Result<Vec<(Arc<str>, usize)>> {
-        Ok(self.fanout.census(Some(pattern), deadline).await?.channels)
+        Ok(self.fanout.node_stats(Some(pattern), deadline).await?.channels)
     }
 
-    async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<Sighting>> {
+    async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<ConnectionInfo>> {
         self.fanout.connections(user, deadline).await
     }
 
     async fn nodes(&self, deadline: Instant) -> Result<Vec<NodeInfo>> {
-        let census = self.fanout.census(None, deadline).await?;
+        let stats = self.fanout.node_stats(None, deadline).await?;
         Ok(vec![NodeInfo {
             uid: self.id.uid,
             name: self.id.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime: self.started.elapsed(),
-            clients: census.clients,
-            users: census.users.len(),
+            clients: stats.clients,
+            users: stats.users.len(),
             channels: self.fanout.channels(),
-            subscriptions: census.subscriptions,
+            subscriptions: stats.subscriptions,
         }])
     }
 
-    fn copy(&self) -> Likeness {
-        Likeness { contents: Some(self.first_copy()) }
+    fn copy(&self) -> InitialState {
+        InitialState { contents: Some(self.first_copy()) }
     }
 
     fn forget_copy(&self) {
         self.journal.take();
     }
 
-    fn bequest(&self) -> Bequest {
+    fn bequest(&self) -> FinalState {
         self.second_copy()
     }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Contents;
 use super::expiring::Digest;
 use super::snapshot::{self, Moment, ReadError};
-use crate::engine::{Bequest, Position};
+use crate::engine::{FinalState, Position};
 
 /// What has been used since the first step.
 #[derive(Debug, Default)]
@@ -67,7 +67,7 @@ impl super::MemoryEngine {
         Contents { streams: self.streams.borrow().copy_for_writing(), keys, blocks }
     }
 
-    pub(super) fn second_copy(&self) -> Bequest {
+    pub(super) fn second_copy(&self) -> FinalState {
         let Journal { streams, keys, blocks } = self.journal.take().unwrap_or_default();
         let (mut contents, mut lengths, now) =
             (Contents::new(usize::MAX), BTreeMap::new(), Instant::now());
@@ -87,7 +87,7 @@ impl super::MemoryEngine {
         self.blocks.borrow().copy_into(&blocks, &mut contents.blocks);
         let mut changes = Vec::new();
         contents.write_snapshot(&mut changes).expect("a vector takes any write");
-        Bequest { changes, lengths, members: self.rooms.borrow().all() }
+        FinalState { changes, lengths, members: self.rooms.borrow().all() }
     }
 }
 
@@ -101,7 +101,7 @@ mod tests {
 
     use super::super::MemoryEngine;
     use super::*;
-    use crate::engine::{Engine, PATIENCE, Publish, Retention};
+    use crate::engine::{ENGINE_TIMEOUT, Engine, Publish, Retention};
 
     /// Small, so that publications and positions are evicted.
     const MAX_HISTORY: usize = 6_000;
@@ -120,7 +120,7 @@ mod tests {
                 0 => engine.history_remove(&channel).now_or_never(),
                 1 => engine.block(&channel, "", Duration::from_hours(1)).now_or_never(),
                 _ => engine
-                    .publish(channel.into(), publish, Instant::now() + PATIENCE)
+                    .publish(channel.into(), publish, Instant::now() + ENGINE_TIMEOUT)
                     .now_or_never()
                     .map(|it| it.map(drop)),
             };
@@ -137,7 +137,7 @@ mod tests {
             let mut first = Vec::new();
             engine.first_copy().write_snapshot(&mut first).unwrap();
             work(&engine, rng);
-            let Bequest { changes, lengths, .. } = engine.second_copy();
+            let FinalState { changes, lengths, .. } = engine.second_copy();
             let used: Vec<_> = lengths.keys().cloned().collect();
             let mut copy = snapshot::read(&first[..], usize::MAX, Moment::now()).unwrap();
             copy.apply(Changes::read(&changes, lengths).unwrap());

@@ -26,7 +26,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Change, Fanout, Item, NodeId, Position, Publish, Retention};
+use super::{Fanout, Item, MemberChange, NodeId, Position, Publish, Retention};
 pub(crate) use changes::Changes;
 use changes::Journal;
 pub(crate) use contents::Contents;
@@ -160,7 +160,8 @@ impl MemoryEngine {
     fn remove_member(&self, channel: &Arc<str>, client: &str) {
         let member = self.rooms.borrow_mut().remove(channel, client);
         if let Some(Member { info, announced: true, .. }) = member {
-            self.fanout.push(channel, &Item::Member(Arc::clone(channel), Change::Leave, info));
+            self.fanout
+                .push(channel, &Item::Member(Arc::clone(channel), MemberChange::Leave, info));
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::expiring::Digest;
 use super::{after, heap};
-use crate::engine::{Epoch, Position, Query, Result, Retention, publication_bytes};
+use crate::engine::{Epoch, HistoryQuery, Position, Result, Retention, publication_bytes};
 
 /// A publication's version, and the digest of its version epoch if it names one.
 #[derive(Debug, Clone, Copy)]
@@ -189,8 +189,8 @@ impl Stream {
         whole.then(|| copy(self.between(since.offset, self.top.offset), max_bytes)).flatten()
     }
 
-    pub(super) fn read(&self, query: &Query) -> Result<Vec<Publication>> {
-        let Query { since, limit, reverse, max_bytes } = query;
+    pub(super) fn read(&self, query: &HistoryQuery) -> Result<Vec<Publication>> {
+        let HistoryQuery { since, limit, reverse, max_bytes } = query;
         let offset = match since {
             Some(since) if *reverse && since.offset == 0 => return Err(Error::bad_request()),
             Some(since) if !self.top.epoch.accepts(&since.epoch) => {

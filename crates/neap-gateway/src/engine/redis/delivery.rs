@@ -16,8 +16,8 @@ use tokio::time::sleep;
 use super::inbox::Inbound;
 use super::streams::SLICE;
 use super::wire::News;
-use super::{RedisEngine, soon};
-use crate::engine::{Action, Control, Item, Position, Result, Target};
+use super::{RedisEngine, default_deadline};
+use crate::engine::{Action, Item, Position, Result, Target, UserCommand};
 
 /// The pause before an attempt to catch up is repeated.
 const RETRY: Duration = Duration::from_millis(100);
@@ -137,13 +137,13 @@ impl RedisEngine {
     /// Closes one of this node's connections.
     pub(super) fn close(&self, user: String, client: String, cause: Disconnect) {
         let target = Target { user, client, ..Target::default() };
-        let (control, _) = Control::new(target, Action::Disconnect(cause));
-        self.fanout.push_to_all(Item::Control(Arc::new(control)));
+        let (control, _) = UserCommand::new(target, Action::Disconnect(cause));
+        self.fanout.push_to_all(Item::UserCommand(Arc::new(control)));
     }
 
     /// It has been acknowledged, so it cannot be refused. The inbox fills up meanwhile.
     async fn push(&self, channel: &Arc<str>, item: Item) {
-        while self.fanout.room(channel, soon()).await.is_err() {}
+        while self.fanout.room(channel, default_deadline()).await.is_err() {}
         self.fanout.push(channel, &item);
     }
 

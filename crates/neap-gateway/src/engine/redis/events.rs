@@ -1,7 +1,7 @@
 //! Events that go to a Redis Stream in place of a URL.
 
 use super::client::{Client, op};
-use super::soon;
+use super::default_deadline;
 use crate::backend::{Backend, Call, Event, Failure, event_json};
 
 #[derive(Debug)]
@@ -19,6 +19,9 @@ impl Backend for EventStream {
     async fn events(&self, events: Vec<Event>) -> Result<(), Failure> {
         let mut record = op!("record", &self.key);
         record.arguments.extend(events.iter().map(|event| event_json(event, self.binary)));
-        self.client.run(record, soon()).await.map_err(|_| "Redis did not take them".into())
+        self.client
+            .run(record, default_deadline())
+            .await
+            .map_err(|_| "Redis did not take them".into())
     }
 }

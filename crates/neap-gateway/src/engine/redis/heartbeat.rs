@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 use uuid::fmt::Hyphenated;
 
 use super::client::op;
-use super::{RedisEngine, soon};
+use super::{RedisEngine, default_deadline};
 use crate::engine::NodeId;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -24,7 +24,8 @@ impl RedisEngine {
         let (mut thinned, mut refused) = (Instant::now(), self.connected.get());
         while !self.roster.borrow().is_retired {
             let op = op!("beat", &self.name, self.connected.get().max(refused).elapsed() > AMNESTY);
-            let Ok((was_known, has_more, dead)) = self.client.run(op, soon()).await else {
+            let Ok((was_known, has_more, dead)) = self.client.run(op, default_deadline()).await
+            else {
                 refused = Instant::now();
                 sleep(RETRY).await;
                 continue;

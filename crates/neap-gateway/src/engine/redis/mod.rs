@@ -38,11 +38,11 @@ use roster::Roster;
 pub(crate) use server::Server;
 use streams::Acknowledged;
 
-use super::link::PATIENCE;
+use super::link::ENGINE_TIMEOUT;
 use super::{
-    Action, Admission, Bequest, Engine, Fanout, Likeness, Login, Member, MemberUpdate, NodeInfo,
-    Parting, Position, PresenceStats, Publish, Query, Recovery, Result, Retention, Sighting,
-    Subscribed, Target, Visibility,
+    Action, ConnectionInfo, Engine, Fanout, FinalState, HistoryQuery, InitialState, LeaveReason,
+    Login, LoginResult, Member, MemberUpdate, NodeInfo, Position, PresenceStats, Publish, Recovery,
+    Result, Retention, Subscribed, Target, Visibility,
 };
 use crate::events::Events;
 use crate::settings::Settings;
@@ -137,8 +137,8 @@ impl RedisEngine {
 }
 
 /// For work that has no caller, or none with a deadline of its own.
-fn soon() -> Instant {
-    Instant::now() + PATIENCE
+fn default_deadline() -> Instant {
+    Instant::now() + ENGINE_TIMEOUT
 }
 
 /// A time to live that Redis accepts.
@@ -162,7 +162,7 @@ impl Engine for RedisEngine {
             self.client.review_subscription(Arc::clone(&channel));
         }
         let Some(Recovery { since, max_bytes, .. }) = recovery else {
-            self.client.run::<()>(op!("nothing"), soon()).await?;
+            self.client.run::<()>(op!("nothing"), default_deadline()).await?;
             return Ok(Subscribed::default());
         };
         let catch_ups = self.catch_ups.get();
@@ -183,13 +183,13 @@ impl Engine for RedisEngine {
         &self,
         channel: Arc<str>,
         _: Retention,
-        query: Query,
+        query: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)> {
         self.read_history(&channel, query).await
     }
 
     async fn history_remove(&self, channel: &str) -> Result<()> {
-        self.client.run(op!("forget", tag(channel)), soon()).await
+        self.client.run(op!("forget", tag(channel)), default_deadline()).await
     }
 
     async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
@@ -197,7 +197,8 @@ impl Engine for RedisEngine {
     }
 
     async fn presence_stats(&self, channel: &str) -> Result<PresenceStats> {
-        let (clients, users) = self.client.run(op!("count", tag(channel)), soon()).await?;
+        let (clients, users) =
+            self.client.run(op!("count", tag(channel)), default_deadline()).await?;
         Ok(PresenceStats { clients, users })
     }
 
@@ -216,32 +217,32 @@ impl Engine for RedisEngine {
         self.change_member(update).await;
     }
 
-    async fn leave(&self, channel: Arc<str>, client: Uuid, parting: Parting) {
-        self.release(roster::member_field(&client.to_string(), &channel), parting).await;
+    async fn leave(&self, channel: Arc<str>, client: Uuid, leave_reason: LeaveReason) {
+        self.release(roster::member_field(&client.to_string(), &channel), leave_reason).await;
     }
 
-    async fn login(&self, login: Login) -> Result<Admission> {
+    async fn login(&self, login: Login) -> Result<LoginResult> {
         let op = self.roster.borrow_mut().add_login(login);
         self.admit(op).await
     }
 
     async fn logout(&self, _user: &str, _device: &str, client: Uuid) {
-        self.release(client.to_string(), Parting::ForGood).await;
+        self.release(client.to_string(), LeaveReason::ForGood).await;
     }
 
     async fn control(&self, target: Target, action: Action, deadline: Instant) -> Result<()> {
-        self.order_all(target, action, deadline).await
+        self.command_all(target, action, deadline).await
     }
 
     async fn block(&self, user: &str, device: &str, duration: Duration) -> Result<()> {
-        self.client.run(op!("block", tag(user), device, millis(duration)), soon()).await
+        self.client.run(op!("block", tag(user), device, millis(duration)), default_deadline()).await
     }
 
     async fn channels(&self, pattern: &str, deadline: Instant) -> Result<Vec<(Arc<str>, usize)>> {
         self.channels_of_all(pattern, deadline).await
     }
 
-    async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<Sighting>> {
+    async fn connections(&self, user: &str, deadline: Instant) -> Result<Vec<ConnectionInfo>> {
         self.connections_on_all(user, deadline).await
     }
 
@@ -269,12 +270,12 @@ impl Engine for RedisEngine {
         tokio::join!(self.stay_connected(self.first_connection.take(), jobs), until_superseded);
     }
 
-    fn copy(&self) -> Likeness {
-        Likeness { contents: None }
+    fn copy(&self) -> InitialState {
+        InitialState { contents: None }
     }
 
-    fn bequest(&self) -> Bequest {
-        Bequest { members: self.roster.borrow().members(), ..Bequest::default() }
+    fn bequest(&self) -> FinalState {
+        FinalState { members: self.roster.borrow().members(), ..FinalState::default() }
     }
 
     fn step_down(&self) {

@@ -12,9 +12,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::client::op;
-use super::wire::{Answer, Counts, Order, Question, Subject};
-use super::{RedisEngine, names, soon};
-use crate::engine::{Action, Control, Item, NodeInfo, Result, Sighting, Target};
+use super::wire::{Answer, Command, Counts, Question, Subject};
+use super::{RedisEngine, default_deadline, names};
+use crate::engine::{Action, ConnectionInfo, Item, NodeInfo, Result, Target, UserCommand};
 
 #[derive(Debug)]
 pub(super) struct Peers {
@@ -35,7 +35,7 @@ struct Duty {
 
 #[derive(Debug)]
 enum Work {
-    AwaitOrder(oneshot::Receiver<Infallible>),
+    AwaitCommand(oneshot::Receiver<Infallible>),
     Channels(String),
     Counts,
     Connections(String),
@@ -57,13 +57,13 @@ impl Peers {
 
 /// Asking.
 impl RedisEngine {
-    pub(super) async fn order_all(
+    pub(super) async fn command_all(
         &self,
         target: Target,
         action: Action,
         deadline: Instant,
     ) -> Result<()> {
-        self.ask(Subject::Order(Order::new(target, action).into()), deadline).await.map(drop)
+        self.ask(Subject::Command(Command::new(target, action).into()), deadline).await.map(drop)
     }
 
     pub(super) async fn channels_of_all(
@@ -83,7 +83,7 @@ impl RedisEngine {
         &self,
         user: &str,
         deadline: Instant,
-    ) -> Result<Vec<Sighting>> {
+    ) -> Result<Vec<ConnectionInfo>> {
         let answers = self.ask(Subject::Connections(user.into()), deadline).await?;
         Ok(answers.into_iter().flat_map(|answer| answer.connections).collect())
     }
@@ -134,8 +134,8 @@ impl RedisEngine {
     /// An order goes to the loops at once, to keep its place among the publications.
     pub(super) fn take_question(&self, Question { sender, number, subject }: Question) {
         let work = match subject {
-            Some(Subject::Order(order)) => {
-                self.pass_on_order(*order).map_or(Work::Refuse, Work::AwaitOrder)
+            Some(Subject::Command(order)) => {
+                self.pass_on_command(*order).map_or(Work::Refuse, Work::AwaitCommand)
             }
             Some(Subject::Channels(pattern)) => Work::Channels(pattern),
             Some(Subject::Counts(())) => Work::Counts,
@@ -145,10 +145,10 @@ impl RedisEngine {
         self.peers.duties.send(Duty { sender, number, work }).expect("both ends are the engine's");
     }
 
-    fn pass_on_order(&self, order: Order) -> Option<oneshot::Receiver<Infallible>> {
+    fn pass_on_command(&self, order: Command) -> Option<oneshot::Receiver<Infallible>> {
         let (target, action) = order.open()?;
-        let (control, carried_out) = Control::new(target, action);
-        self.fanout.offer_to_all(Item::Control(Arc::new(control))).ok().map(|()| carried_out)
+        let (control, carried_out) = UserCommand::new(target, action);
+        self.fanout.offer_to_all(Item::UserCommand(Arc::new(control))).ok().map(|()| carried_out)
     }
 
     pub(super) async fn answer_peers(&self) {
@@ -158,7 +158,7 @@ impl RedisEngine {
             let answer = Answer { number, ..self.work(work).await.unwrap_or_else(refusal) };
             let op = op!("notify", names::node(sender), answer.to_bytes());
             // If it is lost, the asker stops waiting at its deadline.
-            let _ = self.client.run::<()>(op, soon()).await;
+            let _ = self.client.run::<()>(op, default_deadline()).await;
         };
         duties.for_each_concurrent(None, answer).await;
     }
@@ -166,26 +166,29 @@ impl RedisEngine {
     async fn work(&self, work: Work) -> Result<Answer> {
         let mut answer = Answer::default();
         match work {
-            Work::AwaitOrder(carried_out) => drop(timeout_at(soon(), carried_out).await),
+            Work::AwaitCommand(carried_out) => {
+                drop(timeout_at(default_deadline(), carried_out).await)
+            }
             Work::Channels(pattern) => {
-                let channels = self.fanout.census(Some(&pattern), soon()).await?.channels;
+                let channels =
+                    self.fanout.node_stats(Some(&pattern), default_deadline()).await?.channels;
                 answer.channels.extend(channels.iter().map(|(it, n)| (it.to_string(), *n as u64)));
             }
             Work::Counts => {
-                let census = self.fanout.census(None, soon()).await?;
+                let stats = self.fanout.node_stats(None, default_deadline()).await?;
                 answer.counts = Some(Counts {
                     uid: self.names.uid.to_string(),
                     name: self.name.clone(),
                     version: env!("CARGO_PKG_VERSION").into(),
                     uptime_seconds: self.started.elapsed().as_secs(),
-                    clients: census.clients as u64,
-                    users: census.users.len() as u64,
+                    clients: stats.clients as u64,
+                    users: stats.users.len() as u64,
                     channels: self.fanout.channels() as u64,
-                    subscriptions: census.subscriptions as u64,
+                    subscriptions: stats.subscriptions as u64,
                 });
             }
             Work::Connections(user) => {
-                answer.connections = self.fanout.connections(&user, soon()).await?;
+                answer.connections = self.fanout.connections(&user, default_deadline()).await?;
             }
             Work::Refuse => return Err(Error::too_many_requests()),
         }

@@ -10,8 +10,8 @@ use prost::Message;
 use super::client::{Op, op};
 use super::names::tag;
 use super::streams::SLICE;
-use super::{RedisEngine, soon};
-use crate::engine::{Admission, Login, Member, MemberUpdate, Parting, Result, member_bytes};
+use super::{RedisEngine, default_deadline};
+use crate::engine::{LeaveReason, Login, LoginResult, Member, MemberUpdate, Result, member_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct Roster {
@@ -42,11 +42,11 @@ fn login_op(Login { user, device, client, accepted }: &Login) -> Op {
 }
 
 /// Only the script's own word for it lets a client in.
-fn parse_admission(reply: &str) -> Result<Admission> {
+fn parse_admission(reply: &str) -> Result<LoginResult> {
     match reply {
-        "admitted" => Ok(Admission::Admitted),
-        "blocked" => Ok(Admission::Blocked),
-        "superseded" => Ok(Admission::Superseded),
+        "admitted" => Ok(LoginResult::Admitted),
+        "blocked" => Ok(LoginResult::Blocked),
+        "superseded" => Ok(LoginResult::Superseded),
         _ => Err(Error::internal()),
     }
 }
@@ -97,8 +97,8 @@ impl Roster {
 }
 
 impl RedisEngine {
-    pub(super) async fn admit(&self, login: Op) -> Result<Admission> {
-        parse_admission(&self.client.run::<String>(login, soon()).await?)
+    pub(super) async fn admit(&self, login: Op) -> Result<LoginResult> {
+        parse_admission(&self.client.run::<String>(login, default_deadline()).await?)
     }
 
     pub(super) async fn change_member(&self, update: MemberUpdate) {
@@ -109,16 +109,21 @@ impl RedisEngine {
         };
         let Some(member) = update.apply(before) else { return };
         let join = self.roster.borrow_mut().add_member(member);
-        if self.client.run::<()>(Op { name: "put_member", ..join }, soon()).await.is_err() {
+        if self
+            .client
+            .run::<()>(Op { name: "put_member", ..join }, default_deadline())
+            .await
+            .is_err()
+        {
             self.roster.borrow_mut().unsent.insert(field);
             self.out_of_step.notify_one();
         }
     }
 
-    pub(super) async fn release(&self, field: String, parting: Parting) {
+    pub(super) async fn release(&self, field: String, leave_reason: LeaveReason) {
         if self.roster.borrow_mut().claims.remove(&field).is_some() {
-            let op = op!("release", field, parting == Parting::Moving);
-            if self.client.run::<()>(op, soon()).await.is_err() {
+            let op = op!("release", field, leave_reason == LeaveReason::Moving);
+            if self.client.run::<()>(op, default_deadline()).await.is_err() {
                 self.out_of_step.notify_one();
             }
         }
@@ -127,7 +132,7 @@ impl RedisEngine {
     pub(super) async fn members(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
         let limit = max_bytes / member_bytes(&ClientInfo::default());
         let entries: Option<Vec<(Vec<u8>, Vec<u8>)>> =
-            self.client.run(op!("members", tag(channel), limit), soon()).await?;
+            self.client.run(op!("members", tag(channel), limit), default_deadline()).await?;
         let entries = entries.ok_or_else(Error::limit_exceeded)?.into_iter();
         let members = entries.map(|(id, about)| ClientInfo::decode(&[id, about].concat()[..]));
         let members: Vec<_> = members.collect::<Result<_, _>>().map_err(|_| Error::internal())?;
@@ -140,7 +145,7 @@ impl RedisEngine {
         let (mut entered, mut cursor) = (BTreeSet::new(), 0);
         loop {
             let (next, entries): (u64, Vec<(String, Vec<u8>)>) =
-                self.client.run(op!("roster", cursor), soon()).await?;
+                self.client.run(op!("roster", cursor), default_deadline()).await?;
             entered.extend(entries.into_iter().map(|(field, _)| field));
             cursor = next;
             if cursor == 0 {
@@ -161,17 +166,18 @@ impl RedisEngine {
         let claim = self.roster.borrow().claims.get(field).cloned();
         let was_unsent = self.roster.borrow_mut().unsent.remove(field);
         match claim {
-            None => self.client.run(op!("release", field, false), soon()).await,
+            None => self.client.run(op!("release", field, false), default_deadline()).await,
             Some(Claim::Member(join, _)) if was_unsent => {
-                let sent = self.client.run(Op { name: "put_member", ..join }, soon()).await;
+                let sent =
+                    self.client.run(Op { name: "put_member", ..join }, default_deadline()).await;
                 sent.inspect_err(|_| _ = self.roster.borrow_mut().unsent.insert(field.into()))
             }
-            Some(Claim::Member(join, _)) => self.client.run(join, soon()).await,
+            Some(Claim::Member(join, _)) => self.client.run(join, default_deadline()).await,
             Some(Claim::Device(login)) => {
                 let cause = match self.admit(login_op(&login)).await? {
-                    Admission::Admitted => return Ok(()),
-                    Admission::Superseded => Disconnect::connection_limit(),
-                    Admission::Blocked => Disconnect::force_disconnect(),
+                    LoginResult::Admitted => return Ok(()),
+                    LoginResult::Superseded => Disconnect::connection_limit(),
+                    LoginResult::Blocked => Disconnect::force_disconnect(),
                 };
                 self.close(login.user, login.client.to_string(), cause);
                 Ok(())
@@ -186,7 +192,7 @@ mod tests {
 
     #[test]
     fn an_unknown_reply_to_a_login_is_a_temporary_error() {
-        assert_eq!(parse_admission("admitted"), Ok(Admission::Admitted));
+        assert_eq!(parse_admission("admitted"), Ok(LoginResult::Admitted));
         for reply in ["", "OK", "revoked"] {
             assert!(parse_admission(reply).unwrap_err().temporary, "{reply}");
         }

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use super::client::op;
 use super::names::tag;
-use super::{RedisEngine, millis, soon, wire};
-use crate::engine::{Position, Publish, Query, Result, publication_bytes};
+use super::{RedisEngine, default_deadline, millis, wire};
+use crate::engine::{HistoryQuery, Position, Publish, Result, publication_bytes};
 
 /// How long a master may have been deposed when it was last confirmed. One was seen to go on
 /// acknowledging writes for 11 s.
@@ -109,7 +109,7 @@ impl RedisEngine {
     pub(super) async fn read_history(
         &self,
         channel: &str,
-        Query { since, limit, reverse, max_bytes }: Query,
+        HistoryQuery { since, limit, reverse, max_bytes }: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)> {
         let epoch = since.as_ref().map_or("", |since| &since.epoch);
         let (after, until, which) = match (since.as_ref().map(|since| since.offset), reverse) {
@@ -137,7 +137,7 @@ impl RedisEngine {
     ) -> Result<(Position, Option<Vec<Publication>>)> {
         let op = op!("read", tag(channel), epoch, after, until, limit, which, max_bytes);
         let (top, first, bodies): (Vec<u8>, u64, Option<Vec<Vec<u8>>>) =
-            self.client.run(op, soon()).await?;
+            self.client.run(op, default_deadline()).await?;
         let top = wire::take_position(&mut &top[..]).ok_or_else(Error::internal)?;
         let Some(bodies) = bodies else { return Ok((top, None)) };
         let found =
@@ -157,7 +157,7 @@ impl RedisEngine {
             }
             let ops = doubtful.iter().map(|(channel, acknowledged)| {
                 let age = acknowledged.elapsed().as_millis() as u64;
-                self.client.run::<()>(op!("distrust", tag(channel), age), soon())
+                self.client.run::<()>(op!("distrust", tag(channel), age), default_deadline())
             });
             try_join_all(ops).await?;
             self.acknowledged.borrow_mut().doubtful.drain(..doubtful.len());

@@ -5,7 +5,7 @@ use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
 use prost::Message;
 
 use crate::backend::{Grant, Overrides};
-use crate::engine::{Action, Change, Epoch, Position, Sighting, Target};
+use crate::engine::{Action, ConnectionInfo, Epoch, MemberChange, Position, Target};
 
 /// What a node sends itself, to see that its subscription works.
 pub(super) const PROBE: &[u8] = b"B";
@@ -21,7 +21,7 @@ pub(super) enum News {
     Publication(Option<Position>, Publication),
     /// A channel has begun an epoch.
     Top(Position),
-    Member(Change, ClientInfo),
+    Member(MemberChange, ClientInfo),
     /// A later connection of its device has replaced this one.
     Replaced {
         client: String,
@@ -40,8 +40,8 @@ impl News {
             }
             b'U' => Self::Publication(None, publication(payload, 0)?),
             b'T' => Self::Top(take_position(&mut payload)?),
-            b'J' => Self::Member(Change::Join, ClientInfo::decode(payload).ok()?),
-            b'L' => Self::Member(Change::Leave, ClientInfo::decode(payload).ok()?),
+            b'J' => Self::Member(MemberChange::Join, ClientInfo::decode(payload).ok()?),
+            b'L' => Self::Member(MemberChange::Leave, ClientInfo::decode(payload).ok()?),
             b'R' => {
                 let (client, user) =
                     str::from_utf8(&payload).ok()?.split_at_checked(CLIENT_ID_LENGTH)?;
@@ -77,7 +77,7 @@ pub(super) struct Question {
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub(super) enum Subject {
     #[prost(message, tag = "3")]
-    Order(Box<Order>),
+    Command(Box<Command>),
     /// Which channels match this pattern?
     #[prost(string, tag = "4")]
     Channels(String),
@@ -99,7 +99,7 @@ pub(super) struct Answer {
     #[prost(message, optional, tag = "4")]
     pub(super) counts: Option<Counts>,
     #[prost(message, repeated, tag = "5")]
-    pub(super) connections: Vec<Sighting>,
+    pub(super) connections: Vec<ConnectionInfo>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -136,7 +136,7 @@ impl Answer {
 
 /// A [`Target`], and the fields that its kind of [`Action`] has.
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Order {
+pub(super) struct Command {
     #[prost(string, tag = "1")]
     user: String,
     #[prost(string, tag = "2")]
@@ -173,7 +173,7 @@ pub(super) struct Order {
     force_positioning: Option<bool>,
 }
 
-impl Order {
+impl Command {
     pub(super) fn new(Target { user, client, device, whitelist }: Target, action: Action) -> Self {
         let of = |action: &str| Self {
             user,

@@ -219,11 +219,11 @@ fn whatever_ends_a_session_undoes_all_that_it_did_once() {
 
 #[test]
 fn only_a_drain_moves_a_member() {
-    for (cause, parting) in
-        [(Disconnect::shutdown(), Parting::Moving), (Disconnect::slow(), Parting::ForGood)]
+    for (cause, leave_reason) in
+        [(Disconnect::shutdown(), LeaveReason::Moving), (Disconnect::slow(), LeaveReason::ForGood)]
     {
         let mut rig = Rig::ann("");
         rig.step(|session, step| session.close(step, cause));
-        assert_eq!(rig.host.parting, Some(parting));
+        assert_eq!(rig.host.leave_reason, Some(leave_reason));
     }
 }

@@ -2,14 +2,14 @@
 
 use super::*;
 use crate::backend::Grant;
-use crate::engine::{Action, Control, Target};
+use crate::engine::{Action, Target, UserCommand};
 
 fn ann() -> Target {
     Target { user: "ann".into(), ..Target::default() }
 }
 
 fn order(rig: &mut Rig, target: Target, action: Action) {
-    rig.step(|session, step| session.control(step, Arc::new(Control::new(target, action).0)));
+    rig.step(|session, step| session.control(step, Arc::new(UserCommand::new(target, action).0)));
 }
 
 fn subscription(channel: &str) -> Action {
@@ -61,7 +61,7 @@ fn the_orders_that_wait_for_a_call_are_bounded() {
 
 #[test]
 fn a_superseded_or_blocked_login_is_closed_without_an_event() {
-    for (admission, code) in [(Admission::Superseded, 3504), (Admission::Blocked, 3503)] {
+    for (admission, code) in [(LoginResult::Superseded, 3504), (LoginResult::Blocked, 3503)] {
         let mut rig = Rig::new("");
         rig.receive(json!({"id": 1, "connect": {"token": "t"}}));
         rig.answer(Answer::ConnectionToken(Ok(Credentials::new("ann").device("phone"))));

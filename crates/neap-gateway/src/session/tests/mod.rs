@@ -15,7 +15,9 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, News, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::client::Batch;
-use crate::engine::{Admission, Epoch, MemberUpdate, Parting, Position, PresenceStats, Subscribed};
+use crate::engine::{
+    Epoch, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
+};
 use crate::events::{EventKind, Subject};
 use crate::refusal::Refusal;
 use crate::settings::Settings;
@@ -34,7 +36,7 @@ struct Recorder {
     renewals: Vec<Renewal>,
     attached: Vec<Arc<str>>,
     left: Vec<Arc<str>>,
-    parting: Option<Parting>,
+    leave_reason: Option<LeaveReason>,
     updates: Vec<MemberUpdate>,
     turn: Option<Instant>,
     logouts: usize,
@@ -100,9 +102,9 @@ impl Host for Recorder {
         self.attached.remove(self.attached.iter().position(|other| other == channel).unwrap());
     }
 
-    fn leave(&mut self, channel: &Arc<str>, _client: Uuid, parting: Parting) {
+    fn leave(&mut self, channel: &Arc<str>, _client: Uuid, leave_reason: LeaveReason) {
         self.left.push(Arc::clone(channel));
-        self.parting = Some(parting);
+        self.leave_reason = Some(leave_reason);
     }
 
     fn update_member(&mut self, update: MemberUpdate) {
@@ -172,7 +174,7 @@ impl Rig {
     /// Answers as an engine with empty channels would. Returns whether it was asked.
     fn answer_as_engine(&mut self) -> bool {
         let answer = match &self.host.call {
-            Some(Call::Login { .. }) => Answer::Login(Admission::Admitted),
+            Some(Call::Login { .. }) => Answer::Login(LoginResult::Admitted),
             Some(Call::Open(entries)) => Answer::Open(vec![start(0, None); entries.len()]),
             Some(Call::Publish { .. }) => Answer::Publish,
             Some(Call::History { .. }) => Answer::History(Vec::new(), position(0)),

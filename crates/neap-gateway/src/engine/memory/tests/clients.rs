@@ -5,9 +5,9 @@ use futures::future::{join, join_all};
 use tokio::time::sleep;
 
 use super::*;
-use crate::engine::Census;
+use crate::engine::NodeStats;
 use crate::engine::feed::CAPACITY;
-use crate::engine::link::PATIENCE;
+use crate::engine::link::ENGINE_TIMEOUT;
 
 const SEEN: Visibility = Visibility { presence: true, announce: true };
 
@@ -29,7 +29,7 @@ impl Rig<'_> {
             .await
     }
 
-    async fn changes(&mut self) -> Vec<(Change, Uuid)> {
+    async fn changes(&mut self) -> Vec<(MemberChange, Uuid)> {
         let change = |item| match item {
             Item::Member(_, change, info) => Some((change, info.client.parse().unwrap())),
             _ => None,
@@ -42,7 +42,7 @@ impl Rig<'_> {
         (stats.clients, stats.users)
     }
 
-    async fn login(&self, user: &str, device: &str, number: u64) -> Admission {
+    async fn login(&self, user: &str, device: &str, number: u64) -> LoginResult {
         self.link.login(login(user, device, number)).await.unwrap()
     }
 
@@ -63,12 +63,16 @@ fn presence_and_announcements_are_independent() {
         assert_eq!(rig.link.presence("c".into(), 1000).await.unwrap().len(), 2);
         assert_eq!(rig.link.presence("c".into(), 200).await.unwrap_err().code, 106);
 
-        rig.link.leave("c".into(), id(1), Parting::ForGood);
+        rig.link.leave("c".into(), id(1), LeaveReason::ForGood);
         assert_eq!(rig.stats().await, (1, 1));
         assert_eq!(rig.link.presence("c".into(), 200).await.unwrap()[0].client, id(2).to_string());
-        (1..5).for_each(|number| rig.link.leave("c".into(), id(number), Parting::ForGood));
-        let changes =
-            [(Change::Join, 1), (Change::Join, 3), (Change::Leave, 1), (Change::Leave, 3)];
+        (1..5).for_each(|number| rig.link.leave("c".into(), id(number), LeaveReason::ForGood));
+        let changes = [
+            (MemberChange::Join, 1),
+            (MemberChange::Join, 3),
+            (MemberChange::Leave, 1),
+            (MemberChange::Leave, 3),
+        ];
         assert_eq!(rig.changes().await, changes.map(|(change, number)| (change, id(number))));
         assert!(rig.engine.rooms.borrow().is_empty());
     });
@@ -81,9 +85,12 @@ fn a_stuck_loop_refuses_a_join_but_loses_no_leave() {
         rig.join("ann", 1, SEEN).await.unwrap();
         rig.publish("c", CAPACITY - 1).await;
         assert!(rig.join("bob", 2, SEEN).await.unwrap_err().temporary);
-        rig.link.leave("c".into(), id(1), Parting::ForGood);
+        rig.link.leave("c".into(), id(1), LeaveReason::ForGood);
         assert_eq!(rig.stats().await, (0, 0));
-        assert_eq!(rig.changes().await, [(Change::Join, id(1)), (Change::Leave, id(1))]);
+        assert_eq!(
+            rig.changes().await,
+            [(MemberChange::Join, id(1)), (MemberChange::Leave, id(1))]
+        );
     });
 }
 
@@ -93,7 +100,7 @@ fn a_client_that_leaves_while_its_join_waits_is_never_announced() {
         rig.subscribe("c", None).await;
         rig.publish("c", CAPACITY).await;
         assert!(rig.join("ann", 1, SEEN).now_or_never().is_none());
-        rig.link.leave("c".into(), id(1), Parting::ForGood);
+        rig.link.leave("c".into(), id(1), LeaveReason::ForGood);
         assert_eq!(rig.changes().await, []);
         sleep(SECOND).await;
         assert_eq!((rig.changes().await, rig.stats().await), (vec![], (0, 0)));
@@ -103,17 +110,17 @@ fn a_client_that_leaves_while_its_join_waits_is_never_announced() {
 #[test]
 fn the_connection_of_a_device_that_was_accepted_later_stays() {
     run(ROOMY, async |rig| {
-        assert_eq!(rig.login("ann", "phone", 2).await, Admission::Admitted);
-        assert_eq!(rig.login("ann", "phone", 1).await, Admission::Superseded);
+        assert_eq!(rig.login("ann", "phone", 2).await, LoginResult::Admitted);
+        assert_eq!(rig.login("ann", "phone", 1).await, LoginResult::Superseded);
         rig.link.logout("ann", "phone", id(1));
         for (user, device) in [("ann", "pad"), ("an", "nphone"), ("ann", ""), ("", "phone")] {
-            assert_eq!(rig.login(user, device, 9).await, Admission::Admitted);
+            assert_eq!(rig.login(user, device, 9).await, LoginResult::Admitted);
         }
-        assert_eq!(rig.login("", "phone", 8).await, Admission::Admitted);
+        assert_eq!(rig.login("", "phone", 8).await, LoginResult::Admitted);
         assert!(rig.delivered().await.is_empty());
 
-        assert_eq!(rig.login("ann", "phone", 3).await, Admission::Admitted);
-        let [Item::Control(control)] = &rig.delivered().await[..] else { panic!("no control") };
+        assert_eq!(rig.login("ann", "phone", 3).await, LoginResult::Admitted);
+        let [Item::UserCommand(control)] = &rig.delivered().await[..] else { panic!("no control") };
         assert_eq!(control.action, Action::Disconnect(Disconnect::connection_limit()));
         let hits = |number| control.target.matches("ann", "phone", id(number));
         assert!(hits(2) && !hits(3));
@@ -125,7 +132,7 @@ fn a_closed_connection_replaces_nobody() {
     run(ROOMY, async |rig| {
         rig.login("ann", "phone", 2).await;
         rig.link.logout("ann", "phone", id(2));
-        assert_eq!(rig.login("ann", "phone", 1).await, Admission::Admitted);
+        assert_eq!(rig.login("ann", "phone", 1).await, LoginResult::Admitted);
         assert!(rig.link.login(login("ann", "phone", 3)).now_or_never().is_none());
         rig.link.logout("ann", "phone", id(3));
         rig.link.logout("ann", "phone", id(1));
@@ -141,11 +148,11 @@ fn a_block_holds_for_its_user_or_device_and_its_time() {
         rig.link.block("bob".into(), String::new(), SECOND).await.unwrap();
         rig.link.block("bob".into(), String::new(), 10 * SECOND).await.unwrap();
         sleep(9 * SECOND).await;
-        assert_eq!(rig.login("ann", "pad", 1).await, Admission::Admitted);
-        assert_eq!(rig.login("bob", "pad", 2).await, Admission::Blocked);
+        assert_eq!(rig.login("ann", "pad", 1).await, LoginResult::Admitted);
+        assert_eq!(rig.login("bob", "pad", 2).await, LoginResult::Blocked);
         sleep(SECOND).await;
-        assert_eq!(rig.login("bob", "pad", 3).await, Admission::Admitted);
-        assert_eq!(rig.login("ann", "phone", 4).await, Admission::Blocked);
+        assert_eq!(rig.login("bob", "pad", 3).await, LoginResult::Admitted);
+        assert_eq!(rig.login("ann", "phone", 4).await, LoginResult::Blocked);
     });
 }
 
@@ -175,7 +182,7 @@ fn controls_get_into_a_full_feed_but_only_so_many() {
         let results = join_all((0..CAPACITY + 5).map(|_| rig.kick())).await;
         assert_eq!(results.iter().flatten().count(), CAPACITY);
         let items = rig.delivered().await;
-        assert!(items[CAPACITY..].iter().all(|item| matches!(item, Item::Control(_))));
+        assert!(items[CAPACITY..].iter().all(|item| matches!(item, Item::UserCommand(_))));
         assert_eq!(items.len(), 2 * CAPACITY);
     });
 }
@@ -187,10 +194,11 @@ fn counts_add_up_over_the_loops_and_a_silent_one_is_an_error() {
         rig.link.register(&other);
         let answer = async |queue: &mut Queue, users: [u64; 2], names: [&str; 2]| {
             for _ in 0..2 {
-                let Item::Survey(survey) = queue.next().await else { panic!("no survey") };
+                let Item::StatsQuery(query) = queue.next().await else { panic!("no query") };
                 let channels = names.map(|name| (name.into(), 2)).into();
-                let census = Census { clients: 3, subscriptions: 4, users: users.into(), channels };
-                survey.answers.send(census).unwrap();
+                let stats =
+                    NodeStats { clients: 3, subscriptions: 4, users: users.into(), channels };
+                query.answers.send(stats).unwrap();
             }
         };
         let loops = join(
@@ -205,6 +213,6 @@ fn counts_add_up_over_the_loops_and_a_silent_one_is_an_error() {
 
         let start = Instant::now();
         assert!(rig.link.nodes().await.unwrap_err().temporary);
-        assert_eq!(start.elapsed(), PATIENCE);
+        assert_eq!(start.elapsed(), ENGINE_TIMEOUT);
     });
 }

@@ -41,15 +41,16 @@ fn history_is_read_from_a_position_in_either_direction() {
             (Some(u64::MAX), 1, true, &[8]),
         ];
         for (offset, limit, reverse, expected) in cases {
-            let query = Query { since: offset.map(|at| since(top, at)), limit, reverse, ..ALL };
+            let query =
+                HistoryQuery { since: offset.map(|at| since(top, at)), limit, reverse, ..ALL };
             assert_eq!(rig.read("c", query.clone()).await, Ok((expected.into(), top)), "{query:?}");
         }
 
         let foreign = StreamPosition::default().offset(1).epoch("_");
         for (query, code) in [
-            (Query { since: Some(foreign), ..ALL }, 112),
-            (Query { since: Some(since(top, 0)), reverse: true, ..ALL }, 107),
-            (Query { max_bytes: 100, ..ALL }, 106),
+            (HistoryQuery { since: Some(foreign), ..ALL }, 112),
+            (HistoryQuery { since: Some(since(top, 0)), reverse: true, ..ALL }, 107),
+            (HistoryQuery { max_bytes: 100, ..ALL }, 106),
         ] {
             assert_eq!(rig.read("c", query).await.unwrap_err().code, code);
         }

@@ -12,14 +12,15 @@ use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
 use super::calls::KEY_TTL;
 use super::*;
 use crate::engine::{
-    Action, Admission, Feed, Link, Login, Parting, Query, Queue, Recovery, Result, Subscribed,
-    Target, Visibility,
+    Action, Feed, HistoryQuery, LeaveReason, Link, Login, LoginResult, Queue, Recovery, Result,
+    Subscribed, Target, Visibility,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
 const RETENTION: Retention = Retention { size: 5, ttl: Duration::from_secs(60) };
 const ROOMY: usize = 64 << 20;
-const ALL: Query = Query { since: None, limit: usize::MAX, reverse: false, max_bytes: usize::MAX };
+const ALL: HistoryQuery =
+    HistoryQuery { since: None, limit: usize::MAX, reverse: false, max_bytes: usize::MAX };
 
 /// An engine and one loop.
 struct Rig<'a> {
@@ -74,7 +75,7 @@ impl Rig<'_> {
         self.link.subscribe(&channel.into(), &self.feed, Some(recovery), || true).await.unwrap()
     }
 
-    async fn read(&self, channel: &str, query: Query) -> Result<(Vec<u64>, Position)> {
+    async fn read(&self, channel: &str, query: HistoryQuery) -> Result<(Vec<u64>, Position)> {
         let (publications, top) = self.link.history(channel.into(), RETENTION, query).await?;
         Ok((offsets(&publications), top))
     }

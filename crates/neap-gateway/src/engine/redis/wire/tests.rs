@@ -13,11 +13,11 @@ fn samples() -> Vec<(&'static [u8], News)> {
         News::Question(Question { sender: "n".into(), number: 7, subject: Some(subject) })
     };
     let target = Target { user: "ann".into(), device: "pad".into(), ..Target::default() };
-    let order = Order::new(target, Action::Unsubscribe { channel: "c".into() });
+    let order = Command::new(target, Action::Unsubscribe { channel: "c".into() });
     let counts = Counts { name: "a".into(), clients: 3, ..Counts::default() };
     let channels = [("c".into(), 2)].into();
     let client = "00000000-0000-4000-8000-000000000001".into();
-    let sighting = Sighting {
+    let found = ConnectionInfo {
         client: "i".into(),
         device: "d".into(),
         node: "n".into(),
@@ -33,15 +33,15 @@ fn samples() -> Vec<(&'static [u8], News)> {
         ),
         (b"U\x22\x03[1]", News::Publication(None, publication(0))),
         (b"TabcdEFGH\0\0\0\0\0\0\x01\x02", News::Top(position)),
-        (b"J\x12\x02id\x0a\x03ann", News::Member(Change::Join, info())),
-        (b"L\x12\x02id\x0a\x03ann", News::Member(Change::Leave, info())),
+        (b"J\x12\x02id\x0a\x03ann", News::Member(MemberChange::Join, info())),
+        (b"L\x12\x02id\x0a\x03ann", News::Member(MemberChange::Leave, info())),
         (
             b"R00000000-0000-4000-8000-000000000001ann",
             News::Replaced { client, user: "ann".into() },
         ),
         (
             b"Q\x0a\x01n\x10\x07\x1a\x1a\x0a\x03ann\x1a\x03pad\x2a\x0bunsubscribe\x32\x01c",
-            question(Subject::Order(order.into())),
+            question(Subject::Command(order.into())),
         ),
         (b"Q\x0a\x01n\x10\x07\x22\x01*", question(Subject::Channels("*".into()))),
         (b"Q\x0a\x01n\x10\x07\x2a\0", question(Subject::Counts(()))),
@@ -58,7 +58,7 @@ fn samples() -> Vec<(&'static [u8], News)> {
         (b"Q\x0a\x01n\x10\x07\x32\x03ann", question(Subject::Connections("ann".into()))),
         (
             b"A\x2a\x14\x0a\x01i\x12\x01d\x1a\x01n\x22\x01t\x2a\x01p\x30\x09\x3a\x01c",
-            News::Answer(Answer { connections: vec![sighting], ..Answer::default() }),
+            News::Answer(Answer { connections: vec![found], ..Answer::default() }),
         ),
     ]
 }
@@ -86,7 +86,7 @@ fn what_is_cut_short_or_unknown_is_not_understood() {
     ] {
         assert_eq!(News::parse(Bytes::copy_from_slice(bytes)), None, "{bytes:?}");
     }
-    assert_eq!(Order { action: "new".into(), ..Order::default() }.open(), None);
+    assert_eq!(Command { action: "new".into(), ..Command::default() }.open(), None);
 }
 
 fn targets() -> impl Strategy<Value = Target> {
@@ -125,9 +125,9 @@ proptest! {
 
     #[test]
     fn every_order_arrives_as_it_was_given(target in targets(), action in actions()) {
-        let subject = Some(Subject::Order(Order::new(target.clone(), action.clone()).into()));
+        let subject = Some(Subject::Command(Command::new(target.clone(), action.clone()).into()));
         let bytes = Question { subject, ..Question::default() }.to_bytes();
-        let Some(News::Question(Question { subject: Some(Subject::Order(order)), .. })) =
+        let Some(News::Question(Question { subject: Some(Subject::Command(order)), .. })) =
             News::parse(bytes.into())
         else {
             panic!("it is no order");

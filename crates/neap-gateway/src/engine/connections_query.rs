@@ -5,29 +5,29 @@ use tokio::sync::mpsc;
 use super::Target;
 
 /// The most connections that one node reports. A load test may give all its clients one user.
-pub(super) const MAX_SIGHTINGS: usize = 100;
+pub(super) const MAX_CONNECTIONS: usize = 100;
 
 /// A request to the target's connections. It is over when the last of them has let go of it.
 #[derive(Debug)]
-pub(crate) struct Inquiry {
+pub(crate) struct ConnectionsQuery {
     pub(crate) target: Target,
-    pub(super) answers: mpsc::Sender<Sighting>,
+    pub(super) answers: mpsc::Sender<ConnectionInfo>,
 }
 
-impl Inquiry {
+impl ConnectionsQuery {
     /// Calls `describe` only while answers are still wanted.
-    pub(crate) fn answer(&self, describe: impl FnOnce() -> Option<Sighting>) {
+    pub(crate) fn answer(&self, describe: impl FnOnce() -> Option<ConnectionInfo>) {
         if let Ok(room) = self.answers.try_reserve()
-            && let Some(sighting) = describe()
+            && let Some(found) = describe()
         {
-            room.send(sighting);
+            room.send(found);
         }
     }
 }
 
 /// What a connection says of itself. Nodes send it to each other, so the tags must stay.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
-pub(crate) struct Sighting {
+pub(crate) struct ConnectionInfo {
     #[prost(string, tag = "1")]
     pub(crate) client: String,
     #[prost(string, tag = "2")]

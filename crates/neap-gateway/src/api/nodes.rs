@@ -98,18 +98,18 @@ pub(super) async fn connections(
         return Err(bad_request("`expression` is not supported"));
     }
     let user = request.user.ok_or_else(|| bad_request("`user` is missing"))?.into_text();
-    let found = node.engine.connections(user.clone()).await?.into_iter().map(|sighting| {
-        let channels = sighting.channels.into_iter().map(|name| (name, Empty {})).collect();
+    let found = node.engine.connections(user.clone()).await?.into_iter().map(|found| {
+        let channels = found.channels.into_iter().map(|name| (name, Empty {})).collect();
         let connection = Connection {
             user: user.clone(),
-            device: sighting.device,
-            node: sighting.node,
-            transport: sighting.transport,
-            protocol: sighting.protocol,
-            connected_at: sighting.connected_at,
+            device: found.device,
+            node: found.node,
+            transport: found.transport,
+            protocol: found.protocol,
+            connected_at: found.connected_at,
             state: ConnectionState { channels },
         };
-        (sighting.client, connection)
+        (found.client, connection)
     });
     Ok(Connections { connections: found.collect() })
 }

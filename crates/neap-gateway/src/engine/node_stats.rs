@@ -5,16 +5,16 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use wildmatch::WildMatch;
 
-/// A request to every loop for its [`Census`].
+/// A request to every loop for its [`NodeStats`].
 #[derive(Debug)]
-pub(crate) struct Survey {
+pub(crate) struct StatsQuery {
     /// Asks for the channels that match, in place of the users.
     pub(crate) pattern: Option<WildMatch>,
-    pub(crate) answers: mpsc::UnboundedSender<Census>,
+    pub(crate) answers: mpsc::UnboundedSender<NodeStats>,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Census {
+pub(crate) struct NodeStats {
     /// Connections that have authenticated.
     pub(crate) clients: usize,
     pub(crate) subscriptions: usize,
@@ -24,7 +24,7 @@ pub(crate) struct Census {
     pub(crate) channels: Vec<(Arc<str>, usize)>,
 }
 
-impl Census {
+impl NodeStats {
     pub(super) fn add(&mut self, other: Self) {
         self.clients += other.clients;
         self.subscriptions += other.subscriptions;

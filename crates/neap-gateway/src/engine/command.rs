@@ -42,13 +42,13 @@ pub(crate) enum Action {
 /// An order on its way. A connection checks the target, and keeps hold of the order until it has
 /// carried it out: that is what its sender waits for.
 #[derive(Debug)]
-pub(crate) struct Control {
+pub(crate) struct UserCommand {
     pub(crate) target: Target,
     pub(crate) action: Action,
     _held: oneshot::Sender<Infallible>,
 }
 
-impl Control {
+impl UserCommand {
     /// The receiver ends when the order is dropped.
     pub(crate) fn new(target: Target, action: Action) -> (Self, oneshot::Receiver<Infallible>) {
         let (_held, dropped) = oneshot::channel();

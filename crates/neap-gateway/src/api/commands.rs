@@ -1,4 +1,4 @@
-//! Orders to a user's connections: `subscribe`, `unsubscribe`, `disconnect` and `refresh`.
+//! Commands to a user's connections: `subscribe`, `unsubscribe`, `disconnect` and `refresh`.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -24,9 +24,9 @@ macro_rules! target_and {
     };
 }
 
-/// Whom an order is for, and the fields of all four methods that a backend's reply does not have.
+/// Whom a command is for, and the fields of all four methods that a backend's reply does not have.
 #[derive(Debug, Deserialize)]
-pub(super) struct Order {
+pub(super) struct Command {
     user: Option<Id>,
     client: Option<String>,
     device: Option<Id>,
@@ -40,7 +40,7 @@ pub(super) struct Order {
     block_for: Option<u64>,
 }
 
-impl Order {
+impl Command {
     /// Also reports the unknown fields of `body`. `limits` are the method's own, as in
     /// [`Body::finish`].
     fn target(&mut self, body: Body<'_>, limits: &[&str]) -> Result<Target, Failure> {
@@ -57,7 +57,7 @@ impl Order {
     }
 
     fn take_target(&mut self) -> Result<Target, Error> {
-        // Skipping it would widen the order to all the user's connections.
+        // Skipping it would widen the command to all the user's connections.
         if self.session.as_ref().is_some_and(|session| !session.is_empty()) {
             return Err(bad_request("no connection has a `session`; name its `client`"));
         }
@@ -78,10 +78,10 @@ impl Order {
 pub(super) async fn subscribe(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
     const OWN: &[&str] = target_and!("channel", "recover_since");
     // A subscription's terms are written as in a backend's reply.
-    let mut order: Order = body.part(Fields::only(OWN).ignoring(Outcome::GRANT))?;
+    let mut command: Command = body.part(Fields::only(OWN).ignoring(Outcome::GRANT))?;
     let terms: Outcome = body.part(Fields::only(Outcome::GRANT).ignoring(OWN))?;
-    let target = order.target(body, &["expired", "server_tags_filter"])?;
-    let channel = order.channel.unwrap_or_default();
+    let target = command.target(body, &["expired", "server_tags_filter"])?;
+    let channel = command.channel.unwrap_or_default();
     let audience = resolve(node, &channel)?.audience;
     if matches!(audience, Audience::Owner(_)) && !audience.includes(&target.user) {
         let cause = "it is another user's personal channel";
@@ -92,15 +92,15 @@ pub(super) async fn subscribe(node: &Node, mut body: Body<'_>) -> Result<Empty, 
     if grant.expire_at.is_some_and(|expire_at| expire_at <= now) {
         return Err(bad_request("`expire_at`, in seconds since 1970, has passed").into());
     }
-    send(node, target, Action::Subscribe { channel, grant, since: order.recover_since }).await
+    send(node, target, Action::Subscribe { channel, grant, since: command.recover_since }).await
 }
 
 /// Without a channel, it ends all the subscriptions.
 pub(super) async fn unsubscribe(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
-    let mut order: Order = body.part(Fields::only(target_and!("channel")))?;
-    let channel = order.channel.take().unwrap_or_default();
-    let target =
-        order.target(body, if channel.is_empty() { &["channel", "channel_name"] } else { &[] })?;
+    let mut command: Command = body.part(Fields::only(target_and!("channel")))?;
+    let channel = command.channel.take().unwrap_or_default();
+    let target = command
+        .target(body, if channel.is_empty() { &["channel", "channel_name"] } else { &[] })?;
     if !channel.is_empty() {
         resolve(node, &channel)?;
     }
@@ -108,11 +108,11 @@ pub(super) async fn unsubscribe(node: &Node, mut body: Body<'_>) -> Result<Empty
 }
 
 pub(super) async fn disconnect(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
-    let mut order: Order = body.part(Fields::only(target_and!("disconnect", "block_for")))?;
-    let target = order.target(body, &[])?;
-    let notice = notice(order.disconnect.unwrap_or_default())?;
+    let mut command: Command = body.part(Fields::only(target_and!("disconnect", "block_for")))?;
+    let target = command.target(body, &[])?;
+    let notice = notice(command.disconnect.unwrap_or_default())?;
     // The block comes first, or a quick client could be back before it.
-    if let Some(seconds @ 1..) = order.block_for {
+    if let Some(seconds @ 1..) = command.block_for {
         if target.user.is_empty() {
             return Err(bad_request("`block_for` needs a `user`").into());
         }
@@ -125,9 +125,9 @@ pub(super) async fn disconnect(node: &Node, mut body: Body<'_>) -> Result<Empty,
 pub(super) async fn refresh(node: &Node, mut body: Body<'_>) -> Result<Empty, Failure> {
     const OWN: &[&str] = target_and!();
     const TERMS: &[&str] = &["expired", "expire_at", "info", "b64info"];
-    let mut order: Order = body.part(Fields::only(OWN).ignoring(TERMS))?;
+    let mut command: Command = body.part(Fields::only(OWN).ignoring(TERMS))?;
     let terms: Outcome = body.part(Fields::only(TERMS).ignoring(OWN))?;
-    let target = order.target(body, terms.missing_expiry())?;
+    let target = command.target(body, terms.missing_expiry())?;
     let extension = terms.extension();
     let expired = extension.is_none();
     let Extension { expire_at, info, .. } = extension.unwrap_or_default();

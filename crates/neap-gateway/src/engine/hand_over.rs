@@ -9,16 +9,16 @@ use neap_protocol::ClientInfo;
 use uuid::Uuid;
 
 use super::memory::{Changes, Contents};
-use super::{Engine, Fanout, Feed, Item, Link, Login, Parting, Position, Visibility};
+use super::{Engine, Fanout, Feed, Item, LeaveReason, Link, Login, Position, Visibility};
 use crate::events::Event;
 
 /// What an engine has when a successor asks. It is cheap to make, and is written out elsewhere.
 #[derive(Debug, Default)]
-pub(crate) struct Likeness {
+pub(crate) struct InitialState {
     pub(super) contents: Option<Contents>,
 }
 
-impl Likeness {
+impl InitialState {
     /// Only the memory engine has one. A pipe spares both processes holding it whole, and the thread
     /// that fills it ends when the reader has gone.
     pub(crate) fn snapshot(self) -> io::Result<Option<PipeReader>> {
@@ -33,7 +33,7 @@ impl Likeness {
 
 /// The rest of it, once it has paused.
 #[derive(Debug, Default)]
-pub(crate) struct Bequest {
+pub(crate) struct FinalState {
     /// These two are for [`Changes::read`].
     pub(crate) changes: Vec<u8>,
     pub(crate) lengths: BTreeMap<String, u64>,
@@ -50,7 +50,7 @@ pub(crate) struct Member {
 
 /// What the connections that have come from a predecessor had told its engine.
 #[derive(Debug, Default)]
-pub(crate) struct Roll {
+pub(crate) struct ResumedClients {
     /// By the feed's id: each channel, with the earliest position of its subscribers there.
     loops: BTreeMap<u32, (Feed, Positions)>,
     members: HashSet<(Uuid, Arc<str>)>,
@@ -59,7 +59,7 @@ pub(crate) struct Roll {
 
 type Positions = HashMap<Arc<str>, Option<Position>>;
 
-impl Roll {
+impl ResumedClients {
     pub(crate) fn subscriber(&mut self, feed: &Feed, channel: &Arc<str>, at: Option<Position>) {
         let (_, channels) =
             self.loops.entry(feed.id).or_insert_with(|| (feed.clone(), HashMap::new()));
@@ -81,7 +81,7 @@ pub(crate) struct Inheritance {
     pub(crate) changes: Option<Changes>,
     pub(crate) members: Vec<Member>,
     pub(crate) events: Vec<Event>,
-    pub(crate) roll: Roll,
+    pub(crate) roll: ResumedClients,
 }
 
 /// What a roll call has found. Nobody may be told before the commit, when connections get their mailboxes.
@@ -93,7 +93,7 @@ pub(crate) struct Findings {
     absent: Vec<(Arc<str>, Uuid)>,
 }
 
-impl Roll {
+impl ResumedClients {
     /// Brings `engine` to where the predecessor's stood. Nothing leaves the process.
     pub(crate) fn call(
         self,
@@ -130,7 +130,7 @@ impl Findings {
             fanout.push(&channel, &Item::Top(Arc::clone(&channel), top));
         }
         for (channel, client) in self.absent {
-            link.leave(channel, client, Parting::Moving);
+            link.leave(channel, client, LeaveReason::Moving);
         }
     }
 }
