@@ -7,20 +7,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use neap::{DrainSettings, Predecessor, Progress, ServerBuilder, ServerHandle};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
+use crate::api::ApiServer;
 use crate::auth::Auth;
-use crate::backend::{AnyBackend, BackendLink, HttpBackend};
+use crate::backend::{AnyBackend, BackendLink, HttpBackend, StreamBackend};
 use crate::client::{self, Admission, Certificates};
 use crate::data_dir::{DataDir, OpenError};
 use crate::embed::GatewayBuilder;
-use crate::engine::{ENGINE_TIMEOUT, Link, Loaded, NodeId, Requests, Saver, redis};
+use crate::engine::redis::EventStream;
+use crate::engine::{ENGINE_TIMEOUT, NodeId};
 use crate::events::Events;
 use crate::gateway::Gateway;
 use crate::node::Node;
+use crate::runtime::{self, TokioThread};
 use crate::settings::{self, EngineKind, Settings};
-use crate::side::{EngineParts, Heir, SideRuntime, SideThread};
+use crate::snapshot_file;
+use crate::storage::Storage;
 use crate::systemd::PassedSockets;
 use crate::upgrade::{self, Bulk, GatewayEstate, Launcher};
 
@@ -57,7 +61,10 @@ pub(crate) fn assemble(
         ),
     };
     let assembly = Assembly { settings, admission, certificates, launcher };
+    let handle = parts.handle();
     assembly.start(parts, passed, &mut predecessor).inspect_err(|error| {
+        // An embedding program may already be waiting in a call.
+        handle.node().inspect(|node| node.engine.refuse_calls());
         if let Some(predecessor) = predecessor {
             predecessor.give_up(format_args!("{error:#}"));
         }
@@ -81,40 +88,33 @@ impl Assembly {
     ) -> anyhow::Result<Gateway> {
         let handle = parts.handle();
         let bulk = predecessor.as_mut().map(|it| Bulk::open(it.parcel())).transpose()?;
-        let (data_dir, api, inherited) = match bulk {
-            Some(Bulk { snapshot, identity, lock, api }) => {
-                let dir = DataDir::inherit(&self.settings.data_dir, lock)?;
-                (dir, Some(api), Some((snapshot, identity)))
+        let (data_dir, api, uid, inherited) = match bulk {
+            Some(Bulk { engine, identity, lock, api }) => {
+                let (dir, (uid, name)) =
+                    (DataDir::inherit(&self.settings.data_dir, lock)?, identity.unzip());
+                (dir, Some(api), uid, Some((engine, name)))
             }
-            None => (self.open_data_dir()?, None, None),
+            None => (self.open_data_dir()?, None, None, None),
         };
-        let settings = &self.settings;
-        let (data_dir, (snapshot, identity)) = (Arc::new(data_dir), inherited.unzip());
-        let (uid, former_name) = identity.flatten().unzip();
-        let uid = uid.unwrap_or_else(Uuid::new_v4);
-        let is_shared = settings.engine.kind == EngineKind::Redis;
-        let load = || match snapshot {
-            Some(pipe) => Loaded::inherit(&data_dir, pipe),
-            None => Loaded::read(&data_dir, settings.engine.max_history.0),
-        };
-        let loaded = (!is_shared).then(load).transpose()?;
+        let (data_dir, settings) = (Arc::new(data_dir), &self.settings);
+        let id = NodeId { uid: uid.unwrap_or_else(Uuid::new_v4), name: settings.node.clone() };
+        let runtime = TokioThread::start().context("cannot start the tokio thread")?;
+        let (dead_nodes, deaths) = mpsc::unbounded_channel();
+        let mut storage =
+            Storage::new(settings, id.clone(), &data_dir, inherited, dead_nodes, &runtime)?;
         let api = bind_api(settings, passed.take(settings.api.address).or(api))?;
-
-        let runtime = SideRuntime::new().context("cannot start the side thread")?;
-        let (redis, jobs) = is_shared.then(redis::Client::new).unzip();
-        let (node, requests) = self.node(
-            uid,
+        let node = self.node(
+            id,
             &runtime,
-            redis,
+            &mut storage,
             parts.backend,
             parts.server.handle(),
             api.local_addr()?,
         )?;
         parts.node.get_or_init(|| Arc::downgrade(&node));
-        if predecessor.is_some() {
-            // Nothing is queued yet. This makes the new events wait for the inherited ones.
-            node.events.withdraw();
-        }
+        // The new events have to wait for those of a predecessor.
+        node.events.withdraw();
+
         let mut builder = parts.server.drain((&node.settings.drain).into());
         if node.settings.threads > 0 {
             builder = builder.threads(node.settings.threads);
@@ -122,38 +122,38 @@ impl Assembly {
         builder = client::listen(builder, &node, passed, predecessor.as_mut())?;
 
         // Every address is bound, and nothing is served yet.
-        let (memory, saver) = loaded.map(Loaded::retire).transpose()?.unzip();
-        let engine = (memory.map(|engine| EngineParts::Memory(Box::new(engine))))
-            .or_else(|| Some(EngineParts::Redis(jobs?, Arc::clone(&data_dir), former_name)))
-            .expect("the engine is one or the other");
-        let ((bequeath, inheritance), (commit, committed)) =
-            (oneshot::channel(), oneshot::channel());
-        let (bequeath, heir) =
-            predecessor.is_some().then_some((bequeath, Heir { inheritance, committed })).unzip();
-        let estate = GatewayEstate::new(
-            Arc::clone(&node),
-            Arc::clone(&data_dir),
-            api.try_clone()?,
-            runtime.handle(),
-            bequeath,
-        );
-        let side = SideThread::start(runtime, Arc::clone(&node), api, requests, engine, heir)?;
-
+        storage.connect(&node.settings, &data_dir, &runtime)?;
+        runtime.handle().spawn(run_engine(Arc::clone(&node), deaths));
         if node.succession.launcher.is_ok() {
             // A backend call, and then the engine, may each take their time over one command.
             let patience = node.settings.backend.timeout + ENGINE_TIMEOUT;
+            let estate = GatewayEstate::new(
+                Arc::clone(&node),
+                Arc::clone(&data_dir),
+                api.try_clone()?,
+                runtime.handle(),
+            );
             let hand_over = client::hand_over(&node).patience(patience).estate(estate);
             builder = builder.hand_over(hand_over.predecessor(predecessor.take()));
         }
+        let (serve_api, go) = oneshot::channel();
+        let api = ApiServer::start(&node, api, go, &runtime.handle())?;
         // The last runs first: the events may need what a hook closes, both may publish, and all
-        // need the side thread.
-        builder = stop_engine(builder, &node, side, Arc::clone(&data_dir), saver);
+        // need the tokio thread.
+        let runtime_handle = runtime.handle();
+        builder = stop_engine(builder, &node, runtime, api, Arc::clone(&data_dir), storage);
         for (name, hook) in parts.hooks {
             builder = builder.on_stop(name, hook);
         }
         let server = flush_events(builder, &node).start()?;
         data_dir.claim();
-        _ = commit.send(());
+
+        let (resuming, events) = node.succession.takeover.lock().finish();
+        node.events.restore(events);
+        let engine = node.engine.clone();
+        runtime::run_on(&runtime_handle, async move { engine.start(resuming).await })??;
+        _ = serve_api.send(());
+
         log_start(&node, server.local_addrs());
         Ok(Gateway { handle, api_address: node.api_address, server })
     }
@@ -173,36 +173,51 @@ impl Assembly {
 
     fn node(
         self,
-        uid: Uuid,
-        runtime: &SideRuntime,
-        redis: Option<redis::Client>,
+        id: NodeId,
+        runtime: &TokioThread,
+        storage: &mut Storage,
         backend: Option<Arc<dyn AnyBackend>>,
         server: ServerHandle,
         api_address: SocketAddr,
-    ) -> anyhow::Result<(Arc<Node>, Requests)> {
+    ) -> anyhow::Result<Arc<Node>> {
         let Self { settings, admission, certificates, launcher } = self;
         let auth = Auth::new(&settings.auth, runtime.handle())?;
-        let backend = link_backend(&settings, redis.as_ref(), backend, runtime)?;
-        let events =
-            Events::start(NodeId { uid, name: settings.node.clone() }, &backend, &runtime.handle());
-        let ((engine, requests), succession) = (Link::new(), upgrade::Succession::new(launcher));
-        let node = Node {
+        let backend = link_backend(&settings, storage.event_stream.take(), backend, runtime)?;
+        Ok(Arc::new(Node {
+            uid: id.uid,
+            events: Events::start(id, &backend, &runtime.handle()),
             settings,
-            uid,
             auth,
-            engine,
-            redis,
+            engine: storage.engine.clone(),
             backend,
-            events,
             admission,
             certificates,
             server,
             api_address,
-            succession,
+            succession: upgrade::Succession::new(launcher),
             metrics: Default::default(),
-        };
-        Ok((Arc::new(node), requests))
+        }))
     }
+}
+
+/// Runs the engine's own work, and tells the backend of the nodes that it finds dead.
+async fn run_engine(node: Arc<Node>, mut deaths: mpsc::UnboundedReceiver<NodeId>) {
+    /// A gateway whose engine has panicked is of no use, so it sends its clients elsewhere.
+    struct DrainOnDrop(ServerHandle);
+
+    impl Drop for DrainOnDrop {
+        fn drop(&mut self) {
+            self.0.drain();
+        }
+    }
+
+    let _guard = DrainOnDrop(node.server.clone());
+    let report_deaths = async {
+        while let Some(dead) = deaths.recv().await {
+            node.events.record_node_down(&dead);
+        }
+    };
+    tokio::join!(node.engine.run(), report_deaths);
 }
 
 fn bind_api(settings: &Settings, inherited: Option<TcpListener>) -> anyhow::Result<TcpListener> {
@@ -220,17 +235,32 @@ fn bind_api(settings: &Settings, inherited: Option<TcpListener>) -> anyhow::Resu
 fn stop_engine(
     builder: ServerBuilder,
     node: &Arc<Node>,
-    side: SideThread,
+    runtime: TokioThread,
+    api: ApiServer,
     data_dir: Arc<DataDir>,
-    saver: Option<Saver>,
+    Storage { engine, memory, .. }: Storage,
 ) -> ServerBuilder {
-    let node = Arc::clone(node);
+    let (node, locked) = (Arc::clone(node), Arc::clone(&data_dir));
     let builder = builder.on_stop("API and engine", move || {
-        let _locked = data_dir;
+        let _locked = locked;
         node.succession.launcher.iter().for_each(Launcher::wait_until_idle);
-        side.stop()
+        let stopped = runtime.run(async move {
+            api.stop().await;
+            node.engine.stop().await
+        })?;
+        runtime.stop()?;
+        Ok(stopped
+            .map_err(|_| "Redis was not told that this node stops; its presence will expire")?)
     });
-    saver.into_iter().fold(builder, |builder, saver| builder.on_stop("snapshot", || saver.save()))
+    let Some(store) = memory else { return builder };
+    builder.on_stop("snapshot", move || {
+        // Otherwise a successor has the contents.
+        if !data_dir.is_owner() {
+            return Ok(());
+        }
+        futures::executor::block_on(engine.close());
+        snapshot_file::save(&data_dir, &store)
+    })
 }
 
 fn flush_events(builder: ServerBuilder, node: &Node) -> ServerBuilder {
@@ -252,14 +282,13 @@ fn flush_events(builder: ServerBuilder, node: &Node) -> ServerBuilder {
 
 fn link_backend(
     settings: &Settings,
-    redis: Option<&redis::Client>,
+    stream: Option<EventStream>,
     own: Option<Arc<dyn AnyBackend>>,
-    runtime: &SideRuntime,
+    runtime: &TokioThread,
 ) -> anyhow::Result<BackendLink> {
     let http = HttpBackend::new(settings).context("cannot prepare the calls to the backend")?;
-    let stream = redis.cloned().zip(settings.backend.events_stream.clone()).map(|(client, key)| {
-        Arc::new(redis::EventStream { client, key, binary: settings.backend.binary }) as _
-    });
+    let stream = stream
+        .map(|stream| Arc::new(StreamBackend { stream, binary: settings.backend.binary }) as _);
     let backends = [Arc::new(http) as _].into_iter().chain(stream).chain(own);
     let settings::Backend { timeout, max_in_flight, .. } = settings.backend;
     Ok(BackendLink::new(backends, timeout, max_in_flight, runtime.handle()))

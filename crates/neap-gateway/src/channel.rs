@@ -2,9 +2,9 @@
 
 use neap_protocol::{Error, Publication};
 
-use crate::engine::Retention;
+use crate::engine::Refusal;
+use crate::engine::{Retention, chosen_bytes};
 use crate::payload::is_json;
-use crate::refusal::Refusal;
 use crate::settings::{DataFormat, Namespace, PersonalChannel, Settings};
 
 const MAX_NAME: usize = 255;
@@ -106,19 +106,12 @@ fn owner<'a>(name: &'a str, personal: &PersonalChannel) -> Option<&'a str> {
     }
 }
 
-/// The bytes of a publication that its publisher chose.
-pub(crate) fn weight(publication: &Publication) -> usize {
-    // Each tag also costs its quotes, colon and comma.
-    let tags = publication.tags.iter().map(|(key, value)| key.len() + value.len() + 6);
-    publication.data.len() + tags.sum::<usize>()
-}
-
 /// The checks on a publication that hold for every publisher.
 pub(crate) fn admit(publication: &Publication, settings: &Settings) -> Result<(), Denied> {
     if publication.data.is_empty() {
         return Err(Error::bad_request().into());
     }
-    if weight(publication) > settings.clients.max_publication() {
+    if chosen_bytes(publication) > settings.clients.max_publication() {
         let cause = "a publication is over a quarter of a client's queue";
         return Err(Denied::by("clients.max_queue", cause, Error::limit_exceeded()));
     }

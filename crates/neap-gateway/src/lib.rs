@@ -13,16 +13,17 @@ mod embed;
 mod engine;
 mod events;
 mod gateway;
+mod http_error;
 mod json;
 mod metrics;
 mod node;
 mod payload;
-mod refusal;
+mod runtime;
 mod session;
 mod settings;
-mod side;
+mod snapshot_file;
+mod storage;
 mod systemd;
-mod tls_error;
 mod upgrade;
 
 pub use bytes::Bytes;
@@ -39,7 +40,7 @@ pub use neap_protocol as protocol;
 #[doc(hidden)]
 pub mod __fuzz {
     pub use crate::client::reexport_client;
-    pub use crate::engine::fuzz::{continue_snapshot, rewrite_snapshot};
+    pub use crate::engine::memory::fuzz::{continue_snapshot, rewrite_snapshot};
     pub use crate::upgrade::repack_last_parcel;
 }
 

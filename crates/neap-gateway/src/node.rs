@@ -1,4 +1,4 @@
-//! What the loops and the side thread of one gateway share.
+//! What the loops and the tokio thread of one gateway share.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::auth::Auth;
 use crate::backend::BackendLink;
 use crate::client::{Admission, Certificates};
-use crate::engine::{Link, redis};
+use crate::engine::Engine;
 use crate::events::Events;
 use crate::metrics::ClientMetrics;
 use crate::settings::Settings;
@@ -22,9 +22,7 @@ pub(crate) struct Node {
     /// It is new with every start, and stays through an upgrade in place.
     pub(crate) uid: Uuid,
     pub(crate) auth: Auth,
-    pub(crate) engine: Link,
-    /// With the Redis engine.
-    pub(crate) redis: Option<redis::Client>,
+    pub(crate) engine: Engine,
     pub(crate) backend: BackendLink,
     pub(crate) events: Events,
     pub(crate) admission: Arc<Admission>,

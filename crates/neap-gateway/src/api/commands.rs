@@ -92,7 +92,12 @@ pub(super) async fn subscribe(node: &Node, mut body: Body<'_>) -> Result<Empty, 
     if grant.expire_at.is_some_and(|expire_at| expire_at <= now) {
         return Err(bad_request("`expire_at`, in seconds since 1970, has passed").into());
     }
-    send(node, target, Action::Subscribe { channel, grant, since: command.recover_since }).await
+    send(
+        node,
+        target,
+        Action::Subscribe { channel, terms: grant.into_terms(), since: command.recover_since },
+    )
+    .await
 }
 
 /// Without a channel, it ends all the subscriptions.
@@ -117,7 +122,7 @@ pub(super) async fn disconnect(node: &Node, mut body: Body<'_>) -> Result<Empty,
             return Err(bad_request("`block_for` needs a `user`").into());
         }
         let (user, device) = (target.user.clone(), target.device.clone());
-        node.engine.block(user, device, Duration::from_secs(seconds)).await?;
+        node.engine.call(|it| it.users.block(&user, &device, Duration::from_secs(seconds))).await?;
     }
     send(node, target, Action::Disconnect(notice)).await
 }
@@ -135,7 +140,7 @@ pub(super) async fn refresh(node: &Node, mut body: Body<'_>) -> Result<Empty, Fa
 }
 
 async fn send(node: &Node, target: Target, action: Action) -> Result<Empty, Failure> {
-    node.engine.control(target, action).await?;
+    node.engine.call(|it| it.cluster.command(target, action)).await?;
     Ok(Empty {})
 }
 

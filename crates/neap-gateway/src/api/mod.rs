@@ -1,4 +1,4 @@
-//! The HTTP API for backends and operators, and the probes. It runs on the side thread.
+//! The HTTP API for backends and operators, and the probes. It runs on the tokio thread.
 
 mod admin;
 mod batch;
@@ -13,6 +13,7 @@ mod nodes;
 mod publish;
 mod reading;
 mod request;
+mod server;
 mod status;
 mod successor;
 
@@ -36,8 +37,8 @@ use budget::Budget;
 pub(crate) use direct::call_directly;
 use methods::Failure;
 pub(crate) use publish::{PublishRequest, publish};
+pub(crate) use server::ApiServer;
 pub(crate) use status::{DrainStatus, NodeState, Status};
-pub(crate) use successor::ApiListener;
 
 use crate::node::Node;
 

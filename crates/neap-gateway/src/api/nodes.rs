@@ -84,7 +84,8 @@ struct Process {
 }
 
 pub(super) async fn channels(node: &Node, request: ChannelsRequest) -> Result<Channels, Error> {
-    let found = node.engine.channels(request.pattern.unwrap_or_default()).await?.into_iter();
+    let pattern = request.pattern.as_deref().filter(|it| !it.is_empty()).unwrap_or("*");
+    let found = node.engine.call(|it| it.cluster.channels(pattern)).await?.into_iter();
     let channels = found.map(|(name, num_clients)| (name.to_string(), Subscribers { num_clients }));
     Ok(Channels { channels: channels.collect() })
 }
@@ -98,34 +99,38 @@ pub(super) async fn connections(
         return Err(bad_request("`expression` is not supported"));
     }
     let user = request.user.ok_or_else(|| bad_request("`user` is missing"))?.into_text();
-    let found = node.engine.connections(user.clone()).await?.into_iter().map(|found| {
-        let channels = found.channels.into_iter().map(|name| (name, Empty {})).collect();
-        let connection = Connection {
-            user: user.clone(),
-            device: found.device,
-            node: found.node,
-            transport: found.transport,
-            protocol: found.protocol,
-            connected_at: found.connected_at,
-            state: ConnectionState { channels },
-        };
-        (found.client, connection)
-    });
+    let found =
+        node.engine.call(|it| it.cluster.connections(&user)).await?.into_iter().map(|found| {
+            let channels = found.channels.into_iter().map(|name| (name, Empty {})).collect();
+            let connection = Connection {
+                user: user.clone(),
+                device: found.device,
+                node: found.node,
+                transport: found.transport,
+                protocol: found.protocol,
+                connected_at: found.connected_at,
+                state: ConnectionState { channels },
+            };
+            (found.client, connection)
+        });
     Ok(Connections { connections: found.collect() })
 }
 
 pub(super) async fn info(node: &Node) -> Result<Info, Error> {
-    let nodes = node.engine.nodes().await?.into_iter().map(|info| Description {
-        process: (info.name == node.settings.node).then(|| Process::measure(info.uptime)).flatten(),
-        uid: info.uid.to_string(),
-        name: info.name,
-        version: info.version,
-        num_clients: info.clients,
-        num_users: info.users,
-        num_channels: info.channels,
-        num_subs: info.subscriptions,
-        uptime: info.uptime.as_secs(),
-    });
+    let nodes =
+        node.engine.call(|it| it.cluster.nodes()).await?.into_iter().map(|info| Description {
+            process: (info.name == node.settings.node)
+                .then(|| Process::measure(info.uptime))
+                .flatten(),
+            uid: info.uid.to_string(),
+            name: info.name,
+            version: info.version,
+            num_clients: info.clients,
+            num_users: info.users,
+            num_channels: info.channels,
+            num_subs: info.subscriptions,
+            uptime: info.uptime.as_secs(),
+        });
     Ok(Info { nodes: nodes.collect() })
 }
 

@@ -98,7 +98,7 @@ impl Admitted {
     /// The bytes that a clone copies. The payload is shared.
     fn copied_bytes(&self) -> usize {
         let Publish { publication, idempotency_key, version_epoch, .. } = &self.publish;
-        let tags = channel::weight(publication) - publication.data.len();
+        let tags = crate::engine::chosen_bytes(publication) - publication.data.len();
         tags + idempotency_key.len() + version_epoch.len()
     }
 

@@ -66,13 +66,15 @@ pub(super) async fn presence(
     request: Request,
     max_bytes: usize,
 ) -> Result<Presence, Error> {
-    let members = node.engine.presence(request.with_presence(node)?, max_bytes).await?;
+    let channel = request.with_presence(node)?;
+    let members = node.engine.call(|it| it.channels.presence(&channel, max_bytes)).await?;
     let presence = members.into_iter().map(|info| (info.client.clone(), Member(info))).collect();
     Ok(Presence { presence })
 }
 
 pub(super) async fn presence_stats(node: &Node, request: Request) -> Result<PresenceStats, Error> {
-    let stats = node.engine.presence_stats(request.with_presence(node)?).await?;
+    let channel = request.with_presence(node)?;
+    let stats = node.engine.call(|it| it.channels.presence_stats(&channel)).await?;
     Ok(PresenceStats { num_clients: stats.clients, num_users: stats.users })
 }
 
@@ -88,8 +90,10 @@ pub(super) async fn history(
         limit: request.limit.unwrap_or_default().try_into().unwrap_or(usize::MAX),
         reverse: request.reverse.unwrap_or_default(),
         max_bytes,
+        user: None,
     };
-    let (publications, top) = node.engine.history(channel, retention, query).await?;
+    let (publications, top) =
+        node.engine.call(|it| it.channels.history(channel, retention, query)).await?;
     let publications = publications.into_iter().map(Stored).collect();
     Ok(History { publications, epoch: top.epoch.to_string(), offset: top.offset })
 }
@@ -99,7 +103,7 @@ pub(super) async fn history_remove(node: &Node, mut body: Body<'_>) -> Result<Em
     // Whoever sends these expects a part of the history to stay.
     body.finish(&["limit", "since"])?;
     let (channel, _) = request.with_history(node)?;
-    node.engine.history_remove(channel).await?;
+    node.engine.call(|it| it.channels.history_remove(&channel)).await?;
     Ok(Empty {})
 }
 

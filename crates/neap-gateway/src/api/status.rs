@@ -69,7 +69,8 @@ impl Status {
             connections: progress.open,
             engine: EngineStatus {
                 kind: node.settings.engine.kind,
-                reachable: node.redis.as_ref().map(|redis| redis.is_connected()),
+                reachable: (node.settings.engine.kind == EngineKind::Redis)
+                    .then(|| node.engine.is_reachable()),
             },
             drain: (progress.phase >= Phase::Announce).then(|| progress.into()),
         }

@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::TokenError;
 use super::keys::Key;
 use super::token::Token;
+use crate::http_error::explain_request;
 use crate::json::{self, Fields, UnknownFields};
 use crate::settings::Endpoint;
-use crate::tls_error::explain_request;
 
 /// From one fetch to the next, which is how long a withdrawn key may still work.
 const REFRESH: Duration = Duration::from_secs(5 * 60);

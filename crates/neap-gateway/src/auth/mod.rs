@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
 use crate::backend::{Credentials, Grant};
-use crate::refusal::Refusal;
+use crate::engine::Refusal;
 use crate::settings::{self, SettingsError};
 use claims::Claims;
 use jwks::Jwks;

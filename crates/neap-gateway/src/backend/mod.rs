@@ -7,6 +7,7 @@ mod erased;
 mod failure;
 mod http;
 mod link;
+mod redis_stream;
 mod requests;
 #[cfg(test)]
 mod tests;
@@ -16,10 +17,11 @@ use std::fmt;
 
 use bytes::Bytes;
 
-pub(crate) use self::http::{HttpBackend, Outcome, event_json, is_reserved, signing_key};
+pub(crate) use self::http::{HttpBackend, Outcome, is_reserved, signing_key};
 pub(crate) use erased::AnyBackend;
 pub use failure::{Failure, Rejection};
 pub(crate) use link::BackendLink;
+pub(crate) use redis_stream::StreamBackend;
 pub use requests::*;
 pub use types::*;
 
@@ -29,8 +31,8 @@ pub use crate::events::{Event, EventKind};
 ///
 /// Write each method that you need as an `async fn`, and list it in [`calls`](Self::calls).
 ///
-/// The futures run on the gateway's tokio thread, which also carries every publication, so they
-/// must not block: use `tokio::task::spawn_blocking`. Each is dropped at `backend.timeout`, or when
+/// The futures run on the gateway's tokio thread, which they share with Redis and all timers, so
+/// they must not block: use `tokio::task::spawn_blocking`. Each is dropped at `backend.timeout`, or when
 /// its client has gone. A panic counts as a [`Failure`].
 pub trait Backend: Send + Sync + 'static {
     /// The methods to use. Other calls go to their URL in `[backend]`, if any.

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use crate::engine::SubscriptionTerms;
+
 /// Adds a method for each field, which sets it.
 macro_rules! setters {
     ($owner:ty { $($field:ident: $type:ty),* $(,)? }) => {
@@ -82,6 +84,41 @@ setters!(Grant {
     data: impl Into<Bytes>,
     overrides: Overrides,
 });
+
+impl Grant {
+    /// The same, in the form in which nodes send it to each other.
+    pub(crate) fn into_terms(self) -> SubscriptionTerms {
+        let Self { expire_at, info, data, overrides } = self;
+        let Overrides {
+            presence,
+            join_leave,
+            force_push_join_leave,
+            force_recovery,
+            force_positioning,
+        } = overrides;
+        SubscriptionTerms {
+            expire_at,
+            info,
+            data,
+            presence,
+            join_leave,
+            force_push_join_leave,
+            force_recovery,
+            force_positioning,
+        }
+    }
+
+    pub(crate) fn from_terms(terms: SubscriptionTerms) -> Self {
+        let overrides = Overrides {
+            presence: terms.presence,
+            join_leave: terms.join_leave,
+            force_push_join_leave: terms.force_push_join_leave,
+            force_recovery: terms.force_recovery,
+            force_positioning: terms.force_positioning,
+        };
+        Self { expire_at: terms.expire_at, info: terms.info, data: terms.data, overrides }
+    }
+}
 
 /// Namespace options that differ for one subscription. `None` keeps the namespace's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

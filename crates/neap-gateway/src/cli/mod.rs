@@ -100,7 +100,7 @@ fn within(patience: Duration, write: impl FnOnce() + Send + 'static) {
 
 fn check(settings: &Settings) -> anyhow::Result<()> {
     Certificates::load(settings)?;
-    redis::Server::new(&settings.engine)?;
+    redis::Server::new(&settings.engine.server())?;
     configured_keys(&settings.auth)?;
     for warning in settings.warnings() {
         writeln!(io::stderr(), "warning: {warning}")?;

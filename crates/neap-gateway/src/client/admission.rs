@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Event;
-use crate::refusal::Refusal;
+use crate::engine::Refusal;
 use crate::settings::Settings;
 
 /// Descriptors that are kept from clients, besides one for each backend call: for the loops, the

@@ -8,7 +8,7 @@ use neap_protocol::Error;
 
 use super::hub::Hub;
 use crate::backend::{BackendLink, RefreshRequest, Rejection, SubRefreshRequest};
-use crate::engine::{Login, Subscribed, publication_bytes};
+use crate::engine::{Login, Member, Subscribed, publication_bytes};
 use crate::node::Node;
 use crate::session::{Answer, Call, Entry, Renewal, Renewed};
 
@@ -42,21 +42,24 @@ async fn attempt(hub: &Hub, accepted: SystemTime, call: Call) -> Result<Answer, 
 
         Call::Login { user, device, client } => {
             let _place = hub.places.recovery().await.map_err(Rejection::Error)?;
-            engine.login(Login { user, device, client, accepted }).await.map(Answer::Login)
+            engine
+                .call(|it| it.users.login(Login { user, device, client, accepted }))
+                .await
+                .map(Answer::Login)
         }
         Call::Open(entries) => open(hub, entries).await.map(Answer::Open),
         Call::Publish { channel, publish } => {
             engine.publish(channel, publish).await.map(|_| Answer::Publish)
         }
         Call::History { channel, retention, query } => {
-            let history = engine.history(channel, retention, query).await;
+            let history = engine.call(|it| it.channels.history(channel, retention, query)).await;
             history.map(|(publications, top)| Answer::History(publications, top))
         }
         Call::Presence { channel, max_bytes } => {
-            engine.presence(channel, max_bytes).await.map(Answer::Presence)
+            engine.call(|it| it.channels.presence(&channel, max_bytes)).await.map(Answer::Presence)
         }
         Call::PresenceStats { channel } => {
-            engine.presence_stats(channel).await.map(Answer::PresenceStats)
+            engine.call(|it| it.channels.presence_stats(&channel)).await.map(Answer::PresenceStats)
         }
     };
     answer.map_err(Rejection::Error)
@@ -75,7 +78,10 @@ async fn open(hub: &Hub, entries: Vec<Entry>) -> Result<Vec<Subscribed>, Error> 
         spent += start.recovered.iter().flatten().map(publication_bytes).sum::<usize>();
         starts.push(start);
         if let Some((info, visibility)) = member {
-            hub.node.engine.join(channel, info, visibility).await?;
+            hub.node
+                .engine
+                .call(|it| it.channels.join(Member { channel, info, visibility }))
+                .await?;
         }
     }
     Ok(starts)

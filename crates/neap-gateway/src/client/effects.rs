@@ -14,10 +14,10 @@ use super::connection::{Connection, Place};
 use super::transport::Outbound;
 use super::{Batch, Event, calls};
 use crate::backend;
+use crate::engine::Refusal;
 use crate::engine::{LeaveReason, MemberUpdate};
 use crate::events::{EventKind, Subject};
 use crate::node::Node;
-use crate::refusal::Refusal;
 use crate::session::{Call, Count, Host, NotJson, Renewal};
 
 /// The session's [`Host`] for the length of one callback.
@@ -101,7 +101,10 @@ impl Host for Effects<'_, '_> {
     }
 
     fn logout(&mut self, user: &str, device: &str, client: Uuid) {
-        self.node().engine.logout(user, device, client);
+        if !device.is_empty() {
+            let (user, device) = (user.to_owned(), device.to_owned());
+            self.node().engine.notify(move |it| it.users.logout(&user, &device, client));
+        }
     }
 
     fn attach(&mut self, channel: &str) -> Arc<str> {
@@ -113,11 +116,12 @@ impl Host for Effects<'_, '_> {
     }
 
     fn leave(&mut self, channel: &Arc<str>, client: Uuid, leave_reason: LeaveReason) {
-        self.node().engine.leave(Arc::clone(channel), client, leave_reason);
+        let channel = Arc::clone(channel);
+        self.node().engine.notify(move |it| it.channels.leave(&channel, client, leave_reason));
     }
 
     fn update_member(&mut self, update: MemberUpdate) {
-        self.node().engine.update_member(update);
+        self.node().engine.notify(|it| it.channels.update_member(update));
     }
 
     fn has_room_for_message(&self, user: &str, bytes: usize) -> bool {

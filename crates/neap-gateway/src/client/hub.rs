@@ -86,8 +86,7 @@ impl Hub {
 
     /// Its connections get nothing from the engine unless the future runs.
     pub(super) fn new(node: &Arc<Node>) -> (Rc<Self>, impl Future<Output = ()> + use<>) {
-        let (feed, queue) = Feed::new();
-        node.engine.register(&feed);
+        let (feed, queue) = node.engine.add_feed();
         let hub = Rc::new(Self {
             node: Arc::clone(node),
             places: Places::default(),
@@ -143,7 +142,7 @@ impl Hub {
 
     pub(super) fn detach(&self, seat: Seat, channel: &Arc<str>) {
         if self.channels.borrow_mut().remove(channel, seat.0) {
-            self.node.engine.release(Arc::clone(channel), &self.feed);
+            self.node.engine.unsubscribe(Arc::clone(channel), &self.feed);
         }
     }
 
@@ -153,8 +152,7 @@ impl Hub {
         channel: &Arc<str>,
         recovery: Option<Recovery>,
     ) -> Result<Subscribed, Error> {
-        let wanted = || self.channels.borrow().contains(channel);
-        self.node.engine.subscribe(channel, &self.feed, recovery, wanted).await
+        self.node.engine.subscribe(channel, &self.feed, recovery).await
     }
 
     /// Takes whatever has queued up, and never waits for more: batches grow with the load.

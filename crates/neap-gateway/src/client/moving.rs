@@ -84,16 +84,17 @@ pub(super) fn import(hub: Rc<Hub>, state: &[u8]) -> anyhow::Result<BoxPipeline<E
         });
     };
 
-    let (seat, mut roll) = (hub.reserve(), node.succession.roll.lock());
+    let (seat, mut takeover) = (hub.reserve(), node.succession.takeover.lock());
+    let resumed = takeover.clients()?;
     let session = Session::import(
         session,
         format.encoding(),
         Instant::now(),
         |client, name, at, is_member| {
             let channel = hub.attach(seat, name);
-            roll.subscriber(hub.feed(), &channel, at);
+            resumed.subscriber(hub.feed(), &channel, at);
             if is_member {
-                roll.member(client, &channel);
+                resumed.member(client, &channel);
             }
             channel
         },
@@ -101,7 +102,7 @@ pub(super) fn import(hub: Rc<Hub>, state: &[u8]) -> anyhow::Result<BoxPipeline<E
     if let Some((user, device, client)) = session.login() {
         hub.identify(seat, user);
         if !user.is_empty() && !device.is_empty() {
-            roll.login(Login {
+            resumed.login(Login {
                 user: user.into(),
                 device: device.into(),
                 client,

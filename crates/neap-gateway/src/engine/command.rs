@@ -1,4 +1,4 @@
-//! Orders to a user's connections, wherever they are.
+//! Commands to a user's connections, wherever they are.
 
 use std::convert::Infallible;
 
@@ -6,8 +6,6 @@ use bytes::Bytes;
 use neap_protocol::{Disconnect, StreamPosition};
 use tokio::sync::oneshot;
 use uuid::Uuid;
-
-use crate::backend::Grant;
 
 /// Some of one user's connections. An empty `client` or `device` means any.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -33,14 +31,27 @@ impl Target {
 /// What a connection is to do. An `expire_at` is in seconds since 1970.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Action {
-    Subscribe { channel: String, grant: Grant, since: Option<StreamPosition> },
+    Subscribe { channel: String, terms: SubscriptionTerms, since: Option<StreamPosition> },
     Unsubscribe { channel: String },
     Disconnect(Disconnect),
     Refresh { expired: bool, expire_at: Option<u64>, info: Bytes },
 }
 
-/// An order on its way. A connection checks the target, and keeps hold of the order until it has
-/// carried it out: that is what its sender waits for.
+/// The terms of a subscription that the API makes. An option that is `None` is the namespace's.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct SubscriptionTerms {
+    pub(crate) expire_at: Option<u64>,
+    pub(crate) info: Bytes,
+    pub(crate) data: Bytes,
+    pub(crate) presence: Option<bool>,
+    pub(crate) join_leave: Option<bool>,
+    pub(crate) force_push_join_leave: Option<bool>,
+    pub(crate) force_recovery: Option<bool>,
+    pub(crate) force_positioning: Option<bool>,
+}
+
+/// A command on its way. A connection checks the target, and holds the command until it has carried
+/// it out. The sender waits until the last connection has dropped it.
 #[derive(Debug)]
 pub(crate) struct UserCommand {
     pub(crate) target: Target,
@@ -49,7 +60,7 @@ pub(crate) struct UserCommand {
 }
 
 impl UserCommand {
-    /// The receiver ends when the order is dropped.
+    /// The receiver ends when the command is dropped.
     pub(crate) fn new(target: Target, action: Action) -> (Self, oneshot::Receiver<Infallible>) {
         let (_held, dropped) = oneshot::channel();
         (Self { target, action, _held }, dropped)
@@ -59,7 +70,7 @@ impl UserCommand {
         let Target { user, client, device, whitelist } = &self.target;
         let spared: usize = whitelist.iter().map(|id| size_of::<String>() + id.len()).sum();
         let payload = match &self.action {
-            Action::Subscribe { grant, .. } => grant.info.len() + grant.data.len(),
+            Action::Subscribe { terms, .. } => terms.info.len() + terms.data.len(),
             Action::Refresh { info, .. } => info.len(),
             Action::Unsubscribe { .. } | Action::Disconnect(_) => 0,
         };

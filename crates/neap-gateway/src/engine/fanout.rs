@@ -1,88 +1,118 @@
 //! Which loop wants which channel, and the publishers that wait for one of those loops.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
-use std::future::poll_fn;
-use std::pin::pin;
-use std::rc::Rc;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use neap_protocol::Error;
-use tokio::sync::{Mutex, mpsc};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::mpsc;
 use tokio::task::unconstrained;
-use tokio::time::{Instant, timeout_at};
 use wildmatch::WildMatch;
 
 use super::connections_query::MAX_CONNECTIONS;
+use super::feed::batch_wakes;
+use super::shards::{Shards, shard_of};
+use super::timer::Timer;
 use super::{
-    ConnectionInfo, ConnectionsQuery, Feed, IdsByChannel, Item, NodeStats, Result, StatsQuery,
-    Target, check_deadline,
+    ConnectionInfo, ConnectionsQuery, Feed, IdsByChannel, Item, NodeStats, Queue, Result,
+    StatsQuery, Target, check_deadline, default_deadline,
 };
 
-#[derive(Debug, Default)]
-pub(crate) struct Fanout {
+/// The publishers of one channel that wait for room. The lock is fair, which keeps them in order.
+type Line = Arc<tokio::sync::Mutex<()>>;
+
+/// A store may call it while it holds a lock of its own, since it never calls a store.
+#[derive(Debug)]
+pub(super) struct Fanout {
     /// Every loop's, by id.
-    feeds: RefCell<BTreeMap<u32, Feed>>,
-    routes: RefCell<IdsByChannel>,
-    /// The channels that have delayed publishers. The locks are fair, which keeps them in order.
-    lines: RefCell<HashMap<Arc<str>, Rc<Mutex<()>>>>,
+    feeds: Mutex<Vec<Feed>>,
+    shards: Shards<Routes>,
+    timer: Timer,
+}
+
+#[derive(Debug, Default)]
+struct Routes {
+    /// A copy of all feeds, so that a publication needs no lock but its shard's.
+    feeds: Vec<Feed>,
+    wanted: IdsByChannel,
+    lines: HashMap<Arc<str>, Line>,
+}
+
+impl Routes {
+    fn feeds_of(&self, channel: &str) -> impl Iterator<Item = &Feed> {
+        self.wanted.get(channel).map(|id| &self.feeds[id as usize])
+    }
+
+    fn full_feed(&self, channel: &str) -> Option<Feed> {
+        // There are few feeds, and many routes to search.
+        self.feeds.iter().find(|feed| feed.is_full())?;
+        self.feeds_of(channel).find(|feed| feed.is_full()).cloned()
+    }
 }
 
 impl Fanout {
-    pub(super) fn register(&self, feed: Feed) {
-        self.feeds.borrow_mut().insert(feed.id, feed);
+    pub(super) fn new(timer: Timer) -> Arc<Self> {
+        Arc::new(Self { feeds: Mutex::default(), shards: Shards::new(Routes::default), timer })
+    }
+
+    pub(super) fn timer(&self) -> &Timer {
+        &self.timer
+    }
+
+    pub(super) fn add_feed(&self) -> (Feed, Queue) {
+        let mut feeds = self.feeds.lock();
+        let (feed, queue) = Feed::new(feeds.len() as u32);
+        feeds.push(feed.clone());
+        self.shards.each().for_each(|mut routes| routes.feeds.push(feed.clone()));
+        (feed, queue)
     }
 
     /// Returns the route's own copy of the name.
     pub(super) fn add(&self, channel: Arc<str>, feed: u32) -> Arc<str> {
-        self.routes.borrow_mut().insert(channel, feed)
+        self.routes(&channel).wanted.insert(channel, feed)
     }
 
     /// Returns whether that was the last loop to want the channel.
     pub(super) fn remove(&self, channel: &str, feed: u32) -> bool {
-        self.routes.borrow_mut().remove(channel, feed)
+        self.routes(channel).wanted.remove(channel, feed)
     }
 
     pub(super) fn wants(&self, channel: &str) -> bool {
-        self.routes.borrow().contains(channel)
+        self.routes(channel).wanted.contains(channel)
     }
 
     pub(super) fn channels(&self) -> usize {
-        self.routes.borrow().channels()
+        self.shards.each().map(|routes| routes.wanted.channels()).sum()
     }
 
-    /// Waits for room on every loop that wants `channel`, and refuses from `deadline` on. A caller
-    /// that then does not wait before its [`push`](Self::push) cannot be overtaken or lose the room.
-    pub(super) async fn room(&self, channel: &Arc<str>, deadline: Instant) -> Result<()> {
-        if self.lines.borrow().contains_key(channel) || self.full_feed(channel).is_some() {
-            let room = timeout_at(deadline, self.wait_for_room(channel));
-            room.await.map_err(|_| Error::too_many_requests())?;
-        }
+    /// Waits for room on every loop that wants `channel`, for up to the engine's timeout.
+    ///
+    /// A caller that then does not wait before its [`push`](Self::push) is not overtaken by a later
+    /// one on its thread. Each other thread may put one more item into a feed that has become full.
+    pub(super) async fn room(&self, channel: &Arc<str>) -> Result<()> {
+        let line = {
+            let mut routes = self.routes(channel);
+            if !routes.lines.contains_key(channel) && routes.full_feed(channel).is_none() {
+                return Ok(());
+            }
+            Arc::clone(routes.lines.entry(Arc::clone(channel)).or_default())
+        };
+        let deadline = default_deadline();
+        let waiter = Waiter { fanout: self, channel, line: Some(line) };
+        // It is boxed because it is large and rare.
+        Box::pin(self.timer.timeout_at(deadline, waiter.wait())).await?;
         check_deadline(deadline)
-    }
-
-    /// Runs `engine`, and wakes the loops each time that it has done all it can. A loop that was woken
-    /// for the first of a burst would write to every subscriber twice.
-    pub(super) async fn waking<T>(&self, engine: impl Future<Output = T>) -> T {
-        let mut engine = pin!(engine);
-        poll_fn(|cx| {
-            let polled = engine.as_mut().poll(cx);
-            self.feeds.borrow().values().for_each(Feed::wake);
-            polled
-        })
-        .await
     }
 
     /// Queues `item` to every loop that wants `channel`, in one step.
     pub(super) fn push(&self, channel: &str, item: &Item) {
-        let feeds = self.feeds.borrow();
-        self.routes.borrow().get(channel).for_each(|id| feeds[&id].push(item.clone()));
+        batch_wakes(|| self.routes(channel).feeds_of(channel).for_each(|it| it.push(item.clone())));
     }
 
     /// Queues `item` to every loop, or refuses.
     pub(super) fn offer_to_all(&self, item: Item) -> Result<()> {
-        if self.feeds.borrow().values().any(Feed::is_full_for_controls) {
+        if self.feeds.lock().iter().any(Feed::is_full_for_commands) {
             return Err(Error::too_many_requests());
         }
         self.push_to_all(item);
@@ -90,22 +120,18 @@ impl Fanout {
     }
 
     pub(super) fn push_to_all(&self, item: Item) {
-        self.feeds.borrow().values().for_each(|feed| feed.push(item.clone()));
+        batch_wakes(|| self.feeds.lock().iter().for_each(|feed| feed.push(item.clone())));
     }
 
-    /// Waits until the loops have handed on all that they were given.
-    pub(super) async fn handed_on(&self) {
+    /// Waits until the loops have put all that they were given into their connections' mailboxes.
+    pub(super) async fn flushed(&self) {
         let (_held, mut dropped) = mpsc::channel(1);
         self.push_to_all(Item::Mark { _held });
         dropped.recv().await;
     }
 
     /// This node's counts, with the channels that match `pattern` or else the users.
-    pub(super) async fn node_stats(
-        &self,
-        pattern: Option<&str>,
-        deadline: Instant,
-    ) -> Result<NodeStats> {
+    pub(super) async fn node_stats(&self, pattern: Option<&str>) -> Result<NodeStats> {
         let (answers, mut answered) = mpsc::unbounded_channel();
         let query = StatsQuery { pattern: pattern.map(WildMatch::new), answers };
         self.offer_to_all(Item::StatsQuery(Arc::new(query)))?;
@@ -116,53 +142,50 @@ impl Fanout {
             }
             sum
         };
-        timeout_at(deadline, sum).await.map_err(|_| Error::too_many_requests())
+        self.timer.timeout_at(default_deadline(), sum).await
     }
 
     /// The connections that `user` has on this node, up to [`MAX_CONNECTIONS`].
-    pub(super) async fn connections(
-        &self,
-        user: &str,
-        deadline: Instant,
-    ) -> Result<Vec<ConnectionInfo>> {
+    pub(super) async fn connections(&self, user: &str) -> Result<Vec<ConnectionInfo>> {
         let (answers, mut answered) = mpsc::channel(MAX_CONNECTIONS);
         let target = Target { user: user.into(), ..Target::default() };
         self.offer_to_all(Item::ConnectionsQuery(Arc::new(ConnectionsQuery { target, answers })))?;
         let found = stream::poll_fn(|cx| answered.poll_recv(cx)).take(MAX_CONNECTIONS).collect();
-        timeout_at(deadline, found).await.map_err(|_| Error::too_many_requests())
+        self.timer.timeout_at(default_deadline(), found).await
     }
 
-    /// Holds no room on one loop while it waits for another, so other channels go on.
-    async fn wait_for_room(&self, channel: &Arc<str>) {
-        let line = Rc::clone(self.lines.borrow_mut().entry(Arc::clone(channel)).or_default());
-        let place = Place { fanout: self, channel, line };
-        // Otherwise tokio may make it yield before it has joined the lock's queue.
-        let _turn = unconstrained(place.line.lock()).await;
-        while let Some(full) = self.full_feed(channel) {
-            full.relieved().await;
-        }
-    }
-
-    fn full_feed(&self, channel: &str) -> Option<Feed> {
-        let feeds = self.feeds.borrow();
-        // There are few feeds, and many routes to search.
-        feeds.values().find(|feed| feed.is_full())?;
-        self.routes.borrow().get(channel).map(|id| &feeds[&id]).find(|feed| feed.is_full()).cloned()
+    fn routes(&self, channel: &str) -> MutexGuard<'_, Routes> {
+        self.shards.lock(shard_of(channel))
     }
 }
 
 /// A publisher in a channel's line. The last to leave removes the line.
-struct Place<'a> {
+struct Waiter<'a> {
     fanout: &'a Fanout,
     channel: &'a str,
-    line: Rc<Mutex<()>>,
+    /// Only `drop` takes it.
+    line: Option<Line>,
 }
 
-impl Drop for Place<'_> {
+impl Waiter<'_> {
+    /// Holds no room on one loop while it waits for another, so other channels go on.
+    async fn wait(self) {
+        let Some(line) = &self.line else { return };
+        // Otherwise tokio may make it yield before it has joined the lock's queue.
+        let _turn = unconstrained(line.lock()).await;
+        let full_feed = || self.fanout.routes(self.channel).full_feed(self.channel);
+        while let Some(full) = full_feed() {
+            full.relieved().await;
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        // The other one is the map's.
-        if Rc::strong_count(&self.line) == 2 {
-            self.fanout.lines.borrow_mut().remove(self.channel);
+        let mut routes = self.fanout.routes(self.channel);
+        // The other reference is the map's. Counts change only under the shard's lock.
+        if self.line.take().is_some_and(|line| Arc::strong_count(&line) == 2) {
+            routes.lines.remove(self.channel);
         }
     }
 }
@@ -173,18 +196,23 @@ mod tests {
     use neap_protocol::Publication;
 
     use super::*;
+    use crate::engine::ENGINE_TIMEOUT;
     use crate::engine::feed::{CAPACITY, MAX_BYTES};
-    use crate::engine::link::ENGINE_TIMEOUT;
 
     async fn deliver(fanout: &Fanout, publication: Publication) -> Result<(), Error> {
-        fanout.room(&"c".into(), Instant::now() + ENGINE_TIMEOUT).await?;
+        fanout.room(&"c".into()).await?;
         fanout.push("c", &Item::Publication("c".into(), None, Arc::new(publication)));
         Ok(())
     }
 
-    fn route(fanout: &Fanout, feed: &Feed) {
-        fanout.register(feed.clone());
+    fn fanout() -> Arc<Fanout> {
+        Fanout::new(Timer(tokio::runtime::Handle::current()))
+    }
+
+    fn subscribed(fanout: &Fanout) -> (Feed, Queue) {
+        let (feed, queue) = fanout.add_feed();
         fanout.add("c".into(), feed.id);
+        (feed, queue)
     }
 
     fn offset_of(item: Option<Item>) -> u64 {
@@ -198,9 +226,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_full_queue_delays_publishers_and_keeps_their_order() {
-        let (fanout, (feed, mut queue)) = (Fanout::default(), Feed::new());
-        route(&fanout, &feed);
-        route(&fanout, &feed);
+        let fanout = fanout();
+        let (_, mut queue) = subscribed(&fanout);
         let total = 3 * CAPACITY as u64;
         let reader = async {
             tokio::time::sleep(ENGINE_TIMEOUT / 2).await;
@@ -212,27 +239,26 @@ mod tests {
                     assert_eq!(offset_of(Some(next)), offset);
                 }
             };
-            join(fanout.waking(publish(&fanout, total)), rest).await.0.unwrap();
+            join(publish(&fanout, total), rest).await.0.unwrap();
         };
         let publishers = join_all((0..total).map(|offset| publish(&fanout, offset)));
-        assert!(join(fanout.waking(publishers), reader).await.0.iter().all(Result::is_ok));
+        assert!(join(publishers, reader).await.0.iter().all(Result::is_ok));
         assert!(queue.try_next().is_none());
-        assert!(fanout.lines.borrow().is_empty());
+        assert!(fanout.routes("c").lines.is_empty());
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_refused_publication_reaches_no_loop() {
-        let fanout = Fanout::default();
-        let ((stuck, _stuck_queue), (idle, mut idle_queue)) = (Feed::new(), Feed::new());
-        route(&fanout, &idle);
-        route(&fanout, &stuck);
+        let fanout = fanout();
+        let ((stuck, _stuck_queue), (_, mut idle_queue)) =
+            (subscribed(&fanout), subscribed(&fanout));
         for offset in 0..CAPACITY as u64 {
             publish(&fanout, offset).await.unwrap();
             idle_queue.try_next().unwrap();
         }
         assert!(publish(&fanout, 0).await.unwrap_err().temporary);
         assert!(idle_queue.try_next().is_none());
-        assert!(fanout.lines.borrow().is_empty());
+        assert!(fanout.routes("c").lines.is_empty());
 
         assert!(!fanout.remove("c", stuck.id));
         publish(&fanout, 0).await.unwrap();
@@ -241,8 +267,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_few_large_publications_fill_a_queue() {
-        let (fanout, (feed, mut queue)) = (Fanout::default(), Feed::new());
-        route(&fanout, &feed);
+        let fanout = fanout();
+        let (_, mut queue) = subscribed(&fanout);
         let large = Publication::default().data(vec![b'1'; MAX_BYTES / 4]);
         for _ in 0..4 {
             deliver(&fanout, large.clone()).await.unwrap();

@@ -1,11 +1,13 @@
 //! The queue from the engine to one loop.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
-use std::task::Poll;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::task::{Poll, Waker};
 
 use futures::task::AtomicWaker;
 use neap_protocol::{ClientInfo, Publication};
@@ -80,9 +82,7 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
-    pub(crate) fn new() -> (Self, Queue) {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
-        let id = NEXT_ID.fetch_add(1, SeqCst);
+    pub(super) fn new(id: u32) -> (Self, Queue) {
         let (sender, receiver) = mpsc::unbounded_channel();
         let gauge = Arc::<Gauge>::default();
         (Self { id, sender, gauge: Arc::clone(&gauge) }, Queue { receiver, gauge, taken: 0 })
@@ -97,8 +97,8 @@ impl Feed {
         self.holds(MAX_BYTES)
     }
 
-    /// Controls have as much room again, so that no flood of publications keeps a kick out.
-    pub(super) fn is_full_for_controls(&self) -> bool {
+    /// Commands have as much room again, so that no flood of publications keeps a kick out.
+    pub(super) fn is_full_for_commands(&self) -> bool {
         self.holds(2 * MAX_BYTES)
     }
 
@@ -118,20 +118,61 @@ impl Feed {
         }
     }
 
-    /// The caller has seen that it is not full, or the item undoes one that was let in. The loop
-    /// may not notice it before [`wake`](Self::wake).
+    /// The caller has seen that it is not full, or the item undoes one that was let in.
     pub(super) fn push(&self, item: Item) {
         self.gauge.pushed.fetch_add(1, SeqCst);
         self.gauge.load.fetch_add(item.cost(), SeqCst);
         // It fails only if the loop has stopped.
         let _ = self.sender.send(item);
-    }
-
-    pub(super) fn wake(&self) {
-        if self.gauge.load.load(SeqCst) > 0 {
-            self.gauge.reader.wake();
+        // Only the first item since the loop last looked finds a waker.
+        if let Some(waker) = self.gauge.reader.take() {
+            wake_or_defer(waker);
         }
     }
+}
+
+thread_local! {
+    /// The loops to wake when the outermost [`batch_wakes`] on this thread returns.
+    static DEFERRED: RefCell<Option<Vec<Waker>>> = const { RefCell::new(None) };
+}
+
+fn wake_or_defer(waker: Waker) {
+    let undeferred = DEFERRED.with_borrow_mut(|deferred| match deferred {
+        Some(wakers) => {
+            wakers.push(waker);
+            None
+        }
+        None => Some(waker),
+    });
+    undeferred.into_iter().for_each(Waker::wake);
+}
+
+/// Wakes the loops that `work` has fed only when it returns, and so holds none of its locks.
+pub(super) fn batch_wakes<T>(work: impl FnOnce() -> T) -> T {
+    /// Wakes them also if `work` panics.
+    struct Outermost;
+
+    impl Drop for Outermost {
+        fn drop(&mut self) {
+            DEFERRED.take().into_iter().flatten().for_each(Waker::wake);
+        }
+    }
+
+    let _outermost = DEFERRED.with_borrow_mut(|deferred| {
+        deferred.is_none().then(|| {
+            *deferred = Some(Vec::new());
+            Outermost
+        })
+    });
+    work()
+}
+
+/// Wakes the loops that `future` has fed each time that it has done all it can.
+///
+/// A loop that was woken for the first publication of a burst would write to every subscriber twice.
+pub(crate) async fn with_batched_wakes<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    poll_fn(|cx| batch_wakes(|| future.as_mut().poll(cx))).await
 }
 
 /// The loop's end.

@@ -8,9 +8,6 @@ use std::time::{Duration, SystemTime};
 use neap_protocol::{ClientInfo, Publication, StreamPosition};
 use uuid::Uuid;
 
-use super::Member;
-use crate::channel;
-
 /// Names one run of a channel's offsets. As text it is eight letters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Epoch(NonZeroU64);
@@ -78,6 +75,8 @@ pub(crate) struct HistoryQuery {
     pub(crate) reverse: bool,
     /// A larger answer is error 106.
     pub(crate) max_bytes: usize,
+    /// The user who asks, or `None` for the API. Reading a new channel gives it a position.
+    pub(crate) user: Option<String>,
 }
 
 /// What a new subscriber wants from a channel's stream.
@@ -88,6 +87,8 @@ pub(crate) struct Recovery {
     pub(crate) since: Option<StreamPosition>,
     /// More than this is not recovered.
     pub(crate) max_bytes: usize,
+    /// The subscriber's user, who is charged if the channel has to be given a position.
+    pub(crate) user: String,
 }
 
 /// Where a subscription begins.
@@ -106,6 +107,14 @@ pub(crate) struct Visibility {
     pub(crate) presence: bool,
     /// Subscribers are told when it joins and leaves.
     pub(crate) announce: bool,
+}
+
+/// One of this node's clients in one channel's presence.
+#[derive(Debug, Clone)]
+pub(crate) struct Member {
+    pub(crate) channel: Arc<str>,
+    pub(crate) info: ClientInfo,
+    pub(crate) visibility: Visibility,
 }
 
 /// A change to a member, of which subscribers are not told.
@@ -189,10 +198,17 @@ pub(crate) struct NodeInfo {
     pub(crate) subscriptions: usize,
 }
 
+/// The bytes of a publication that its publisher chose.
+pub(crate) fn chosen_bytes(publication: &Publication) -> usize {
+    // Each tag also costs its quotes, colon and comma.
+    let tags = publication.tags.iter().map(|(key, value)| key.len() + value.len() + 6);
+    publication.data.len() + tags.sum::<usize>()
+}
+
 /// About what a publication takes in a reply. JSON's escapes are not counted.
 pub(crate) fn publication_bytes(publication: &Publication) -> usize {
     const SYNTAX: usize = r#"{"data":,"offset":1234567890,"tags":{}},"#.len();
-    SYNTAX + channel::weight(publication) + publication.info.as_ref().map_or(0, info_bytes)
+    SYNTAX + chosen_bytes(publication) + publication.info.as_ref().map_or(0, info_bytes)
 }
 
 /// The same for a client's description.

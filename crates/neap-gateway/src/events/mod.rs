@@ -19,7 +19,7 @@ use queue::Queue;
 
 use crate::backend::{BackendLink, Call};
 use crate::engine::NodeId;
-use crate::refusal::Refusal;
+use crate::engine::Refusal;
 
 /// The pause before a retry doubles from the first to the second. In a flush it stays at the first.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

@@ -2,8 +2,6 @@
 
 mod scrape;
 
-use std::sync::Arc;
-
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, exponential_buckets,
 };
@@ -74,28 +72,6 @@ impl Default for ClientMetrics {
                 "reason",
                 REASONS.iter().map(|known| known.1).chain([OTHER]),
             ),
-        }
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct EngineMetrics {
-    pub(crate) publications: IntCounter,
-    pub(crate) failures: IntCounter,
-    pub(crate) duration: Histogram,
-    /// Each unanswered request holds a clone, and so stops counting however it ends.
-    pub(crate) pending: Arc<()>,
-}
-
-impl Default for EngineMetrics {
-    fn default() -> Self {
-        let help = "Time until the engine has answered a request.";
-        Self {
-            publications: counter("publications_total", "Publications that were acknowledged."),
-            failures: counter("engine_failures_total", "Requests that got a temporary error."),
-            duration: Histogram::with_opts(latency("engine_request_duration_seconds", help))
-                .expect(VALID),
-            pending: Arc::default(),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Reads a node's counters and state into Prometheus's text format. It waits for no loop.
 
-use std::sync::Arc;
-
 use neap::{DrainSettings, LoopStats, Phase};
 use prometheus::core::Collector;
-use prometheus::{Counter, CounterVec, Gauge, GaugeVec, Opts, Registry, Result, TextEncoder};
+use prometheus::{
+    Counter, CounterVec, Gauge, GaugeVec, Opts, Registry, Result, TextEncoder, proto,
+};
 
+use crate::engine::{CallStats, DURATION_BUCKETS};
 use crate::node::Node;
 
 const PHASES: [Phase; 9] = [
@@ -25,9 +26,35 @@ pub(crate) fn scrape(node: &Node) -> Result<String> {
     page.server(node)?;
     page.loops(&node.server.stats())?;
     page.clients(node)?;
-    page.engine(node)?;
+    let engine = node.engine.stats();
+    page.engine(&engine, node.engine.is_reachable())?;
     page.backend(node)?;
-    TextEncoder::new().encode_to_string(&page.0.gather())
+    let mut families = page.0.gather();
+    families.push(engine_durations(&engine));
+    families.sort_by(|a, b| a.name().cmp(b.name()));
+    TextEncoder::new().encode_to_string(&families)
+}
+
+/// The engine counts these on each thread, since all threads would contend for one `Histogram`.
+fn engine_durations(stats: &CallStats) -> proto::MetricFamily {
+    let (mut histogram, mut below) = (proto::Histogram::default(), 0);
+    let buckets = DURATION_BUCKETS.iter().zip(stats.durations).map(|(bound, count)| {
+        below += count;
+        let mut bucket = proto::Bucket::default();
+        bucket.set_upper_bound(bound.as_secs_f64());
+        bucket.set_cumulative_count(below);
+        bucket
+    });
+    histogram.set_bucket(buckets.collect());
+    histogram.set_sample_count(stats.durations.iter().sum());
+    histogram.set_sample_sum(stats.total_duration.as_secs_f64());
+    let (mut metric, mut family) = (proto::Metric::default(), proto::MetricFamily::default());
+    metric.set_histogram(histogram);
+    family.set_name("neap_engine_request_duration_seconds".into());
+    family.set_help("Time until the engine has answered a request.".into());
+    family.set_field_type(proto::MetricType::HISTOGRAM);
+    family.set_metric(vec![metric]);
+    family
 }
 
 struct Page(Registry);
@@ -84,14 +111,18 @@ impl Page {
         self.gauge("queued_bytes_limit", help, settings.clients.max_total_queue.0)
     }
 
-    fn engine(&self, node: &Node) -> Result<()> {
-        let metrics = node.engine.metrics();
-        self.add(metrics.publications.clone())?;
-        self.add(metrics.failures.clone())?;
-        self.add(metrics.duration.clone())?;
-        let pending = Arc::strong_count(&metrics.pending) - 1;
-        self.gauge("engine_pending_requests", "Requests that wait for the engine.", pending)?;
-        let is_up = node.redis.as_ref().is_none_or(|redis| redis.is_connected());
+    fn engine(&self, stats: &CallStats, is_up: bool) -> Result<()> {
+        self.total(
+            "publications_total",
+            "Publications that were acknowledged.",
+            stats.publications,
+        )?;
+        self.total(
+            "engine_failures_total",
+            "Requests that got a temporary error.",
+            stats.failures,
+        )?;
+        self.gauge("engine_pending_requests", "Requests that wait for the engine.", stats.pending)?;
         self.gauge("engine_up", "0 while Redis is out of reach.", is_up.into())
     }
 

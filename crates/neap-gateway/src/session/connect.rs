@@ -17,8 +17,8 @@ use crate::auth::TokenError;
 use crate::backend::{self, Credentials, Grant};
 use crate::channel::{Channel, Denied};
 use crate::engine::LoginResult;
+use crate::engine::Refusal;
 use crate::events::EventKind;
-use crate::refusal::Refusal;
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 

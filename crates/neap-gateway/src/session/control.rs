@@ -13,8 +13,8 @@ use super::subscriptions::Origin;
 use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
+use crate::engine::Refusal;
 use crate::engine::{Action, ConnectionInfo, Target, UserCommand};
-use crate::refusal::Refusal;
 
 /// How many controls may wait for a call, beyond one for each channel that a client may have.
 const SPARE_CONTROLS: usize = 128;
@@ -81,7 +81,7 @@ impl Session {
                     Push::default().refresh(Refresh::default().expires(expires).ttl(ttl)),
                 );
             }
-            Action::Subscribe { channel, grant, since } if self.is_ready() => {
+            Action::Subscribe { channel, terms, since } if self.is_ready() => {
                 let recover = since.is_some();
                 let since = since.clone().unwrap_or_default();
                 let request = SubscribeRequest::default()
@@ -89,7 +89,7 @@ impl Session {
                     .recover(recover)
                     .epoch(since.epoch)
                     .offset(since.offset);
-                let mut grant = grant.clone();
+                let mut grant = Grant::from_terms(terms.clone());
                 if recover {
                     grant.overrides.force_recovery.get_or_insert(true);
                 }

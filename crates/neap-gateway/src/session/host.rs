@@ -10,12 +10,12 @@ use uuid::Uuid;
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::client::Batch;
+use crate::engine::Refusal;
 use crate::engine::{
     HistoryQuery, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Publish,
     Recovery, Retention, Subscribed, Visibility,
 };
 use crate::events::{EventKind, Subject};
-use crate::refusal::Refusal;
 use crate::settings::Settings;
 
 /// The surroundings of one input.

@@ -42,9 +42,9 @@ pub(crate) use moving::{Header, MovingSession};
 use subscriptions::Subscriptions;
 
 use crate::engine::LeaveReason;
+use crate::engine::Refusal;
 use crate::events::EventKind;
 use crate::payload::with_null_for_binary;
-use crate::refusal::Refusal;
 use crate::settings::Settings;
 
 #[derive(Debug)]

@@ -68,6 +68,7 @@ impl Session {
             retention,
             since: (recoverable && request.recover).then_some(since),
             max_bytes: step.settings.clients.max_queue.0,
+            user: self.identity.user.to_string(),
         });
 
         let visibility = Visibility {

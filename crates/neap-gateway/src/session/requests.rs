@@ -11,9 +11,9 @@ use super::subscriptions::Subscription;
 use super::{Answer, Call, Session, Step};
 use crate::backend::{self, Approval};
 use crate::channel::{self, Channel, Denied};
+use crate::engine::Refusal;
 use crate::engine::{HistoryQuery, Publish, member_bytes, publication_bytes};
 use crate::events::EventKind;
-use crate::refusal::Refusal;
 
 /// The most publications in one reply to `history`.
 const MAX_HISTORY: usize = 300;
@@ -86,8 +86,13 @@ impl Session {
         })?;
         self.permit(&channel, &name, Access::History)?;
         let limit = usize::try_from(limit).map_or(MAX_HISTORY, |limit| limit.min(MAX_HISTORY));
-        let query =
-            HistoryQuery { since, limit, reverse, max_bytes: step.settings.clients.max_queue.0 };
+        let query = HistoryQuery {
+            since,
+            limit,
+            reverse,
+            max_bytes: step.settings.clients.max_queue.0,
+            user: Some(self.identity.user.to_string()),
+        };
         Ok(Outcome::Wait(Waiting::Result, Call::History { channel: name.into(), retention, query }))
     }
 

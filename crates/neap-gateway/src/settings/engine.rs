@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use url::Url;
 
 use super::values::{Size, has_late_at_sign, masked, url};
+use crate::engine::redis::ServerSettings;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -35,6 +36,13 @@ impl Default for Engine {
 }
 
 impl Engine {
+    pub(crate) fn server(&self) -> ServerSettings {
+        let Sentinel { master, addresses } = self.sentinel.clone().unwrap_or_default();
+        let RedisTls { ca, cert, key } = self.tls.clone();
+        let sentinels = addresses.into_iter().map(|url| url.0).collect();
+        ServerSettings { url: self.url.0.clone(), sentinels, master, ca, cert, key }
+    }
+
     /// The key that says where Redis is.
     pub(crate) fn place(&self) -> &'static str {
         if self.sentinel.is_some() { "engine.sentinel" } else { "engine.url" }

@@ -20,7 +20,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use channels::{Channels, DataFormat, Namespace, PersonalChannel};
-pub(crate) use engine::{Engine, EngineKind, RedisTls, RedisUrl, Sentinel};
+pub(crate) use engine::{Engine, EngineKind};
 pub(crate) use load::Source;
 pub(crate) use values::{Endpoint, Secret, Size};
 

@@ -11,13 +11,13 @@ use anyhow::Context;
 use neap::{Estate, HandOverError, Parcel};
 use prost::Message;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedRwLockWriteGuard, oneshot};
+use tokio::sync::OwnedRwLockWriteGuard;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::parcels::{First, Last};
 use crate::data_dir::DataDir;
-use crate::engine::{Changes, ENGINE_TIMEOUT, FinalState, Inheritance};
+use crate::engine::{ENGINE_TIMEOUT, FinalState, InitialState};
 use crate::events::Event;
 use crate::node::Node;
 use crate::systemd;
@@ -31,7 +31,7 @@ const LAST_EVENTS: Duration = Duration::from_millis(250);
 
 /// What a successor is given before anything pauses.
 pub(crate) struct Bulk {
-    pub(crate) snapshot: Option<PipeReader>,
+    pub(crate) engine: InitialState,
     /// The id and the name that the node has had so far.
     pub(crate) identity: Option<(Uuid, String)>,
     pub(crate) lock: OwnedFd,
@@ -41,23 +41,23 @@ pub(crate) struct Bulk {
 impl Bulk {
     pub(crate) fn open(mut parcel: Parcel) -> anyhow::Result<Self> {
         let strange = "the running process is no gateway";
-        let First { uid, name } = First::decode(parcel.bytes().clone()).context(strange)?;
+        let First { uid, name, redis } = First::decode(parcel.bytes().clone()).context(strange)?;
         let (lock, api) = parcel.take(LOCK).zip(parcel.take(API)).context(strange)?;
         let snapshot = parcel.take(SNAPSHOT).map(PipeReader::from);
-        Ok(Self { snapshot, identity: uid.parse().ok().zip(Some(name)), lock, api: api.into() })
+        Ok(Self {
+            engine: InitialState { snapshot, redis },
+            identity: uid.parse().ok().zip(Some(name)),
+            lock,
+            api: api.into(),
+        })
     }
 }
-
-/// The side thread says when its engine has taken the inheritance up.
-type Bequeath = oneshot::Sender<(Inheritance, oneshot::Sender<()>)>;
 
 pub(crate) struct GatewayEstate {
     node: Arc<Node>,
     data_dir: Arc<DataDir>,
     api: TcpListener,
-    side: Handle,
-    /// In a successor, the way to the side thread.
-    heir: Option<Bequeath>,
+    runtime: Handle,
     pause: Pause,
 }
 
@@ -65,8 +65,6 @@ pub(crate) struct GatewayEstate {
 #[derive(Default)]
 struct Pause {
     api: Option<OwnedRwLockWriteGuard<()>>,
-    /// The engine stops for good if it is sent the word.
-    engine: Option<oneshot::Sender<()>>,
     events: Vec<Event>,
 }
 
@@ -75,16 +73,15 @@ impl GatewayEstate {
         node: Arc<Node>,
         data_dir: Arc<DataDir>,
         api: TcpListener,
-        side: Handle,
-        heir: Option<Bequeath>,
+        runtime: Handle,
     ) -> Self {
-        Self { node, data_dir, api, side, heir, pause: Pause::default() }
+        Self { node, data_dir, api, runtime, pause: Pause::default() }
     }
 
     /// Whatever the engine or an API call has begun ends within its patience.
     fn wait<T>(&self, what: &str, future: impl Future<Output = T>) -> neap::Result<T> {
         let waited = self
-            .side
+            .runtime
             .block_on(async { timeout(ENGINE_TIMEOUT + ENGINE_TIMEOUT / 2, future).await });
         Ok(waited.map_err(|_| format!("{what} did not finish in time"))?)
     }
@@ -93,10 +90,12 @@ impl GatewayEstate {
 impl Estate for GatewayEstate {
     fn bulk(&mut self) -> neap::Result<Parcel> {
         systemd::check_successor_would_live()?;
-        let copy = self.wait("the engine", self.node.engine.copy())?.map_err(|it| it.message)?;
-        let first = First { uid: self.node.uid.to_string(), name: self.node.settings.node.clone() };
+        let InitialState { snapshot, redis } =
+            self.wait("the engine", self.node.engine.initial_state())??;
+        let first =
+            First { uid: self.node.uid.to_string(), name: self.node.settings.node.clone(), redis };
         let mut parcel = Parcel::new(first.encode_to_vec());
-        if let Some(snapshot) = copy.snapshot()? {
+        if let Some(snapshot) = snapshot {
             parcel = parcel.with(SNAPSHOT, snapshot);
         }
         Ok(parcel.with(LOCK, self.data_dir.share_lock()?).with(API, self.api.try_clone()?))
@@ -107,16 +106,15 @@ impl Estate for GatewayEstate {
         events.settle(LAST_EVENTS);
         self.pause.api =
             Some(self.wait("an API call", Arc::clone(&succession.api_gate).write_owned())?);
-        let (verdict, awaited) = oneshot::channel();
-        self.pause.engine = Some(verdict);
-        let FinalState { changes, lengths, members } =
-            self.wait("the engine", engine.pause(awaited))?.ok_or("the engine has stopped")?;
+        let FinalState { changes, lengths, redis, members } =
+            self.wait("the engine", engine.pause())??;
         self.pause.events = events.withdraw();
         let last = Last {
-            changes: changes.into(),
+            changes,
             lengths,
             members: members.into_iter().map(Into::into).collect(),
             events: self.pause.events.iter().cloned().map(Into::into).collect(),
+            redis,
         };
         Ok(Parcel::new(last.encode_to_vec()))
     }
@@ -125,29 +123,22 @@ impl Estate for GatewayEstate {
         systemd::name_main_process(successor);
         self.data_dir.disown();
         self.node.succession.successor.send_replace(Some(successor));
-        let Pause { api, engine, .. } = mem::take(&mut self.pause);
-        drop((engine.map(|verdict| verdict.send(())), api));
+        self.node.engine.commit_hand_over();
+        self.pause = Pause::default();
         self.node.events.restore(Vec::new());
     }
 
     fn resume(&mut self, cause: &HandOverError) {
-        self.node.engine.forget_copy();
+        self.node.engine.cancel_hand_over();
         self.node.events.restore(mem::take(&mut self.pause).events);
         *self.node.succession.failure.lock() = Some(cause.to_string());
     }
 
     fn inherit(&mut self, rest: Parcel) -> neap::Result {
-        let Last { changes, lengths, members, events } = Last::decode(rest.bytes().clone())?;
-        let inheritance = Inheritance {
-            changes: (!changes.is_empty()).then(|| Changes::read(&changes, lengths)).transpose()?,
-            members: members.into_iter().map(Into::into).collect(),
-            events: events.into_iter().map(Into::into).collect(),
-            roll: mem::take(&mut self.node.succession.roll.lock()),
-        };
-        let heir = self.heir.take().expect("only a successor inherits, and only once");
-        let (done, taken_up) = oneshot::channel();
-        // If the side thread has gone, so has `done`.
-        _ = heir.send((inheritance, done));
-        Ok(taken_up.blocking_recv().map_err(|_| "the engine could not take up its inheritance")?)
+        let Last { changes, lengths, members, events, redis } = Last::decode(rest.bytes().clone())?;
+        let members = members.into_iter().map(Into::into).collect();
+        let state = FinalState { changes, lengths, redis, members };
+        let events = events.into_iter().map(Into::into).collect();
+        Ok(self.node.succession.takeover.lock().resume(&self.node.engine, state, events)?)
     }
 }

@@ -9,6 +9,7 @@
 mod estate;
 mod launcher;
 mod parcels;
+mod takeover;
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -22,7 +23,8 @@ pub(crate) use launcher::{Launcher, upgrade};
 #[cfg(feature = "__fuzz")]
 pub use parcels::repack_last_parcel;
 
-use crate::engine::ResumedClients;
+pub(crate) use takeover::Takeover;
+
 use crate::settings::Settings;
 
 /// The versions of a connection's state that this build reads. It writes the last. Added fields need
@@ -43,16 +45,15 @@ pub(crate) struct Succession {
     successor: watch::Sender<Option<u32>>,
     /// Why the latest hand-over failed.
     failure: Mutex<Option<String>>,
-    /// What the connections from the predecessor need of the engine.
-    pub(crate) roll: Mutex<ResumedClients>,
+    pub(crate) takeover: Mutex<Takeover>,
     /// What starts a successor, or the reason why upgrades in place are off.
     pub(crate) launcher: Result<Launcher, String>,
 }
 
 impl Succession {
     pub(crate) fn new(launcher: Result<Launcher, String>) -> Self {
-        let (api_gate, successor, failure, roll) = Default::default();
-        Self { api_gate, successor, failure, roll, launcher }
+        let (api_gate, successor, failure, takeover) = Default::default();
+        Self { api_gate, successor, failure, takeover, launcher }
     }
 
     pub(crate) fn successor(&self) -> Option<u32> {

@@ -20,6 +20,9 @@ pub(super) struct First {
     pub(super) uid: String,
     #[prost(string, tag = "2")]
     pub(super) name: String,
+    /// What one Redis engine tells the next.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub(super) redis: Bytes,
 }
 
 /// Sent in the pause.
@@ -35,6 +38,9 @@ pub(super) struct Last {
     pub(super) members: Vec<Member>,
     #[prost(message, repeated, tag = "4")]
     pub(super) events: Vec<Event>,
+    /// What one Redis engine tells the next.
+    #[prost(bytes = "bytes", tag = "5")]
+    pub(super) redis: Bytes,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

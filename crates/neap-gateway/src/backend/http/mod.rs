@@ -25,8 +25,8 @@ use super::{
     Approval, Backend, Call, Caller, ConnectRequest, Credentials, Event, Extension, Failure, Grant,
     PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
 };
+use crate::http_error::explain_request;
 use crate::settings::{self, Settings};
-use crate::tls_error::explain_request;
 
 /// A reply may be as large as a client's queue, and at least this.
 const MAX_REPLY: usize = 1 << 20;

@@ -9,16 +9,17 @@ use super::stampede::{connected, round, subscribe};
 /// For one publication, once every queue and each pretend socket has grown.
 fn allocations(subscribers: usize) -> u64 {
     let mut machine = Machine::new(0);
-    let mut audience: Vec<_> = (0..subscribers).map(|_| connected(&mut machine)).collect();
+    let mut audience: Vec<_> = (0..subscribers).map(|_| connected(&machine)).collect();
     audience.iter_mut().for_each(|socket| subscribe(socket, false));
     let mut subscribed = 0;
     while subscribed < subscribers {
-        subscribed += round(&mut machine, &mut audience).len();
+        subscribed += round(&mut audience).len();
     }
     let mut model = Model::default();
     let mut deliver = |number: u32| {
         machine.publish("a", json!(number).to_string().into());
-        machine.run_engine(&mut model);
+        machine.run_publishers();
+        machine.witness(&mut model);
         machine.run_loop(0);
         machine.run_loop(0);
         audience.iter_mut().for_each(Socket::run);

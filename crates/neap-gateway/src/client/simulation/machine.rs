@@ -28,7 +28,8 @@ use crate::channel::Channel;
 use crate::client::front_door::{TcpDoor, Visitor};
 use crate::client::hub::Hub;
 use crate::client::{Admission, Certificates};
-use crate::engine::{Fanout, Feed, Item, Link, MemoryEngine, Publish, Queue};
+use crate::engine::memory::MemoryStore;
+use crate::engine::{Item, Publish, Queue};
 use crate::events::Events;
 use crate::node::Node;
 use crate::settings::Settings;
@@ -42,21 +43,20 @@ type Task = LocalBoxFuture<'static, ()>;
 pub(super) struct Machine {
     node: Arc<Node>,
     pub(super) backend: Arc<FlakyBackend>,
-    engine: Task,
     loops: [(Rc<Hub>, Task); LOOPS],
     /// Hears every channel, straight from the engine.
     witness: Queue,
     publishers: Vec<Task>,
-    side: &'static Runtime,
+    runtime: &'static Runtime,
 }
 
 thread_local! {
     /// It stays entered, so that the engine and its callers read its paused clock.
-    static SIDE: &'static Runtime = {
-        let side = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let side: &Runtime = Box::leak(Box::new(side));
-        std::mem::forget(side.enter());
-        side
+    static RUNTIME: &'static Runtime = {
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime: &Runtime = Box::leak(Box::new(runtime));
+        std::mem::forget(runtime.enter());
+        runtime
     };
 }
 
@@ -67,21 +67,28 @@ fn poll(task: &mut Task) -> bool {
 
 impl Machine {
     pub(super) fn new(seed: u64) -> Self {
-        let (side, settings) = (SIDE.with(|side| *side), Settings::for_test(SETTINGS));
+        let (runtime, settings) = (RUNTIME.with(|runtime| *runtime), Settings::for_test(SETTINGS));
         let backend = Arc::new(FlakyBackend {
             rng: Mutex::new(Rng::with_seed(seed)),
             is_out: AtomicBool::new(false),
             executed: Mutex::default(),
         });
         let backends = [Arc::clone(&backend) as _];
-        let link = BackendLink::new(backends, settings.backend.timeout, 2, side.handle().clone());
-        let (engine, requests) = Link::new();
+        let link =
+            BackendLink::new(backends, settings.backend.timeout, 2, runtime.handle().clone());
+        let store = MemoryStore::new(
+            Default::default(),
+            1 << 30,
+            Default::default(),
+            runtime.handle().clone(),
+        );
+        let engine = store.engine();
+        engine.start(None).now_or_never().unwrap().unwrap();
         let node = Arc::new(Node {
-            auth: Auth::new(&settings.auth, side.handle().clone()).unwrap(),
+            auth: Auth::new(&settings.auth, runtime.handle().clone()).unwrap(),
             uid: Default::default(),
             engine,
-            redis: None,
-            events: Events::start(Default::default(), &link, side.handle()),
+            events: Events::start(Default::default(), &link, runtime.handle()),
             backend: link,
             admission: Admission::new(&settings),
             certificates: Certificates::load(&settings).unwrap(),
@@ -92,19 +99,13 @@ impl Machine {
             settings,
         });
 
-        let mut engine: Task = Box::pin(async {
-            let fanout = Rc::<Fanout>::default();
-            requests.serve(&MemoryEngine::new(Rc::clone(&fanout), "node", 1 << 30), &fanout).await;
-        });
-        let (feed, witness) = Feed::new();
-        node.engine.register(&feed);
+        let (feed, witness) = node.engine.add_feed();
         for channel in all_channels() {
-            node.engine.subscribe(&channel.into(), &feed, None, || true).now_or_never();
+            node.engine.subscribe(&channel.into(), &feed, None).now_or_never().unwrap().unwrap();
         }
-        poll(&mut engine);
         let loops =
             [(); LOOPS].map(|()| Hub::new(&node)).map(|(hub, pump)| (hub, pump.boxed_local()));
-        Self { node, backend, engine, loops, witness, publishers: Vec::new(), side }
+        Self { node, backend, loops, witness, publishers: Vec::new(), runtime }
     }
 
     pub(super) fn accept(&self, index: usize) -> Socket {
@@ -124,9 +125,21 @@ impl Machine {
         self.publishers.push(Box::pin(async move { drop(engine.publish(channel, publish).await) }));
     }
 
-    pub(super) fn run_engine(&mut self, model: &mut Model) {
+    /// Makes the engine hold calls back, as in a hand-over's pause, or lets them through again.
+    pub(super) fn stall_engine(&self, is_stalled: bool) {
+        if is_stalled {
+            self.node.engine.pause().now_or_never();
+        } else {
+            self.node.engine.cancel_hand_over();
+        }
+    }
+
+    pub(super) fn run_publishers(&mut self) {
         self.publishers.retain_mut(|publisher| !poll(publisher));
-        poll(&mut self.engine);
+    }
+
+    /// Tells the model of all that has been published.
+    pub(super) fn witness(&mut self, model: &mut Model) {
         while let Some(item) = self.witness.try_next() {
             if let Item::Publication(channel, epoch, publication) = item {
                 model.published(&channel, &epoch.unwrap().to_string(), &publication);
@@ -140,7 +153,7 @@ impl Machine {
 
     /// Only the backend works meanwhile.
     pub(super) fn pass(&self, time: Duration) {
-        self.side.block_on(tokio::time::sleep(time));
+        self.runtime.block_on(tokio::time::sleep(time));
     }
 }
 

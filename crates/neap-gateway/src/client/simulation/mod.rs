@@ -1,5 +1,6 @@
 //! Clients subscribe, publish, stall, drop and recover at random, while loops are drained and the
-//! backend fails. Everything but the sockets is real, and a seed decides what runs next.
+//! backend fails. The channels lie in different shards. Everything but the sockets is real,
+//! and a seed decides what runs next.
 //!
 //! `SIMULATION_SEEDS=100..5000 cargo test -p neap-gateway simulation` runs other seeds.
 
@@ -61,8 +62,10 @@ impl World {
     fn step(&mut self) {
         let Self { rng, apps, draining, model, machine } = self;
         let app = &mut apps[rng.usize(..USERS.len())];
+        machine.witness(model);
         match rng.u32(..1000) {
-            0..150 => machine.run_engine(model),
+            0..120 => machine.run_publishers(),
+            120..150 => machine.stall_engine(rng.u8(..4) == 0),
             150..350 => machine.run_loop(rng.usize(..LOOPS)),
             350..550 => app.read(model),
             550..760 if app.is_online() => app.act(rng, model),
@@ -105,12 +108,14 @@ impl World {
     /// Once the trouble is over, everybody must end up with everything.
     fn settle(&mut self) {
         self.machine.backend.set_outage(false);
+        self.machine.stall_engine(false);
         self.apps.iter_mut().for_each(|app| app.stall(false));
         for _ in 0..300 {
             self.pass(Duration::from_millis(100));
-            self.machine.run_engine(&mut self.model);
+            self.machine.run_publishers();
             (0..LOOPS).for_each(|index| self.machine.run_loop(index));
             for app in &mut self.apps {
+                self.machine.witness(&mut self.model);
                 app.read(&mut self.model);
                 match app.is_online() {
                     true if app.is_told_to_go() => app.be_drained(&self.model),

@@ -1,4 +1,4 @@
-//! A wave of clients at one loop, with an engine that runs only when it is told to.
+//! A wave of clients at one loop.
 
 use futures::FutureExt;
 use neap::codec::tls::{Pem, TlsAcceptor};
@@ -7,7 +7,6 @@ use neap_protocol::{Command, Encoding, Reply};
 use serde_json::{Value, json};
 
 use super::machine::{Machine, Socket};
-use super::model::Model;
 use crate::auth::sign;
 use crate::client::doorstep::{Doorstep, Knock};
 use crate::client::front_door::{TcpDoor, Visitor};
@@ -35,9 +34,9 @@ fn connecting(machine: &Machine, user: &str) -> Socket {
     socket
 }
 
-pub(super) fn connected(machine: &mut Machine) -> Socket {
+pub(super) fn connected(machine: &Machine) -> Socket {
     let mut client = [connecting(machine, "")];
-    assert!((0..5).find_map(|_| round(machine, &mut client).pop()).unwrap().connect.is_some());
+    assert!((0..5).find_map(|_| round(&mut client).pop()).unwrap().connect.is_some());
     let [socket] = client;
     socket
 }
@@ -46,12 +45,9 @@ pub(super) fn subscribe(socket: &mut Socket, recover: bool) {
     send(socket, json!({"id": 2, "subscribe": {"channel": "a", "recover": recover}}));
 }
 
-/// The replies that one run of the engine leads to. The last socket is served first, so that a
-/// place which comes free is not used again before the next run.
-pub(super) fn round(machine: &mut Machine, wave: &mut [Socket]) -> Vec<Reply> {
-    wave.iter_mut().for_each(Socket::run);
-    machine.run_engine(&mut Model::default());
-    wave.iter_mut().rev().filter_map(reply).collect()
+/// The replies that one turn of the loop leads to.
+pub(super) fn round(wave: &mut [Socket]) -> Vec<Reply> {
+    wave.iter_mut().filter_map(reply).collect()
 }
 
 /// Takes every place for handshakes, as a turn that does not end.
@@ -65,42 +61,42 @@ fn crowd(hub: &Hub) -> impl Sized {
 
 #[test]
 fn recoveries_take_turns_and_a_connected_client_passes_them() {
-    let mut machine = Machine::new(0);
-    let mut wave = [(); 3 * RECOVERIES + 1].map(|()| connected(&mut machine));
+    let machine = Machine::new(0);
+    let mut wave = [(); 3 * RECOVERIES + 1].map(|()| connected(&machine));
+    let hub = machine.hub(0);
+    let taken = [(); RECOVERIES].map(|()| hub.places.recovery().now_or_never().unwrap());
     // The last has nothing to recover.
     wave.iter_mut().enumerate().for_each(|(index, it)| subscribe(it, index < 3 * RECOVERIES));
-    for expected in [RECOVERIES + 1, RECOVERIES, RECOVERIES] {
-        // One run to subscribe, and one to join.
-        assert!(round(&mut machine, &mut wave).is_empty());
-        let replies = round(&mut machine, &mut wave);
-        assert_eq!(replies.iter().filter(|reply| reply.subscribe.is_some()).count(), expected);
-    }
+    assert_eq!(round(&mut wave).len(), 1);
+    drop(taken);
+    assert_eq!(round(&mut wave).iter().filter(|it| it.subscribe.is_some()).count(), 3 * RECOVERIES);
 }
 
 #[test]
 fn a_login_waits_for_a_place_at_the_engine() {
-    let mut machine = Machine::new(0);
+    let machine = Machine::new(0);
     let hub = machine.hub(0);
     let taken = [(); RECOVERIES].map(|()| hub.places.recovery().now_or_never().unwrap());
     let mut client = [connecting(&machine, "ann")];
-    assert!((0..5).all(|_| round(&mut machine, &mut client).is_empty()));
+    assert!((0..5).all(|_| round(&mut client).is_empty()));
     drop(taken);
-    assert!((0..5).find_map(|_| round(&mut machine, &mut client).pop()).unwrap().connect.is_some());
+    assert!((0..5).find_map(|_| round(&mut client).pop()).unwrap().connect.is_some());
 }
 
 #[test]
 fn a_stalled_engine_leaves_no_backlog_and_no_final_refusal() {
-    let mut machine = Machine::new(0);
-    let mut wave = [(); 3 * RECOVERIES].map(|()| connected(&mut machine));
+    let machine = Machine::new(0);
+    let mut wave = [(); 3 * RECOVERIES].map(|()| connected(&machine));
+    machine.stall_engine(true);
     wave.iter_mut().for_each(|socket| subscribe(socket, true));
     machine.pass(ENGINE_TIMEOUT * 2);
-    machine.run_engine(&mut Model::default());
+    machine.stall_engine(false);
     for socket in &mut wave {
         assert!(reply(socket).unwrap().error.unwrap().temporary);
     }
-    let mut next = [connected(&mut machine)];
+    let mut next = [connected(&machine)];
     subscribe(&mut next[0], true);
-    assert!((0..2).find_map(|_| round(&mut machine, &mut next).pop()).unwrap().subscribe.is_some());
+    assert!((0..2).find_map(|_| round(&mut next).pop()).unwrap().subscribe.is_some());
 }
 
 #[test]

@@ -1,7 +1,12 @@
+//! All that a snapshot holds, in one piece.
+
+use std::io;
+
 use tokio::time::Instant;
 
 use super::expiring::{Digest, Expiring};
 use super::heap;
+use super::snapshot::{self, Moment, ReadError};
 use super::streams::Streams;
 use crate::engine::Position;
 
@@ -27,11 +32,25 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
-    pub(super) fn new(max_history: usize) -> Self {
-        Self {
-            streams: Streams::new(max_history),
-            keys: Expiring::new(max_keys(max_history)),
-            blocks: Expiring::new(MAX_BLOCKS),
-        }
+    /// Reads a snapshot, less what has expired and the history that does not fit in `max_history`.
+    pub(crate) fn read(input: impl io::Read, max_history: usize) -> Result<Self, ReadError> {
+        snapshot::read(input, max_history, Moment::now())
+    }
+
+    /// Writes a snapshot.
+    pub(crate) fn write(&self, output: impl io::Write) -> io::Result<()> {
+        snapshot::write(self, output, Moment::now())
+    }
+
+    /// How many channels have a position.
+    pub(crate) fn channels(&self) -> usize {
+        self.streams.iter().len()
+    }
+}
+
+impl Default for Contents {
+    fn default() -> Self {
+        let (keys, blocks) = (Expiring::new(usize::MAX), Expiring::new(usize::MAX));
+        Self { streams: Streams::default(), keys, blocks }
     }
 }

@@ -18,18 +18,24 @@ impl Digest {
         hash.update(second.as_bytes());
         Self(*hash.finish().as_ref().first_chunk().expect("SHA-256 has 32 bytes"))
     }
+
+    pub(super) fn shard(self) -> usize {
+        usize::from(self.0[0]) % super::SHARDS
+    }
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct Expiring<V> {
     entries: BTreeMap<Digest, (Instant, V)>,
     ends: BTreeSet<(Instant, Digest)>,
-    pub(super) capacity: usize,
+    capacity: usize,
+    /// The keys that were inserted since a successor got a copy.
+    pub(super) journal: Option<Vec<Digest>>,
 }
 
 impl<V: Copy> Expiring<V> {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { entries: BTreeMap::new(), ends: BTreeSet::new(), capacity }
+        Self { entries: BTreeMap::new(), ends: BTreeSet::new(), capacity, journal: None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -41,9 +47,10 @@ impl<V: Copy> Expiring<V> {
         self.entries.iter().map(|(&key, &(end, value))| (key, value, end))
     }
 
-    pub(super) fn copy_into(&self, keys: &[Digest], other: &mut Self) {
-        for (&key, &(end, value)) in keys.iter().filter_map(|key| self.entries.get_key_value(key)) {
-            other.insert(key, value, end);
+    /// Ends the journal, and copies the entries that it names.
+    pub(super) fn copy_changes(&mut self, other: &mut Self) {
+        for key in self.journal.take().unwrap_or_default() {
+            self.entries.get(&key).inspect(|&&(end, value)| other.insert(key, value, end));
         }
     }
 
@@ -63,6 +70,7 @@ impl<V: Copy> Expiring<V> {
             self.ends.remove(&(earlier, key));
         }
         self.ends.insert((end, key));
+        self.journal.iter_mut().for_each(|journal| journal.push(key));
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {

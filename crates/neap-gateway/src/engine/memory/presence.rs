@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use neap_protocol::{ClientInfo, Error};
 
-use crate::engine::{self, PresenceStats, Result, Visibility, member_bytes};
+use super::heap;
+use crate::engine::{Member, PresenceStats, Result, Visibility, member_bytes};
 
 #[derive(Debug)]
-pub(super) struct Member {
+pub(super) struct Entry {
     pub(super) info: Arc<ClientInfo>,
     pub(super) listed: bool,
     /// Subscribers have been told of its join, and so are owed its leave.
@@ -18,7 +19,7 @@ pub(super) struct Member {
 #[derive(Debug, Default)]
 struct Room {
     /// By client id, in the order of a reply, which so needs no sorting.
-    members: BTreeMap<Box<str>, Member>,
+    members: BTreeMap<Box<str>, Entry>,
     /// How many listed members each user has,
     users: HashMap<Box<str>, usize>,
     /// all of them have,
@@ -32,7 +33,7 @@ pub(super) struct Rooms(BTreeMap<Arc<str>, Room>);
 
 impl Rooms {
     /// The client must not be a member.
-    pub(super) fn add(&mut self, channel: &Arc<str>, member: Member) {
+    pub(super) fn add(&mut self, channel: &Arc<str>, member: Entry) {
         let room = self.0.entry(Arc::clone(channel)).or_default();
         if member.listed {
             *room.users.entry(member.info.user.as_str().into()).or_default() += 1;
@@ -42,13 +43,20 @@ impl Rooms {
         room.members.insert(member.info.client.as_str().into(), member);
     }
 
+    /// Adds a member as if subscribers had been told of its join.
+    pub(super) fn add_silently(&mut self, Member { channel, info, visibility }: Member) {
+        let (info, Visibility { presence, announce }) =
+            (Arc::new(heap::own_info(info)), visibility);
+        self.add(&channel, Entry { info, listed: presence, announced: announce });
+    }
+
     /// The member that was added with this very `info`, unless it has left.
-    pub(super) fn find(&mut self, channel: &str, info: &Arc<ClientInfo>) -> Option<&mut Member> {
+    pub(super) fn find(&mut self, channel: &str, info: &Arc<ClientInfo>) -> Option<&mut Entry> {
         let member = self.0.get_mut(channel)?.members.get_mut(&*info.client);
         member.filter(|member| Arc::ptr_eq(&member.info, info))
     }
 
-    pub(super) fn remove(&mut self, channel: &str, client: &str) -> Option<Member> {
+    pub(super) fn remove(&mut self, channel: &str, client: &str) -> Option<Entry> {
         let room = self.0.get_mut(channel)?;
         let member = room.members.remove(client)?;
         if member.listed {
@@ -67,26 +75,25 @@ impl Rooms {
         Some(member)
     }
 
-    pub(super) fn list(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
+    pub(super) fn list(&self, channel: &str, max_bytes: usize) -> Result<Vec<Arc<ClientInfo>>> {
         let Some(room) = self.0.get(channel) else { return Ok(Vec::new()) };
         if room.bytes > max_bytes {
             return Err(Error::limit_exceeded());
         }
         let listed = room.members.values().filter(|member| member.listed);
-        Ok(listed.map(|member| ClientInfo::clone(&member.info)).collect())
+        Ok(listed.map(|member| Arc::clone(&member.info)).collect())
     }
 
-    pub(super) fn all(&self) -> Vec<engine::Member> {
+    pub(super) fn members(&self) -> Vec<Member> {
         let all = self
             .0
             .iter()
             .flat_map(|(channel, room)| room.members.values().map(move |it| (channel, it)));
-        let describe =
-            |(channel, Member { info, listed, announced }): (&Arc<str>, &Member)| engine::Member {
-                channel: Arc::clone(channel),
-                info: ClientInfo::clone(info),
-                visibility: Visibility { presence: *listed, announce: *announced },
-            };
+        let describe = |(channel, Entry { info, listed, announced }): (&Arc<str>, &Entry)| Member {
+            channel: Arc::clone(channel),
+            info: ClientInfo::clone(info),
+            visibility: Visibility { presence: *listed, announce: *announced },
+        };
         all.map(describe).collect()
     }
 

@@ -115,11 +115,14 @@ pub(super) fn read(
     let downtime = now.since_1970().saturating_sub(reader.time()?);
     reader.written = before(now.instant, downtime)?;
 
-    let mut contents = Contents::new(max_history);
+    let mut contents = Contents::default();
     for _ in 0..reader.number()? {
         let (channel, stream) = reader.stream()?;
         if !contents.streams.restore(channel, stream, now.instant) {
             return Err(ReadError::Damaged("it has a channel twice"));
+        }
+        while contents.streams.bytes() > max_history && contents.streams.evict_one(max_history / 4)
+        {
         }
     }
     reader.table(&mut contents.keys, now.instant, |reader| reader.option(Reader::position))?;

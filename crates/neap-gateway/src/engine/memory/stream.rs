@@ -36,7 +36,7 @@ struct Rest {
 
 /// What the table of streams keeps track of for one.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Standing {
+pub(super) struct Summary {
     /// When the oldest publication was stored,
     pub(super) oldest: Option<Instant>,
     /// and when it expires.
@@ -107,14 +107,14 @@ impl Stream {
     }
 
     /// The bare position of a subscribed channel is the subscription's cost, not history's.
-    pub(super) fn standing(&self, name: &str) -> Standing {
+    pub(super) fn summary(&self, name: &str) -> Summary {
         const FIXED: usize = heap::tree_entry::<(Arc<str>, Stream)>()
             + 2 * heap::tree_entry::<(Instant, Arc<str>)>()
             + heap::block(size_of::<Rest>());
-        let Some(rest) = &self.rest else { return Standing::default() };
+        let Some(rest) = &self.rest else { return Summary::default() };
         let oldest = rest.log.front().map(|&(stored, _)| stored);
         let log = heap::block(rest.log.capacity() * size_of::<(Instant, Arc<Publication>)>());
-        Standing {
+        Summary {
             oldest,
             expiry: oldest.map(|stored| after(stored, rest.ttl)),
             end: rest.lease.filter(|_| oldest.is_none()),
@@ -190,7 +190,7 @@ impl Stream {
     }
 
     pub(super) fn read(&self, query: &HistoryQuery) -> Result<Vec<Publication>> {
-        let HistoryQuery { since, limit, reverse, max_bytes } = query;
+        let HistoryQuery { since, limit, reverse, max_bytes, .. } = query;
         let offset = match since {
             Some(since) if *reverse && since.offset == 0 => return Err(Error::bad_request()),
             Some(since) if !self.top.epoch.accepts(&since.epoch) => {

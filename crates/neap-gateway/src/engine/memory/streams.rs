@@ -1,4 +1,4 @@
-//! Every channel's stream, within `engine.max_history`.
+//! A table of streams, which knows what expires next and what should be evicted next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::after;
-use super::stream::{Standing, Stream};
-use crate::engine::{Epoch, Retention};
+use super::stream::{Stream, Summary};
+use crate::engine::{Epoch, Position, Retention};
 
 /// How long the position of a channel without subscribers outlives its last use,
 pub(super) const POSITION_TTL: Duration = Duration::from_hours(30 * 24);
@@ -49,9 +49,9 @@ impl Schedule {
     }
 }
 
-/// The sum of the streams' [`Standing`]s.
+/// The sum of the streams' [`Summary`]s.
 #[derive(Debug, Default)]
-struct Ledger {
+struct Index {
     oldest: Schedule,
     expiries: Schedule,
     ends: Schedule,
@@ -61,49 +61,72 @@ struct Ledger {
     blank_bytes: usize,
 }
 
-impl Ledger {
-    fn update(&mut self, name: &Arc<str>, from: Standing, to: Standing) {
+impl Index {
+    fn update(&mut self, name: &Arc<str>, from: Summary, to: Summary) {
         self.oldest.update(name, from.oldest, to.oldest);
         self.expiries.update(name, from.expiry, to.expiry);
         self.ends.update(name, from.end, to.end);
         self.bytes = self.bytes + to.bytes - from.bytes;
-        let [from, to] = [from, to].map(|it| if it.is_blank { it } else { Standing::default() });
+        let [from, to] = [from, to].map(|it| if it.is_blank { it } else { Summary::default() });
         self.blank_ends.update(name, from.end, to.end);
         self.blank_bytes = self.blank_bytes + to.bytes - from.bytes;
     }
 }
 
+/// What can be evicted, from the first to go to the last.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Evictable {
+    /// Any client can make these, and they must not push out everybody's history.
+    BlankPosition,
+    Publication,
+    Position,
+}
+
 #[derive(Debug)]
 pub(super) struct Streams {
     streams: BTreeMap<Arc<str>, Stream>,
-    ledger: Ledger,
-    pub(super) max_bytes: usize,
+    index: Index,
     /// It grows to the longest `history_ttl`, for which any client may count on recovering.
     blank_ttl: Duration,
     epochs: fastrand::Rng,
+    /// The channels that were used since a successor got a copy, each with its top before that.
+    pub(super) journal: Option<BTreeMap<Arc<str>, Option<Position>>>,
 }
 
-impl Streams {
-    pub(super) fn new(max_bytes: usize) -> Self {
+impl Default for Streams {
+    fn default() -> Self {
         // The system's randomness, so that no restart repeats an epoch.
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Self {
             streams: BTreeMap::new(),
-            ledger: Ledger::default(),
-            max_bytes,
+            index: Index::default(),
             blank_ttl: BLANK_POSITION_TTL,
             epochs: fastrand::Rng::with_seed(high ^ low),
+            journal: None,
         }
     }
+}
 
-    /// Has blank positions last as long as a channel with `retention` may count on.
-    pub(super) fn allow_for(&mut self, retention: Retention) {
+impl Streams {
+    /// Like [`visit`](Self::visit), but gives a channel that has no stream one with a new epoch.
+    pub(super) fn open<T>(
+        &mut self,
+        channel: &Arc<str>,
+        retention: Retention,
+        subscribed: bool,
+        now: Instant,
+        work: impl FnOnce(&mut Stream) -> T,
+    ) -> T {
         self.blank_ttl = self.blank_ttl.max(retention.ttl);
-    }
-
-    /// Gives a channel that has none a stream with a new epoch.
-    pub(super) fn begin(&mut self, channel: &Arc<str>) {
-        self.streams.insert(Arc::clone(channel), Stream::new(Epoch::random(&mut self.epochs)));
+        let mut work = Some(work);
+        let mut visit = |this: &mut Self| {
+            this.visit(channel, subscribed, now, |stream| work.take().map(|work| work(stream)))
+        };
+        let output = visit(self).or_else(|| {
+            self.streams.insert(Arc::clone(channel), Stream::new(Epoch::random(&mut self.epochs)));
+            visit(self)
+        });
+        output.flatten().expect("the stream was there, or has just begun")
     }
 
     /// Uses the channel's stream, if it has one. That renews its position's lease.
@@ -114,15 +137,22 @@ impl Streams {
         now: Instant,
         work: impl FnOnce(&mut Stream) -> T,
     ) -> Option<T> {
+        if let Some(journal) = &mut self.journal {
+            let top = || self.streams.get(channel).map(|stream| stream.top);
+            journal.entry(channel.into()).or_insert_with(top);
+        }
         let blank_ttl = self.blank_ttl;
-        let output = self.edit(channel, |stream| {
+        self.edit(channel, |stream| {
             stream.drop_expired(now);
             let output = work(stream);
             stream.set_lease((!subscribed).then(|| new_lease(stream, blank_ttl, now)));
             output
-        });
-        while self.ledger.bytes > self.max_bytes && self.evict_one() {}
-        output
+        })
+    }
+
+    /// What counts towards `engine.max_history`.
+    pub(super) fn bytes(&self) -> usize {
+        self.index.bytes
     }
 
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (&Arc<str>, &Stream)> {
@@ -133,12 +163,25 @@ impl Streams {
         self.streams.get(channel)
     }
 
-    /// It has no ledger, so nothing in it would ever expire.
-    pub(super) fn copy_for_writing(&self) -> Self {
-        Self {
-            streams: self.streams.clone(),
-            blank_ttl: self.blank_ttl,
-            ..Self::new(self.max_bytes)
+    /// Leaves the index of `copy` out, so nothing in it would ever expire.
+    pub(super) fn copy_for_writing(&self, copy: &mut Self) {
+        copy.blank_ttl = copy.blank_ttl.max(self.blank_ttl);
+        copy.streams.extend(self.streams.clone());
+    }
+
+    /// Ends the journal. Copies what each channel in it has gained, and notes its history's length.
+    pub(super) fn copy_changes(
+        &mut self,
+        copy: &mut Self,
+        lengths: &mut BTreeMap<String, u64>,
+        now: Instant,
+    ) {
+        for (channel, copied) in self.journal.take().unwrap_or_default() {
+            let stream = self.get(&channel);
+            lengths.insert(channel.to_string(), stream.map_or(0, |it| it.log().len() as u64));
+            if let Some(stream) = stream {
+                copy.restore(channel, stream.after(copied, self.lease_of(stream, now)), now);
+            }
         }
     }
 
@@ -149,18 +192,18 @@ impl Streams {
     /// Replaces a stream with a later part of it. See [`Stream::behind`].
     pub(super) fn continue_with(
         &mut self,
-        channel: Arc<str>,
+        channel: &Arc<str>,
         later: Stream,
         length: usize,
         now: Instant,
     ) {
-        let whole = later.behind(self.remove(&channel), length);
-        self.restore(channel, whole, now);
+        let whole = later.behind(self.remove(channel), length);
+        self.restore(Arc::clone(channel), whole, now);
     }
 
     pub(super) fn remove(&mut self, channel: &str) -> Option<Stream> {
         let (name, stream) = self.streams.remove_entry(channel)?;
-        self.ledger.update(&name, stream.standing(&name), Standing::default());
+        self.index.update(&name, stream.summary(&name), Summary::default());
         Some(stream)
     }
 
@@ -169,34 +212,45 @@ impl Streams {
         stream.lease().unwrap_or_else(|| new_lease(stream, self.blank_ttl, now))
     }
 
-    /// Adds a stream of an earlier process, as far as it has not expired and there is room. Returns
+    /// Adds a stream of an earlier process, as far as it has not expired. Returns
     /// false if the channel has one already.
     pub(super) fn restore(&mut self, channel: Arc<str>, stream: Stream, now: Instant) -> bool {
         if self.streams.contains_key(&channel) {
             return false;
         }
-        self.ledger.update(&channel, Standing::default(), stream.standing(&channel));
+        self.index.update(&channel, Summary::default(), stream.summary(&channel));
         self.streams.insert(channel, stream);
         while self.expire_one(now) {}
-        while self.ledger.bytes > self.max_bytes && self.evict_one() {}
         true
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {
-        self.ledger.expiries.next().into_iter().chain(self.ledger.ends.next()).min()
+        self.index.expiries.next().into_iter().chain(self.index.ends.next()).min()
     }
 
     /// Returns whether there was a publication or a position to forget.
     pub(super) fn expire_one(&mut self, now: Instant) -> bool {
-        self.drop_one(self.ledger.expiries.due(now), self.ledger.ends.due(now))
+        self.drop_one(self.index.expiries.due(now), self.index.ends.due(now))
     }
 
-    fn evict_one(&mut self) -> bool {
-        // Any client can make blank streams, and they must not push out everybody's history.
-        if self.ledger.blank_bytes > self.max_bytes / 4 {
-            return self.drop_one(None, self.ledger.blank_ends.first());
+    /// What should go next, and its place among its kind. Blank positions go first while they take
+    /// more than `blank_share`.
+    pub(super) fn next_eviction(&self, blank_share: usize) -> Option<(Evictable, Instant)> {
+        let Index { blank_ends, blank_bytes, oldest, ends, .. } = &self.index;
+        let blank = blank_ends.next().filter(|_| *blank_bytes > blank_share);
+        (blank.map(|time| (Evictable::BlankPosition, time)))
+            .or_else(|| Some((Evictable::Publication, oldest.next()?)))
+            .or_else(|| Some((Evictable::Position, ends.next()?)))
+    }
+
+    /// Returns whether there was something to evict.
+    pub(super) fn evict_one(&mut self, blank_share: usize) -> bool {
+        match self.next_eviction(blank_share) {
+            Some((Evictable::BlankPosition, _)) => {
+                self.drop_one(None, self.index.blank_ends.first())
+            }
+            _ => self.drop_one(self.index.oldest.first(), self.index.ends.first()),
         }
-        self.drop_one(self.ledger.oldest.first(), self.ledger.ends.first())
     }
 
     /// Drops the oldest publication of the one channel, or else the position of the other.
@@ -208,20 +262,14 @@ impl Streams {
     }
 
     fn edit<T>(&mut self, channel: &str, work: impl FnOnce(&mut Stream) -> T) -> Option<T> {
-        // Unlike `get_mut`, a range gives the table's own copy of the name, for the ledger to share.
+        // Unlike `get_mut`, a range gives the table's own copy of the name, for the index to share.
         let from = (Bound::Included(channel), Bound::Unbounded);
         let found = self.streams.range_mut::<str, _>(from).next();
         let (name, stream) = found.filter(|(name, _)| &***name == channel)?;
-        let before = stream.standing(name);
+        let before = stream.summary(name);
         let output = work(stream);
         stream.tidy();
-        self.ledger.update(name, before, stream.standing(name));
+        self.index.update(name, before, stream.summary(name));
         Some(output)
-    }
-
-    /// How many streams there are, and the bytes that they count for.
-    #[cfg(test)]
-    pub(super) fn size(&self) -> (usize, usize) {
-        (self.streams.len(), self.ledger.bytes)
     }
 }

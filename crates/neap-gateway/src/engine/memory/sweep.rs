@@ -1,54 +1,84 @@
 //! Frees what has expired.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::{Instant, timeout_at};
 
-use super::MemoryEngine;
+use super::{MemoryStore, ORIGIN, SHARDS, micros};
 
 /// What has expired is ignored at once, but freed this much later, so that one wake-up frees a lot.
 pub(super) const SWEEP_DELAY: Duration = Duration::from_secs(1);
 
-/// How many things are freed before requests get a turn.
+/// How many things are freed under one lock, before callers get a turn.
 pub(super) const SWEEP_SLICE: usize = 256;
 
-impl MemoryEngine {
+const NEVER: u64 = u64::MAX;
+
+/// The earliest expiry of all shards, which the sweep waits for.
+#[derive(Debug)]
+pub(super) struct Alarm {
+    micros: AtomicU64,
+    moved: Notify,
+}
+
+impl Alarm {
+    /// To be called after storing something that expires.
+    pub(super) fn advance(&self, expiry: Option<Instant>) {
+        // It reads first, so that most publications write nothing that other threads read.
+        if let Some(expiry) = expiry.map(micros).filter(|&it| it < self.micros.load(SeqCst)) {
+            self.micros.fetch_min(expiry, SeqCst);
+            self.moved.notify_one();
+        }
+    }
+
+    pub(super) fn time(&self) -> Option<Instant> {
+        let micros = self.micros.load(SeqCst);
+        (micros != NEVER).then(|| *ORIGIN + Duration::from_micros(micros))
+    }
+}
+
+impl Default for Alarm {
+    fn default() -> Self {
+        Self { micros: AtomicU64::new(NEVER), moved: Notify::new() }
+    }
+}
+
+impl MemoryStore {
     /// Sleeps until something expires, which on an idle node is for ever.
     pub(super) async fn sweep(&self) {
         loop {
-            self.alarm.set(self.next_expiry());
-            let moved = self.alarm_moved.notified();
-            let Some(alarm) = self.alarm.get() else {
+            let moved = self.alarm.moved.notified();
+            let Some(alarm) = self.alarm.time() else {
                 moved.await;
                 continue;
             };
             if timeout_at(alarm + SWEEP_DELAY, moved).await.is_err() {
-                let now = Instant::now();
-                while (0..SWEEP_SLICE).all(|_| self.expire_one(now)) {
+                // Each table advances the alarm again as it is swept.
+                self.alarm.micros.store(NEVER, SeqCst);
+                while self.sweep_slice(Instant::now()) {
                     yield_now().await;
                 }
             }
         }
     }
 
-    fn next_expiry(&self) -> Option<Instant> {
-        let (keys, blocks) = (self.keys.borrow().next_expiry(), self.blocks.borrow().next_expiry());
-        [self.streams.borrow().next_expiry(), keys, blocks].into_iter().flatten().min()
-    }
-
-    /// To be called after storing something that expires.
-    pub(super) fn advance_alarm(&self) {
-        let next = self.next_expiry();
-        if next.is_some_and(|next| self.alarm.get().is_none_or(|alarm| next < alarm)) {
-            self.alarm.set(next);
-            self.alarm_moved.notify_one();
+    /// Returns whether more may be left.
+    fn sweep_slice(&self, now: Instant) -> bool {
+        let slice = |expire_one: &mut dyn FnMut() -> bool| (0..SWEEP_SLICE).all(|_| expire_one());
+        let mut has_more = false;
+        for index in 0..SHARDS {
+            has_more |= self.edit_shard(index, |it| slice(&mut || it.streams.expire_one(now))).0;
+            let mut keys = self.keys.lock(index);
+            has_more |= slice(&mut || keys.expire_one(now));
+            self.alarm.advance(keys.next_expiry());
         }
-    }
-
-    fn expire_one(&self, now: Instant) -> bool {
-        self.streams.borrow_mut().expire_one(now)
-            || self.keys.borrow_mut().expire_one(now)
-            || self.blocks.borrow_mut().expire_one(now)
+        let blocks = &mut self.users.lock().blocks;
+        has_more |= slice(&mut || blocks.expire_one(now));
+        self.alarm.advance(blocks.next_expiry());
+        has_more
     }
 }

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use neap_protocol::Error;
 use redis::{FromRedisValue, Value};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::engine::Result;
+use crate::engine::timer::Timer;
 
 /// One of the script's operations, with its arguments.
 #[derive(Debug, Clone)]
@@ -36,24 +37,25 @@ pub(super) enum Job {
     Review(Arc<str>),
 }
 
-/// Usable from any thread. Each job has a caller that waits for it, which bounds the queue.
+/// Usable from any thread. Each job has a caller that waits for it, or undoes one that had.
 #[derive(Debug, Clone)]
-pub(crate) struct Client {
+pub(super) struct Client {
     jobs: mpsc::UnboundedSender<Job>,
     is_connected: Arc<AtomicBool>,
+    timer: Timer,
 }
 
 /// The connection's end of a [`Client`].
 #[derive(Debug)]
-pub(crate) struct Jobs(pub(super) mpsc::UnboundedReceiver<Job>);
+pub(super) struct Jobs(pub(super) mpsc::UnboundedReceiver<Job>);
 
 impl Client {
-    pub(crate) fn new() -> (Self, Jobs) {
+    pub(super) fn new(timer: Timer) -> (Self, Jobs) {
         let (jobs, receiver) = mpsc::unbounded_channel();
-        (Self { jobs, is_connected: Arc::default() }, Jobs(receiver))
+        (Self { jobs, is_connected: Arc::default(), timer }, Jobs(receiver))
     }
 
-    pub(crate) fn is_connected(&self) -> bool {
+    pub(super) fn is_connected(&self) -> bool {
         self.is_connected.load(Relaxed)
     }
 
@@ -61,14 +63,22 @@ impl Client {
         self.is_connected.store(is_connected, Relaxed);
     }
 
-    /// Queues `op` when it is first polled. Every error is temporary, and in an outage immediate.
-    pub(super) async fn run<T: FromRedisValue>(&self, op: Op, deadline: Instant) -> Result<T> {
+    /// Queues `op` at once. Every error is temporary, and in an outage immediate.
+    pub(super) fn run<T: FromRedisValue>(
+        &self,
+        op: Op,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<T>> + Send + use<T> {
         let (answer, answered) = oneshot::channel();
-        if !self.is_connected() || self.jobs.send(Job::Run(op, answer)).is_err() {
-            return Err(Error::internal());
+        if self.is_connected() {
+            // If the engine has stopped, the answer is dropped with the job.
+            _ = self.jobs.send(Job::Run(op, answer));
         }
-        let value = timeout_at(deadline, answered).await.ok().and_then(Result::ok);
-        value.and_then(|value| T::from_redis_value(value).ok()).ok_or_else(Error::internal)
+        let timer = self.timer.clone();
+        async move {
+            let value = timer.timeout_at(deadline, answered).await.ok().and_then(Result::ok);
+            value.and_then(|value| T::from_redis_value(value).ok()).ok_or_else(Error::internal)
+        }
     }
 
     /// Redis subscribes or unsubscribes before it runs any later operation.

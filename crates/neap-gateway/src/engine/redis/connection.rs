@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::client::{Job, Jobs, Op, op};
 use super::server::Address;
-use super::{RedisEngine, millis};
+use super::{RedisStore, millis};
 use crate::engine::Epoch;
 
 const PERMISSIONS: &str = include_str!("script/permissions.lua");
@@ -82,7 +82,7 @@ impl Batch {
     }
 }
 
-impl RedisEngine {
+impl RedisStore {
     pub(super) async fn stay_connected(&self, first: Option<Connection>, mut jobs: Jobs) {
         let mut connection = match first {
             Some(connection) => connection,
@@ -158,19 +158,19 @@ impl RedisEngine {
             self.client.set_connected(true);
             return Ok(connection);
         }
-        let rename = self.former_name.borrow().as_ref().map(|name| op!("forget_name", name));
+        let rename = self.former_name.lock().as_ref().map(|name| op!("forget_name", name));
         let entry: Vec<_> = rename.into_iter().chain([op!("beat", &self.name, false)]).collect();
         Value::Array(self.execute(&mut connection, &entry).await?).extract_error()?;
-        self.former_name.take();
+        self.former_name.lock().take();
 
         // Ahead of the first message, which must wait for those that were missed.
         self.inbox.ask_to_catch_up();
         let mut topics = self.names.own_topics();
-        topics.extend(self.followed.borrow().channels().map(|it| self.names.channel_topic(it)));
+        topics.extend(self.followed.lock().channels().map(|it| self.names.channel_topic(it)));
         for slice in topics.chunks(SUBSCRIBE_SLICE) {
             connection.redis.subscribe(slice).await?;
         }
-        self.connected.set(Instant::now());
+        self.connected.store(Instant::now());
         self.client.set_connected(true);
         Ok(connection)
     }
@@ -209,7 +209,7 @@ impl RedisEngine {
     async fn review(&self, connection: &mut Connection, channels: Vec<Arc<str>>) -> Result<()> {
         let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
         for channel in channels {
-            let is_wanted = self.followed.borrow().contains(&channel);
+            let is_wanted = self.followed.lock().contains(&channel);
             let topics = if is_wanted { &mut wanted } else { &mut unwanted };
             topics.push(self.names.channel_topic(&channel));
         }
@@ -253,7 +253,7 @@ impl RedisEngine {
         let Some([Value::BulkString(replid), Value::Array(results)]) = reply else {
             bail!("the script's reply is malformed");
         };
-        if self.acknowledged.borrow_mut().note_master(replid) {
+        if self.acknowledged.lock().note_master(replid) {
             self.out_of_step.notify_one();
         }
         Ok(results)

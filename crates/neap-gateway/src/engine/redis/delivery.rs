@@ -13,10 +13,10 @@ use neap_protocol::{Disconnect, StreamPosition};
 use tokio::task::coop::consume_budget;
 use tokio::time::sleep;
 
+use super::RedisStore;
 use super::inbox::Inbound;
 use super::streams::SLICE;
 use super::wire::News;
-use super::{RedisEngine, default_deadline};
 use crate::engine::{Action, Item, Position, Result, Target, UserCommand};
 
 /// The pause before an attempt to catch up is repeated.
@@ -90,7 +90,7 @@ impl Followed {
     }
 }
 
-impl RedisEngine {
+impl RedisStore {
     pub(super) async fn deliver(&self) {
         loop {
             match self.inbox.next().await {
@@ -110,7 +110,7 @@ impl RedisEngine {
 
     async fn pass_on(&self, topic: &[u8], news: News) {
         let channel = self.names.channel_of(topic).map(Arc::<str>::from);
-        let advance = |channel: &str, to| self.followed.borrow_mut().advance(channel, to);
+        let advance = |channel: &str, to| self.followed.lock().advance(channel, to);
         match (channel, news) {
             (Some(channel), News::Publication(position, publication))
                 if position.is_none_or(|position| advance(&channel, position)) =>
@@ -143,14 +143,15 @@ impl RedisEngine {
 
     /// It has been acknowledged, so it cannot be refused. The inbox fills up meanwhile.
     async fn push(&self, channel: &Arc<str>, item: Item) {
-        while self.fanout.room(channel, default_deadline()).await.is_err() {}
+        while self.fanout.room(channel).await.is_err() {}
         self.fanout.push(channel, &item);
     }
 
     async fn catch_up(&self) -> Result<()> {
         let after = |channel: &str| {
-            self.catch_ups.set(self.catch_ups.get() + 1);
-            self.followed.borrow().after(channel)
+            let followed = self.followed.lock();
+            self.catch_ups.fetch_add(1);
+            followed.after(channel)
         };
         let mut slice = after("");
         while let Some((last, _)) = slice.last().cloned() {
@@ -165,7 +166,7 @@ impl RedisEngine {
                     self.push(channel, item).await;
                 }
                 self.push(channel, Item::Top(Arc::clone(channel), top)).await;
-                if let Some(progress) = self.followed.borrow_mut().0.get_mut(channel) {
+                if let Some(progress) = self.followed.lock().0.get_mut(channel) {
                     *progress = Some(Progress { position: top, fetched: top.offset });
                 }
             }
@@ -177,11 +178,11 @@ impl RedisEngine {
     pub(super) async fn extend_leases(&self) {
         loop {
             sleep(LEASE_INTERVAL).await;
-            let mut slice = self.followed.borrow().after("");
+            let mut slice = self.followed.lock().after("");
             while let Some((last, _)) = slice.last() {
                 // After an outage, catching up touches them all.
                 let _ = try_join_all(slice.iter().map(|(it, _)| self.recover(it, None, 0))).await;
-                slice = self.followed.borrow().after(last);
+                slice = self.followed.lock().after(last);
             }
         }
     }

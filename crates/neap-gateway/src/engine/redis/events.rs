@@ -1,27 +1,20 @@
 //! Events that go to a Redis Stream in place of a URL.
 
 use super::client::{Client, op};
-use super::default_deadline;
-use crate::backend::{Backend, Call, Event, Failure, event_json};
+use crate::engine::{Result, default_deadline};
 
+/// It still works after a hand-over, so that the predecessor can deliver its last events.
 #[derive(Debug)]
 pub(crate) struct EventStream {
-    pub(crate) client: Client,
-    pub(crate) key: String,
-    pub(crate) binary: bool,
+    pub(super) client: Client,
+    pub(super) key: String,
 }
 
-impl Backend for EventStream {
-    fn calls(&self) -> Vec<Call> {
-        vec![Call::Events]
-    }
-
-    async fn events(&self, events: Vec<Event>) -> Result<(), Failure> {
+impl EventStream {
+    /// Adds each of `events` as one entry.
+    pub(crate) async fn append(&self, events: Vec<Vec<u8>>) -> Result<()> {
         let mut record = op!("record", &self.key);
-        record.arguments.extend(events.iter().map(|event| event_json(event, self.binary)));
-        self.client
-            .run(record, default_deadline())
-            .await
-            .map_err(|_| "Redis did not take them".into())
+        record.arguments.extend(events);
+        self.client.run(record, default_deadline()).await
     }
 }

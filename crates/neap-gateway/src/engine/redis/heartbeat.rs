@@ -5,9 +5,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use uuid::fmt::Hyphenated;
 
+use super::RedisStore;
 use super::client::op;
-use super::{RedisEngine, default_deadline};
 use crate::engine::NodeId;
+use crate::engine::default_deadline;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -19,11 +20,12 @@ const THINNING: Duration = Duration::from_secs(10);
 
 const RETRY: Duration = Duration::from_millis(200);
 
-impl RedisEngine {
+impl RedisStore {
     pub(super) async fn beat(&self) {
-        let (mut thinned, mut refused) = (Instant::now(), self.connected.get());
-        while !self.roster.borrow().is_retired {
-            let op = op!("beat", &self.name, self.connected.get().max(refused).elapsed() > AMNESTY);
+        let (mut thinned, mut refused) = (Instant::now(), self.connected.load());
+        while !self.roster.lock().is_retired {
+            let op =
+                op!("beat", &self.name, self.connected.load().max(refused).elapsed() > AMNESTY);
             let Ok((was_known, has_more, dead)) = self.client.run(op, default_deadline()).await
             else {
                 refused = Instant::now();
@@ -42,10 +44,11 @@ impl RedisEngine {
             if let Some(node) = dead.as_deref().and_then(parse_node) {
                 let NodeId { uid, name } = &node;
                 tracing::warn!(node = ?name, %uid, "a node has died, and its presence has been removed");
-                self.events.record_node_down(&node);
+                // It fails only if nobody wants to know.
+                _ = self.dead_nodes.send(node);
             }
             if thinned.elapsed() > THINNING {
-                self.acknowledged.borrow_mut().confirm(self.server.confirmed());
+                self.acknowledged.lock().confirm(self.server.confirmed());
                 thinned = Instant::now();
             }
             if !has_more {

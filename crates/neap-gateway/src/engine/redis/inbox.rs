@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::wire;
-use crate::refusal::Refusal;
+use crate::engine::Refusal;
 
 /// Beyond this, channels' messages are dropped, and fetched from history later. Those for the node
 /// itself have as much room again.

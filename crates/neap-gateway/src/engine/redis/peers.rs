@@ -1,29 +1,31 @@
 //! What the API needs from all nodes: each is asked, and answers for its own connections.
 
-use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_utils::atomic::AtomicCell;
 use futures::{StreamExt, stream};
 use neap_protocol::Error;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::client::op;
 use super::wire::{Answer, Command, Counts, Question, Subject};
-use super::{RedisEngine, default_deadline, names};
+use super::{RedisStore, names};
+use crate::engine::default_deadline;
 use crate::engine::{Action, ConnectionInfo, Item, NodeInfo, Result, Target, UserCommand};
 
 #[derive(Debug)]
 pub(super) struct Peers {
-    last_number: Cell<u64>,
+    last_number: AtomicCell<u64>,
     /// This node's questions, by number.
-    open: RefCell<HashMap<u64, mpsc::UnboundedSender<Answer>>>,
+    open: Mutex<HashMap<u64, mpsc::UnboundedSender<Answer>>>,
     /// Other nodes' questions. Each has a caller there that waits for it.
     duties: mpsc::UnboundedSender<Duty>,
-    undone: RefCell<mpsc::UnboundedReceiver<Duty>>,
+    undone: Mutex<mpsc::UnboundedReceiver<Duty>>,
 }
 
 #[derive(Debug)]
@@ -45,18 +47,23 @@ enum Work {
 impl Peers {
     pub(super) fn new() -> Self {
         let (duties, undone) = mpsc::unbounded_channel();
-        Self { last_number: Cell::new(0), open: RefCell::default(), duties, undone: undone.into() }
+        Self {
+            last_number: AtomicCell::new(0),
+            open: Mutex::default(),
+            duties,
+            undone: undone.into(),
+        }
     }
 
     pub(super) fn take_answer(&self, answer: Answer) {
-        if let Some(asker) = self.open.borrow().get(&answer.number) {
+        if let Some(asker) = self.open.lock().get(&answer.number) {
             let _ = asker.send(answer);
         }
     }
 }
 
 /// Asking.
-impl RedisEngine {
+impl RedisStore {
     pub(super) async fn command_all(
         &self,
         target: Target,
@@ -107,20 +114,21 @@ impl RedisEngine {
 
     /// A node that has not answered by the deadline is left out.
     async fn ask(&self, subject: Subject, deadline: Instant) -> Result<Vec<Answer>> {
-        let number = self.peers.last_number.replace(self.peers.last_number.get() + 1);
+        let number = self.peers.last_number.fetch_add(1);
         let question =
             Question { sender: self.names.uid.to_string(), number, subject: Some(subject) };
         let (sender, mut receiver) = mpsc::unbounded_channel();
-        self.peers.open.borrow_mut().insert(number, sender);
+        self.peers.open.lock().insert(number, sender);
         let op = op!("ask_nodes", names::EVERY_NODE, question.to_bytes());
         let listeners: Result<usize> = self.client.run(op, deadline).await;
         let mut answers = Vec::new();
         while listeners.as_ref().is_ok_and(|&listeners| answers.len() < listeners)
-            && let Ok(Some(answer)) = timeout_at(deadline, receiver.recv()).await
+            && let Ok(Some(answer)) =
+                self.fanout.timer().timeout_at(deadline, receiver.recv()).await
         {
             answers.push(answer);
         }
-        self.peers.open.borrow_mut().remove(&number);
+        self.peers.open.lock().remove(&number);
         listeners?;
         match answers.iter().any(|answer| answer.is_refusal) {
             true => Err(Error::too_many_requests()),
@@ -130,7 +138,7 @@ impl RedisEngine {
 }
 
 /// Answering.
-impl RedisEngine {
+impl RedisStore {
     /// An order goes to the loops at once, to keep its place among the publications.
     pub(super) fn take_question(&self, Question { sender, number, subject }: Question) {
         let work = match subject {
@@ -152,8 +160,8 @@ impl RedisEngine {
     }
 
     pub(super) async fn answer_peers(&self) {
-        let duties = stream::poll_fn(|cx| self.peers.undone.borrow_mut().poll_recv(cx));
-        let answer = async |Duty { sender, number, work }| {
+        let duties = stream::poll_fn(|cx| self.peers.undone.lock().poll_recv(cx));
+        let answer = |Duty { sender, number, work }| async move {
             let refusal = |_| Answer { is_refusal: true, ..Answer::default() };
             let answer = Answer { number, ..self.work(work).await.unwrap_or_else(refusal) };
             let op = op!("notify", names::node(sender), answer.to_bytes());
@@ -170,12 +178,11 @@ impl RedisEngine {
                 drop(timeout_at(default_deadline(), carried_out).await)
             }
             Work::Channels(pattern) => {
-                let channels =
-                    self.fanout.node_stats(Some(&pattern), default_deadline()).await?.channels;
+                let channels = self.fanout.node_stats(Some(&pattern)).await?.channels;
                 answer.channels.extend(channels.iter().map(|(it, n)| (it.to_string(), *n as u64)));
             }
             Work::Counts => {
-                let stats = self.fanout.node_stats(None, default_deadline()).await?;
+                let stats = self.fanout.node_stats(None).await?;
                 answer.counts = Some(Counts {
                     uid: self.names.uid.to_string(),
                     name: self.name.clone(),
@@ -188,7 +195,7 @@ impl RedisEngine {
                 });
             }
             Work::Connections(user) => {
-                answer.connections = self.fanout.connections(&user, default_deadline()).await?;
+                answer.connections = self.fanout.connections(&user).await?;
             }
             Work::Refuse => return Err(Error::too_many_requests()),
         }

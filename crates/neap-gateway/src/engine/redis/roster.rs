@@ -1,16 +1,18 @@
 //! The members and devices that this node has entered in Redis. Its own list is the true one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::future::try_join_all;
 use neap_protocol::{ClientInfo, Disconnect, Error};
 use prost::Message;
 
+use super::RedisStore;
 use super::client::{Op, op};
 use super::names::tag;
 use super::streams::SLICE;
-use super::{RedisEngine, default_deadline};
+use crate::engine::default_deadline;
 use crate::engine::{LeaveReason, Login, LoginResult, Member, MemberUpdate, Result, member_bytes};
 
 #[derive(Debug, Default)]
@@ -96,37 +98,51 @@ impl Roster {
     }
 }
 
-impl RedisEngine {
-    pub(super) async fn admit(&self, login: Op) -> Result<LoginResult> {
-        parse_admission(&self.client.run::<String>(login, default_deadline()).await?)
+impl RedisStore {
+    /// Each change to the roster is queued under the roster's lock, so Redis gets them in order.
+    pub(super) fn add_member(&self, member: Member) -> impl Future<Output = Result<()>> + use<> {
+        let mut roster = self.roster.lock();
+        self.client.run(roster.add_member(member), default_deadline())
     }
 
-    pub(super) async fn change_member(&self, update: MemberUpdate) {
+    pub(super) async fn admit(&self, login: Login) -> Result<LoginResult> {
+        let reply = {
+            let mut roster = self.roster.lock();
+            self.client.run::<String>(roster.add_login(login), default_deadline())
+        };
+        parse_admission(&reply.await?)
+    }
+
+    pub(super) fn change_member(&self, update: MemberUpdate) {
         let field = member_field(&update.info.client, &update.channel);
-        let before = match self.roster.borrow().claims.get(&field) {
+        let mut roster = self.roster.lock();
+        let before = match roster.claims.get(&field) {
             Some(Claim::Member(_, member)) => Some(member.visibility),
             _ => None,
         };
-        let Some(member) = update.apply(before) else { return };
-        let join = self.roster.borrow_mut().add_member(member);
-        if self
-            .client
-            .run::<()>(Op { name: "put_member", ..join }, default_deadline())
-            .await
-            .is_err()
-        {
-            self.roster.borrow_mut().unsent.insert(field);
-            self.out_of_step.notify_one();
+        if let Some(member) = update.apply(before) {
+            self.send_or_repair(field, Op { name: "put_member", ..roster.add_member(member) });
         }
     }
 
-    pub(super) async fn release(&self, field: String, leave_reason: LeaveReason) {
-        if self.roster.borrow_mut().claims.remove(&field).is_some() {
-            let op = op!("release", field, leave_reason == LeaveReason::Moving);
-            if self.client.run::<()>(op, default_deadline()).await.is_err() {
-                self.out_of_step.notify_one();
-            }
+    pub(super) fn release(&self, field: String, reason: LeaveReason) {
+        let mut roster = self.roster.lock();
+        if roster.claims.remove(&field).is_some() {
+            let op = op!("release", field, reason == LeaveReason::Moving);
+            self.send_or_repair(field, op);
         }
+    }
+
+    /// Queues a change that no caller waits for. If it fails, the field is sent again later.
+    fn send_or_repair(&self, field: String, op: Op) {
+        let sent = self.client.run::<()>(op, default_deadline());
+        let (roster, out_of_step) = (Arc::clone(&self.roster), Arc::clone(&self.out_of_step));
+        self.fanout.timer().0.spawn(async move {
+            if sent.await.is_err() {
+                roster.lock().unsent.insert(field);
+                out_of_step.notify_one();
+            }
+        });
     }
 
     pub(super) async fn members(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
@@ -152,8 +168,8 @@ impl RedisEngine {
                 break;
             }
         }
-        let claimed: BTreeSet<_> = self.roster.borrow().claims.keys().cloned().collect();
-        let unsent = self.roster.borrow().unsent.clone();
+        let claimed: BTreeSet<_> = self.roster.lock().claims.keys().cloned().collect();
+        let unsent = self.roster.lock().unsent.clone();
         let differing: Vec<_> = claimed.symmetric_difference(&entered).chain(&unsent).collect();
         for slice in differing.chunks(SLICE) {
             try_join_all(slice.iter().map(|field| self.restate(field))).await?;
@@ -163,26 +179,29 @@ impl RedisEngine {
 
     /// Looks at the claim and queues its operation in one step, so it cannot undo a later change.
     async fn restate(&self, field: &str) -> Result<()> {
-        let claim = self.roster.borrow().claims.get(field).cloned();
-        let was_unsent = self.roster.borrow_mut().unsent.remove(field);
-        match claim {
-            None => self.client.run(op!("release", field, false), default_deadline()).await,
-            Some(Claim::Member(join, _)) if was_unsent => {
-                let sent =
-                    self.client.run(Op { name: "put_member", ..join }, default_deadline()).await;
-                sent.inspect_err(|_| _ = self.roster.borrow_mut().unsent.insert(field.into()))
-            }
-            Some(Claim::Member(join, _)) => self.client.run(join, default_deadline()).await,
-            Some(Claim::Device(login)) => {
-                let cause = match self.admit(login_op(&login)).await? {
-                    LoginResult::Admitted => return Ok(()),
-                    LoginResult::Superseded => Disconnect::connection_limit(),
-                    LoginResult::Blocked => Disconnect::force_disconnect(),
-                };
-                self.close(login.user, login.client.to_string(), cause);
-                Ok(())
-            }
-        }
+        let (claim, was_unsent, sent) = {
+            let mut roster = self.roster.lock();
+            let (claim, was_unsent) =
+                (roster.claims.get(field).cloned(), roster.unsent.remove(field));
+            let op = match claim.clone() {
+                None => op!("release", field, false),
+                Some(Claim::Member(join, _)) if was_unsent => Op { name: "put_member", ..join },
+                Some(Claim::Member(join, _)) => join,
+                Some(Claim::Device(login)) => login_op(&login),
+            };
+            (claim, was_unsent, self.client.run::<Option<String>>(op, default_deadline()))
+        };
+        let reply = sent.await.inspect_err(|_| {
+            self.roster.lock().unsent.extend(was_unsent.then(|| field.to_owned()));
+        })?;
+        let Some(Claim::Device(login)) = claim else { return Ok(()) };
+        let cause = match parse_admission(&reply.unwrap_or_default())? {
+            LoginResult::Admitted => return Ok(()),
+            LoginResult::Superseded => Disconnect::connection_limit(),
+            LoginResult::Blocked => Disconnect::force_disconnect(),
+        };
+        self.close(login.user, login.client.to_string(), cause);
+        Ok(())
     }
 }
 

@@ -1,13 +1,15 @@
 //! Where the master is, and how to connect to it.
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use crossbeam_utils::atomic::AtomicCell;
 use futures::future::join_all;
 use neap::codec::tls::{Pem, TlsAcceptor, TlsConnector};
+use parking_lot::Mutex;
 use redis::aio::{AsyncPushSender, MultiplexedConnection};
 use redis::io::tcp::TcpSettings;
 use redis::{
@@ -16,9 +18,9 @@ use redis::{
 };
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
+use url::Url;
 
-use crate::settings::{self, RedisUrl};
-use crate::tls_error;
+use crate::engine::tls_error;
 
 /// A server that takes longer to accept or to answer counts as gone. Callers wait a little longer.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,6 +31,22 @@ const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) type Address = ConnectionAddr;
 
+/// Where Redis is, and how to reach it. It has no `Debug`, since its URLs may hold passwords.
+#[expect(missing_debug_implementations)]
+pub(crate) struct ServerSettings {
+    /// With sentinels, all of it counts but the host and the port.
+    pub(crate) url: Url,
+    pub(crate) sentinels: Vec<Url>,
+    /// The name under which the sentinels know the master.
+    pub(crate) master: String,
+    /// A PEM file with the roots to trust in place of the system's.
+    pub(crate) ca: Option<PathBuf>,
+    /// A PEM file with this node's own certificate.
+    pub(crate) cert: Option<PathBuf>,
+    /// A PEM file with that certificate's key.
+    pub(crate) key: Option<PathBuf>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Server {
     info: ConnectionInfo,
@@ -37,36 +55,39 @@ pub(crate) struct Server {
     sentinels: Vec<Sentinel>,
     switched: Arc<Notify>,
     /// The newest word of any sentinel, with its configuration's epoch.
-    newest: RefCell<Option<(u64, Address)>>,
-    confirmed: Cell<Instant>,
+    newest: Mutex<Option<(u64, Address)>>,
+    confirmed: AtomicCell<Instant>,
 }
 
 #[derive(Debug)]
 struct Sentinel {
     client: Client,
-    connection: RefCell<Option<MultiplexedConnection>>,
+    connection: Mutex<Option<MultiplexedConnection>>,
     /// Whether it has refused `SUBSCRIBE`, which is logged only once.
-    has_refused: Cell<bool>,
+    has_refused: AtomicCell<bool>,
 }
 
 impl Server {
     /// It reads the certificates, and connects to nothing.
-    pub(crate) fn new(settings: &settings::Engine) -> Result<Self> {
+    pub(crate) fn new(settings: &ServerSettings) -> Result<Self> {
         let tls = certificates(settings)?;
         let info = connection_info(&settings.url, &tls).context("engine.url")?;
-        let settings::Sentinel { master, addresses } =
-            settings.sentinel.clone().unwrap_or_default();
+        let (master, addresses) = (settings.master.clone(), &settings.sentinels);
         let sentinels = addresses.iter().map(|url| {
             let client = Client::open(connection_info(url, &tls)?)?;
-            Ok(Sentinel { client, connection: RefCell::default(), has_refused: Cell::new(false) })
+            Ok(Sentinel {
+                client,
+                connection: Mutex::default(),
+                has_refused: AtomicCell::new(false),
+            })
         });
         Ok(Self {
             info,
             master,
             sentinels: sentinels.collect::<Result<_>>().context("engine.sentinel.addresses")?,
             switched: Arc::default(),
-            newest: RefCell::default(),
-            confirmed: Cell::new(Instant::now()),
+            newest: Mutex::default(),
+            confirmed: AtomicCell::new(Instant::now()),
         })
     }
 
@@ -86,7 +107,7 @@ impl Server {
 
     /// When most sentinels last agreed on the master that is in use.
     pub(super) fn confirmed(&self) -> Instant {
-        if self.sentinels.is_empty() { Instant::now() } else { self.confirmed.get() }
+        if self.sentinels.is_empty() { Instant::now() } else { self.confirmed.load() }
     }
 
     pub(super) async fn master(&self) -> Result<Address> {
@@ -106,7 +127,7 @@ impl Server {
             let asked = Instant::now();
             match self.ask_sentinels().await {
                 Ok((master, _)) if master != *address => return,
-                Ok((_, votes)) if votes > self.sentinels.len() / 2 => self.confirmed.set(asked),
+                Ok((_, votes)) if votes > self.sentinels.len() / 2 => self.confirmed.store(asked),
                 // The master may well be fine without them.
                 _ => {}
             }
@@ -124,7 +145,7 @@ impl Server {
         };
         let votes = answers.iter().flatten().filter(|(_, address)| *address == latest.1).count();
         // A majority is believed even with a lower epoch: the sentinels may have been set up anew.
-        let mut newest = self.newest.borrow_mut();
+        let mut newest = self.newest.lock();
         if votes > self.sentinels.len() / 2 || newest.as_ref().is_none_or(|it| it.0 <= latest.0) {
             *newest = Some(latest.clone());
         }
@@ -134,7 +155,7 @@ impl Server {
     }
 
     async fn ask(&self, sentinel: &Sentinel) -> Result<(u64, Address)> {
-        let kept = sentinel.connection.take();
+        let kept = sentinel.connection.lock().take();
         let mut connection = match kept {
             Some(connection) => connection,
             None => self.listen_to(sentinel).await?,
@@ -145,7 +166,7 @@ impl Server {
         questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&self.master);
         let (facts, (new_host, new_port)): (HashMap<String, String>, (String, u16)) =
             questions.query_async(&mut connection).await.map_err(explain)?;
-        sentinel.connection.replace(Some(connection));
+        sentinel.connection.lock().replace(connection);
 
         let mut address = self.info.addr().clone();
         if let Address::Tcp(host, port) | Address::TcpTls { host, port, .. } = &mut address {
@@ -170,7 +191,7 @@ impl Server {
             Ok(()) => {}
             // The user that Redis's manual suggests for clients of Sentinel may not subscribe.
             Err(error) if error.code().is_some() => {
-                if !sentinel.has_refused.replace(true) {
+                if !sentinel.has_refused.swap(true) {
                     tracing::info!(
                         "the sentinel at {address} is only polled, since it refuses SUBSCRIBE: {}",
                         explain(error)
@@ -195,8 +216,8 @@ async fn connect(
     client.get_multiplexed_async_connection_with_config(&config).await
 }
 
-fn connection_info(url: &RedisUrl, tls: &TlsCertificates) -> Result<ConnectionInfo> {
-    let info = url.expose().into_connection_info().map_err(explain)?;
+fn connection_info(url: &Url, tls: &TlsCertificates) -> Result<ConnectionInfo> {
+    let info = url.as_str().into_connection_info().map_err(explain)?;
     ensure!(
         !matches!(info.addr(), Address::TcpTls { insecure: true, .. }),
         "#insecure is not supported; name the certificate to trust in engine.tls.ca"
@@ -211,8 +232,8 @@ fn connection_info(url: &RedisUrl, tls: &TlsCertificates) -> Result<ConnectionIn
     Ok(Client::build_with_tls(info, tls.clone()).map_err(explain)?.get_connection_info().clone())
 }
 
-fn certificates(settings: &settings::Engine) -> Result<TlsCertificates> {
-    let settings::RedisTls { ca, cert, key } = &settings.tls;
+fn certificates(settings: &ServerSettings) -> Result<TlsCertificates> {
+    let ServerSettings { url, sentinels, ca, cert, key, .. } = settings;
     let [ca, cert, key] = [ca, cert, key].map(|path| path.as_ref().map(Pem::file));
     let read = |name: &str, pem: &Option<Pem>| {
         pem.as_ref().map(Pem::read).transpose().with_context(|| format!("engine.tls.{name}"))
@@ -225,8 +246,7 @@ fn certificates(settings: &settings::Engine) -> Result<TlsCertificates> {
     let root_cert = read("ca", &ca)?;
 
     // The Redis client would find a bad file only when it connects, and would not name it.
-    let sentinels = settings.sentinel.iter().flat_map(|sentinel| &sentinel.addresses);
-    if sentinels.chain([&settings.url]).any(RedisUrl::is_tls) {
+    if sentinels.iter().chain([url]).any(|url| matches!(url.scheme(), "rediss" | "valkeys")) {
         if let Some(ca) = ca {
             TlsConnector::builder(ca).build().context("engine.tls.ca")?;
         }

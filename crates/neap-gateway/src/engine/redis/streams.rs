@@ -11,7 +11,8 @@ use tokio::time::Instant;
 
 use super::client::op;
 use super::names::tag;
-use super::{RedisEngine, default_deadline, millis, wire};
+use super::{RedisStore, millis, wire};
+use crate::engine::default_deadline;
 use crate::engine::{HistoryQuery, Position, Publish, Result, publication_bytes};
 
 /// How long a master may have been deposed when it was last confirmed. One was seen to go on
@@ -64,7 +65,7 @@ struct Range<'a> {
     max_bytes: usize,
 }
 
-impl RedisEngine {
+impl RedisStore {
     pub(super) async fn append(
         &self,
         channel: Arc<str>,
@@ -83,7 +84,7 @@ impl RedisEngine {
             return Err(Error::internal());
         }
         if position.is_some() {
-            self.acknowledged.borrow_mut().recent.insert(channel, Instant::now());
+            self.acknowledged.lock().recent.insert(channel, Instant::now());
         }
         Ok(position)
     }
@@ -109,7 +110,7 @@ impl RedisEngine {
     pub(super) async fn read_history(
         &self,
         channel: &str,
-        HistoryQuery { since, limit, reverse, max_bytes }: HistoryQuery,
+        HistoryQuery { since, limit, reverse, max_bytes, .. }: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)> {
         let epoch = since.as_ref().map_or("", |since| &since.epoch);
         let (after, until, which) = match (since.as_ref().map(|since| since.offset), reverse) {
@@ -151,7 +152,7 @@ impl RedisEngine {
     pub(super) async fn settle_doubts(&self) -> Result<()> {
         loop {
             let doubtful =
-                self.acknowledged.borrow().doubtful.iter().take(SLICE).cloned().collect::<Vec<_>>();
+                self.acknowledged.lock().doubtful.iter().take(SLICE).cloned().collect::<Vec<_>>();
             if doubtful.is_empty() {
                 return Ok(());
             }
@@ -160,7 +161,7 @@ impl RedisEngine {
                 self.client.run::<()>(op!("distrust", tag(channel), age), default_deadline())
             });
             try_join_all(ops).await?;
-            self.acknowledged.borrow_mut().doubtful.drain(..doubtful.len());
+            self.acknowledged.lock().doubtful.drain(..doubtful.len());
         }
     }
 }

@@ -4,8 +4,9 @@ use bytes::{Buf, Bytes};
 use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
 use prost::Message;
 
-use crate::backend::{Grant, Overrides};
-use crate::engine::{Action, ConnectionInfo, Epoch, MemberChange, Position, Target};
+use crate::engine::{
+    Action, ConnectionInfo, Epoch, MemberChange, Position, SubscriptionTerms, Target,
+};
 
 /// What a node sends itself, to see that its subscription works.
 pub(super) const PROBE: &[u8] = b"B";
@@ -184,21 +185,17 @@ impl Command {
             ..Self::default()
         };
         match action {
-            Action::Subscribe {
+            Action::Subscribe { channel, terms, since } => Self {
                 channel,
-                grant: Grant { expire_at, info, data, overrides },
                 since,
-            } => Self {
-                channel,
-                expire_at,
-                info,
-                data,
-                since,
-                presence: overrides.presence,
-                join_leave: overrides.join_leave,
-                force_push_join_leave: overrides.force_push_join_leave,
-                force_recovery: overrides.force_recovery,
-                force_positioning: overrides.force_positioning,
+                expire_at: terms.expire_at,
+                info: terms.info,
+                data: terms.data,
+                presence: terms.presence,
+                join_leave: terms.join_leave,
+                force_push_join_leave: terms.force_push_join_leave,
+                force_recovery: terms.force_recovery,
+                force_positioning: terms.force_positioning,
                 ..of("subscribe")
             },
             Action::Unsubscribe { channel } => Self { channel, ..of("unsubscribe") },
@@ -215,19 +212,20 @@ impl Command {
     pub(super) fn open(self) -> Option<(Target, Action)> {
         let Self { user, client, device, whitelist, channel, expire_at, info, data, since, .. } =
             self;
-        let overrides = Overrides {
-            presence: self.presence,
-            join_leave: self.join_leave,
-            force_push_join_leave: self.force_push_join_leave,
-            force_recovery: self.force_recovery,
-            force_positioning: self.force_positioning,
-        };
         let action = match &*self.action {
-            "subscribe" => Action::Subscribe {
-                channel,
-                grant: Grant { expire_at, info, data, overrides },
-                since,
-            },
+            "subscribe" => {
+                let terms = SubscriptionTerms {
+                    expire_at,
+                    info,
+                    data,
+                    presence: self.presence,
+                    join_leave: self.join_leave,
+                    force_push_join_leave: self.force_push_join_leave,
+                    force_recovery: self.force_recovery,
+                    force_positioning: self.force_positioning,
+                };
+                Action::Subscribe { channel, terms, since }
+            }
             "unsubscribe" => Action::Unsubscribe { channel },
             "disconnect" => Action::Disconnect(self.disconnect?),
             "refresh" => Action::Refresh { expired: self.expired, expire_at, info },

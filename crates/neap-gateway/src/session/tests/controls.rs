@@ -1,7 +1,6 @@
 //! Orders from the API, and the engine's word on a login.
 
 use super::*;
-use crate::backend::Grant;
 use crate::engine::{Action, Target, UserCommand};
 
 fn ann() -> Target {
@@ -13,7 +12,7 @@ fn order(rig: &mut Rig, target: Target, action: Action) {
 }
 
 fn subscription(channel: &str) -> Action {
-    Action::Subscribe { channel: channel.into(), grant: Grant::default(), since: None }
+    Action::Subscribe { channel: channel.into(), terms: Default::default(), since: None }
 }
 
 #[test]

@@ -15,11 +15,11 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, News, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::client::Batch;
+use crate::engine::Refusal;
 use crate::engine::{
     Epoch, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
 };
 use crate::events::{EventKind, Subject};
-use crate::refusal::Refusal;
 use crate::settings::Settings;
 
 /// When the rig starts, in seconds since 1970.

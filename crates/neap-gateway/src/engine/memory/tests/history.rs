@@ -11,10 +11,10 @@ fn only_stored_publications_take_an_offset() {
         assert_eq!(start.offset, 0);
         rig.publish("c", 1).await;
         let unstored = Publish { history: None, ..message(1) };
-        assert_eq!(rig.link.publish("c".into(), unstored).await, Ok(None));
+        assert_eq!(rig.engine.publish("c".into(), unstored).await, Ok(None));
         assert_eq!(rig.publish("c", 1).await, Position { offset: 2, ..start });
 
-        let places = rig.delivered().await.into_iter().map(|item| match item {
+        let places = rig.delivered().into_iter().map(|item| match item {
             Item::Publication(_, epoch, publication) => (epoch, publication.offset),
             other => panic!("got {other:?}"),
         });
@@ -55,7 +55,7 @@ fn history_is_read_from_a_position_in_either_direction() {
             assert_eq!(rig.read("c", query).await.unwrap_err().code, code);
         }
 
-        rig.link.history_remove("c".into()).await.unwrap();
+        rig.store.history_remove("c").await.unwrap();
         assert_eq!(rig.history("c").await, (vec![], top));
     });
 }
@@ -88,7 +88,7 @@ fn a_key_repeats_the_first_position_on_its_channel_for_five_minutes() {
         assert_ne!(rig.send("other", keyed()).await, first);
         tokio::time::sleep(KEY_TTL - SECOND).await;
         assert_eq!(rig.send("c", keyed()).await, first);
-        assert_eq!(rig.delivered().await.len(), 2);
+        assert_eq!(rig.delivered().len(), 2);
         tokio::time::sleep(SECOND).await;
         assert_eq!(rig.send("c", keyed()).await.offset, 3);
     });
@@ -97,13 +97,16 @@ fn a_key_repeats_the_first_position_on_its_channel_for_five_minutes() {
 #[test]
 fn a_full_table_of_keys_refuses_new_ones_and_forgets_none() {
     run(ROOMY, async |rig| {
-        rig.engine.keys.replace(Expiring::new(1));
+        rig.store.keys.each().for_each(|mut keys| *keys = Expiring::new(1));
+        let shard = |key: &str| expiring::Digest::of("c", key).shard();
+        let rival =
+            (0..).map(|number: u32| number.to_string()).find(|it| shard(it) == shard("a")).unwrap();
         let keyed = |key: &str| Publish { idempotency_key: key.into(), ..message(1) };
         let first = rig.send("c", keyed("a")).await;
-        assert!(rig.link.publish("c".into(), keyed("b")).await.unwrap_err().temporary);
+        assert!(rig.engine.publish("c".into(), keyed(&rival)).await.unwrap_err().temporary);
         assert_eq!(rig.send("c", keyed("a")).await, first);
         tokio::time::sleep(KEY_TTL).await;
-        assert_eq!(rig.send("c", keyed("b")).await.offset, 2);
+        assert_eq!(rig.send("c", keyed(&rival)).await.offset, 2);
     });
 }
 
@@ -124,7 +127,7 @@ fn a_version_must_rise_within_its_epoch() {
             let publish = Publish { version, version_epoch: epoch.into(), ..message(1) };
             assert_eq!(rig.send("c", publish).await.offset, top, "{version} of {epoch:?}");
         }
-        assert_eq!(rig.delivered().await.len(), 4);
+        assert_eq!(rig.delivered().len(), 4);
     });
 }
 

@@ -30,16 +30,16 @@ fn memory_is_freed_unasked_and_then_no_alarm_is_set() {
             let publish = Publish { idempotency_key: "k".into(), ..message(10_000) };
             rig.send(&number.to_string(), publish).await;
         }
-        rig.link.block("ann".into(), String::new(), SECOND).await.unwrap();
+        rig.store.block("ann", "", SECOND).await.unwrap();
         let (streams, full) = rig.size();
 
         sleep(RETENTION.ttl + 2 * SWEEP_DELAY).await;
         assert!(rig.size().0 == streams && rig.size().1 < full / 10);
-        assert!(rig.engine.blocks.borrow().is_empty());
+        assert!(rig.store.contents().blocks.is_empty());
         sleep(KEY_TTL).await;
-        assert!(rig.engine.keys.borrow().is_empty());
+        assert!(rig.store.contents().keys.is_empty());
         sleep(POSITION_TTL).await;
-        assert_eq!((rig.size(), rig.engine.alarm.get()), ((0, 0), None));
+        assert_eq!((rig.size(), rig.store.alarm.time()), ((0, 0), None));
 
         let new = rig.publish("old", 1).await;
         assert!(new.offset == 1 && new.epoch != old.epoch);
@@ -50,14 +50,14 @@ fn memory_is_freed_unasked_and_then_no_alarm_is_set() {
 fn a_position_is_kept_while_subscribed_and_a_blank_one_for_an_hour_more() {
     run(ROOMY, async |rig| {
         let top = rig.subscribe("c", None).await.top;
-        assert_eq!((rig.size(), rig.engine.alarm.get()), ((1, 0), None));
+        assert_eq!((rig.size(), rig.store.alarm.time()), ((1, 0), None));
         sleep(2 * POSITION_TTL).await;
-        rig.link.release("c".into(), &rig.feed);
+        rig.engine.unsubscribe("c".into(), &rig.feed);
         sleep(BLANK_POSITION_TTL - SECOND).await;
         assert_eq!(rig.subscribe("c", None).await.top, top);
         sleep(2 * POSITION_TTL).await;
         assert_eq!(rig.size(), (1, 0));
-        rig.link.release("c".into(), &rig.feed);
+        rig.engine.unsubscribe("c".into(), &rig.feed);
         sleep(BLANK_POSITION_TTL + 2 * SWEEP_DELAY).await;
         assert_eq!(rig.size(), (0, 0));
     });
@@ -122,12 +122,32 @@ fn no_position_is_issued_twice_and_every_recovery_is_whole() {
                     }
                 }
                 4 => sleep(RETENTION.ttl / 4).await,
-                _ => rig.link.release(channel.into(), &rig.feed),
+                _ => rig.engine.unsubscribe(channel.into(), &rig.feed),
             }
-            rig.delivered().await;
+            rig.delivered();
             assert!(rig.size().1 <= 4000);
         }
         let restarts = issued.iter().filter(|(_, position)| position.offset == 1).count();
         assert!(recoveries > 0 && restarts > 12, "{recoveries} recoveries, {restarts} restarts");
+    });
+}
+
+#[test]
+fn one_channel_may_use_the_whole_budget_and_gives_way_to_all_shards() {
+    const LIMIT: usize = 1 << 20;
+    run(LIMIT, async |rig| {
+        let history = Some(Retention { size: 1000, ..RETENTION });
+        for _ in 0..200 {
+            rig.send("busy", Publish { history, ..message(10_000) }).await;
+        }
+        assert!((LIMIT * 9 / 10..=LIMIT).contains(&rig.size().1), "{:?}", rig.size());
+        sleep(SECOND).await;
+        for number in 0..80 {
+            rig.send(&number.to_string(), message(10_000)).await;
+        }
+        for number in 0..80 {
+            assert_eq!(rig.history(&number.to_string()).await.0, [1]);
+        }
+        assert!(rig.size().1 <= LIMIT && rig.history("busy").await.0.last() == Some(&200));
     });
 }

@@ -1,47 +1,45 @@
-//! The memory engine, used through its link, with tokio's paused clock.
+//! The memory engine, with tokio's paused clock.
 
 mod clients;
+mod gate;
 mod history;
 mod lifetimes;
 mod snapshots;
 
 use std::iter;
+use std::time::SystemTime;
 
 use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
+use uuid::Uuid;
 
-use super::calls::KEY_TTL;
+use super::channels::KEY_TTL;
 use super::*;
-use crate::engine::{
-    Action, Feed, HistoryQuery, LeaveReason, Link, Login, LoginResult, Queue, Recovery, Result,
-    Subscribed, Target, Visibility,
-};
+use crate::engine::hand_over::Lifecycle;
+use crate::engine::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 const RETENTION: Retention = Retention { size: 5, ttl: Duration::from_secs(60) };
 const ROOMY: usize = 64 << 20;
-const ALL: HistoryQuery =
-    HistoryQuery { since: None, limit: usize::MAX, reverse: false, max_bytes: usize::MAX };
+const ALL: HistoryQuery = HistoryQuery {
+    since: None,
+    limit: usize::MAX,
+    reverse: false,
+    max_bytes: usize::MAX,
+    user: None,
+};
 
 /// An engine and one loop.
-struct Rig<'a> {
-    engine: &'a MemoryEngine,
-    link: Link,
+struct Rig {
+    store: Arc<MemoryStore>,
+    engine: Engine,
     feed: Feed,
     queue: Queue,
 }
 
 fn run(max_history: usize, test: impl AsyncFnOnce(&mut Rig)) {
-    let ((link, requests), (feed, queue)) = (Link::new(), Feed::new());
-    link.register(&feed);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
-        let engine = MemoryEngine::new(Rc::default(), "node", max_history);
-        let mut rig = Rig { engine: &engine, link, feed, queue };
-        tokio::select! {
-            () = requests.serve(&engine, &engine.fanout) => panic!("the engine stopped"),
-            () = test(&mut rig) => {}
-        }
-    });
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async { test(&mut Rig::start(max_history, Contents::default()).await).await });
 }
 
 fn message(bytes: usize) -> Publish {
@@ -57,9 +55,18 @@ fn offsets(publications: &[Publication]) -> Vec<u64> {
     publications.iter().map(|publication| publication.offset).collect()
 }
 
-impl Rig<'_> {
+impl Rig {
+    async fn start(max_history: usize, contents: Contents) -> Self {
+        let store = MemoryStore::new(NodeId::default(), max_history, contents, Handle::current());
+        let (engine, sweeping) = (store.engine(), Arc::clone(&store));
+        tokio::spawn(async move { sweeping.run().await });
+        engine.start(None).await.unwrap();
+        let (feed, queue) = engine.add_feed();
+        Self { store, engine, feed, queue }
+    }
+
     async fn send(&self, channel: &str, publish: Publish) -> Position {
-        self.link.publish(channel.into(), publish).await.unwrap().unwrap()
+        self.engine.publish(channel.into(), publish).await.unwrap().unwrap()
     }
 
     /// Returns the last one's position.
@@ -71,12 +78,13 @@ impl Rig<'_> {
     }
 
     async fn subscribe(&self, channel: &str, since: Option<StreamPosition>) -> Subscribed {
-        let recovery = Recovery { retention: RETENTION, since, max_bytes: 1000 };
-        self.link.subscribe(&channel.into(), &self.feed, Some(recovery), || true).await.unwrap()
+        let recovery =
+            Recovery { retention: RETENTION, since, max_bytes: 1000, user: String::new() };
+        self.engine.subscribe(&channel.into(), &self.feed, Some(recovery)).await.unwrap()
     }
 
     async fn read(&self, channel: &str, query: HistoryQuery) -> Result<(Vec<u64>, Position)> {
-        let (publications, top) = self.link.history(channel.into(), RETENTION, query).await?;
+        let (publications, top) = self.store.history(channel.into(), RETENTION, query).await?;
         Ok((offsets(&publications), top))
     }
 
@@ -84,14 +92,15 @@ impl Rig<'_> {
         self.read(channel, ALL).await.unwrap()
     }
 
-    /// What has reached the loop, once the engine has served all earlier requests.
-    async fn delivered(&mut self) -> Vec<Item> {
-        self.link.presence_stats("any".into()).await.unwrap();
+    /// What has reached the loop.
+    fn delivered(&mut self) -> Vec<Item> {
         iter::from_fn(|| self.queue.try_next()).collect()
     }
 
     /// How many streams there are, and their bytes.
     fn size(&self) -> (usize, usize) {
-        self.engine.streams.borrow().size()
+        let sizes =
+            self.store.shards.each().map(|it| (it.streams.iter().len(), it.streams.bytes()));
+        sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
     }
 }

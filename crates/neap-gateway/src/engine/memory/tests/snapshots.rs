@@ -32,42 +32,32 @@ fn is_damaged(file: &[u8]) -> bool {
     matches!(snapshot::read(file, ROOMY, at(WRITTEN)), Err(ReadError::Damaged(_)))
 }
 
-impl Rig<'_> {
-    fn load(&self, file: &[u8], max_history: usize, now: Moment) {
-        let contents = snapshot::read(file, max_history, now).unwrap();
-        self.engine.streams.replace(contents.streams);
-        self.engine.keys.replace(contents.keys);
-        self.engine.blocks.replace(contents.blocks);
-        self.engine.advance_alarm();
+impl Rig {
+    /// Replaces the engine with one that has loaded `file`.
+    async fn load(&mut self, file: &[u8], max_history: usize, now: Moment) {
+        *self = Self::start(max_history, snapshot::read(file, max_history, now).unwrap()).await;
     }
 
-    /// Leaves the engine empty.
     fn save(&self, now: Moment) -> Vec<u8> {
-        let Contents { streams, keys, blocks } = Contents::new(ROOMY);
-        let contents = Contents {
-            streams: self.engine.streams.replace(streams),
-            keys: self.engine.keys.replace(keys),
-            blocks: self.engine.blocks.replace(blocks),
-        };
-        write(&contents, now)
+        write(&self.store.contents(), now)
     }
 }
 
 #[test]
 fn the_sample_is_read_as_described_and_written_back_the_same() {
     run(ROOMY, async |rig| {
-        rig.load(SAMPLE, ROOMY, at(WRITTEN));
+        rig.load(SAMPLE, ROOMY, at(WRITTEN)).await;
         assert_eq!(rig.save(at(WRITTEN)), SAMPLE);
 
-        rig.load(SAMPLE, ROOMY, at(WRITTEN));
-        let (log, top) = rig.link.history("news".into(), RETENTION, ALL).await.unwrap();
+        rig.load(SAMPLE, ROOMY, at(WRITTEN)).await;
+        let (log, top) = rig.store.history("news".into(), RETENTION, ALL).await.unwrap();
         assert_eq!((top.epoch.to_string(), top.offset), ("SampleAb".into(), 8));
         assert_eq!(
             serde_json::to_string(&log).unwrap(),
             r#"[{"data":"old","offset":7},{"data":"new","info":{"user":"ann","client":"c1"},"offset":8,"tags":{"lang":"en"}}]"#
         );
         assert_eq!(rig.history("#zoë").await.1.epoch.to_string(), "QuietOne");
-        assert!(rig.engine.is_blocked("mallory", "phone"));
+        assert!(rig.store.users.lock().is_blocked("mallory", "phone"));
 
         let versioned = |version| Publish { version, version_epoch: "v".into(), ..message(1) };
         assert_eq!(rig.send("news", versioned(5)).await, top);
@@ -91,15 +81,15 @@ fn lifetimes_run_on_by_the_wall_clock_between_two_processes() {
             (3600, (0, 0, 0, 1)),
             (86_400, (0, 0, 0, 0)),
         ] {
-            rig.load(SAMPLE, ROOMY, at(WRITTEN.strict_add_signed(downtime)));
+            rig.load(SAMPLE, ROOMY, at(WRITTEN.strict_add_signed(downtime))).await;
             let (streams, _) = rig.size();
-            let keys = rig.engine.keys.borrow().iter().len();
-            let blocks = rig.engine.blocks.borrow().iter().len();
+            let keys = rig.store.contents().keys.iter().len();
+            let blocks = rig.store.contents().blocks.iter().len();
             let publications = rig.history("news").await.0.len();
             assert_eq!((publications, keys, blocks, streams), expected, "after {downtime} s");
         }
 
-        rig.load(SAMPLE, ROOMY, at(WRITTEN + 15));
+        rig.load(SAMPLE, ROOMY, at(WRITTEN + 15)).await;
         tokio::time::sleep(4 * SECOND).await;
         assert_eq!(rig.history("news").await.0, [7, 8]);
         tokio::time::sleep(SECOND).await;
@@ -112,9 +102,9 @@ fn a_channel_that_still_had_subscribers_keeps_its_position_for_the_usual_time() 
     run(ROOMY, async |rig| {
         let top = rig.subscribe("quiet", None).await.top.unwrap();
         let file = rig.save(at(0));
-        rig.load(&file, ROOMY, at(3599));
+        rig.load(&file, ROOMY, at(3599)).await;
         assert_eq!(rig.history("quiet").await.1, top);
-        rig.load(&file, ROOMY, at(3600));
+        rig.load(&file, ROOMY, at(3600)).await;
         assert_eq!(rig.size(), (0, 0));
     });
 }
@@ -125,7 +115,7 @@ fn a_smaller_max_history_drops_the_oldest_publications_and_keeps_the_positions()
         let older = rig.send("b", message(10_000)).await;
         tokio::time::sleep(SECOND).await;
         let newer = rig.send("a", message(10_000)).await;
-        rig.load(&rig.save(at(0)), 15_000, at(0));
+        rig.load(&rig.save(at(0)), 15_000, at(0)).await;
         assert_eq!(rig.history("a").await, (vec![1], newer));
         assert_eq!(rig.history("b").await, (vec![], older));
     });
@@ -150,38 +140,6 @@ fn a_newer_format_is_known_by_its_header_alone() {
     assert!(matches!(outcome, Err(ReadError::Newer(version)) if version == VERSION + 1));
 }
 
-#[test]
-fn a_sealed_engine_refuses_retryably_and_has_saved_all_that_it_acknowledged() {
-    let home = tempfile::tempdir().unwrap();
-    let dir = Arc::new(crate::data_dir::DataDir::open(home.path()).unwrap());
-    let (engine, saver) = Loaded::read(&dir, ROOMY).unwrap().retire().unwrap();
-    let (link, requests) = Link::new();
-    let publisher = async {
-        let mut top = link.publish("c".into(), message(1)).await.unwrap();
-        let saving = std::thread::spawn(|| saver.save().unwrap());
-        loop {
-            match link.publish("c".into(), message(1)).await {
-                Ok(position) => top = position,
-                Err(error) => break assert!(error.temporary, "{error:?}"),
-            }
-        }
-        saving.join().unwrap();
-        assert!(link.publish("c".into(), message(1)).await.unwrap_err().temporary);
-        top
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let acknowledged = runtime.block_on(async {
-        let fanout = Rc::<Fanout>::default();
-        let engine = engine.start(None, Rc::clone(&fanout), Default::default());
-        tokio::select! {
-            () = engine.serve(requests, &fanout) => panic!("the engine stopped"),
-            top = publisher => top,
-        }
-    });
-    let saved = snapshot::read(dir.open_snapshot().unwrap().unwrap(), ROOMY, Moment::now());
-    assert_eq!(saved.unwrap().streams.iter().next().map(|(_, stream)| stream.top), acknowledged);
-}
-
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(5),
@@ -200,17 +158,17 @@ proptest! {
                 rig.send(&channel, publish).await;
                 tokio::time::sleep(pause * SECOND).await;
             }
-            let histories = async || {
+            let histories = async |rig: &Rig| {
                 let mut all = Vec::new();
                 for (channel, ..) in &publishes {
-                    all.push(rig.link.history(channel[..].into(), RETENTION, ALL).await.unwrap());
+                    all.push(rig.store.history(channel[..].into(), RETENTION, ALL).await.unwrap());
                 }
                 all
             };
-            let before = histories().await;
+            let before = histories(rig).await;
             let file = rig.save(at(WRITTEN));
-            rig.load(&file, ROOMY, at(WRITTEN));
-            assert_eq!(histories().await, before);
+            rig.load(&file, ROOMY, at(WRITTEN)).await;
+            assert_eq!(histories(rig).await, before);
         });
     }
 

@@ -96,21 +96,24 @@ fn targets() -> impl Strategy<Value = Target> {
 
 fn actions() -> impl Strategy<Value = Action> {
     let bytes = || any::<Vec<u8>>().prop_map(Bytes::from);
-    let overrides = any::<[Option<bool>; 5]>().prop_map(|it| Overrides {
-        presence: it[0],
-        join_leave: it[1],
-        force_push_join_leave: it[2],
-        force_recovery: it[3],
-        force_positioning: it[4],
-    });
-    let grant = (any::<Option<u64>>(), bytes(), bytes(), overrides)
-        .prop_map(|(expire_at, info, data, overrides)| Grant { expire_at, info, data, overrides });
+    let terms = any::<(Option<u64>, [Option<bool>; 5])>();
+    let terms =
+        (terms, bytes(), bytes()).prop_map(|((expire_at, it), info, data)| SubscriptionTerms {
+            expire_at,
+            info,
+            data,
+            presence: it[0],
+            join_leave: it[1],
+            force_push_join_leave: it[2],
+            force_recovery: it[3],
+            force_positioning: it[4],
+        });
     let since = any::<(u64, String)>()
         .prop_map(|(offset, epoch)| StreamPosition::default().offset(offset).epoch(epoch));
     prop_oneof![
-        (".*", grant, option::of(since)).prop_map(|(channel, grant, since)| Action::Subscribe {
+        (".*", terms, option::of(since)).prop_map(|(channel, terms, since)| Action::Subscribe {
             channel,
-            grant,
+            terms,
             since
         }),
         ".*".prop_map(|channel| Action::Unsubscribe { channel }),

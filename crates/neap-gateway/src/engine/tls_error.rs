@@ -20,8 +20,3 @@ pub(crate) fn causes(error: Cause<'_>) -> impl Iterator<Item = Cause<'_>> {
         inner.map(|inner| inner as Cause).or_else(|| error.source())
     })
 }
-
-/// A failed HTTP request as an error that can be logged: without its URL, which may hold a secret.
-pub(crate) fn explain_request(error: reqwest::Error) -> anyhow::Error {
-    find(&error).map_or_else(|| error.without_url().into(), anyhow::Error::from)
-}
