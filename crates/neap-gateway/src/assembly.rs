@@ -16,8 +16,6 @@ use crate::backend::{AnyBackend, BackendLink, HttpBackend, StreamBackend};
 use crate::client::{self, Admission, Certificates};
 use crate::data_dir::{DataDir, OpenError};
 use crate::embed::GatewayBuilder;
-use crate::engine::redis::EventStream;
-use crate::engine::{ENGINE_TIMEOUT, NodeId};
 use crate::events::Events;
 use crate::gateway::Gateway;
 use crate::node::Node;
@@ -27,6 +25,8 @@ use crate::snapshot_file;
 use crate::storage::Storage;
 use crate::systemd::PassedSockets;
 use crate::upgrade::{self, Bulk, GatewayEstate, Launcher};
+use neap_engine::redis::EventStream;
+use neap_engine::{ENGINE_TIMEOUT, NodeId};
 
 const EMBEDDED: &str = "this gateway is embedded";
 

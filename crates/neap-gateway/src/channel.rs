@@ -2,10 +2,10 @@
 
 use neap_protocol::{Error, Publication};
 
-use crate::engine::Refusal;
-use crate::engine::{Retention, chosen_bytes};
 use crate::payload::is_json;
 use crate::settings::{DataFormat, Namespace, PersonalChannel, Settings};
+use neap_engine::Refusal;
+use neap_engine::{Retention, chosen_bytes};
 
 const MAX_NAME: usize = 255;
 

@@ -1,6 +1,6 @@
 //! Failed HTTP requests, as errors that can be logged.
 
-use crate::engine::tls_error;
+use neap_engine::tls_error;
 
 /// Puts a TLS failure in plain words, and leaves out the URL, which may hold a secret.
 pub(crate) fn explain_request(error: reqwest::Error) -> anyhow::Error {

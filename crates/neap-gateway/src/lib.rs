@@ -10,7 +10,6 @@ mod cli;
 mod client;
 mod data_dir;
 mod embed;
-mod engine;
 mod events;
 mod gateway;
 mod http_error;
@@ -40,8 +39,8 @@ pub use neap_protocol as protocol;
 #[doc(hidden)]
 pub mod __fuzz {
     pub use crate::client::reexport_client;
-    pub use crate::engine::memory::fuzz::{continue_snapshot, rewrite_snapshot};
     pub use crate::upgrade::repack_last_parcel;
+    pub use neap_engine::memory::fuzz::{continue_snapshot, rewrite_snapshot};
 }
 
 #[cfg(doctest)]

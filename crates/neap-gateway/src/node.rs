@@ -10,11 +10,11 @@ use uuid::Uuid;
 use crate::auth::Auth;
 use crate::backend::BackendLink;
 use crate::client::{Admission, Certificates};
-use crate::engine::Engine;
 use crate::events::Events;
 use crate::metrics::ClientMetrics;
 use crate::settings::Settings;
 use crate::upgrade::Succession;
+use neap_engine::Engine;
 
 #[derive(Debug)]
 pub(crate) struct Node {

@@ -8,7 +8,7 @@ use std::io::PipeReader;
 use anyhow::{Context, bail};
 
 use crate::data_dir::DataDir;
-use crate::engine::memory::{Contents, MemoryStore, ReadError};
+use neap_engine::memory::{Contents, MemoryStore, ReadError};
 
 /// What was found in the `data_dir`, which is still as it was.
 #[derive(Debug)]

@@ -6,12 +6,12 @@ use anyhow::Context;
 use tokio::sync::mpsc;
 
 use crate::data_dir::DataDir;
-use crate::engine::memory::MemoryStore;
-use crate::engine::redis::{self, EventStream, RedisSettings, RedisStore};
-use crate::engine::{Engine, InitialState, NodeId};
 use crate::runtime::TokioThread;
 use crate::settings::{EngineKind, Settings};
 use crate::snapshot_file::{self, Found};
+use neap_engine::memory::MemoryStore;
+use neap_engine::redis::{self, EventStream, RedisSettings, RedisStore};
+use neap_engine::{Engine, InitialState, NodeId};
 
 /// An engine that has not changed anything on the disk or in Redis yet.
 pub(crate) struct Storage {

@@ -25,7 +25,12 @@ const LAYERS: &[Layer] = &[
         never: TOKIO,
     },
     Layer { name: "neap-protocol", uses: &[], never: IO },
-    Layer { name: "neap-gateway", uses: &["neap", "neap-protocol"], never: &[] },
+    Layer {
+        name: "neap-engine",
+        uses: &["neap", "neap-protocol"],
+        never: &["axum", "reqwest", "toml"],
+    },
+    Layer { name: "neap-gateway", uses: &["neap", "neap-protocol", "neap-engine"], never: &[] },
     Layer { name: "neap-bench", uses: &["neap", "neap-protocol"], never: &[] },
     Layer { name: "neap-fuzz", uses: &["neap", "neap-protocol", "neap-gateway"], never: &[] },
     Layer { name: "xtask", uses: &[], never: TOKIO },

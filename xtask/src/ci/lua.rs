@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 use crate::build::target_dir;
 use crate::tools;
 
-const ENGINE: &str = "crates/neap-gateway/src/engine/redis";
+const ENGINE: &str = "crates/neap-engine/src/redis";
 
 pub(super) fn lint(sh: &Shell) -> Result<()> {
     let script = join(sh)?.join("script.lua");

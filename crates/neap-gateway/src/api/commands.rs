@@ -10,9 +10,9 @@ use super::methods::{Failure, bad_request, because, resolve};
 use super::request::Body;
 use crate::backend::{Extension, Outcome};
 use crate::channel::Audience;
-use crate::engine::{Action, Target};
 use crate::json::{Fields, Id};
 use crate::node::Node;
+use neap_engine::{Action, Target};
 
 /// What a WebSocket close frame has room for.
 const MAX_REASON: usize = 123;

@@ -9,8 +9,8 @@ use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
 use serde::Deserialize;
 
-use crate::engine::Refusal;
 use crate::node::Node;
+use neap_engine::Refusal;
 
 /// Runs before the body is read.
 pub(super) async fn require(

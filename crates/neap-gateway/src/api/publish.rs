@@ -9,9 +9,9 @@ use super::Answer;
 use super::budget::Budget;
 use super::methods::{CONCURRENCY, bad_request, because, logged, resolve};
 use crate::channel;
-use crate::engine::Publish;
 use crate::json::{Fields, Tags, decode_base64};
 use crate::node::Node;
+use neap_engine::Publish;
 
 /// The fields of a method whose channel or channels are in `$target`.
 macro_rules! fields {
@@ -98,7 +98,7 @@ impl Admitted {
     /// The bytes that a clone copies. The payload is shared.
     fn copied_bytes(&self) -> usize {
         let Publish { publication, idempotency_key, version_epoch, .. } = &self.publish;
-        let tags = crate::engine::chosen_bytes(publication) - publication.data.len();
+        let tags = neap_engine::chosen_bytes(publication) - publication.data.len();
         tags + idempotency_key.len() + version_epoch.len()
     }
 

@@ -13,9 +13,9 @@ use serde_json::value::RawValue;
 use super::Empty;
 use super::methods::{Failure, because, resolve};
 use super::request::Body;
-use crate::engine::{HistoryQuery, Retention};
 use crate::json::Fields;
 use crate::node::Node;
+use neap_engine::{HistoryQuery, Retention};
 
 /// Only `history` has the other fields of a [`Request`].
 pub(super) const CHANNEL: Fields = Fields::only(&["channel"]);

@@ -11,8 +11,8 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::successor::ApiListener;
-use crate::engine::ENGINE_TIMEOUT;
 use crate::node::Node;
+use neap_engine::ENGINE_TIMEOUT;
 
 /// How long a stop waits for API calls under way. A caller that stalls must not fail the drain.
 const LAST_CALLS: Duration = Duration::from_millis(100);

@@ -15,8 +15,8 @@ use neap_protocol::Error;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::{Answer, Empty};
-use crate::engine::ENGINE_TIMEOUT;
 use crate::node::Node;
+use neap_engine::ENGINE_TIMEOUT;
 
 /// Accepts until another process has taken over.
 pub(crate) struct ApiListener {

@@ -15,12 +15,12 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
 use crate::backend::{Credentials, Grant};
-use crate::engine::Refusal;
 use crate::settings::{self, SettingsError};
 use claims::Claims;
 use jwks::Jwks;
 use keys::Key;
 pub(crate) use keys::configured_keys;
+use neap_engine::Refusal;
 use token::Token;
 pub(crate) use token::sign;
 

@@ -19,8 +19,8 @@ use super::{
     Approval, Call, Caller, ConnectRequest, Credentials, Event, Extension, Failure, Grant,
     PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
 };
-use crate::engine::Refusal;
 use crate::metrics::BackendMetrics;
+use neap_engine::Refusal;
 
 /// The most that the calls which wait for a turn may hold, in bytes.
 const MAX_WAITING: usize = 64 << 20;

@@ -2,7 +2,7 @@
 
 use super::http::event_json;
 use super::{Backend, Call, Event, Failure};
-use crate::engine::redis::EventStream;
+use neap_engine::redis::EventStream;
 
 #[derive(Debug)]
 pub(crate) struct StreamBackend {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::engine::SubscriptionTerms;
+use neap_engine::SubscriptionTerms;
 
 /// Adds a method for each field, which sets it.
 macro_rules! setters {

@@ -23,11 +23,11 @@ use self::arguments::{Cli, Command};
 use crate::assembly::{Upgrades, assemble};
 use crate::auth::configured_keys;
 use crate::client::Certificates;
-use crate::engine::redis;
 use crate::gateway::Gateway;
 use crate::settings::{Settings, SettingsError, Source};
 use crate::systemd;
 use crate::upgrade::Launcher;
+use neap_engine::redis;
 
 /// The exit code for bad settings, which is also clap's for bad usage.
 const BAD_SETTINGS: u8 = 2;

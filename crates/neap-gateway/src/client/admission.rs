@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Event;
-use crate::engine::Refusal;
 use crate::settings::Settings;
+use neap_engine::Refusal;
 
 /// Descriptors that are kept from clients, besides one for each backend call: for the loops, the
 /// API, health checks, and the handshakes that are to be refused.

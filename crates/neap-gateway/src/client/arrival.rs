@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::format::Format;
 use crate::backend::{Caller, Protocol, Transport};
-use crate::engine::ConnectionInfo;
+use neap_engine::ConnectionInfo;
 
 #[derive(Debug, Clone)]
 pub(super) struct Arrival {

@@ -7,7 +7,7 @@ use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply};
 
 use super::Event;
 use super::format::{Format, Frames};
-use crate::engine::{Item, MemberChange, Position};
+use neap_engine::{Item, MemberChange, Position};
 
 /// News of one channel: publications with consecutive offsets, or publications without offsets, or
 /// joins and leaves, or only where its top is.
@@ -32,7 +32,7 @@ impl Batch {
     #[cfg(test)]
     pub(crate) fn of(
         channel: Arc<str>,
-        epoch: Option<crate::engine::Epoch>,
+        epoch: Option<neap_engine::Epoch>,
         list: Vec<Publication>,
     ) -> Self {
         let mut batch = Self::new(Arc::clone(&channel));
@@ -163,7 +163,7 @@ impl Batcher {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Epoch;
+    use neap_engine::Epoch;
 
     fn publication(channel: &str, epoch: Option<Epoch>, offset: u64) -> Item {
         let publication = Publication::default().data("1").offset(offset);

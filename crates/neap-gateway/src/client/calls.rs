@@ -8,9 +8,9 @@ use neap_protocol::Error;
 
 use super::hub::Hub;
 use crate::backend::{BackendLink, RefreshRequest, Rejection, SubRefreshRequest};
-use crate::engine::{Login, Member, Subscribed, publication_bytes};
 use crate::node::Node;
 use crate::session::{Answer, Call, Entry, Renewal, Renewed};
+use neap_engine::{Login, Member, Subscribed, publication_bytes};
 
 /// `accepted` decides between two connections of one device.
 pub(super) async fn answer(hub: Rc<Hub>, accepted: SystemTime, call: Call) -> Answer {

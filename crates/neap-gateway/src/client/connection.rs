@@ -14,8 +14,8 @@ use super::effects::Effects;
 use super::hub::{Hub, Seat};
 use super::transport::{self, Transport};
 use super::{Arrival, Batch, Event, moving};
-use crate::engine::{ConnectionInfo, Target};
 use crate::session::{News, Session, Step};
+use neap_engine::{ConnectionInfo, Target};
 
 #[derive(Debug)]
 pub(super) struct Connection {

@@ -14,11 +14,11 @@ use super::connection::{Connection, Place};
 use super::transport::Outbound;
 use super::{Batch, Event, calls};
 use crate::backend;
-use crate::engine::Refusal;
-use crate::engine::{LeaveReason, MemberUpdate};
 use crate::events::{EventKind, Subject};
 use crate::node::Node;
 use crate::session::{Call, Count, Host, NotJson, Renewal};
+use neap_engine::Refusal;
+use neap_engine::{LeaveReason, MemberUpdate};
 
 /// The session's [`Host`] for the length of one callback.
 pub(super) struct Effects<'a, 'cx> {

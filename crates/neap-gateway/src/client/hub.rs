@@ -15,8 +15,8 @@ use slab::Slab;
 use super::Event;
 use super::batch::{Batch, Batcher};
 use super::places::Places;
-use crate::engine::{Feed, IdsByChannel, Item, NodeStats, Queue, Recovery, StatsQuery, Subscribed};
 use crate::node::Node;
+use neap_engine::{Feed, IdsByChannel, Item, NodeStats, Queue, Recovery, StatsQuery, Subscribed};
 
 /// A round takes nothing further once it has about this much to send.
 const ROUND_BYTES: usize = 64 << 10;

@@ -28,8 +28,8 @@ pub(crate) use listeners::{Certificates, hand_over, listen, log_listeners};
 #[cfg(feature = "__fuzz")]
 pub use moving::reexport_client;
 
-use crate::engine::{ConnectionsQuery, UserCommand};
 use crate::session::{Answer, Renewed};
+use neap_engine::{ConnectionsQuery, UserCommand};
 
 /// What reaches a connection other than from its socket. The boxes keep a delivery small.
 #[derive(Debug)]

@@ -16,8 +16,8 @@ use super::front_door::{FrontDoor, TcpDoor, Visitor};
 use super::hub::Hub;
 use super::transport::{Pings, Transport};
 use super::{Arrival, Event, listeners};
-use crate::engine::Login;
 use crate::session::{Header, MovingSession, Session};
+use neap_engine::Login;
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct Moving {

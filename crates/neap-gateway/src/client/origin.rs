@@ -5,7 +5,7 @@ use std::time::Instant;
 use neap::codec::http::Request;
 use wildmatch::WildMatch;
 
-use crate::engine::Refusal;
+use neap_engine::Refusal;
 
 /// The most of a header that is logged. A DNS name has at most 253 bytes.
 const MAX_LOGGED_BYTES: usize = 300;

@@ -6,7 +6,7 @@ use neap_protocol::Error;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use crate::engine::ENGINE_TIMEOUT;
+use neap_engine::ENGINE_TIMEOUT;
 
 /// TLS handshakes and token checks that begin in one turn of the loop.
 pub(super) const HANDSHAKES: usize = 16;

@@ -9,7 +9,7 @@ use neap::codec::http::{Request, RequestError};
 use neap::codec::proxy::ProxyError;
 use neap::codec::tls::{TlsError, rustls};
 
-use crate::engine::Refusal;
+use neap_engine::Refusal;
 
 const NO_UPGRADE: Refusal = Refusal::new(
     "a WebSocket handshake asks for no upgrade; have the proxy use HTTP/1.1 and pass the Upgrade \

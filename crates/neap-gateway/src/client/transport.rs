@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use super::Event;
 use super::admission::Ticket;
 use super::format::{Format, Frames};
-use crate::engine::Refusal;
+use neap_engine::Refusal;
 
 /// The longest reason that fits in a close frame.
 const MAX_REASON_BYTES: usize = 123;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use crate::engine::NodeId;
+use neap_engine::NodeId;
 
 /// Something that happened to a connection, or to the stream of events itself.
 #[derive(Debug, Clone, PartialEq, Eq)]

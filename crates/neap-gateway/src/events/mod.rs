@@ -18,8 +18,8 @@ pub use event::{Event, EventKind};
 use queue::Queue;
 
 use crate::backend::{BackendLink, Call};
-use crate::engine::NodeId;
-use crate::engine::Refusal;
+use neap_engine::NodeId;
+use neap_engine::Refusal;
 
 /// The pause before a retry doubles from the first to the second. In a flush it stays at the first.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

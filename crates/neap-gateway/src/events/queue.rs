@@ -5,7 +5,7 @@ use std::mem;
 
 use super::usage::{Sender, Usage};
 use super::{Event, EventKind, Subject};
-use crate::engine::NodeId;
+use neap_engine::NodeId;
 
 /// Holds a disconnect for each of 150,000 connections.
 pub(super) const MAX_QUEUED: usize = 64 << 20;

@@ -6,8 +6,8 @@ use prometheus::{
     Counter, CounterVec, Gauge, GaugeVec, Opts, Registry, Result, TextEncoder, proto,
 };
 
-use crate::engine::{CallStats, DURATION_BUCKETS};
 use crate::node::Node;
+use neap_engine::{CallStats, DURATION_BUCKETS};
 
 const PHASES: [Phase; 9] = [
     Phase::Starting,

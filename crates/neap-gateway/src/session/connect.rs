@@ -16,9 +16,9 @@ use super::{Call, Phase, Session, Step};
 use crate::auth::TokenError;
 use crate::backend::{self, Credentials, Grant};
 use crate::channel::{Channel, Denied};
-use crate::engine::LoginResult;
-use crate::engine::Refusal;
 use crate::events::EventKind;
+use neap_engine::LoginResult;
+use neap_engine::Refusal;
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -13,8 +13,8 @@ use super::subscriptions::Origin;
 use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
-use crate::engine::Refusal;
-use crate::engine::{Action, ConnectionInfo, Target, UserCommand};
+use neap_engine::Refusal;
+use neap_engine::{Action, ConnectionInfo, Target, UserCommand};
 
 /// How many controls may wait for a call, beyond one for each channel that a client may have.
 const SPARE_CONTROLS: usize = 128;

@@ -15,7 +15,7 @@ use super::opening::{Opening, Purpose};
 use super::{Answer, Call, Count, Phase, Session, Step, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
-use crate::engine::{LeaveReason, UserCommand};
+use neap_engine::{LeaveReason, UserCommand};
 
 /// The command that waits for a [`Call`], and all that has come up behind it.
 #[derive(Debug)]

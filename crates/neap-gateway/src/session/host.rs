@@ -10,13 +10,13 @@ use uuid::Uuid;
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::client::Batch;
-use crate::engine::Refusal;
-use crate::engine::{
+use crate::events::{EventKind, Subject};
+use crate::settings::Settings;
+use neap_engine::Refusal;
+use neap_engine::{
     HistoryQuery, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Publish,
     Recovery, Retention, Subscribed, Visibility,
 };
-use crate::events::{EventKind, Subject};
-use crate::settings::Settings;
 
 /// The surroundings of one input.
 pub(crate) struct Step<'a> {

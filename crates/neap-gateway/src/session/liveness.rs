@@ -6,7 +6,7 @@ use neap_protocol::{Disconnect, Reply};
 
 use super::dispatch::{Failure, Outcome};
 use super::{Phase, Session, Step};
-use crate::engine::Refusal;
+use neap_engine::Refusal;
 
 /// Time to read what reached the socket during a call.
 const READING_TIME: Duration = Duration::from_secs(1);

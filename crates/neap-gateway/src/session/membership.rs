@@ -8,8 +8,8 @@ use super::subscriptions::Subscription;
 use super::{Session, Step};
 use crate::backend::Overrides;
 use crate::channel::Channel;
-use crate::engine::MemberUpdate;
 use crate::settings::Namespace;
+use neap_engine::MemberUpdate;
 
 /// The values of the namespace's options that a subscription follows.
 ///

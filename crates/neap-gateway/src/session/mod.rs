@@ -41,11 +41,11 @@ use identity::Identity;
 pub(crate) use moving::{Header, MovingSession};
 use subscriptions::Subscriptions;
 
-use crate::engine::LeaveReason;
-use crate::engine::Refusal;
 use crate::events::EventKind;
 use crate::payload::with_null_for_binary;
 use crate::settings::Settings;
+use neap_engine::LeaveReason;
+use neap_engine::Refusal;
 
 #[derive(Debug)]
 pub(crate) struct Session {

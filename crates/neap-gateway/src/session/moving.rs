@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::membership::{Followed, Overridden};
 use super::subscriptions::{Origin, Subscription, Subscriptions};
 use super::{Identity, Phase, Session, Step};
-use crate::engine::{Epoch, Position};
+use neap_engine::{Epoch, Position};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct MovingSession {

@@ -20,7 +20,7 @@ use super::subscriptions::{Origin, Subscription};
 use super::{Call, Count, Entry, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
-use crate::engine::{Recovery, Subscribed, UserCommand, Visibility, publication_bytes};
+use neap_engine::{Recovery, Subscribed, UserCommand, Visibility, publication_bytes};
 
 /// A subscription that waits for the engine, and as much of its result as is known before.
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use neap_protocol::{Command, Disconnect, Error};
 use super::dispatch::Failure;
 use super::{Session, Step};
 use crate::channel::Denied;
-use crate::engine::Refusal;
+use neap_engine::Refusal;
 
 const TOO_FAST: Refusal =
     Refusal::new("a client sends commands too fast", "clients.max_command_rate");

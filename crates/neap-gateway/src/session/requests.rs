@@ -11,9 +11,9 @@ use super::subscriptions::Subscription;
 use super::{Answer, Call, Session, Step};
 use crate::backend::{self, Approval};
 use crate::channel::{self, Channel, Denied};
-use crate::engine::Refusal;
-use crate::engine::{HistoryQuery, Publish, member_bytes, publication_bytes};
 use crate::events::EventKind;
+use neap_engine::Refusal;
+use neap_engine::{HistoryQuery, Publish, member_bytes, publication_bytes};
 
 /// The most publications in one reply to `history`.
 const MAX_HISTORY: usize = 300;

@@ -11,7 +11,7 @@ use super::{Call, Session, Step};
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
-use crate::engine::Refusal;
+use neap_engine::Refusal;
 
 pub(super) const TOO_MANY_CHANNELS: Refusal =
     Refusal::new("a client has too many channels", "clients.max_channels");

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::Step;
 use super::membership::{Followed, Overridden};
-use crate::engine::{LeaveReason, Position};
+use neap_engine::{LeaveReason, Position};
 
 /// Sorted by channel. Each is attached for as long as it is in here.
 #[derive(Debug, Default)]

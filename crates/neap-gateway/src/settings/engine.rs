@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use url::Url;
 
 use super::values::{Size, has_late_at_sign, masked, url};
-use crate::engine::redis::ServerSettings;
+use neap_engine::redis::ServerSettings;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -108,7 +108,7 @@ impl<'de> Deserialize<'de> for RedisUrl {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let parse = |text: &str| {
             let scheme = if text.contains("://") { "" } else { "redis://" };
-            let url = redis::parse_redis_url(&format!("{scheme}{text}"))?;
+            let url = neap_engine::redis::parse_url(&format!("{scheme}{text}"))?;
             // .NET's connection strings look like `host,password=secret`.
             let has_options = url.host_str().is_some_and(|host| host.contains([',', '=']));
             let is_misread = has_late_at_sign(&url) && !url.scheme().ends_with("unix");

@@ -17,10 +17,10 @@ use uuid::Uuid;
 
 use super::parcels::{First, Last};
 use crate::data_dir::DataDir;
-use crate::engine::{ENGINE_TIMEOUT, FinalState, InitialState};
 use crate::events::Event;
 use crate::node::Node;
 use crate::systemd;
+use neap_engine::{ENGINE_TIMEOUT, FinalState, InitialState};
 
 const LOCK: &str = "lock";
 const API: &str = "api";

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use neap_protocol::ClientInfo;
 
-use crate::engine::{self, Visibility};
 use crate::events::{self, EventKind};
+use neap_engine::Visibility;
 
 /// Sent while the node still serves, with the descriptors `lock` and `api`. The memory engine adds
 /// `snapshot`, a pipe from which one can be read.
@@ -55,14 +55,14 @@ pub(super) struct Member {
     is_announced: bool,
 }
 
-impl From<engine::Member> for Member {
-    fn from(engine::Member { channel, info, visibility }: engine::Member) -> Self {
+impl From<neap_engine::Member> for Member {
+    fn from(neap_engine::Member { channel, info, visibility }: neap_engine::Member) -> Self {
         let (is_listed, is_announced) = (visibility.presence, visibility.announce);
         Self { channel: channel.to_string(), info, is_listed, is_announced }
     }
 }
 
-impl From<Member> for engine::Member {
+impl From<Member> for neap_engine::Member {
     fn from(Member { channel, info, is_listed, is_announced }: Member) -> Self {
         let visibility = Visibility { presence: is_listed, announce: is_announced };
         Self { channel: channel.into(), info, visibility }
@@ -150,7 +150,7 @@ pub fn repack_last_parcel(bytes: &[u8]) -> Option<Vec<u8>> {
     use prost::Message;
 
     let last = Last::decode(bytes).ok()?;
-    let members = last.members.into_iter().map(|it| engine::Member::from(it).into()).collect();
+    let members = last.members.into_iter().map(|it| neap_engine::Member::from(it).into()).collect();
     let events = last.events.into_iter().map(|it| events::Event::from(it).into()).collect();
     Some(Last { members, events, ..last }.encode_to_vec())
 }
@@ -169,7 +169,7 @@ mod tests {
         let sample = include_bytes!("samples/last-1.bin");
         let mut last = Last::decode(&sample[..]).unwrap();
         assert_eq!((&last.changes[..], last.lengths["news"]), (&b"snap"[..], 3));
-        let member = engine::Member::from(last.members.remove(0));
+        let member = neap_engine::Member::from(last.members.remove(0));
         assert_eq!(
             (&*member.channel, &*member.info.user, member.visibility.announce),
             ("room", "ann", true)

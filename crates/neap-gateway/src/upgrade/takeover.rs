@@ -4,8 +4,8 @@ use std::mem;
 
 use anyhow::bail;
 
-use crate::engine::{Engine, FinalState, ResumedClients, Resuming};
 use crate::events::Event;
+use neap_engine::{Engine, FinalState, ResumedClients, Resuming};
 
 #[derive(Debug)]
 pub(crate) enum Takeover {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::backend::{Caller, Event, EventKind, Protocol, Rejection, Transport};
-use crate::engine::Refusal;
+use neap_engine::Refusal;
 
 const NOT_JSON: Refusal = Refusal::new("a payload for the backend is not JSON", "backend.binary");
 

@@ -28,11 +28,11 @@ use crate::channel::Channel;
 use crate::client::front_door::{TcpDoor, Visitor};
 use crate::client::hub::Hub;
 use crate::client::{Admission, Certificates};
-use crate::engine::memory::MemoryStore;
-use crate::engine::{Item, Publish, Queue};
 use crate::events::Events;
 use crate::node::Node;
 use crate::settings::Settings;
+use neap_engine::memory::MemoryStore;
+use neap_engine::{Item, Publish, Queue};
 
 pub(super) const LOOPS: usize = 2;
 

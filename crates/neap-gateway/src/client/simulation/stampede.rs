@@ -12,7 +12,7 @@ use crate::client::doorstep::{Doorstep, Knock};
 use crate::client::front_door::{TcpDoor, Visitor};
 use crate::client::hub::Hub;
 use crate::client::places::{HANDSHAKES, RECOVERIES};
-use crate::engine::ENGINE_TIMEOUT;
+use neap_engine::ENGINE_TIMEOUT;
 
 fn send(socket: &mut Socket, command: Value) {
     let command: Command = Encoding::Json.decode(&mut command.to_string().as_bytes()).unwrap();

@@ -1,7 +1,7 @@
 //! Orders from the API, and the engine's word on a login.
 
 use super::*;
-use crate::engine::{Action, Target, UserCommand};
+use neap_engine::{Action, Target, UserCommand};
 
 fn ann() -> Target {
     Target { user: "ann".into(), ..Target::default() }

@@ -15,12 +15,12 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, News, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::client::Batch;
-use crate::engine::Refusal;
-use crate::engine::{
-    Epoch, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
-};
 use crate::events::{EventKind, Subject};
 use crate::settings::Settings;
+use neap_engine::Refusal;
+use neap_engine::{
+    Epoch, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
+};
 
 /// When the rig starts, in seconds since 1970.
 const START: u64 = 1_000_000;

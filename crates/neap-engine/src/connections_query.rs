@@ -1,0 +1,46 @@
+//! Finding a user's connections by asking them, so that none pays for a list that is seldom wanted.
+
+use tokio::sync::mpsc;
+
+use crate::Target;
+
+/// The most connections that one node reports. A load test may give all its clients one user.
+pub(crate) const MAX_CONNECTIONS: usize = 100;
+
+/// A request to the target's connections. It is over when the last of them has let go of it.
+#[derive(Debug)]
+pub struct ConnectionsQuery {
+    pub target: Target,
+    pub(crate) answers: mpsc::Sender<ConnectionInfo>,
+}
+
+impl ConnectionsQuery {
+    /// Calls `describe` only while answers are still wanted.
+    pub fn answer(&self, describe: impl FnOnce() -> Option<ConnectionInfo>) {
+        if let Ok(room) = self.answers.try_reserve()
+            && let Some(found) = describe()
+        {
+            room.send(found);
+        }
+    }
+}
+
+/// What a connection says of itself. Nodes send it to each other, so the tags must stay.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct ConnectionInfo {
+    #[prost(string, tag = "1")]
+    pub client: String,
+    #[prost(string, tag = "2")]
+    pub device: String,
+    #[prost(string, tag = "3")]
+    pub node: String,
+    #[prost(string, tag = "4")]
+    pub transport: String,
+    #[prost(string, tag = "5")]
+    pub protocol: String,
+    /// In seconds since 1970.
+    #[prost(uint64, tag = "6")]
+    pub connected_at: u64,
+    #[prost(string, repeated, tag = "7")]
+    pub channels: Vec<String>,
+}

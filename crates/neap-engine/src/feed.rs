@@ -1,0 +1,210 @@
+//! The queue from the engine to one loop.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::task::{Poll, Waker};
+
+use futures::task::AtomicWaker;
+use neap_protocol::{ClientInfo, Publication};
+use tokio::sync::{Notify, mpsc};
+
+use crate::{
+    ConnectionsQuery, Epoch, Position, StatsQuery, UserCommand, info_bytes, publication_bytes,
+};
+
+/// A feed is full at this many items,
+pub(crate) const CAPACITY: usize = 1024;
+
+/// or at this many bytes. It is passed by at most one publication, so that any size fits.
+pub(crate) const MAX_BYTES: usize = 8 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MemberChange {
+    Join,
+    Leave,
+}
+
+#[derive(Debug, Clone)]
+pub enum Item {
+    /// It has an epoch if it has an offset.
+    Publication(Arc<str>, Option<Epoch>, Arc<Publication>),
+    /// Where a channel stands. A subscriber who is elsewhere has missed something.
+    Top(Arc<str>, Position),
+    Member(Arc<str>, MemberChange, Arc<ClientInfo>),
+    UserCommand(Arc<UserCommand>),
+    StatsQuery(Arc<StatsQuery>),
+    ConnectionsQuery(Arc<ConnectionsQuery>),
+    /// It is dropped once all before it is in the connections' mailboxes.
+    Mark {
+        _held: mpsc::Sender<Infallible>,
+    },
+}
+
+impl Item {
+    /// About what it takes to hold, or to send.
+    pub fn bytes(&self) -> usize {
+        const PUSH: usize = r#"{"push":{"channel":"","leave":{}}}"#.len();
+        match self {
+            Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
+            Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
+            Self::UserCommand(control) => control.bytes(),
+            Self::ConnectionsQuery(query) => query.target.user.len(),
+            Self::Top(..) | Self::StatsQuery(_) | Self::Mark { .. } => 0,
+        }
+    }
+
+    /// The least cost makes one sum enforce both limits.
+    fn cost(&self) -> usize {
+        self.bytes().max(MAX_BYTES / CAPACITY)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Gauge {
+    pushed: AtomicU64,
+    /// The cost of what is waiting.
+    load: AtomicUsize,
+    relieved: Notify,
+    reader: AtomicWaker,
+}
+
+/// The sending end.
+#[derive(Debug, Clone)]
+pub struct Feed {
+    pub(crate) id: u32,
+    sender: mpsc::UnboundedSender<Item>,
+    gauge: Arc<Gauge>,
+}
+
+impl Feed {
+    pub(crate) fn new(id: u32) -> (Self, Queue) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let gauge = Arc::<Gauge>::default();
+        (Self { id, sender, gauge: Arc::clone(&gauge) }, Queue { receiver, gauge, taken: 0 })
+    }
+
+    /// How many items it has ever been given. Each counts before it is acknowledged.
+    pub fn pushed(&self) -> u64 {
+        self.gauge.pushed.load(SeqCst)
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.holds(MAX_BYTES)
+    }
+
+    /// Commands have as much room again, so that no flood of publications keeps a kick out.
+    pub(crate) fn is_full_for_commands(&self) -> bool {
+        self.holds(2 * MAX_BYTES)
+    }
+
+    /// A loop that has stopped needs no room.
+    fn holds(&self, load: usize) -> bool {
+        self.gauge.load.load(SeqCst) >= load && !self.sender.is_closed()
+    }
+
+    /// Waits until it may no longer be full. That reserves nothing.
+    pub(crate) async fn relieved(&self) {
+        let relieved = self.gauge.relieved.notified();
+        if self.is_full() {
+            tokio::select! {
+                () = relieved => {}
+                () = self.sender.closed() => {}
+            }
+        }
+    }
+
+    /// The caller has seen that it is not full, or the item undoes one that was let in.
+    pub(crate) fn push(&self, item: Item) {
+        self.gauge.pushed.fetch_add(1, SeqCst);
+        self.gauge.load.fetch_add(item.cost(), SeqCst);
+        // It fails only if the loop has stopped.
+        let _ = self.sender.send(item);
+        // Only the first item since the loop last looked finds a waker.
+        if let Some(waker) = self.gauge.reader.take() {
+            wake_or_defer(waker);
+        }
+    }
+}
+
+thread_local! {
+    /// The loops to wake when the outermost [`batch_wakes`] on this thread returns.
+    static DEFERRED: RefCell<Option<Vec<Waker>>> = const { RefCell::new(None) };
+}
+
+fn wake_or_defer(waker: Waker) {
+    let undeferred = DEFERRED.with_borrow_mut(|deferred| match deferred {
+        Some(wakers) => {
+            wakers.push(waker);
+            None
+        }
+        None => Some(waker),
+    });
+    undeferred.into_iter().for_each(Waker::wake);
+}
+
+/// Wakes the loops that `work` has fed only when it returns, and so holds none of its locks.
+pub(crate) fn batch_wakes<T>(work: impl FnOnce() -> T) -> T {
+    /// Wakes them also if `work` panics.
+    struct Outermost;
+
+    impl Drop for Outermost {
+        fn drop(&mut self) {
+            DEFERRED.take().into_iter().flatten().for_each(Waker::wake);
+        }
+    }
+
+    let _outermost = DEFERRED.with_borrow_mut(|deferred| {
+        deferred.is_none().then(|| {
+            *deferred = Some(Vec::new());
+            Outermost
+        })
+    });
+    work()
+}
+
+/// Wakes the loops that `future` has fed each time that it has done all it can.
+///
+/// A loop that was woken for the first publication of a burst would write to every subscriber twice.
+pub async fn with_batched_wakes<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    poll_fn(|cx| batch_wakes(|| future.as_mut().poll(cx))).await
+}
+
+/// The loop's end.
+#[derive(Debug)]
+pub struct Queue {
+    receiver: mpsc::UnboundedReceiver<Item>,
+    gauge: Arc<Gauge>,
+    taken: u64,
+}
+
+impl Queue {
+    pub async fn next(&mut self) -> Item {
+        poll_fn(|cx| {
+            self.gauge.reader.register(cx.waker());
+            self.try_next().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    pub fn try_next(&mut self) -> Option<Item> {
+        self.receiver.try_recv().ok().inspect(|item| self.count(item))
+    }
+
+    /// How many of [`Feed::pushed`] have come out.
+    pub fn taken(&self) -> u64 {
+        self.taken
+    }
+
+    fn count(&mut self, item: &Item) {
+        self.taken += 1;
+        if self.gauge.load.fetch_sub(item.cost(), SeqCst) >= MAX_BYTES {
+            self.gauge.relieved.notify_waiters();
+        }
+    }
+}

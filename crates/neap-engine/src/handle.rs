@@ -1,0 +1,105 @@
+//! The way to the stores from any thread.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use tokio::time::Instant;
+
+use crate::call_stats::Counters;
+use crate::gate::Gate;
+use crate::hand_over::Lifecycle;
+use crate::{
+    CallStats, ChannelStore, ClusterBus, ENGINE_TIMEOUT, Fanout, Feed, Position, Publish, Queue,
+    Recovery, Result, Stores, Subscribed, UserStore,
+};
+
+/// Calls the stores on the caller's own thread, and counts the calls.
+///
+/// It holds calls back until it is [started](Self::start) and during a hand-over's pause, and
+/// refuses them once it has stopped or handed over.
+#[derive(Debug, Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) stores: Stores,
+    pub(crate) lifecycle: Arc<dyn Lifecycle>,
+    pub(crate) fanout: Arc<Fanout>,
+    pub(crate) gate: Gate,
+    counters: Counters,
+}
+
+impl Engine {
+    pub(crate) fn new<S>(store: Arc<S>, fanout: Arc<Fanout>) -> Self
+    where
+        S: ChannelStore + UserStore + ClusterBus + Lifecycle + 'static,
+    {
+        let stores =
+            Stores { channels: store.clone(), users: store.clone(), cluster: store.clone() };
+        let (gate, counters) = Default::default();
+        Self(Arc::new(Shared { stores, lifecycle: store, fanout, gate, counters }))
+    }
+
+    /// Makes one call to a store, as in `engine.call(|it| it.channels.presence_stats("news"))`.
+    pub async fn call<'a, T>(
+        &'a self,
+        call: impl FnOnce(&'a Stores) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        let Shared { stores, gate, counters, .. } = &*self.0;
+        let began = Instant::now();
+        let result = match gate.enter(began + ENGINE_TIMEOUT).await {
+            Ok(_in_flight) => call(stores).await,
+            Err(error) => Err(error),
+        };
+        counters.count_call(began.elapsed(), result.as_ref().is_err_and(|it| it.temporary));
+        result
+    }
+
+    /// Makes a call that has no result, such as a `leave`. It neither waits nor fails.
+    pub fn notify(&self, call: impl FnOnce(&Stores) + Send + 'static) {
+        self.0.gate.run_or_defer(&self.0.stores, call);
+    }
+
+    /// Calls [`ChannelStore::publish`], and counts the publication.
+    pub async fn publish(&self, channel: Arc<str>, publish: Publish) -> Result<Option<Position>> {
+        let position = self.call(|it| it.channels.publish(channel, publish)).await?;
+        self.0.counters.count_publication();
+        Ok(position)
+    }
+
+    /// Makes the queue through which one loop gets what concerns its connections.
+    pub fn add_feed(&self) -> (Feed, Queue) {
+        self.0.fanout.add_feed()
+    }
+
+    /// Routes `channel` to `feed`, and calls [`ChannelStore::subscribe`].
+    ///
+    /// The future must not be polled after the [`unsubscribe`](Self::unsubscribe) that undoes it.
+    pub async fn subscribe(
+        &self,
+        channel: &Arc<str>,
+        feed: &Feed,
+        recovery: Option<Recovery>,
+    ) -> Result<Subscribed> {
+        let route = || self.0.fanout.add(Arc::clone(channel), feed.id);
+        self.call(|it| it.channels.subscribe(route(), recovery)).await
+    }
+
+    /// Ends that route, once the loop has no subscriber of the channel left.
+    pub fn unsubscribe(&self, channel: Arc<str>, feed: &Feed) {
+        let (fanout, feed) = (Arc::clone(&self.0.fanout), feed.id);
+        self.notify(move |stores| {
+            if fanout.remove(&channel, feed) {
+                stores.channels.unsubscribe(&channel);
+            }
+        });
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.0.stores.cluster.is_reachable()
+    }
+
+    pub fn stats(&self) -> CallStats {
+        CallStats { pending: self.0.gate.in_flight(), ..self.0.counters.sum() }
+    }
+}

@@ -1,0 +1,69 @@
+//! All that connections share: the order of a channel's publications, history, presence, devices
+//! and the other nodes.
+//!
+//! ```text
+//! session or API --> Engine --> a store --> Fanout --Feed--> each loop's hub --> sessions
+//! ```
+//!
+//! Callers use the [`Engine`] from any thread. Behind it are three stores, each with a memory and a
+//! Redis implementation: a [`ChannelStore`], a [`UserStore`] and a [`ClusterBus`].
+//!
+//! Tables that grow with the load are B-trees, which never stop a thread to rehash, and give their
+//! memory back.
+
+#![allow(
+    missing_docs,
+    clippy::exhaustive_enums,
+    clippy::exhaustive_structs,
+    reason = "only the gateway uses this crate, and asks for its exact version"
+)]
+
+mod call_stats;
+mod command;
+mod connections_query;
+mod fanout;
+mod feed;
+mod gate;
+mod hand_over;
+mod handle;
+mod ids;
+pub mod memory;
+mod node_stats;
+pub mod redis;
+mod refusal;
+mod shards;
+mod stores;
+mod timer;
+pub mod tls_error;
+mod types;
+
+use std::time::Duration;
+
+use neap_protocol::Error;
+use tokio::time::Instant;
+
+pub use call_stats::{CallStats, DURATION_BUCKETS};
+pub use command::{Action, SubscriptionTerms, Target, UserCommand};
+pub use connections_query::{ConnectionInfo, ConnectionsQuery};
+use fanout::Fanout;
+pub use feed::{Feed, Item, MemberChange, Queue, with_batched_wakes};
+pub use hand_over::{FinalState, InitialState, ResumedClients, Resuming};
+pub use handle::Engine;
+pub use ids::IdsByChannel;
+pub use node_stats::{NodeStats, StatsQuery};
+pub use refusal::Refusal;
+pub use stores::{ChannelStore, ClusterBus, Stores, UserStore};
+pub use types::*;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A call that has not taken effect after this long is refused. SDKs wait 5 s for a reply.
+pub const ENGINE_TIMEOUT: Duration = Duration::from_secs(3);
+
+fn default_deadline() -> Instant {
+    Instant::now() + ENGINE_TIMEOUT
+}
+
+fn check_deadline(deadline: Instant) -> Result<()> {
+    if Instant::now() < deadline { Ok(()) } else { Err(Error::too_many_requests()) }
+}

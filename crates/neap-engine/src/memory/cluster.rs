@@ -1,0 +1,44 @@
+//! A cluster of one node, whose commands and questions go to its own loops.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::MemoryStore;
+use crate::{
+    Action, ClusterBus, ConnectionInfo, Item, NodeInfo, Result, Target, UserCommand,
+    default_deadline,
+};
+
+#[async_trait]
+impl ClusterBus for MemoryStore {
+    async fn command(&self, target: Target, action: Action) -> Result<()> {
+        let (command, carried_out) = UserCommand::new(target, action);
+        self.fanout.offer_to_all(Item::UserCommand(Arc::new(command)))?;
+        // Being late is no failure: the command is on its way.
+        _ = self.fanout.timer().timeout_at(default_deadline(), carried_out).await;
+        Ok(())
+    }
+
+    async fn channels(&self, pattern: &str) -> Result<Vec<(Arc<str>, usize)>> {
+        Ok(self.fanout.node_stats(Some(pattern)).await?.channels)
+    }
+
+    async fn connections(&self, user: &str) -> Result<Vec<ConnectionInfo>> {
+        self.fanout.connections(user).await
+    }
+
+    async fn nodes(&self) -> Result<Vec<NodeInfo>> {
+        let stats = self.fanout.node_stats(None).await?;
+        Ok(vec![NodeInfo {
+            uid: self.id.uid,
+            name: self.id.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime: self.started.elapsed(),
+            clients: stats.clients,
+            users: stats.users.len(),
+            channels: self.fanout.channels(),
+            subscriptions: stats.subscriptions,
+        }])
+    }
+}

@@ -1,0 +1,56 @@
+//! All that a snapshot holds, in one piece.
+
+use std::io;
+
+use tokio::time::Instant;
+
+use super::expiring::{Digest, Expiring};
+use super::heap;
+use super::snapshot::{self, Moment, ReadError};
+use super::streams::Streams;
+use crate::Position;
+
+/// Keys may take as much memory again as history, at this much each,
+const KEY_BYTES: usize = heap::tree_entry::<(Digest, Instant, Option<Position>)>()
+    + heap::tree_entry::<(Instant, Digest)>();
+
+/// and there is always room for this many.
+const MIN_KEYS: usize = 100_000;
+
+pub(super) const MAX_BLOCKS: usize = 1_000_000;
+
+pub(super) fn max_keys(max_history: usize) -> usize {
+    (max_history / KEY_BYTES).max(MIN_KEYS)
+}
+
+/// What outlives the process. Presence and devices end with their connections.
+#[derive(Debug)]
+pub struct Contents {
+    pub(super) streams: Streams,
+    pub(super) keys: Expiring<Option<Position>>,
+    pub(super) blocks: Expiring<()>,
+}
+
+impl Contents {
+    /// Reads a snapshot, less what has expired and the history that does not fit in `max_history`.
+    pub fn read(input: impl io::Read, max_history: usize) -> Result<Self, ReadError> {
+        snapshot::read(input, max_history, Moment::now())
+    }
+
+    /// Writes a snapshot.
+    pub fn write(&self, output: impl io::Write) -> io::Result<()> {
+        snapshot::write(self, output, Moment::now())
+    }
+
+    /// How many channels have a position.
+    pub fn channels(&self) -> usize {
+        self.streams.iter().len()
+    }
+}
+
+impl Default for Contents {
+    fn default() -> Self {
+        let (keys, blocks) = (Expiring::new(usize::MAX), Expiring::new(usize::MAX));
+        Self { streams: Streams::default(), keys, blocks }
+    }
+}

@@ -1,0 +1,130 @@
+//! The engine of a node that stands alone.
+//!
+//! Channels are sharded by name. A caller locks the channel's shard on its own thread, so a
+//! publication changes threads only to reach a subscriber on another loop.
+
+mod budget;
+mod channels;
+mod cluster;
+mod contents;
+mod expiring;
+#[cfg(feature = "__fuzz")]
+pub mod fuzz;
+mod hand_over;
+mod heap;
+mod presence;
+mod snapshot;
+mod stream;
+mod streams;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod users;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+
+use crate::feed::batch_wakes;
+use crate::shards::{SHARDS, Shards, shard_of};
+use crate::timer::Timer;
+use crate::{Engine, Fanout, NodeId, Position};
+use budget::Budget;
+pub use contents::Contents;
+use contents::max_keys;
+use expiring::Expiring;
+use presence::Rooms;
+pub use snapshot::ReadError;
+use streams::Streams;
+use sweep::Alarm;
+use users::Users;
+
+const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
+
+/// Before every time that the engine holds.
+static ORIGIN: LazyLock<Instant> = LazyLock::new(|| {
+    let now = Instant::now();
+    now.checked_sub(CENTURY).unwrap_or(now)
+});
+
+/// Like `time + duration`, which could overflow.
+fn after(time: Instant, duration: Duration) -> Instant {
+    time + duration.min(CENTURY)
+}
+
+/// A time as a number that fits into an atomic, with its two highest bits to spare.
+fn micros(time: Instant) -> u64 {
+    time.saturating_duration_since(*ORIGIN).as_micros() as u64
+}
+
+/// Whoever holds several of its locks takes them in the order of these fields.
+#[derive(Debug)]
+pub struct MemoryStore {
+    shards: Shards<Shard>,
+    /// The idempotency keys. A snapshot does not name their channels, so they are sharded by digest.
+    keys: Shards<Expiring<Option<Position>>>,
+    users: Mutex<Users>,
+    fanout: Arc<Fanout>,
+    budget: Budget,
+    alarm: Alarm,
+    id: NodeId,
+    started: Instant,
+}
+
+#[derive(Debug, Default)]
+struct Shard {
+    streams: Streams,
+    rooms: Rooms,
+    /// The bytes that the budget counts for the streams.
+    charged: usize,
+}
+
+impl MemoryStore {
+    /// `max_history` applies only once the engine is started, when the subscribers are known.
+    pub fn new(id: NodeId, max_history: usize, contents: Contents, runtime: Handle) -> Arc<Self> {
+        let store = Self {
+            shards: Shards::new(Shard::default),
+            // The spare eighth allows for one shard getting more keys than another.
+            keys: Shards::new(|| Expiring::new(max_keys(max_history) / SHARDS * 9 / 8)),
+            users: Mutex::default(),
+            fanout: Fanout::new(Timer(runtime)),
+            budget: Budget::new(max_history),
+            alarm: Alarm::default(),
+            id,
+            started: Instant::now(),
+        };
+        store.load(contents);
+        Arc::new(store)
+    }
+
+    /// The engine that this store is behind. Make only one.
+    pub fn engine(self: &Arc<Self>) -> Engine {
+        Engine::new(Arc::clone(self), Arc::clone(&self.fanout))
+    }
+
+    /// Works on the shard of `channel`, and then keeps the whole history within its budget.
+    fn with_shard<T>(&self, channel: &str, work: impl FnOnce(&mut Shard) -> T) -> T {
+        let (output, has_grown) = batch_wakes(|| self.edit_shard(shard_of(channel), work));
+        if has_grown {
+            self.evict();
+        }
+        output
+    }
+
+    /// Also returns whether the shard now counts for more in the budget.
+    fn edit_shard<T>(&self, index: usize, work: impl FnOnce(&mut Shard) -> T) -> (T, bool) {
+        let mut shard = self.shards.lock(index);
+        let output = work(&mut shard);
+        self.alarm.advance(shard.streams.next_expiry());
+        (output, self.budget.account(index, &mut shard))
+    }
+
+    fn evict(&self) {
+        while let Some(index) = self.budget.shard_to_evict_from() {
+            self.edit_shard(index, |shard| shard.streams.evict_one(self.budget.blank_share()));
+        }
+    }
+}

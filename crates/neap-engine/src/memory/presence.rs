@@ -1,0 +1,109 @@
+//! The members of each channel: those who are listed in its presence, or announced, or both.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use neap_protocol::{ClientInfo, Error};
+
+use super::heap;
+use crate::{Member, PresenceStats, Result, Visibility, member_bytes};
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub(super) info: Arc<ClientInfo>,
+    pub(super) listed: bool,
+    /// Subscribers have been told of its join, and so are owed its leave.
+    pub(super) announced: bool,
+}
+
+#[derive(Debug, Default)]
+struct Room {
+    /// By client id, in the order of a reply, which so needs no sorting.
+    members: BTreeMap<Box<str>, Entry>,
+    /// How many listed members each user has,
+    users: HashMap<Box<str>, usize>,
+    /// all of them have,
+    listed: usize,
+    /// and what they take in a reply.
+    bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Rooms(BTreeMap<Arc<str>, Room>);
+
+impl Rooms {
+    /// The client must not be a member.
+    pub(super) fn add(&mut self, channel: &Arc<str>, member: Entry) {
+        let room = self.0.entry(Arc::clone(channel)).or_default();
+        if member.listed {
+            *room.users.entry(member.info.user.as_str().into()).or_default() += 1;
+            room.listed += 1;
+            room.bytes += member_bytes(&member.info);
+        }
+        room.members.insert(member.info.client.as_str().into(), member);
+    }
+
+    /// Adds a member as if subscribers had been told of its join.
+    pub(super) fn add_silently(&mut self, Member { channel, info, visibility }: Member) {
+        let (info, Visibility { presence, announce }) =
+            (Arc::new(heap::own_info(info)), visibility);
+        self.add(&channel, Entry { info, listed: presence, announced: announce });
+    }
+
+    /// The member that was added with this very `info`, unless it has left.
+    pub(super) fn find(&mut self, channel: &str, info: &Arc<ClientInfo>) -> Option<&mut Entry> {
+        let member = self.0.get_mut(channel)?.members.get_mut(&*info.client);
+        member.filter(|member| Arc::ptr_eq(&member.info, info))
+    }
+
+    pub(super) fn remove(&mut self, channel: &str, client: &str) -> Option<Entry> {
+        let room = self.0.get_mut(channel)?;
+        let member = room.members.remove(client)?;
+        if member.listed {
+            room.listed -= 1;
+            room.bytes -= member_bytes(&member.info);
+            match room.users.get_mut(&*member.info.user) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => _ = room.users.remove(&*member.info.user),
+            }
+        }
+        if room.members.is_empty() {
+            self.0.remove(channel);
+        } else if room.users.len() < room.users.capacity() / 8 {
+            room.users.shrink_to_fit();
+        }
+        Some(member)
+    }
+
+    pub(super) fn list(&self, channel: &str, max_bytes: usize) -> Result<Vec<Arc<ClientInfo>>> {
+        let Some(room) = self.0.get(channel) else { return Ok(Vec::new()) };
+        if room.bytes > max_bytes {
+            return Err(Error::limit_exceeded());
+        }
+        let listed = room.members.values().filter(|member| member.listed);
+        Ok(listed.map(|member| Arc::clone(&member.info)).collect())
+    }
+
+    pub(super) fn members(&self) -> Vec<Member> {
+        let all = self
+            .0
+            .iter()
+            .flat_map(|(channel, room)| room.members.values().map(move |it| (channel, it)));
+        let describe = |(channel, Entry { info, listed, announced }): (&Arc<str>, &Entry)| Member {
+            channel: Arc::clone(channel),
+            info: ClientInfo::clone(info),
+            visibility: Visibility { presence: *listed, announce: *announced },
+        };
+        all.map(describe).collect()
+    }
+
+    pub(super) fn stats(&self, channel: &str) -> PresenceStats {
+        let stats = |room: &Room| PresenceStats { clients: room.listed, users: room.users.len() };
+        self.0.get(channel).map(stats).unwrap_or_default()
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,167 @@
+//! Publishing and reading, and the doubts that a change of master raises.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use neap_protocol::{Error, Publication, StreamPosition};
+use prost::Message;
+use tokio::time::Instant;
+
+use super::client::op;
+use super::names::tag;
+use super::{RedisStore, millis, wire};
+use crate::default_deadline;
+use crate::{HistoryQuery, Position, Publish, Result, publication_bytes};
+
+/// How long a master may have been deposed when it was last confirmed. One was seen to go on
+/// acknowledging writes for 11 s.
+const DOUBT: Duration = Duration::from_secs(30);
+
+/// While no sentinels confirm it, what it acknowledged longer ago than this counts as safe.
+const LONGEST_DOUBT: Duration = Duration::from_hours(1);
+
+/// How many operations of its own the engine queues at once.
+pub(super) const SLICE: usize = 256;
+
+/// When each channel last had a publication acknowledged.
+#[derive(Debug, Default)]
+pub(super) struct Acknowledged {
+    replid: Option<Vec<u8>>,
+    /// By the present master, which might yet turn out to have been deposed.
+    recent: HashMap<Arc<str>, Instant>,
+    /// By a former one. They may be lost, even to subscribers who have the new master's epoch.
+    doubtful: Vec<(Arc<str>, Instant)>,
+}
+
+impl Acknowledged {
+    /// Returns whether it is another than before.
+    pub(super) fn note_master(&mut self, replid: Vec<u8>) -> bool {
+        let has_changed = self.replid.as_ref().is_some_and(|known| *known != replid);
+        if has_changed {
+            self.doubtful.extend(self.recent.drain());
+        }
+        self.replid = Some(replid);
+        has_changed
+    }
+
+    pub(super) fn confirm(&mut self, confirmed: Instant) {
+        if confirmed.elapsed() > DOUBT {
+            tracing::warn!("no majority of the sentinels has confirmed the master lately");
+        }
+        self.recent.retain(|_, at| *at + DOUBT > confirmed && at.elapsed() < LONGEST_DOUBT);
+        self.recent.shrink_to(2 * self.recent.len());
+    }
+}
+
+/// The arguments of the script's `read`.
+struct Range<'a> {
+    epoch: &'a str,
+    after: u64,
+    until: u64,
+    limit: usize,
+    which: &'static str,
+    max_bytes: usize,
+}
+
+impl RedisStore {
+    pub(super) async fn append(
+        &self,
+        channel: Arc<str>,
+        publish: Publish,
+        deadline: Instant,
+    ) -> Result<Option<Position>> {
+        let Publish { publication, history, idempotency_key, version, version_epoch } = publish;
+        let (size, ttl) = history.map_or((0, 0), |history| (history.size, millis(history.ttl)));
+        let version = if version == 0 { String::new() } else { format!("{version:020}") };
+        let body = publication.encode_to_vec();
+        let op =
+            op!("publish", tag(&channel), body, size, ttl, version, version_epoch, idempotency_key);
+        let place: Vec<u8> = self.client.run(op, deadline).await?;
+        let position = wire::take_position(&mut &place[..]);
+        if position.is_none() && !place.is_empty() {
+            return Err(Error::internal());
+        }
+        if position.is_some() {
+            self.acknowledged.lock().recent.insert(channel, Instant::now());
+        }
+        Ok(position)
+    }
+
+    /// Returns the top, and if all of it can be had, everything between `since` and the top.
+    pub(super) async fn recover(
+        &self,
+        channel: &str,
+        since: Option<StreamPosition>,
+        max_bytes: usize,
+    ) -> Result<(Position, Option<Vec<Publication>>)> {
+        let limit = if since.is_some() { usize::MAX } else { 0 };
+        let (epoch, after) = since.as_ref().map_or(("", 0), |since| (&since.epoch, since.offset));
+        let range = Range { epoch, after, until: u64::MAX, limit, which: "whole", max_bytes };
+        let (top, found) = self.read(channel, range).await?;
+        let is_whole = |found: &Vec<_>| top.offset.checked_sub(after) == Some(found.len() as u64);
+        Ok((
+            top,
+            found.filter(|found| since.is_some() && top.epoch.accepts(epoch) && is_whole(found)),
+        ))
+    }
+
+    pub(super) async fn read_history(
+        &self,
+        channel: &str,
+        HistoryQuery { since, limit, reverse, max_bytes, .. }: HistoryQuery,
+    ) -> Result<(Vec<Publication>, Position)> {
+        let epoch = since.as_ref().map_or("", |since| &since.epoch);
+        let (after, until, which) = match (since.as_ref().map(|since| since.offset), reverse) {
+            (Some(0), true) => return Err(Error::bad_request()),
+            (offset, true) => (0, offset.map_or(u64::MAX, |offset| offset - 1), "newest"),
+            (offset, false) => (offset.unwrap_or(0), u64::MAX, "oldest"),
+        };
+        let range = Range { epoch, after, until, limit, which, max_bytes };
+        let (top, found) = self.read(channel, range).await?;
+        if !top.epoch.accepts(epoch) {
+            return Err(Error::unrecoverable_position());
+        }
+        let mut found = found.ok_or_else(Error::limit_exceeded)?;
+        if reverse {
+            found.reverse();
+        }
+        Ok((found, top))
+    }
+
+    /// No publications if they take more than `max_bytes`.
+    async fn read(
+        &self,
+        channel: &str,
+        Range { epoch, after, until, limit, which, max_bytes }: Range<'_>,
+    ) -> Result<(Position, Option<Vec<Publication>>)> {
+        let op = op!("read", tag(channel), epoch, after, until, limit, which, max_bytes);
+        let (top, first, bodies): (Vec<u8>, u64, Option<Vec<Vec<u8>>>) =
+            self.client.run(op, default_deadline()).await?;
+        let top = wire::take_position(&mut &top[..]).ok_or_else(Error::internal)?;
+        let Some(bodies) = bodies else { return Ok((top, None)) };
+        let found =
+            bodies.into_iter().zip(first..).map(|(body, at)| wire::publication(body.into(), at));
+        let found: Vec<_> = found.collect::<Option<_>>().ok_or_else(Error::internal)?;
+        let fits = found.iter().map(publication_bytes).sum::<usize>() <= max_bytes;
+        Ok((top, fits.then_some(found)))
+    }
+
+    /// Gives each channel a new epoch if a former master acknowledged something during its present one.
+    pub(super) async fn settle_doubts(&self) -> Result<()> {
+        loop {
+            let doubtful =
+                self.acknowledged.lock().doubtful.iter().take(SLICE).cloned().collect::<Vec<_>>();
+            if doubtful.is_empty() {
+                return Ok(());
+            }
+            let ops = doubtful.iter().map(|(channel, acknowledged)| {
+                let age = acknowledged.elapsed().as_millis() as u64;
+                self.client.run::<()>(op!("distrust", tag(channel), age), default_deadline())
+            });
+            try_join_all(ops).await?;
+            self.acknowledged.lock().doubtful.drain(..doubtful.len());
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The messages between nodes. Each begins with a letter that says what it is.
+
+use bytes::{Buf, Bytes};
+use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
+use prost::Message;
+
+use crate::{Action, ConnectionInfo, Epoch, MemberChange, Position, SubscriptionTerms, Target};
+
+/// What a node sends itself, to see that its subscription works.
+pub(super) const PROBE: &[u8] = b"B";
+
+const CLIENT_ID_LENGTH: usize = 36;
+
+pub(super) fn is_for_node(payload: &[u8]) -> bool {
+    matches!(payload.first(), Some(b'R' | b'Q' | b'A'))
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum News {
+    Publication(Option<Position>, Publication),
+    /// A channel has begun an epoch.
+    Top(Position),
+    Member(MemberChange, ClientInfo),
+    /// A later connection of its device has replaced this one.
+    Replaced {
+        client: String,
+        user: String,
+    },
+    Question(Question),
+    Answer(Answer),
+}
+
+impl News {
+    pub(super) fn parse(mut payload: Bytes) -> Option<Self> {
+        Some(match payload.try_get_u8().ok()? {
+            b'P' => {
+                let position = take_position(&mut payload)?;
+                Self::Publication(Some(position), publication(payload, position.offset)?)
+            }
+            b'U' => Self::Publication(None, publication(payload, 0)?),
+            b'T' => Self::Top(take_position(&mut payload)?),
+            b'J' => Self::Member(MemberChange::Join, ClientInfo::decode(payload).ok()?),
+            b'L' => Self::Member(MemberChange::Leave, ClientInfo::decode(payload).ok()?),
+            b'R' => {
+                let (client, user) =
+                    str::from_utf8(&payload).ok()?.split_at_checked(CLIENT_ID_LENGTH)?;
+                Self::Replaced { client: client.into(), user: user.into() }
+            }
+            b'Q' => Self::Question(Question::decode(payload).ok()?),
+            b'A' => Self::Answer(Answer::decode(payload).ok()?),
+            _ => return None,
+        })
+    }
+}
+
+pub(super) fn take_position(bytes: &mut impl Buf) -> Option<Position> {
+    let epoch = Epoch::from_letters(bytes.try_get_u64().ok()?.to_be_bytes())?;
+    Some(Position { epoch, offset: bytes.try_get_u64().ok()? })
+}
+
+pub(super) fn publication(body: Bytes, offset: u64) -> Option<Publication> {
+    Some(Publication::decode(body).ok()?.offset(offset))
+}
+
+/// From one node to all, itself included.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Question {
+    #[prost(string, tag = "1")]
+    pub(super) sender: String,
+    #[prost(uint64, tag = "2")]
+    pub(super) number: u64,
+    #[prost(oneof = "Subject", tags = "3, 4, 5, 6")]
+    pub(super) subject: Option<Subject>,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+pub(super) enum Subject {
+    #[prost(message, tag = "3")]
+    Command(Box<Command>),
+    /// Which channels match this pattern?
+    #[prost(string, tag = "4")]
+    Channels(String),
+    #[prost(message, tag = "5")]
+    Counts(()),
+    /// Which connections does this user have?
+    #[prost(string, tag = "6")]
+    Connections(String),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Answer {
+    #[prost(uint64, tag = "1")]
+    pub(super) number: u64,
+    #[prost(bool, tag = "2")]
+    pub(super) is_refusal: bool,
+    #[prost(btree_map = "string, uint64", tag = "3")]
+    pub(super) channels: std::collections::BTreeMap<String, u64>,
+    #[prost(message, optional, tag = "4")]
+    pub(super) counts: Option<Counts>,
+    #[prost(message, repeated, tag = "5")]
+    pub(super) connections: Vec<ConnectionInfo>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Counts {
+    #[prost(string, tag = "1")]
+    pub(super) uid: String,
+    #[prost(string, tag = "2")]
+    pub(super) name: String,
+    #[prost(string, tag = "3")]
+    pub(super) version: String,
+    #[prost(uint64, tag = "4")]
+    pub(super) uptime_seconds: u64,
+    #[prost(uint64, tag = "5")]
+    pub(super) clients: u64,
+    #[prost(uint64, tag = "6")]
+    pub(super) users: u64,
+    #[prost(uint64, tag = "7")]
+    pub(super) channels: u64,
+    #[prost(uint64, tag = "8")]
+    pub(super) subscriptions: u64,
+}
+
+impl Question {
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        [b"Q", &self.encode_to_vec()[..]].concat()
+    }
+}
+
+impl Answer {
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        [b"A", &self.encode_to_vec()[..]].concat()
+    }
+}
+
+/// A [`Target`], and the fields that its kind of [`Action`] has.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Command {
+    #[prost(string, tag = "1")]
+    user: String,
+    #[prost(string, tag = "2")]
+    client: String,
+    #[prost(string, tag = "3")]
+    device: String,
+    #[prost(string, repeated, tag = "4")]
+    whitelist: Vec<String>,
+    #[prost(string, tag = "5")]
+    action: String,
+    #[prost(string, tag = "6")]
+    channel: String,
+    #[prost(uint64, optional, tag = "7")]
+    expire_at: Option<u64>,
+    #[prost(bytes = "bytes", tag = "8")]
+    info: Bytes,
+    #[prost(bytes = "bytes", tag = "9")]
+    data: Bytes,
+    #[prost(message, optional, tag = "10")]
+    since: Option<StreamPosition>,
+    #[prost(message, optional, tag = "11")]
+    disconnect: Option<Disconnect>,
+    #[prost(bool, tag = "12")]
+    expired: bool,
+    #[prost(bool, optional, tag = "13")]
+    presence: Option<bool>,
+    #[prost(bool, optional, tag = "14")]
+    join_leave: Option<bool>,
+    #[prost(bool, optional, tag = "15")]
+    force_push_join_leave: Option<bool>,
+    #[prost(bool, optional, tag = "16")]
+    force_recovery: Option<bool>,
+    #[prost(bool, optional, tag = "17")]
+    force_positioning: Option<bool>,
+}
+
+impl Command {
+    pub(super) fn new(Target { user, client, device, whitelist }: Target, action: Action) -> Self {
+        let of = |action: &str| Self {
+            user,
+            client,
+            device,
+            whitelist,
+            action: action.into(),
+            ..Self::default()
+        };
+        match action {
+            Action::Subscribe { channel, terms, since } => Self {
+                channel,
+                since,
+                expire_at: terms.expire_at,
+                info: terms.info,
+                data: terms.data,
+                presence: terms.presence,
+                join_leave: terms.join_leave,
+                force_push_join_leave: terms.force_push_join_leave,
+                force_recovery: terms.force_recovery,
+                force_positioning: terms.force_positioning,
+                ..of("subscribe")
+            },
+            Action::Unsubscribe { channel } => Self { channel, ..of("unsubscribe") },
+            Action::Disconnect(disconnect) => {
+                Self { disconnect: Some(disconnect), ..of("disconnect") }
+            }
+            Action::Refresh { expired, expire_at, info } => {
+                Self { expired, expire_at, info, ..of("refresh") }
+            }
+        }
+    }
+
+    /// `None` if this node does not know the action.
+    pub(super) fn open(self) -> Option<(Target, Action)> {
+        let Self { user, client, device, whitelist, channel, expire_at, info, data, since, .. } =
+            self;
+        let action = match &*self.action {
+            "subscribe" => {
+                let terms = SubscriptionTerms {
+                    expire_at,
+                    info,
+                    data,
+                    presence: self.presence,
+                    join_leave: self.join_leave,
+                    force_push_join_leave: self.force_push_join_leave,
+                    force_recovery: self.force_recovery,
+                    force_positioning: self.force_positioning,
+                };
+                Action::Subscribe { channel, terms, since }
+            }
+            "unsubscribe" => Action::Unsubscribe { channel },
+            "disconnect" => Action::Disconnect(self.disconnect?),
+            "refresh" => Action::Refresh { expired: self.expired, expire_at, info },
+            _ => return None,
+        };
+        Some((Target { user, client, device, whitelist }, action))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,223 @@
+//! What the engine is asked, and what it answers.
+
+use std::fmt::{self, Write};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use neap_protocol::{ClientInfo, Publication, StreamPosition};
+use uuid::Uuid;
+
+/// Names one run of a channel's offsets. As text it is eight letters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Epoch(NonZeroU64);
+
+impl Epoch {
+    pub fn random(rng: &mut fastrand::Rng) -> Self {
+        let letters = std::array::from_fn(|_| rng.alphabetic() as u8);
+        Self(NonZeroU64::new(u64::from_le_bytes(letters)).expect("no letter is zero"))
+    }
+
+    pub fn from_letters(letters: [u8; 8]) -> Option<Self> {
+        let number = NonZeroU64::new(u64::from_le_bytes(letters));
+        number.filter(|_| letters.iter().all(u8::is_ascii_alphabetic)).map(Self)
+    }
+
+    pub fn letters(self) -> [u8; 8] {
+        self.0.get().to_le_bytes()
+    }
+
+    /// Whether a caller that names the epoch `text` means this one. An empty text means any.
+    pub fn accepts(self, text: &str) -> bool {
+        text.is_empty() || text.as_bytes() == self.letters()
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.letters().into_iter().try_for_each(|letter| f.write_char(letter.into()))
+    }
+}
+
+/// A place in a channel's stream. No two publications of a channel ever have the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Position {
+    pub epoch: Epoch,
+    pub offset: u64,
+}
+
+/// How many of a channel's publications are kept, and each for how long.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Retention {
+    pub size: usize,
+    pub ttl: Duration,
+}
+
+/// A publication and its terms. An empty text or a zero counts as absent.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Publish {
+    pub publication: Publication,
+    /// Without it, the publication gets no position, and its version is not looked at.
+    pub history: Option<Retention>,
+    pub idempotency_key: String,
+    pub version: u64,
+    pub version_epoch: String,
+}
+
+/// Which part of a channel's history to read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HistoryQuery {
+    /// Exclusive. Another epoch is error 112, and offset 0 in reverse is error 107.
+    pub since: Option<StreamPosition>,
+    /// Zero reads only the top.
+    pub limit: usize,
+    /// Newest first.
+    pub reverse: bool,
+    /// A larger answer is error 106.
+    pub max_bytes: usize,
+    /// The user who asks, or `None` for the API. Reading a new channel gives it a position.
+    pub user: Option<String>,
+}
+
+/// What a new subscriber wants from a channel's stream.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Recovery {
+    pub retention: Retention,
+    /// Without it, only the top is read.
+    pub since: Option<StreamPosition>,
+    /// More than this is not recovered.
+    pub max_bytes: usize,
+    /// The subscriber's user, who is charged if the channel has to be given a position.
+    pub user: String,
+}
+
+/// Where a subscription begins.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Subscribed {
+    /// Every later publication is delivered, perhaps before this answer. So may earlier ones be.
+    pub top: Option<Position>,
+    /// Everything between the subscriber's position and the top, if all of it could be had.
+    pub recovered: Option<Vec<Publication>>,
+}
+
+/// How a subscriber shows to the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Visibility {
+    /// It is listed in the channel's presence.
+    pub presence: bool,
+    /// Subscribers are told when it joins and leaves.
+    pub announce: bool,
+}
+
+/// One of this node's clients in one channel's presence.
+#[derive(Debug, Clone)]
+pub struct Member {
+    pub channel: Arc<str>,
+    pub info: ClientInfo,
+    pub visibility: Visibility,
+}
+
+/// A change to a member, of which subscribers are not told.
+#[derive(Debug, Clone)]
+pub struct MemberUpdate {
+    pub channel: Arc<str>,
+    pub info: ClientInfo,
+    /// The new value of [`Visibility::presence`], if it changes.
+    pub presence: Option<bool>,
+    /// The new value of [`Visibility::announce`], if it changes.
+    pub announce: Option<bool>,
+}
+
+impl MemberUpdate {
+    /// The member afterwards. A subscriber that has not joined does so if it has become visible.
+    pub(crate) fn apply(self, before: Option<Visibility>) -> Option<Member> {
+        let Self { channel, info, presence, announce } = self;
+        let visibility = Visibility {
+            presence: presence.unwrap_or(before.is_some_and(|it| it.presence)),
+            announce: announce.unwrap_or(before.is_some_and(|it| it.announce)),
+        };
+        let is_member = before.is_some() || visibility.presence || visibility.announce;
+        is_member.then_some(Member { channel, info, visibility })
+    }
+}
+
+/// Why a member leaves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LeaveReason {
+    ForGood,
+    /// A drain has sent it to another node, where it may take its place again unnoticed.
+    Moving,
+}
+
+/// The size of a channel's presence.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PresenceStats {
+    pub clients: usize,
+    pub users: usize,
+}
+
+/// A connection that has authenticated.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Login {
+    pub user: String,
+    /// Empty if there is none. An anonymous user's does not count.
+    pub device: String,
+    pub client: Uuid,
+    /// By the wall clock, since nodes compare it.
+    pub accepted: SystemTime,
+}
+
+/// The answer to a [`Login`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LoginResult {
+    /// An earlier connection of its device has been told to close with 3504.
+    Admitted,
+    /// Its device has a connection that was accepted later.
+    Superseded,
+    Blocked,
+}
+
+/// Tells one node from all others, also from those that had its name before.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct NodeId {
+    /// It is new with every start, and stays through an upgrade in place.
+    pub uid: Uuid,
+    pub name: String,
+}
+
+/// One node, for `info`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeInfo {
+    pub uid: Uuid,
+    pub name: String,
+    pub version: String,
+    pub uptime: Duration,
+    pub clients: usize,
+    pub users: usize,
+    pub channels: usize,
+    pub subscriptions: usize,
+}
+
+/// The bytes of a publication that its publisher chose.
+pub fn chosen_bytes(publication: &Publication) -> usize {
+    // Each tag also costs its quotes, colon and comma.
+    let tags = publication.tags.iter().map(|(key, value)| key.len() + value.len() + 6);
+    publication.data.len() + tags.sum::<usize>()
+}
+
+/// About what a publication takes in a reply. JSON's escapes are not counted.
+pub fn publication_bytes(publication: &Publication) -> usize {
+    const SYNTAX: usize = r#"{"data":,"offset":1234567890,"tags":{}},"#.len();
+    SYNTAX + chosen_bytes(publication) + publication.info.as_ref().map_or(0, info_bytes)
+}
+
+/// The same for a client's description.
+pub fn info_bytes(info: &ClientInfo) -> usize {
+    const SYNTAX: usize = r#""info":{"user":"","client":"","conn_info":,"chan_info":},"#.len();
+    SYNTAX + info.user.len() + info.client.len() + info.conn_info.len() + info.chan_info.len()
+}
+
+/// The same for an entry of a channel's presence, which also has the client's id as its key.
+pub fn member_bytes(info: &ClientInfo) -> usize {
+    info.client.len() + info_bytes(info)
+}
