@@ -65,7 +65,7 @@ impl World {
         machine.witness(model);
         match rng.u32(..1000) {
             0..120 => machine.run_publishers(),
-            120..150 => machine.stall_engine(rng.u8(..4) == 0),
+            120..150 => machine.stall_engine(rng.u8(..3) == 0),
             150..350 => machine.run_loop(rng.usize(..LOOPS)),
             350..550 => app.read(model),
             550..760 if app.is_online() => app.act(rng, model),
@@ -85,7 +85,7 @@ impl World {
             }
             840..910 if app.home() == *draining => app.be_drained(model),
             910..970 => self.pass_up_to(40),
-            970..972 => self.pass_up_to(12_000),
+            970..972 => self.pass_up_to(20_000),
             972..982 => app.stall(rng.bool()),
             982..988 => app.drop_connection(),
             988..992 => machine.backend.set_outage(rng.u8(..3) == 0),
