@@ -15,13 +15,15 @@ pub struct Target {
     pub device: String,
     /// The ids of clients to spare.
     pub whitelist: Vec<String>,
+    /// It stands for every user. Only a node's commands to its own connections have this.
+    pub is_everyone: bool,
 }
 
 impl Target {
     pub fn matches(&self, user: &str, device: &str, client: Uuid) -> bool {
         let mut buffer = Uuid::encode_buffer();
         let client = &*client.hyphenated().encode_lower(&mut buffer);
-        self.user == user
+        (self.is_everyone || self.user == user)
             && (self.device.is_empty() || self.device == device)
             && (self.client.is_empty() || self.client.eq_ignore_ascii_case(client))
             && !self.whitelist.iter().any(|spared| spared.eq_ignore_ascii_case(client))
@@ -67,7 +69,7 @@ impl UserCommand {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        let Target { user, client, device, whitelist } = &self.target;
+        let Target { user, client, device, whitelist, .. } = &self.target;
         let spared: usize = whitelist.iter().map(|id| size_of::<String>() + id.len()).sum();
         let payload = match &self.action {
             Action::Subscribe { terms, .. } => terms.info.len() + terms.data.len(),

@@ -18,6 +18,7 @@
     reason = "only the gateway uses this crate, and asks for its exact version"
 )]
 
+mod blank_positions;
 mod call_stats;
 mod command;
 mod connections_query;

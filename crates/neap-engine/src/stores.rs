@@ -24,8 +24,9 @@ use neap_protocol::{ClientInfo, Publication};
 use uuid::Uuid;
 
 use crate::{
-    Action, ConnectionInfo, HistoryQuery, LeaveReason, Login, LoginResult, Member, MemberUpdate,
-    NodeInfo, Position, PresenceStats, Publish, Recovery, Result, Retention, Subscribed, Target,
+    Action, ConnectionInfo, Gathered, HistoryQuery, LeaveReason, Login, LoginResult, Member,
+    MemberUpdate, NodeInfo, Position, PresenceStats, Publish, Recovery, Result, Retention,
+    Subscribed, Target,
 };
 
 #[derive(Debug)]
@@ -94,16 +95,17 @@ pub trait UserStore: Debug + Send + Sync {
 #[async_trait]
 pub trait ClusterBus: Debug + Send + Sync {
     /// Returns when the target's connections have carried the action out, or have had time to.
+    /// If a node has not confirmed it, the error is temporary, and the command may still take effect.
     async fn command(&self, target: Target, action: Action) -> Result<()>;
 
     /// The channels that have subscribers, sorted, each with their number. In `pattern`, `*` is any
     /// text and `?` any character.
-    async fn channels(&self, pattern: &str) -> Result<Vec<(Arc<str>, usize)>>;
+    async fn channels(&self, pattern: &str) -> Result<Gathered<(Arc<str>, usize)>>;
 
     /// The connections of `user`. Each node reports a limited number.
-    async fn connections(&self, user: &str) -> Result<Vec<ConnectionInfo>>;
+    async fn connections(&self, user: &str) -> Result<Gathered<ConnectionInfo>>;
 
-    async fn nodes(&self) -> Result<Vec<NodeInfo>>;
+    async fn nodes(&self) -> Result<Gathered<NodeInfo>>;
 
     /// False while the server that the nodes share is out of reach.
     fn is_reachable(&self) -> bool {

@@ -185,6 +185,14 @@ pub struct NodeId {
     pub name: String,
 }
 
+/// What the nodes have answered to one question.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gathered<T> {
+    pub found: Vec<T>,
+    /// The nodes that count as alive and have not answered.
+    pub missing: Vec<NodeId>,
+}
+
 /// One node, for `info`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeInfo {

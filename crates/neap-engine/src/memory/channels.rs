@@ -48,18 +48,22 @@ impl ChannelStore for MemoryStore {
     }
 
     async fn subscribe(&self, channel: Arc<str>, recovery: Option<Recovery>) -> Result<Subscribed> {
-        let Some(Recovery { retention, since, max_bytes, .. }) = recovery else {
+        let Some(Recovery { retention, since, max_bytes, user }) = recovery else {
             self.visit(&channel, |_| ());
             return Ok(Subscribed::default());
         };
-        Ok(self.open(&channel, retention, |stream| Subscribed {
-            top: Some(stream.top),
-            recovered: since.and_then(|since| stream.recover(&since, max_bytes)),
-        }))
+        let (top, recovered) = self.open(&channel, retention, |stream| {
+            (stream.top, since.and_then(|since| stream.recover(&since, max_bytes)))
+        });
+        if top.offset == 0 {
+            self.charge_blank(&channel, retention, Some(&user));
+        }
+        Ok(Subscribed { top: Some(top), recovered })
     }
 
     fn unsubscribe(&self, channel: &Arc<str>) {
-        self.visit(channel, |_| ());
+        let offset = self.visit(channel, |stream| stream.top.offset);
+        self.release_blank(channel, offset == Some(0));
     }
 
     async fn history(
@@ -68,7 +72,12 @@ impl ChannelStore for MemoryStore {
         retention: Retention,
         query: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)> {
-        self.open(&channel, retention, |stream| Ok((stream.read(&query)?, stream.top)))
+        let (found, top) =
+            self.open(&channel, retention, |stream| (stream.read(&query), stream.top));
+        if top.offset == 0 {
+            self.charge_blank(&channel, retention, query.user.as_deref());
+        }
+        Ok((found?, top))
     }
 
     async fn history_remove(&self, channel: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::MemoryStore;
 use crate::{
-    Action, ClusterBus, ConnectionInfo, Item, NodeInfo, Result, Target, UserCommand,
+    Action, ClusterBus, ConnectionInfo, Gathered, Item, NodeInfo, Result, Target, UserCommand,
     default_deadline,
 };
 
@@ -20,17 +20,17 @@ impl ClusterBus for MemoryStore {
         Ok(())
     }
 
-    async fn channels(&self, pattern: &str) -> Result<Vec<(Arc<str>, usize)>> {
-        Ok(self.fanout.node_stats(Some(pattern)).await?.channels)
+    async fn channels(&self, pattern: &str) -> Result<Gathered<(Arc<str>, usize)>> {
+        Ok(complete(self.fanout.node_stats(Some(pattern)).await?.channels))
     }
 
-    async fn connections(&self, user: &str) -> Result<Vec<ConnectionInfo>> {
-        self.fanout.connections(user).await
+    async fn connections(&self, user: &str) -> Result<Gathered<ConnectionInfo>> {
+        self.fanout.connections(user).await.map(complete)
     }
 
-    async fn nodes(&self) -> Result<Vec<NodeInfo>> {
+    async fn nodes(&self) -> Result<Gathered<NodeInfo>> {
         let stats = self.fanout.node_stats(None).await?;
-        Ok(vec![NodeInfo {
+        Ok(complete(vec![NodeInfo {
             uid: self.id.uid,
             name: self.id.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -39,6 +39,10 @@ impl ClusterBus for MemoryStore {
             users: stats.users.len(),
             channels: self.fanout.channels(),
             subscriptions: stats.subscriptions,
-        }])
+        }]))
     }
+}
+
+fn complete<T>(found: Vec<T>) -> Gathered<T> {
+    Gathered { found, missing: Vec::new() }
 }

@@ -3,6 +3,7 @@
 //! Channels are sharded by name. A caller locks the channel's shard on its own thread, so a
 //! publication changes threads only to reach a subscriber on another loop.
 
+mod blank_positions;
 mod budget;
 mod channels;
 mod cluster;
@@ -28,6 +29,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
+use crate::blank_positions::BlankPositions;
 use crate::feed::batch_wakes;
 use crate::shards::{SHARDS, Shards, shard_of};
 use crate::timer::Timer;
@@ -67,6 +69,7 @@ pub struct MemoryStore {
     /// The idempotency keys. A snapshot does not name their channels, so they are sharded by digest.
     keys: Shards<Expiring<Option<Position>>>,
     users: Mutex<Users>,
+    blank_positions: Mutex<BlankPositions>,
     fanout: Arc<Fanout>,
     budget: Budget,
     alarm: Alarm,
@@ -90,6 +93,7 @@ impl MemoryStore {
             // The spare eighth allows for one shard getting more keys than another.
             keys: Shards::new(|| Expiring::new(max_keys(max_history) / SHARDS * 9 / 8)),
             users: Mutex::default(),
+            blank_positions: blank_positions::within(max_history).into(),
             fanout: Fanout::new(Timer(runtime)),
             budget: Budget::new(max_history),
             alarm: Alarm::default(),

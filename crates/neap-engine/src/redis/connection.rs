@@ -20,9 +20,11 @@ const PERMISSIONS: &str = include_str!("script/permissions.lua");
 
 const SOURCE: &str = concat!(
     include_str!("script/prelude.lua"),
+    include_str!("script/sizes.lua"),
     include_str!("script/streams.lua"),
     include_str!("script/presence.lua"),
     include_str!("script/roster.lua"),
+    include_str!("script/peers.lua"),
     include_str!("script/events.lua"),
     include_str!("script/main.lua"),
 );
@@ -158,15 +160,17 @@ impl RedisStore {
             self.client.set_connected(true);
             return Ok(connection);
         }
+        // Ahead of the first message, which must wait for those that were missed.
+        self.inbox.ask_to_catch_up();
+        // Ahead of the lease, since other nodes wait for the answers of every node that has one.
+        connection.redis.subscribe(self.names.own_topics()).await?;
         let rename = self.former_name.lock().as_ref().map(|name| op!("forget_name", name));
         let entry: Vec<_> = rename.into_iter().chain([op!("beat", &self.name, false)]).collect();
         Value::Array(self.execute(&mut connection, &entry).await?).extract_error()?;
         self.former_name.lock().take();
 
-        // Ahead of the first message, which must wait for those that were missed.
-        self.inbox.ask_to_catch_up();
-        let mut topics = self.names.own_topics();
-        topics.extend(self.followed.lock().channels().map(|it| self.names.channel_topic(it)));
+        let topics: Vec<_> =
+            self.followed.lock().channels().map(|it| self.names.channel_topic(it)).collect();
         for slice in topics.chunks(SUBSCRIBE_SLICE) {
             connection.redis.subscribe(slice).await?;
         }

@@ -102,6 +102,7 @@ impl RedisStore {
                     while self.catch_up().await.is_err() {
                         sleep(RETRY).await;
                     }
+                    self.commands.catch_up();
                 }
             }
             consume_budget().await;

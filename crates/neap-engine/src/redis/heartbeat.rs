@@ -68,7 +68,7 @@ impl RedisStore {
 }
 
 /// Redis lists a node as its id followed by its name.
-fn parse_node(entry: &str) -> Option<NodeId> {
+pub(super) fn parse_node(entry: &str) -> Option<NodeId> {
     let (uid, name) = entry.split_at_checked(Hyphenated::LENGTH)?;
     Some(NodeId { uid: uid.parse().ok()?, name: name.into() })
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Buf;
 use tokio::time::Instant;
 
 use super::RedisStore;
@@ -34,6 +35,7 @@ impl Lifecycle for RedisStore {
             tokio::join!(
                 self.deliver(),
                 self.answer_peers(),
+                self.carry_out_commands(),
                 self.beat(),
                 self.mend(),
                 self.extend_leases()
@@ -71,14 +73,17 @@ impl Lifecycle for RedisStore {
     }
 
     async fn final_state(&self) -> anyhow::Result<FinalState> {
-        Ok(FinalState { members: self.roster.lock().members(), ..FinalState::default() })
+        // The successor carries out the commands after this one.
+        let redis = self.commands.last_id.lock().iter().flat_map(|id| id.to_be_bytes()).collect();
+        Ok(FinalState { members: self.roster.lock().members(), redis, ..FinalState::default() })
     }
 
     fn commit_hand_over(&self) {
         self.is_superseded.send_replace(true);
     }
 
-    fn restore(&self, _: FinalState) -> anyhow::Result<()> {
+    fn restore(&self, mut state: FinalState) -> anyhow::Result<()> {
+        *self.commands.last_id.lock() = state.redis.try_get_u64().ok();
         Ok(())
     }
 

@@ -3,7 +3,9 @@
 //! One connection carries a node's operations and its subscriptions, so all of them have one order.
 //! Whatever is waiting goes to Redis as a batch, which one script runs atomically.
 
+mod blank_positions;
 mod client;
+mod commands;
 mod connection;
 mod delivery;
 mod events;
@@ -27,8 +29,10 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 
+use crate::blank_positions::BlankPositions;
 pub use ::redis::parse_redis_url as parse_url;
 use client::{Client, Jobs};
+use commands::Commands;
 use connection::Connection;
 use delivery::Followed;
 pub use events::EventStream;
@@ -82,6 +86,8 @@ pub struct RedisStore {
     acknowledged: Mutex<Acknowledged>,
     roster: Arc<Mutex<Roster>>,
     peers: Peers,
+    commands: Commands,
+    blank_positions: Mutex<BlankPositions>,
     /// Has the heartbeat bring Redis in line with this node again.
     out_of_step: Arc<Notify>,
     connected: AtomicCell<Instant>,
@@ -107,6 +113,7 @@ impl RedisStore {
     pub fn new(settings: RedisSettings, runtime: Handle) -> Arc<Self> {
         let RedisSettings { server, node: NodeId { uid, name }, predecessor, .. } = settings;
         let (client, jobs) = Client::new(Timer(runtime.clone()));
+        let blank_lease = settings.max_history_ttl.max(Duration::from_hours(1));
         Arc::new(Self {
             fanout: Fanout::new(Timer(runtime)),
             dead_nodes: settings.dead_nodes,
@@ -119,6 +126,8 @@ impl RedisStore {
             acknowledged: Mutex::default(),
             roster: Arc::default(),
             peers: Peers::new(),
+            commands: Commands::new(),
+            blank_positions: blank_positions::kept_for(blank_lease).into(),
             out_of_step: Arc::default(),
             connected: AtomicCell::new(Instant::now()),
             first_connection: Mutex::default(),
@@ -127,7 +136,7 @@ impl RedisStore {
             has_started: Notify::new(),
             is_superseded: watch::Sender::new(false),
             former_name: predecessor.and_then(|it| it.name).filter(|it| *it != name).into(),
-            blank_lease: settings.max_history_ttl.max(Duration::from_hours(1)),
+            blank_lease,
             max_fill: settings.max_fill,
             events_stream: settings.events_stream,
             name,

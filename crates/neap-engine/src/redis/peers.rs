@@ -3,40 +3,53 @@
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crossbeam_utils::atomic::AtomicCell;
 use futures::{StreamExt, stream};
 use neap_protocol::Error;
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
+use uuid::Uuid;
 
-use super::client::op;
+use super::client::{Op, op};
+use super::heartbeat::parse_node;
 use super::wire::{Answer, Command, Counts, Question, Subject};
 use super::{RedisStore, names};
-use crate::default_deadline;
-use crate::{Action, ConnectionInfo, Item, NodeInfo, Result, Target, UserCommand};
+use crate::{
+    Action, ConnectionInfo, ENGINE_TIMEOUT, Gathered, NodeId, NodeInfo, Result, Target,
+    default_deadline,
+};
+
+/// How long a node gives its connections to carry a command out. Its answer must still be in time.
+const COMMAND_TIMEOUT: Duration = ENGINE_TIMEOUT.saturating_sub(Duration::from_millis(500));
+
+/// A larger answer is error 106. Redis closes the asker's connection when 32 MB wait for it.
+const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 #[derive(Debug)]
 pub(super) struct Peers {
-    last_number: AtomicCell<u64>,
-    /// This node's questions, by number.
-    open: Mutex<HashMap<u64, mpsc::UnboundedSender<Answer>>>,
-    /// Other nodes' questions. Each has a caller there that waits for it.
-    duties: mpsc::UnboundedSender<Duty>,
-    undone: Mutex<mpsc::UnboundedReceiver<Duty>>,
+    next_number: AtomicU64,
+    /// Where the answers to this node's questions go, by number.
+    askers: Mutex<HashMap<u64, mpsc::UnboundedSender<Answer>>>,
+    /// The questions that this node has yet to answer. Each has a caller that waits for it.
+    requests: mpsc::UnboundedSender<Request>,
+    unanswered: Mutex<mpsc::UnboundedReceiver<Request>>,
 }
 
 #[derive(Debug)]
-struct Duty {
+struct Request {
     sender: String,
     number: u64,
     work: Work,
 }
 
+/// What it takes to answer a question.
 #[derive(Debug)]
-enum Work {
+pub(super) enum Work {
     AwaitCommand(oneshot::Receiver<Infallible>),
     Channels(String),
     Counts,
@@ -46,58 +59,115 @@ enum Work {
 
 impl Peers {
     pub(super) fn new() -> Self {
-        let (duties, undone) = mpsc::unbounded_channel();
-        Self {
-            last_number: AtomicCell::new(0),
-            open: Mutex::default(),
-            duties,
-            undone: undone.into(),
-        }
+        let (requests, unanswered) = mpsc::unbounded_channel();
+        // It is random, so that a late answer to a predecessor fits none of this process's questions.
+        let next_number = Uuid::new_v4().as_u64_pair().1.into();
+        Self { next_number, askers: Mutex::default(), requests, unanswered: unanswered.into() }
     }
 
     pub(super) fn take_answer(&self, answer: Answer) {
-        if let Some(asker) = self.open.lock().get(&answer.number) {
-            let _ = asker.send(answer);
+        if let Some(asker) = self.askers.lock().get(&answer.number) {
+            _ = asker.send(answer);
         }
+    }
+
+    pub(super) fn answer_later(&self, sender: String, number: u64, work: Work) {
+        self.requests.send(Request { sender, number, work }).expect("the store has both ends");
+    }
+
+    fn open_question(&self) -> OpenQuestion<'_> {
+        let (number, (sender, answers)) =
+            (self.next_number.fetch_add(1, Relaxed), mpsc::unbounded_channel());
+        self.askers.lock().insert(number, sender);
+        OpenQuestion { peers: self, number, answers }
+    }
+}
+
+/// Receives the answers to one question until it is dropped.
+struct OpenQuestion<'a> {
+    peers: &'a Peers,
+    number: u64,
+    answers: mpsc::UnboundedReceiver<Answer>,
+}
+
+impl Drop for OpenQuestion<'_> {
+    fn drop(&mut self) {
+        self.peers.askers.lock().remove(&self.number);
+    }
+}
+
+/// The nodes that have not answered a question yet.
+#[derive(Debug, Default)]
+struct Awaited {
+    /// Those that were subscribed when it was sent.
+    connected: Vec<NodeId>,
+    /// Those that were not, although they count as alive.
+    cut_off: Vec<NodeId>,
+    /// How many answers have come from older nodes, which do not say who they are.
+    unsigned: usize,
+}
+
+impl Awaited {
+    fn note(&mut self, answer: &Answer) {
+        let signature = answer.counts.as_ref().map_or(&answer.uid, |counts| &counts.uid);
+        let Ok(uid) = signature.parse::<Uuid>() else {
+            self.unsigned += 1;
+            return;
+        };
+        self.connected.retain(|node| node.uid != uid);
+        self.cut_off.retain(|node| node.uid != uid);
+    }
+
+    fn has_all_connected(&self) -> bool {
+        self.unsigned >= self.connected.len()
+    }
+
+    /// If only some of the older nodes have answered, it names them all.
+    fn missing(mut self) -> Vec<NodeId> {
+        if !self.has_all_connected() {
+            self.cut_off.append(&mut self.connected);
+        }
+        self.cut_off.sort_by(|a, b| a.name.cmp(&b.name));
+        self.cut_off
     }
 }
 
 /// Asking.
 impl RedisStore {
-    pub(super) async fn command_all(
-        &self,
-        target: Target,
-        action: Action,
-        deadline: Instant,
-    ) -> Result<()> {
-        self.ask(Subject::Command(Command::new(target, action).into()), deadline).await.map(drop)
+    pub(super) async fn command_all(&self, target: Target, action: Action) -> Result<()> {
+        let Gathered { missing, .. } =
+            self.ask(Subject::Command(Command::new(target, action).into())).await?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let names: Vec<_> = missing.iter().map(|node| &node.name).collect();
+        Err(Error::internal()
+            .message(format!("the nodes {names:?} have not confirmed the command")))
     }
 
     pub(super) async fn channels_of_all(
         &self,
         pattern: &str,
-        deadline: Instant,
-    ) -> Result<Vec<(Arc<str>, usize)>> {
-        let answers = self.ask(Subject::Channels(pattern.into()), deadline).await?;
+    ) -> Result<Gathered<(Arc<str>, usize)>> {
+        let Gathered { found, missing } = self.ask(Subject::Channels(pattern.into())).await?;
         let mut sums = BTreeMap::<Arc<str>, usize>::new();
-        for (channel, subscribers) in answers.into_iter().flat_map(|answer| answer.channels) {
+        for (channel, subscribers) in found.into_iter().flat_map(|answer| answer.channels) {
             *sums.entry(channel.into()).or_default() += subscribers as usize;
         }
-        Ok(sums.into_iter().collect())
+        Ok(Gathered { found: sums.into_iter().collect(), missing })
     }
 
-    pub(super) async fn connections_on_all(
-        &self,
-        user: &str,
-        deadline: Instant,
-    ) -> Result<Vec<ConnectionInfo>> {
-        let answers = self.ask(Subject::Connections(user.into()), deadline).await?;
-        Ok(answers.into_iter().flat_map(|answer| answer.connections).collect())
+    pub(super) async fn connections_on_all(&self, user: &str) -> Result<Gathered<ConnectionInfo>> {
+        let Gathered { found, missing } = self.ask(Subject::Connections(user.into())).await?;
+        Ok(Gathered {
+            found: found.into_iter().flat_map(|answer| answer.connections).collect(),
+            missing,
+        })
     }
 
-    pub(super) async fn describe_all(&self, deadline: Instant) -> Result<Vec<NodeInfo>> {
-        let answers = self.ask(Subject::Counts(()), deadline).await?.into_iter();
-        let nodes = answers.filter_map(|answer| answer.counts).map(|counts| NodeInfo {
+    pub(super) async fn describe_all(&self) -> Result<Gathered<NodeInfo>> {
+        let Gathered { found, missing } = self.ask(Subject::Counts(())).await?;
+        let nodes = found.into_iter().filter_map(|answer| answer.counts).map(|counts| NodeInfo {
             uid: counts.uid.parse().unwrap_or_default(),
             name: counts.name,
             version: counts.version,
@@ -107,76 +177,78 @@ impl RedisStore {
             channels: counts.channels as usize,
             subscriptions: counts.subscriptions as usize,
         });
-        let mut nodes: Vec<_> = nodes.collect();
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(nodes)
+        let mut found: Vec<_> = nodes.collect();
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Gathered { found, missing })
     }
 
-    /// A node that has not answered by the deadline is left out.
-    async fn ask(&self, subject: Subject, deadline: Instant) -> Result<Vec<Answer>> {
-        let number = self.peers.last_number.fetch_add(1);
-        let question =
-            Question { sender: self.names.uid.to_string(), number, subject: Some(subject) };
-        let (sender, mut receiver) = mpsc::unbounded_channel();
-        self.peers.open.lock().insert(number, sender);
-        let op = op!("ask_nodes", names::EVERY_NODE, question.to_bytes());
-        let listeners: Result<usize> = self.client.run(op, deadline).await;
-        let mut answers = Vec::new();
-        while listeners.as_ref().is_ok_and(|&listeners| answers.len() < listeners)
-            && let Ok(Some(answer)) =
-                self.fanout.timer().timeout_at(deadline, receiver.recv()).await
-        {
-            answers.push(answer);
+    /// Only a command waits for the nodes that are cut off, since only a command reaches them later.
+    async fn ask(&self, subject: Subject) -> Result<Gathered<Answer>> {
+        let (mut open, deadline) = (self.peers.open_question(), default_deadline());
+        let is_command = matches!(subject, Subject::Command(_));
+        let (sender, subject) = (self.names.uid.to_string(), Some(subject));
+        let question = Question { sender, number: open.number, subject, ..Question::default() };
+        let ask = op!("ask_nodes", names::EVERY_NODE, question.to_bytes());
+        let op = if is_command { Op { name: "command_nodes", ..ask } } else { ask };
+        let (nodes, least): (Vec<(String, bool)>, usize) = self.client.run(op, deadline).await?;
+
+        let (mut awaited, mut found) = (Awaited::default(), Vec::new());
+        for (entry, is_connected) in nodes {
+            let nodes = if is_connected { &mut awaited.connected } else { &mut awaited.cut_off };
+            nodes.extend(parse_node(&entry));
         }
-        self.peers.open.lock().remove(&number);
-        listeners?;
-        match answers.iter().any(|answer| answer.is_refusal) {
-            true => Err(Error::too_many_requests()),
-            false => Ok(answers),
+        while (found.len() < least
+            || !awaited.has_all_connected()
+            || is_command && !awaited.cut_off.is_empty())
+            && let Ok(Some(answer)) =
+                self.fanout.timer().timeout_at(deadline, open.answers.recv()).await
+        {
+            awaited.note(&answer);
+            found.push(answer);
+        }
+        match found.iter().find(|answer| answer.is_refusal) {
+            Some(refusal) if refusal.is_too_large => Err(Error::limit_exceeded()),
+            Some(_) => Err(Error::too_many_requests()),
+            None => Ok(Gathered { found, missing: awaited.missing() }),
         }
     }
 }
 
 /// Answering.
 impl RedisStore {
-    /// An order goes to the loops at once, to keep its place among the publications.
-    pub(super) fn take_question(&self, Question { sender, number, subject }: Question) {
-        let work = match subject {
-            Some(Subject::Command(order)) => {
-                self.pass_on_command(*order).map_or(Work::Refuse, Work::AwaitCommand)
-            }
+    pub(super) fn take_question(&self, question: Question) {
+        let work = match question.subject {
+            Some(Subject::Command(_)) => return self.commands.push(question),
             Some(Subject::Channels(pattern)) => Work::Channels(pattern),
             Some(Subject::Counts(())) => Work::Counts,
             Some(Subject::Connections(user)) => Work::Connections(user),
             None => Work::Refuse,
         };
-        self.peers.duties.send(Duty { sender, number, work }).expect("both ends are the engine's");
-    }
-
-    fn pass_on_command(&self, order: Command) -> Option<oneshot::Receiver<Infallible>> {
-        let (target, action) = order.open()?;
-        let (control, carried_out) = UserCommand::new(target, action);
-        self.fanout.offer_to_all(Item::UserCommand(Arc::new(control))).ok().map(|()| carried_out)
+        self.peers.answer_later(question.sender, question.number, work);
     }
 
     pub(super) async fn answer_peers(&self) {
-        let duties = stream::poll_fn(|cx| self.peers.undone.lock().poll_recv(cx));
-        let answer = |Duty { sender, number, work }| async move {
-            let refusal = |_| Answer { is_refusal: true, ..Answer::default() };
-            let answer = Answer { number, ..self.work(work).await.unwrap_or_else(refusal) };
+        let requests = stream::poll_fn(|cx| self.peers.unanswered.lock().poll_recv(cx));
+        let answer = |Request { sender, number, work }| async move {
+            let answer = match self.work(work).await {
+                Ok(answer) if answer.encoded_len() <= MAX_ANSWER_BYTES => answer,
+                other => {
+                    Answer { is_refusal: true, is_too_large: other.is_ok(), ..Answer::default() }
+                }
+            };
+            let answer = Answer { number, uid: self.names.uid.to_string(), ..answer };
             let op = op!("notify", names::node(sender), answer.to_bytes());
-            // If it is lost, the asker stops waiting at its deadline.
-            let _ = self.client.run::<()>(op, default_deadline()).await;
+            // If it is lost, the asker counts this node as missing.
+            _ = self.client.run::<()>(op, default_deadline()).await;
         };
-        duties.for_each_concurrent(None, answer).await;
+        requests.for_each_concurrent(None, answer).await;
     }
 
     async fn work(&self, work: Work) -> Result<Answer> {
         let mut answer = Answer::default();
         match work {
-            Work::AwaitCommand(carried_out) => {
-                drop(timeout_at(default_deadline(), carried_out).await)
-            }
+            // Being late is no failure: the connections have the command.
+            Work::AwaitCommand(carried_out) => _ = timeout(COMMAND_TIMEOUT, carried_out).await,
             Work::Channels(pattern) => {
                 let channels = self.fanout.node_stats(Some(&pattern)).await?.channels;
                 answer.channels.extend(channels.iter().map(|(it, n)| (it.to_string(), *n as u64)));
@@ -194,11 +266,33 @@ impl RedisStore {
                     subscriptions: stats.subscriptions as u64,
                 });
             }
-            Work::Connections(user) => {
-                answer.connections = self.fanout.connections(&user).await?;
-            }
+            Work::Connections(user) => answer.connections = self.fanout.connections(&user).await?,
             Work::Refuse => return Err(Error::too_many_requests()),
         }
         Ok(answer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_of_older_nodes_count_for_the_connected_nodes_that_have_not_signed_one() {
+        let [new, old, older, away] = ["new", "old", "older", "away"]
+            .map(|name| NodeId { uid: Uuid::new_v4(), name: name.into() });
+        let missing = |answers: &[&Answer]| {
+            let connected = vec![new.clone(), old.clone(), older.clone()];
+            let mut awaited = Awaited { connected, cut_off: vec![away.clone()], unsigned: 0 };
+            answers.iter().for_each(|answer| awaited.note(answer));
+            awaited.missing().into_iter().map(|node| node.name).collect::<Vec<_>>()
+        };
+        let unsigned = Answer::default();
+        let signed = Answer { uid: new.uid.to_string(), ..Answer::default() };
+        let counts = Some(Counts { uid: old.uid.to_string(), ..Counts::default() });
+        let described = Answer { counts, ..Answer::default() };
+        assert_eq!(missing(&[&unsigned, &signed, &unsigned]), ["away"]);
+        assert_eq!(missing(&[&unsigned, &signed]), ["away", "old", "older"]);
+        assert_eq!(missing(&[&described, &signed]), ["away", "older"]);
     }
 }

@@ -145,24 +145,37 @@ impl RedisStore {
         });
     }
 
+    /// Reads one page after the other. A member who joins or leaves meanwhile may be listed or not.
     pub(super) async fn members(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
         let limit = max_bytes / member_bytes(&ClientInfo::default());
-        let entries: Option<Vec<(Vec<u8>, Vec<u8>)>> =
-            self.client.run(op!("members", tag(channel), limit), default_deadline()).await?;
-        let entries = entries.ok_or_else(Error::limit_exceeded)?.into_iter();
-        let members = entries.map(|(id, about)| ClientInfo::decode(&[id, about].concat()[..]));
-        let members: Vec<_> = members.collect::<Result<_, _>>().map_err(|_| Error::internal())?;
-        let fits = members.iter().map(member_bytes).sum::<usize>() <= max_bytes;
-        fits.then_some(members).ok_or_else(Error::limit_exceeded)
+        let (mut members, mut room, mut cursor) = (BTreeMap::new(), max_bytes, 0_u64);
+        loop {
+            let op = op!("members", tag(channel), cursor, limit, max_bytes);
+            let page: Option<(u64, Vec<_>)> = self.client.run(op, default_deadline()).await?;
+            let (next, entries) = page.ok_or_else(Error::limit_exceeded)?;
+            for (id, about) in entries {
+                let info = ClientInfo::decode(&<[Vec<u8>]>::concat(&[id, about])[..])
+                    .map_err(|_| Error::internal())?;
+                let bytes = member_bytes(&info);
+                // A scan may return a member twice.
+                if members.insert(info.client.clone(), info).is_none() {
+                    room = room.checked_sub(bytes).ok_or_else(Error::limit_exceeded)?;
+                }
+            }
+            if next == 0 {
+                return Ok(members.into_values().collect());
+            }
+            cursor = next;
+        }
     }
 
     /// Removes from Redis what this node no longer has, and enters what Redis no longer has.
     pub(super) async fn reconcile_roster(&self) -> Result<()> {
         let (mut entered, mut cursor) = (BTreeSet::new(), 0);
         loop {
-            let (next, entries): (u64, Vec<(String, Vec<u8>)>) =
+            let (next, fields): (u64, Vec<String>) =
                 self.client.run(op!("roster", cursor), default_deadline()).await?;
-            entered.extend(entries.into_iter().map(|(field, _)| field));
+            entered.extend(fields);
             cursor = next;
             if cursor == 0 {
                 break;

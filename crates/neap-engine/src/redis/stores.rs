@@ -11,7 +11,7 @@ use super::client::op;
 use super::names::tag;
 use super::{RedisStore, millis, roster};
 use crate::{
-    Action, ChannelStore, ClusterBus, ConnectionInfo, HistoryQuery, LeaveReason, Login,
+    Action, ChannelStore, ClusterBus, ConnectionInfo, Gathered, HistoryQuery, LeaveReason, Login,
     LoginResult, Member, MemberUpdate, NodeInfo, Position, PresenceStats, Publish, Recovery,
     Result, Retention, Subscribed, Target, UserStore, default_deadline,
 };
@@ -30,12 +30,14 @@ impl ChannelStore for RedisStore {
                 self.client.review_subscription(Arc::clone(&channel));
             }
         }
-        let Some(Recovery { since, max_bytes, .. }) = recovery else {
+        let Some(Recovery { since, max_bytes, user, .. }) = recovery else {
             self.client.run::<()>(op!("nothing"), default_deadline()).await?;
             return Ok(Subscribed::default());
         };
         let catch_ups = self.catch_ups.load();
+        let charge = self.charge_blank(&channel, Some(&user));
         let (top, recovered) = self.recover(&channel, since, max_bytes).await?;
+        charge.settle(top);
         // One that has begun meanwhile may have passed the channel over, as it had no position.
         if self.followed.lock().begin_at(&channel, top) && self.catch_ups.load() != catch_ups {
             self.inbox.ask_to_catch_up();
@@ -48,6 +50,7 @@ impl ChannelStore for RedisStore {
         if !self.fanout.wants(channel) {
             followed.remove(channel);
             self.client.review_subscription(Arc::clone(channel));
+            self.release_blank(channel);
         }
     }
 
@@ -105,19 +108,19 @@ impl UserStore for RedisStore {
 #[async_trait]
 impl ClusterBus for RedisStore {
     async fn command(&self, target: Target, action: Action) -> Result<()> {
-        self.command_all(target, action, default_deadline()).await
+        self.command_all(target, action).await
     }
 
-    async fn channels(&self, pattern: &str) -> Result<Vec<(Arc<str>, usize)>> {
-        self.channels_of_all(pattern, default_deadline()).await
+    async fn channels(&self, pattern: &str) -> Result<Gathered<(Arc<str>, usize)>> {
+        self.channels_of_all(pattern).await
     }
 
-    async fn connections(&self, user: &str) -> Result<Vec<ConnectionInfo>> {
-        self.connections_on_all(user, default_deadline()).await
+    async fn connections(&self, user: &str) -> Result<Gathered<ConnectionInfo>> {
+        self.connections_on_all(user).await
     }
 
-    async fn nodes(&self) -> Result<Vec<NodeInfo>> {
-        self.describe_all(default_deadline()).await
+    async fn nodes(&self) -> Result<Gathered<NodeInfo>> {
+        self.describe_all().await
     }
 
     fn is_reachable(&self) -> bool {

@@ -57,12 +57,25 @@ impl Acknowledged {
 
 /// The arguments of the script's `read`.
 struct Range<'a> {
+    /// Nothing is read in another epoch. An empty text means any.
     epoch: &'a str,
+    /// The offset before the first.
     after: u64,
+    /// The last offset.
     until: u64,
     limit: usize,
+    /// Whether `limit` takes the `oldest` or the `newest`. With `whole`, it reads all or nothing.
     which: &'static str,
     max_bytes: usize,
+}
+
+/// What the script's `read` returns.
+struct Page {
+    top: Position,
+    /// The offsets that the range has selected.
+    offsets: std::ops::Range<u64>,
+    /// The first few of those publications. It is `None` if all would take too many bytes.
+    publications: Option<Vec<Publication>>,
 }
 
 impl RedisStore {
@@ -75,9 +88,18 @@ impl RedisStore {
         let Publish { publication, history, idempotency_key, version, version_epoch } = publish;
         let (size, ttl) = history.map_or((0, 0), |history| (history.size, millis(history.ttl)));
         let version = if version == 0 { String::new() } else { format!("{version:020}") };
-        let body = publication.encode_to_vec();
-        let op =
-            op!("publish", tag(&channel), body, size, ttl, version, version_epoch, idempotency_key);
+        let (body, bytes) = (publication.encode_to_vec(), publication_bytes(&publication));
+        let op = op!(
+            "publish",
+            tag(&channel),
+            body,
+            bytes,
+            size,
+            ttl,
+            version,
+            version_epoch,
+            idempotency_key
+        );
         let place: Vec<u8> = self.client.run(op, deadline).await?;
         let position = wire::take_position(&mut &place[..]);
         if position.is_none() && !place.is_empty() {
@@ -103,14 +125,16 @@ impl RedisStore {
         let is_whole = |found: &Vec<_>| top.offset.checked_sub(after) == Some(found.len() as u64);
         Ok((
             top,
-            found.filter(|found| since.is_some() && top.epoch.accepts(epoch) && is_whole(found)),
+            found
+                .ok()
+                .filter(|found| since.is_some() && top.epoch.accepts(epoch) && is_whole(found)),
         ))
     }
 
     pub(super) async fn read_history(
         &self,
-        channel: &str,
-        HistoryQuery { since, limit, reverse, max_bytes, .. }: HistoryQuery,
+        channel: &Arc<str>,
+        HistoryQuery { since, limit, reverse, max_bytes, user }: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)> {
         let epoch = since.as_ref().map_or("", |since| &since.epoch);
         let (after, until, which) = match (since.as_ref().map(|since| since.offset), reverse) {
@@ -119,33 +143,70 @@ impl RedisStore {
             (offset, false) => (offset.unwrap_or(0), u64::MAX, "oldest"),
         };
         let range = Range { epoch, after, until, limit, which, max_bytes };
+        let charge = self.charge_blank(channel, user.as_deref());
         let (top, found) = self.read(channel, range).await?;
+        charge.settle(top);
         if !top.epoch.accepts(epoch) {
             return Err(Error::unrecoverable_position());
         }
-        let mut found = found.ok_or_else(Error::limit_exceeded)?;
+        let mut found = found?;
         if reverse {
             found.reverse();
         }
         Ok((found, top))
     }
 
-    /// No publications if they take more than `max_bytes`.
+    /// Returns the top, and the publications or the reason why they cannot be had.
+    ///
+    /// It reads one page after the other, since Redis closes a subscriber that has too long a reply.
     async fn read(
         &self,
         channel: &str,
-        Range { epoch, after, until, limit, which, max_bytes }: Range<'_>,
-    ) -> Result<(Position, Option<Vec<Publication>>)> {
+        range: Range<'_>,
+    ) -> Result<(Position, Result<Vec<Publication>>)> {
+        let (mut room, mut found) = (range.max_bytes, Vec::new());
+        let Page { top, offsets, mut publications } = self.read_page(channel, range).await?;
+        loop {
+            let Some(page) = publications else { return Ok((top, Err(Error::limit_exceeded()))) };
+            let Some(left) = room.checked_sub(page.iter().map(publication_bytes).sum()) else {
+                return Ok((top, Err(Error::limit_exceeded())));
+            };
+            room = left;
+            found.extend(page);
+            let next = offsets.start + found.len() as u64;
+            if next >= offsets.end {
+                return Ok((top, Ok(found)));
+            }
+            let (epoch, after, until) = (&top.epoch.to_string(), next - 1, offsets.end - 1);
+            let rest =
+                Range { epoch, after, until, limit: usize::MAX, which: "whole", max_bytes: room };
+            publications = self.read_page(channel, rest).await?.publications;
+            if publications.as_ref().is_some_and(Vec::is_empty) {
+                let overtaken =
+                    Error::too_many_requests().message("the history changed while it was read");
+                return Ok((top, Err(overtaken)));
+            }
+        }
+    }
+
+    async fn read_page(&self, channel: &str, range: Range<'_>) -> Result<Page> {
+        let Range { epoch, after, until, limit, which, max_bytes } = range;
         let op = op!("read", tag(channel), epoch, after, until, limit, which, max_bytes);
-        let (top, first, bodies): (Vec<u8>, u64, Option<Vec<Vec<u8>>>) =
+        let (top, first, count, bodies): (Vec<u8>, u64, u64, Option<Vec<Vec<u8>>>) =
             self.client.run(op, default_deadline()).await?;
         let top = wire::take_position(&mut &top[..]).ok_or_else(Error::internal)?;
-        let Some(bodies) = bodies else { return Ok((top, None)) };
-        let found =
-            bodies.into_iter().zip(first..).map(|(body, at)| wire::publication(body.into(), at));
-        let found: Vec<_> = found.collect::<Option<_>>().ok_or_else(Error::internal)?;
-        let fits = found.iter().map(publication_bytes).sum::<usize>() <= max_bytes;
-        Ok((top, fits.then_some(found)))
+        let decode = |bodies: Vec<Vec<u8>>| {
+            let decoded = bodies
+                .into_iter()
+                .zip(first..)
+                .map(|(body, at)| wire::publication(body.into(), at));
+            decoded.collect::<Option<_>>().ok_or_else(Error::internal)
+        };
+        Ok(Page {
+            top,
+            offsets: first..first + count,
+            publications: bodies.map(decode).transpose()?,
+        })
     }
 
     /// Gives each channel a new epoch if a former master acknowledged something during its present one.

@@ -71,6 +71,12 @@ pub(super) struct Question {
     pub(super) number: u64,
     #[prost(oneof = "Subject", tags = "3, 4, 5, 6")]
     pub(super) subject: Option<Subject>,
+    /// A command's place in the log, which the script adds. It is 0 if the command is not logged.
+    #[prost(fixed64, tag = "7")]
+    pub(super) id: u64,
+    /// The id of the command that was logged before this one.
+    #[prost(fixed64, tag = "8")]
+    pub(super) previous_id: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
@@ -99,6 +105,12 @@ pub(super) struct Answer {
     pub(super) counts: Option<Counts>,
     #[prost(message, repeated, tag = "5")]
     pub(super) connections: Vec<ConnectionInfo>,
+    /// The node that answers. An older one leaves it empty.
+    #[prost(string, tag = "6")]
+    pub(super) uid: String,
+    /// The reason for a refusal is the size of the answer.
+    #[prost(bool, tag = "7")]
+    pub(super) is_too_large: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -173,7 +185,10 @@ pub(super) struct Command {
 }
 
 impl Command {
-    pub(super) fn new(Target { user, client, device, whitelist }: Target, action: Action) -> Self {
+    pub(super) fn new(
+        Target { user, client, device, whitelist, .. }: Target,
+        action: Action,
+    ) -> Self {
         let of = |action: &str| Self {
             user,
             client,
@@ -229,7 +244,7 @@ impl Command {
             "refresh" => Action::Refresh { expired: self.expired, expire_at, info },
             _ => return None,
         };
-        Some((Target { user, client, device, whitelist }, action))
+        Some((Target { user, client, device, whitelist, is_everyone: false }, action))
     }
 }
 

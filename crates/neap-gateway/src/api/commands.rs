@@ -71,6 +71,7 @@ impl Command {
             client,
             device: self.device.take().map(Id::into_text).unwrap_or_default(),
             whitelist: self.whitelist.take().unwrap_or_default(),
+            is_everyone: false,
         })
     }
 }

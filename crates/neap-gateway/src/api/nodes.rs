@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use neap_engine::{Gathered, NodeId};
 use neap_protocol::Error;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ pub(super) struct ChannelsRequest {
 #[derive(Debug, Serialize)]
 pub(super) struct Channels {
     channels: BTreeMap<String, Subscribers>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    missing_nodes: Vec<MissingNode>,
 }
 
 #[derive(Debug, Serialize)]
@@ -36,6 +39,8 @@ pub(super) struct ConnectionsRequest {
 #[derive(Debug, Serialize)]
 pub(super) struct Connections {
     connections: BTreeMap<String, Connection>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    missing_nodes: Vec<MissingNode>,
 }
 
 #[derive(Debug, Serialize)]
@@ -58,6 +63,8 @@ struct ConnectionState {
 #[derive(Debug, Serialize)]
 pub(super) struct Info {
     nodes: Vec<Description>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    missing_nodes: Vec<MissingNode>,
 }
 
 #[derive(Debug, Serialize)]
@@ -75,6 +82,13 @@ struct Description {
     process: Option<Process>,
 }
 
+/// A node that counts as alive and has not answered, so that the result lacks its part.
+#[derive(Debug, Serialize)]
+struct MissingNode {
+    uid: String,
+    name: String,
+}
+
 #[derive(Debug, Serialize)]
 struct Process {
     /// Percent of one core, on average since the start.
@@ -85,9 +99,11 @@ struct Process {
 
 pub(super) async fn channels(node: &Node, request: ChannelsRequest) -> Result<Channels, Error> {
     let pattern = request.pattern.as_deref().filter(|it| !it.is_empty()).unwrap_or("*");
-    let found = node.engine.call(|it| it.cluster.channels(pattern)).await?.into_iter();
-    let channels = found.map(|(name, num_clients)| (name.to_string(), Subscribers { num_clients }));
-    Ok(Channels { channels: channels.collect() })
+    let Gathered { found, missing } = node.engine.call(|it| it.cluster.channels(pattern)).await?;
+    let channels = found
+        .into_iter()
+        .map(|(name, num_clients)| (name.to_string(), Subscribers { num_clients }));
+    Ok(Channels { channels: channels.collect(), missing_nodes: missing_nodes(missing) })
 }
 
 pub(super) async fn connections(
@@ -99,39 +115,44 @@ pub(super) async fn connections(
         return Err(bad_request("`expression` is not supported"));
     }
     let user = request.user.ok_or_else(|| bad_request("`user` is missing"))?.into_text();
-    let found =
-        node.engine.call(|it| it.cluster.connections(&user)).await?.into_iter().map(|found| {
-            let channels = found.channels.into_iter().map(|name| (name, Empty {})).collect();
-            let connection = Connection {
-                user: user.clone(),
-                device: found.device,
-                node: found.node,
-                transport: found.transport,
-                protocol: found.protocol,
-                connected_at: found.connected_at,
-                state: ConnectionState { channels },
-            };
-            (found.client, connection)
-        });
-    Ok(Connections { connections: found.collect() })
+    let Gathered { found, missing } = node.engine.call(|it| it.cluster.connections(&user)).await?;
+    let found = found.into_iter().map(|found| {
+        let channels = found.channels.into_iter().map(|name| (name, Empty {})).collect();
+        let connection = Connection {
+            user: user.clone(),
+            device: found.device,
+            node: found.node,
+            transport: found.transport,
+            protocol: found.protocol,
+            connected_at: found.connected_at,
+            state: ConnectionState { channels },
+        };
+        (found.client, connection)
+    });
+    Ok(Connections { connections: found.collect(), missing_nodes: missing_nodes(missing) })
 }
 
 pub(super) async fn info(node: &Node) -> Result<Info, Error> {
-    let nodes =
-        node.engine.call(|it| it.cluster.nodes()).await?.into_iter().map(|info| Description {
-            process: (info.name == node.settings.node)
-                .then(|| Process::measure(info.uptime))
-                .flatten(),
-            uid: info.uid.to_string(),
-            name: info.name,
-            version: info.version,
-            num_clients: info.clients,
-            num_users: info.users,
-            num_channels: info.channels,
-            num_subs: info.subscriptions,
-            uptime: info.uptime.as_secs(),
-        });
-    Ok(Info { nodes: nodes.collect() })
+    let Gathered { found, missing } = node.engine.call(|it| it.cluster.nodes()).await?;
+    let nodes = found.into_iter().map(|info| Description {
+        process: (info.name == node.settings.node).then(|| Process::measure(info.uptime)).flatten(),
+        uid: info.uid.to_string(),
+        name: info.name,
+        version: info.version,
+        num_clients: info.clients,
+        num_users: info.users,
+        num_channels: info.channels,
+        num_subs: info.subscriptions,
+        uptime: info.uptime.as_secs(),
+    });
+    Ok(Info { nodes: nodes.collect(), missing_nodes: missing_nodes(missing) })
+}
+
+fn missing_nodes(nodes: Vec<NodeId>) -> Vec<MissingNode> {
+    nodes
+        .into_iter()
+        .map(|NodeId { uid, name }| MissingNode { uid: uid.to_string(), name })
+        .collect()
 }
 
 impl Process {

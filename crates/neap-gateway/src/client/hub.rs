@@ -16,7 +16,9 @@ use super::Event;
 use super::batch::{Batch, Batcher};
 use super::places::Places;
 use crate::node::Node;
-use neap_engine::{Feed, IdsByChannel, Item, NodeStats, Queue, Recovery, StatsQuery, Subscribed};
+use neap_engine::{
+    Feed, IdsByChannel, Item, NodeStats, Queue, Recovery, StatsQuery, Subscribed, Target,
+};
 
 /// A round takes nothing further once it has about this much to send.
 const ROUND_BYTES: usize = 64 << 10;
@@ -172,11 +174,9 @@ impl Hub {
             }
             self.deliver(batcher.finish().map(Arc::new).collect(), &mut deliveries).await;
             if let Some(Item::UserCommand(control)) = &last {
-                self.pass_on(&control.target.user, || Event::UserCommand(Arc::clone(control)))
-                    .await;
+                self.pass_on(&control.target, || Event::UserCommand(Arc::clone(control))).await;
             } else if let Some(Item::ConnectionsQuery(query)) = &last {
-                self.pass_on(&query.target.user, || Event::ConnectionsQuery(Arc::clone(query)))
-                    .await;
+                self.pass_on(&query.target, || Event::ConnectionsQuery(Arc::clone(query))).await;
             } else if let Some(Item::StatsQuery(query)) = &last {
                 // It fails only if the engine has stopped waiting.
                 let _ = query.answers.send(self.node_stats(query).await);
@@ -207,9 +207,11 @@ impl Hub {
         }
     }
 
-    async fn pass_on(&self, user: &str, event: impl Fn() -> Event) {
-        let user = UserHash::of(user);
-        let all = (user, Seat(0))..=(user, Seat(u32::MAX));
+    async fn pass_on(&self, target: &Target, event: impl Fn() -> Event) {
+        let everyone = [NonZeroU64::MIN, NonZeroU64::MAX].map(UserHash);
+        let [first, last] =
+            if target.is_everyone { everyone } else { [UserHash::of(&target.user); 2] };
+        let all = (first, Seat(0))..=(last, Seat(u32::MAX));
         let seats: Vec<_> = self.users.borrow().range(all).map(|&(_, seat)| seat).collect();
         for (served, seat) in seats.into_iter().enumerate() {
             if served > 0 && served % SLICE == 0 {

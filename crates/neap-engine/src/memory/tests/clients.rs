@@ -200,9 +200,9 @@ fn counts_add_up_over_the_loops_and_a_silent_one_is_an_error() {
         );
         let asked = join(rig.store.nodes(), rig.store.channels("*"));
         let (nodes, channels) = join(asked, loops).await.0;
-        let node = &nodes.unwrap()[0];
+        let node = &nodes.unwrap().found[0];
         assert_eq!((node.clients, node.users, node.subscriptions), (6, 3, 8));
-        assert_eq!(channels.unwrap(), [("a".into(), 2), ("b".into(), 2), ("c".into(), 4)]);
+        assert_eq!(channels.unwrap().found, [("a".into(), 2), ("b".into(), 2), ("c".into(), 4)]);
 
         let start = Instant::now();
         assert!(rig.store.nodes().await.unwrap_err().temporary);

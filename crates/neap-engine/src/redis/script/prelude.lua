@@ -20,6 +20,8 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 -- Redis closes a subscriber's connection when 32 MB wait for it, replies included.
 local reply_room = 4 * 1024 * 1024
+-- So a long result is returned in pages of about this size.
+local PAGE_BYTES = 1024 * 1024
 
 -- Redis looks at `maxmemory` only until a script's first write. This write changes nothing.
 local trial = redis.pcall('SET', key_prefix .. 'trial:{all}', '', 'XX')
@@ -50,6 +52,13 @@ local function notify(topic, message)
 end
 
 operations.notify = notify
+
+-- Unlike PUBLISH, it does not count those who watch a pattern.
+---@param topic string
+---@return integer
+local function count_subscribers(topic)
+    return redis.call('PUBSUB', 'NUMSUB', topic_prefix .. topic)[2]
+end
 
 -- Removes nothing. A Redis that is full allows that, and then the rest of the script's writes; one
 -- that lacks replicas, or cannot save, does not.

@@ -1,6 +1,7 @@
 -- A channel's members. One whom a drain has sent away stays parked for its next connection.
 
 local PARKING_TIME = 10 * 1000
+local MEMBERS_SLICE = 32
 
 local parked_key = key('parked', 'all')
 
@@ -89,14 +90,22 @@ local function expire_parked(limit)
     return #overdue == limit
 end
 
--- Returns ids and descriptions in turn, or false if there are more than `limit` members.
-function operations.members(tag, limit)
-    local members = key('members', tag)
-    local entries = redis.call('HLEN', members) <= limit + 0 and redis.call('HGETALL', members)
-    for _, entry in ipairs(entries or {}) do
-        reply_room = reply_room - #entry
+-- Returns the next cursor, and a page of ids and descriptions in turn. Returns false if there are
+-- more than `limit` members, or if the page alone takes more than `max_bytes`.
+function operations.members(tag, cursor, limit, max_bytes)
+    local members, page, bytes = key('members', tag), {}, 0
+    if redis.call('HLEN', members) > limit + 0 then
+        return false
     end
-    return entries
+    repeat
+        local scanned = redis.call('HSCAN', members, cursor, 'COUNT', MEMBERS_SLICE)
+        cursor = scanned[1]
+        for _, text in ipairs(scanned[2]) do
+            page[#page + 1], bytes = text, bytes + #text
+        end
+    until cursor == '0' or bytes > math.min(PAGE_BYTES, max_bytes + 0)
+    reply_room = reply_room - bytes
+    return bytes <= max_bytes + 0 and { cursor, page }
 end
 
 function operations.count(tag)

@@ -86,7 +86,7 @@ function operations.login(field, user, user_tag, device, client, accepted)
     local holder, since, node = unpack(redis.call('HMGET', name, 'client', 'accepted', 'node'))
     if holder and holder ~= client then
         -- A node that has died no longer listens, and its connections outrank nobody.
-        if since > accepted and redis.call('PUBSUB', 'NUMSUB', topic_prefix .. 'node:' .. node)[2] > 0 then
+        if since > accepted and count_subscribers('node:' .. node) > 0 then
             return 'superseded'
         end
         notify('node:' .. node, 'R' .. holder .. user)
@@ -102,9 +102,14 @@ function operations.block(user_tag, device, duration)
     redis.call('SET', key('block', user_tag) .. device, '', 'PX', duration)
 end
 
--- Returns the next cursor, and some fields and values in turn.
+-- Returns the next cursor, and some fields. Their values could be too large for one reply.
 function operations.roster(cursor)
-    return redis.call('HSCAN', own_roster, cursor, 'COUNT', SWEEP_SLICE)
+    local next_cursor, entries = unpack(redis.call('HSCAN', own_roster, cursor, 'COUNT', SWEEP_SLICE))
+    local fields = {}
+    for index = 1, #entries, 2 do
+        fields[#fields + 1] = entries[index]
+    end
+    return { next_cursor, fields }
 end
 
 -- Clears up part of what one dead node has left.
@@ -142,29 +147,16 @@ function operations.beat(name, may_bury)
     return { lease and lease + 0 > now and 1 or 0, has_more and 1 or 0, dead }
 end
 
--- Returns how many answers to wait for. PUBLISH would also count those who watch a pattern, and the
--- connections of hosts that have vanished.
-function operations.ask_nodes(topic, question)
-    notify(topic, question)
-    local subscribers = redis.call('PUBSUB', 'NUMSUB', topic_prefix .. topic)[2]
-    local alive = redis.call('ZRANGEBYSCORE', nodes_key, now, '+inf')
-    for _, node in ipairs(alive) do
-        if string.sub(node, 1, UID_LENGTH) == own_uid then
-            return math.min(subscribers, #alive)
-        end
-    end
-    -- The asker has no lease either, so Redis has lost them, or refuses to renew them.
-    return subscribers
-end
-
 -- A successor keeps its predecessor's id and roster, even under another name.
 function operations.forget_name(name)
     redis.call('ZREM', nodes_key, own_uid .. name)
 end
 
--- What is still on the roster is left for another node to clear up.
+-- If anything is still on the roster, the lease ends now, and another node clears up.
 function operations.retire(name)
     if redis.call('EXISTS', own_roster) == 0 then
         redis.call('ZREM', nodes_key, own_uid .. name)
+    else
+        redis.call('ZADD', nodes_key, now - 1, own_uid .. name)
     end
 end

@@ -2,7 +2,7 @@
 
 local POSITION_LEASE = 30 * 24 * 60 * 60 * 1000
 local IDEMPOTENCY_LEASE = 300 * 1000
-local READ_SLICE = 64
+local READ_SLICE = 16
 
 ---@class Top
 ---@field epoch string
@@ -48,12 +48,13 @@ end
 
 ---@param tag string
 ---@param body string
+---@param bytes integer What the publication takes in a reply.
 ---@param size integer
 ---@param ttl string
 ---@param version string Padded, since Lua's numbers have only 53 bits. Empty if there is none.
 ---@param version_epoch string
 ---@return string position
-local function store(tag, body, size, ttl, version, version_epoch)
+local function store(tag, body, bytes, size, ttl, version, version_epoch)
     local top, name, log = open(tag), key('top', tag), key('log', tag)
     if version ~= '' then
         local is_comparable = version_epoch == '' or version_epoch == top.version_epoch
@@ -68,13 +69,14 @@ local function store(tag, body, size, ttl, version, version_epoch)
         redis.call('LTRIM', log, -size, '-1')
     end
     redis.call('PEXPIRE', log, ttl)
+    record_size(tag, top.epoch, top.offset, bytes, size, ttl)
     local place = position(top)
     notify('channel:' .. tag, 'P' .. place .. body)
     return place
 end
 
 -- Returns the position, or an empty text if `size` is 0.
-function operations.publish(tag, body, size, ttl, version, version_epoch, idempotency_key)
+function operations.publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
     local receipt = idempotency_key ~= '' and key('receipt', tag) .. redis.sha1hex(idempotency_key)
     local place = receipt and redis.call('GET', receipt)
     if place then
@@ -88,7 +90,7 @@ function operations.publish(tag, body, size, ttl, version, version_epoch, idempo
         place = ''
         notify('channel:' .. tag, 'U' .. body)
     else
-        place = store(tag, body, size + 0, ttl, version, version_epoch)
+        place = store(tag, body, bytes + 0, size + 0, ttl, version, version_epoch)
     end
     if receipt then
         redis.call('SET', receipt, place, 'PX', IDEMPOTENCY_LEASE)
@@ -108,37 +110,42 @@ local function drop_expired(log)
     end
 end
 
+-- Copies entries until they fill a page.
 ---@param log string
 ---@param first integer
 ---@param last integer
----@param room integer
----@return string[]|false bodies False if they take more than `room` bytes.
-local function copy(log, first, last, room)
-    local bodies = {}
+---@param max_bytes integer
+---@return string[]|false bodies False if they take more than `max_bytes`.
+local function copy_page(log, first, last, max_bytes)
+    local bodies, bytes = {}, 0
     for start = first, last, READ_SLICE do
         for _, entry in ipairs(redis.call('LRANGE', log, start, math.min(start + READ_SLICE - 1, last))) do
-            room, reply_room = room - #entry, reply_room - #entry
-            if room < 0 then
+            bytes, reply_room = bytes + #entry, reply_room - #entry
+            if bytes > max_bytes then
                 return false
             end
             bodies[#bodies + 1] = string.sub(entry, 9)
+            if bytes > PAGE_BYTES then
+                return bodies
+            end
         end
     end
     return bodies
 end
 
--- Reads the offsets above `after`, up to and including `until_`: the `oldest` or `newest` `limit` of
--- them, or with `whole`, all or none. Returns the top, the first offset read and the bodies.
+-- Selects from the offsets above `after`, up to and including `until_`: the `oldest` or `newest`
+-- `limit` of them, or with `whole`, all or none. Returns the top, the first offset selected, their
+-- number, and the first page of their bodies. The page is false if they take more than `max_bytes`.
 function operations.read(tag, epoch, after, until_, limit, which, max_bytes)
     local top, log = open(tag), key('log', tag)
     redis.call('PEXPIRE', key('top', tag), top.offset > 0 and POSITION_LEASE or blank_lease)
     local first, last = after + 1, math.min(until_ + 0, top.offset)
     if limit == '0' or first > last or (epoch ~= '' and epoch ~= top.epoch) then
-        return { position(top), 0, {} }
+        return { position(top), 0, 0, {} }
     end
     local oldest = top.offset - drop_expired(log) + 1
     if which == 'whole' and first < oldest then
-        return { position(top), 0, {} }
+        return { position(top), 0, 0, {} }
     end
     first = math.max(first, oldest)
     if which == 'newest' then
@@ -146,11 +153,20 @@ function operations.read(tag, epoch, after, until_, limit, which, max_bytes)
     else
         last = math.min(last, first + limit - 1)
     end
-    return { position(top), first, copy(log, first - oldest, last - oldest, max_bytes + 0) }
+    local page = not is_known_to_exceed(tag, top.epoch, first, last, max_bytes + 0)
+        and copy_page(log, first - oldest, last - oldest, max_bytes + 0)
+    return { position(top), first, math.max(last - first + 1, 0), page }
 end
 
 function operations.forget(tag)
-    redis.call('DEL', key('log', tag))
+    redis.call('DEL', key('log', tag), key('sizes', tag))
+end
+
+-- Removes a position that has had no publication, unless some node has subscribers of the channel.
+function operations.forget_blank(tag)
+    if redis.call('HGET', key('top', tag), 'offset') == '0' and count_subscribers('channel:' .. tag) == 0 then
+        redis.call('DEL', key('top', tag))
+    end
 end
 
 -- A former master acknowledged a publication `age` ms ago. Only an epoch that began since is safe.

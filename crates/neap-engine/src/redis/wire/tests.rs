@@ -10,7 +10,12 @@ fn samples() -> Vec<(&'static [u8], News)> {
     let publication = |offset| Publication::default().data("[1]").offset(offset);
     let info = || ClientInfo::default().client("id").user("ann");
     let question = |subject| {
-        News::Question(Question { sender: "n".into(), number: 7, subject: Some(subject) })
+        News::Question(Question {
+            sender: "n".into(),
+            number: 7,
+            subject: Some(subject),
+            ..Question::default()
+        })
     };
     let target = Target { user: "ann".into(), device: "pad".into(), ..Target::default() };
     let order = Command::new(target, Action::Unsubscribe { channel: "c".into() });
@@ -52,7 +57,7 @@ fn samples() -> Vec<(&'static [u8], News)> {
                 is_refusal: true,
                 channels,
                 counts: Some(counts),
-                connections: Vec::new(),
+                ..Answer::default()
             }),
         ),
         (b"Q\x0a\x01n\x10\x07\x32\x03ann", question(Subject::Connections("ann".into()))),
@@ -90,8 +95,9 @@ fn what_is_cut_short_or_unknown_is_not_understood() {
 }
 
 fn targets() -> impl Strategy<Value = Target> {
-    any::<(String, String, String, Vec<String>)>()
-        .prop_map(|(user, client, device, whitelist)| Target { user, client, device, whitelist })
+    any::<(String, String, String, Vec<String>)>().prop_map(|(user, client, device, whitelist)| {
+        Target { user, client, device, whitelist, is_everyone: false }
+    })
 }
 
 fn actions() -> impl Strategy<Value = Action> {

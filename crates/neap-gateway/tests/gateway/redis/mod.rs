@@ -2,6 +2,8 @@
 
 mod access;
 mod audit;
+mod costs;
+mod cut_off;
 mod data_loss;
 mod layout;
 mod nodes;

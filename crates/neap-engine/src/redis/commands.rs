@@ -1,0 +1,149 @@
+//! Carries out the API's commands on this node, each once and in order, also those that it missed.
+//!
+//! Redis logs every command under a rising id, and each message names the id before its own. The
+//! node reads the log when that shows a gap, and after it has lost messages.
+
+use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use neap_protocol::Disconnect;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::RedisStore;
+use super::client::op;
+use super::peers::Work;
+use super::wire::{News, Question, Subject};
+use crate::{Action, Item, Result, Target, UserCommand, default_deadline};
+
+/// The pause before an attempt to read the log is repeated.
+const RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub(super) struct Commands {
+    /// The id of the last command that the loops were given. It is `None` until Redis was asked.
+    pub(super) last_id: Mutex<Option<u64>>,
+    /// Each command in it has a caller on some node that waits for it, which bounds the queue.
+    queue: mpsc::UnboundedSender<Step>,
+    queued: Mutex<mpsc::UnboundedReceiver<Step>>,
+}
+
+#[derive(Debug)]
+enum Step {
+    CarryOut(Question),
+    ReadLog,
+}
+
+impl Commands {
+    pub(super) fn new() -> Self {
+        let (queue, queued) = mpsc::unbounded_channel();
+        Self { last_id: Mutex::default(), queue, queued: queued.into() }
+    }
+
+    pub(super) fn push(&self, command: Question) {
+        self.queue.send(Step::CarryOut(command)).expect("the store has both ends");
+    }
+
+    /// To be called after messages may have been lost, once the missed publications are delivered.
+    pub(super) fn catch_up(&self) {
+        self.queue.send(Step::ReadLog).expect("the store has both ends");
+    }
+
+    fn has_gap_before(&self, command: &Question) -> bool {
+        self.last_id.lock().is_some_and(|last| command.previous_id > last)
+    }
+
+    fn advance_to(&self, id: u64) {
+        let mut last = self.last_id.lock();
+        *last = Some(id).max(*last);
+    }
+}
+
+impl RedisStore {
+    pub(super) async fn carry_out_commands(&self) {
+        // The ids of the commands that came from the log, whose messages may still arrive.
+        let mut replayed = BTreeSet::new();
+        while let Some(step) = poll_fn(|cx| self.commands.queued.lock().poll_recv(cx)).await {
+            let command = match step {
+                Step::CarryOut(command) => Some(command),
+                Step::ReadLog => None,
+            };
+            if command.as_ref().is_none_or(|command| self.commands.has_gap_before(command)) {
+                while self.replay(&mut replayed).await.is_err() {
+                    sleep(RETRY).await;
+                }
+            }
+            if let Some(command) = command.filter(|command| !replayed.contains(&command.id)) {
+                replayed = replayed.split_off(&command.id);
+                self.carry_out(command, |item| self.fanout.offer_to_all(item));
+            }
+        }
+    }
+
+    async fn replay(&self, replayed: &mut BTreeSet<u64>) -> Result<()> {
+        loop {
+            let Some(last) = *self.commands.last_id.lock() else {
+                let newest = self.client.run(op!("newest_command"), default_deadline()).await?;
+                self.commands.advance_to(newest);
+                return Ok(());
+            };
+            let (newest, messages): (u64, Vec<Vec<u8>>) =
+                self.client.run(op!("commands_after", last), default_deadline()).await?;
+            for message in messages {
+                match News::parse(message.into()) {
+                    Some(News::Question(command)) if !self.commands.has_gap_before(&command) => {
+                        replayed.insert(command.id);
+                        // Its caller may have been told of success, so it cannot be refused.
+                        self.carry_out(command, |item| {
+                            self.fanout.push_to_all(item);
+                            Ok(())
+                        });
+                    }
+                    _ => break,
+                }
+            }
+            let reached = *self.commands.last_id.lock();
+            if reached >= Some(newest) {
+                return Ok(());
+            }
+            if reached == Some(last) {
+                self.reconnect_everyone();
+                self.commands.advance_to(newest);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Gives a command to the loops with `send`, and answers when they have carried it out.
+    fn carry_out(&self, question: Question, send: impl FnOnce(Item) -> Result<()>) {
+        let Question { sender, number, subject, id, .. } = question;
+        // An older node's command is not logged, and has no id.
+        if id != 0 {
+            self.commands.advance_to(id);
+        }
+        let mut work = Work::Refuse;
+        if let Some(Subject::Command(command)) = subject
+            && let Some((target, action)) = command.open()
+        {
+            let (command, carried_out) = UserCommand::new(target, action);
+            if send(Item::UserCommand(Arc::new(command))).is_ok() {
+                work = Work::AwaitCommand(carried_out);
+            }
+        }
+        self.peers.answer_later(sender, number, work);
+    }
+
+    /// A lost command may have blocked any user, or revoked any subscription.
+    fn reconnect_everyone(&self) {
+        tracing::warn!(
+            "Redis no longer has the API commands that this node missed, so its clients must log in again"
+        );
+        let everyone = Target { is_everyone: true, ..Target::default() };
+        let (command, _) =
+            UserCommand::new(everyone, Action::Disconnect(Disconnect::force_reconnect()));
+        self.fanout.push_to_all(Item::UserCommand(Arc::new(command)));
+    }
+}
