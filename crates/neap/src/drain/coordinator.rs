@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
@@ -7,12 +8,15 @@ use neap_executor::{Executor, ExecutorGroup, Rejected, Report};
 use super::notices::{self, Plan};
 use super::{
     CountGuard, DrainReport, DrainSettings, Hook, HookOutcome, Phase, PhaseReport, Progress,
-    Status, hooks,
+    Status, admin, hooks,
 };
 use crate::server::acceptors;
 use crate::worker::Worker;
 
 const STOP_LOOPS_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// How long busy admin connections may delay the stop, unless a successor has taken over.
+const ADMIN_GRACE: Duration = Duration::from_millis(100);
 
 /// An executor is reported as stuck this long after its timeout.
 const STUCK_AFTER: Duration = Duration::from_millis(100);
@@ -80,6 +84,7 @@ impl Coordinator {
         let unfinished_work = status.work() + status.outgoing();
         let (mut loops, mut hooks) = Default::default();
         log.phase(Phase::StopLoops, || {
+            self.close_admin(end);
             loops = self.stop_loops(end);
             loops.is_clean()
         });
@@ -88,6 +93,8 @@ impl Coordinator {
             hooks = hooks::run(mem::take(&mut self.hooks), stop, end - stop / 20);
             hooks.iter().all(|hook| hook.outcome == HookOutcome::Finished)
         });
+
+        status.held_sockets.lock().clear();
 
         let totals = Progress { phase: Phase::Stopped, ..status.progress() };
         let (hurried, phases) = (status.is_hurried(), log.phases);
@@ -124,6 +131,23 @@ impl Coordinator {
             // Their `closed` callbacks may have started some last work.
             self.wait(by, || self.status.work() == 0);
         }
+    }
+
+    fn close_admin(&self, end: Instant) {
+        let Self { status, settings, .. } = self;
+        let by = Instant::now() + (time_until(end) / 4).min(CONTROL_TASK_TIMEOUT);
+        self.send_to([&self.acceptor], by, acceptors::abandon);
+        let admin_work = || status.admin_work.load(SeqCst);
+        if status.admin.load(SeqCst) + admin_work() == 0 {
+            return;
+        }
+        // A connection that could not move may be waiting for an answer from the successor.
+        let is_superseded = status.progress().handed_over.is_some() && !status.is_hurried();
+        let grace = if is_superseded { settings.stop } else { ADMIN_GRACE };
+        let until = Instant::now() + grace.min(time_until(end) / 8);
+        self.send_to(&self.workers, until, move || admin::close(until));
+        let by = until + (time_until(end) / 8).min(ADMIN_GRACE);
+        status.wait_until(by, |_| status.control_tasks() + admin_work() == 0);
     }
 
     /// The listeners are closed by now, so the workers need not wait for the acceptor's end.

@@ -24,6 +24,14 @@ impl CountGuard {
         Self::new(status, |status| &status.outgoing)
     }
 
+    pub(crate) fn admin(status: &Arc<Status>) -> Self {
+        Self::new(status, |status| &status.admin)
+    }
+
+    pub(crate) fn admin_work(status: &Arc<Status>) -> Self {
+        Self::new(status, |status| &status.admin_work)
+    }
+
     pub(crate) fn control_task(status: &Arc<Status>) -> Self {
         Self::new(status, |status| &status.control_tasks)
     }
@@ -33,11 +41,10 @@ impl CountGuard {
         (self.counter)(&self.status).fetch_add(1, SeqCst);
     }
 
-    /// Makes the guard again for a count that [`forget`](Self::forget) kept.
-    pub(crate) fn restore(status: &Arc<Status>, is_outgoing: bool) -> Self {
-        let guard = if is_outgoing { Self::outgoing(status) } else { Self::connection(status) };
-        (guard.counter)(status).fetch_sub(1, SeqCst);
-        guard
+    /// Makes this guard stand for a count that [`forget`](Self::forget) kept, and not for a new one.
+    pub(crate) fn restore(self) -> Self {
+        (self.counter)(&self.status).fetch_sub(1, SeqCst);
+        self
     }
 
     fn new(status: &Arc<Status>, counter: fn(&Status) -> &AtomicUsize) -> Self {

@@ -1,6 +1,7 @@
 //! The drain. A coordinator thread runs the phases, while each worker loop gives notice to its own
 //! connections. They share the [`Status`].
 
+mod admin;
 mod coordinator;
 mod count_guard;
 mod hooks;

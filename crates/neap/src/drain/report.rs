@@ -23,7 +23,8 @@ pub enum Phase {
     /// The last connections, and the work that handlers started, get time to end. Connections
     /// that the loops themselves opened are drained next, and then what is still open is aborted.
     Settle,
-    /// The accepting loop stops, and then the workers.
+    /// The [admin listeners](crate::Listener::admin) and their connections close. The accepting
+    /// loop stops, and then the workers.
     StopLoops,
     /// The stop hooks run, from the last registered to the first.
     StopDependencies,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex};
+use socket2::Socket;
 
 use super::{DrainReport, DrainSettings, Phase, Progress};
 use crate::stats::Meter;
@@ -26,6 +27,12 @@ pub(crate) struct Status {
     pub(super) outgoing: AtomicUsize,
     /// Tasks that the coordinator has sent to loops, and a hand-over that is under way.
     pub(super) control_tasks: AtomicUsize,
+    /// The connections of admin listeners, which `open` leaves out.
+    pub(crate) admin: AtomicUsize,
+    /// The futures that their handlers have started, and the tasks that close them.
+    pub(super) admin_work: AtomicUsize,
+    /// The sockets of admin connections that stay open until the stop hooks have run.
+    pub(super) held_sockets: Mutex<Vec<Socket>>,
     /// Set once the server has started.
     pub(crate) meters: OnceLock<Vec<Meter>>,
 }

@@ -21,6 +21,7 @@ const MESSAGE_BYTES: usize = 1 << 20;
 pub(super) fn send<'a>(
     link: &Mutex<Link>,
     shared: &SharedOutput,
+    is_admin: bool,
     mut connections: impl Iterator<Item = (Exported, Option<BorrowedFd<'a>>)>,
 ) -> Outcome {
     loop {
@@ -42,7 +43,7 @@ pub(super) fn send<'a>(
                 link.send(Message::Block(Block { id, bytes }), &[])?;
             }
         }
-        link.send(Message::Connections(Connections { list }), &sockets)?;
+        link.send(Message::Connections(Connections { list, is_admin }), &sockets)?;
     }
 }
 
@@ -71,7 +72,7 @@ impl Decoder {
         self.0.insert(id, bytes);
     }
 
-    pub(super) fn decode(&self, Connections { list }: Connections) -> Outcome<Vec<Exported>> {
+    pub(super) fn decode(&self, Connections { list, .. }: Connections) -> Outcome<Vec<Exported>> {
         list.into_iter().map(|connection| self.decode_one(connection)).collect()
     }
 

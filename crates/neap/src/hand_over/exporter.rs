@@ -205,7 +205,7 @@ impl Attempt<'_> {
         } else {
             SharedOutput::default()
         };
-        loops.export(self.link.clone(), shared)
+        loops.export(self.link.clone(), shared, hello.reads_admin_connections)
     }
 
     fn commit(&mut self, successor: u32, connections: usize) {

@@ -31,8 +31,13 @@ pub fn receive_connections(stream: &[u8]) -> Vec<Exported> {
 pub fn send_connections(connections: Vec<Exported>) -> Vec<u8> {
     let (link, mut successor) = pair();
     let shared = SharedOutput::find(connections.iter().flat_map(|it| it.unsent.clone()).collect());
-    connections::send(&Mutex::new(link), &shared, connections.into_iter().map(|it| (it, None)))
-        .expect("the link is open");
+    connections::send(
+        &Mutex::new(link),
+        &shared,
+        false,
+        connections.into_iter().map(|it| (it, None)),
+    )
+    .expect("the link is open");
     let mut stream = Vec::new();
     successor.read_to_end(&mut stream).expect("the link was closed in order");
     stream

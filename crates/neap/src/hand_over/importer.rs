@@ -17,7 +17,7 @@ use super::link::Link;
 use super::wire::{self, Message};
 use super::workload::Workload;
 use super::{Estate, HandOverError, MakeImports, Outcome, Parcel, Predecessor};
-use crate::drain::{CountGuard, Status};
+use crate::drain::Status;
 use crate::worker::{Drainable, Table, Worker};
 use crate::{CloseReason, Pipeline, Result};
 
@@ -46,8 +46,8 @@ pub(super) fn imports<P: Pipeline>(
     import: impl Fn(&[u8]) -> Result<P> + Send + Sync + 'static,
 ) -> MakeImports {
     let import = Arc::new(import);
-    Arc::new(move |worker, limits| {
-        let table = Table::for_listener(worker, limits);
+    Arc::new(move |worker, limits, is_admin| {
+        let table = Table::for_listener(worker, limits, is_admin);
         Rc::new(Staged { import: import.clone(), table, waiting: RefCell::default() })
     })
 }
@@ -67,8 +67,7 @@ impl<P: Pipeline, F: Fn(&[u8]) -> Result<P>> Imports for Staged<P, F> {
                 channel.set_frozen(true);
                 channel
             };
-            let insert =
-                || self.table.insert(socket, CountGuard::connection(&worker.status), channel);
+            let insert = || self.table.insert(socket, self.table.count_connection(), channel);
             // If it fails it drops the handler, whose panic must not cost the others their start.
             if let Ok(Err(error)) = catch_unwind(AssertUnwindSafe(insert)) {
                 worker.log.closed(None, &CloseReason::Io(error));
@@ -114,12 +113,12 @@ fn open_all(workers: &ExecutorGroup, timeout: Duration) {
         holds.push(hold);
         let open = move || {
             let imports = Worker::current().imports();
-            scope.enter(|| imports.open());
+            scope.enter(|| imports.iter().for_each(|imports| imports.open()));
             drop((scope, opening));
             if released.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
                 tracing::warn!("another loop is stuck in its import, and may miss broadcasts");
             }
-            imports.table().set_frozen(false);
+            imports.iter().for_each(|imports| imports.table().set_frozen(false));
         };
         // There is no way back after the commit, so the other loops serve without this one.
         if let Err(cause) = execute_when_free(executor, open) {
@@ -146,11 +145,11 @@ fn stage_all(
             }
             (Message::Block(block), _) => decoder.add(block),
             (Message::Connections(batch), sockets) if batch.list.len() == sockets.len() => {
-                let list = decoder.decode(batch)?;
+                let (is_admin, list) = (batch.is_admin, decoder.decode(batch)?);
                 workload = workload + list.iter().map(Workload::of_connection).sum();
                 staging.push(workers.next().call(move || {
-                    let (imports, mut each) =
-                        (Worker::current().imports(), list.into_iter().zip(sockets));
+                    let imports = &Worker::current().imports()[usize::from(is_admin)];
+                    let mut each = list.into_iter().zip(sockets);
                     each.try_for_each(|(state, socket)| imports.stage(state, socket.into()))
                 }));
             }

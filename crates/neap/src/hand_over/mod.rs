@@ -72,14 +72,17 @@ pub struct HandOver {
     predecessor: Option<Option<Predecessor>>,
 }
 
-pub(crate) type MakeImports = Arc<dyn Fn(&Rc<Worker>, Limits) -> Rc<dyn Imports> + Send + Sync>;
+/// Its last argument says whether the connections are an admin listener's.
+pub(crate) type MakeImports =
+    Arc<dyn Fn(&Rc<Worker>, Limits, bool) -> Rc<dyn Imports> + Send + Sync>;
 
 impl HandOver {
     /// The two processes meet at the Unix socket `path`, which only the same user can open.
     ///
     /// `import` makes a connection's pipeline from what its handler exported, with the same kinds of
     /// stages. It runs on the connection's loop, before the commit, and an error fails the whole
-    /// hand-over. These connections get the [server's limits](crate::ServerBuilder::limits).
+    /// hand-over. These connections get the [server's limits](crate::ServerBuilder::limits), and
+    /// admin connections those of the first [admin listener](Listener::admin).
     pub fn new<P: Pipeline>(
         path: impl Into<PathBuf>,
         import: impl Fn(&[u8]) -> Result<P> + Send + Sync + 'static,

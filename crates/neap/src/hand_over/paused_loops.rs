@@ -71,18 +71,29 @@ impl PausedLoops {
     }
 
     /// Sends the connections that can move, and returns how much that was.
-    pub(super) fn export(&self, link: Arc<Mutex<Link>>, shared: SharedOutput) -> Outcome<Workload> {
+    pub(super) fn export(
+        &self,
+        link: Arc<Mutex<Link>>,
+        shared: SharedOutput,
+        with_admin: bool,
+    ) -> Outcome<Workload> {
         let shared = Arc::new(shared);
         let export = move |sent: &mut Sent| {
             let mut workload = Workload::default();
             for table in Worker::current().tables() {
+                let is_admin = table.is_admin();
+                if is_admin && !with_admin {
+                    continue;
+                }
                 let mut outcome = Ok(());
                 let keys = table.export(&mut |each| {
                     let each = each.map(|(exported, socket)| {
-                        workload = workload + Workload::of_connection(&exported);
+                        if !is_admin {
+                            workload = workload + Workload::of_connection(&exported);
+                        }
                         (exported, Some(socket))
                     });
-                    outcome = connections::send(&link, &shared, each);
+                    outcome = connections::send(&link, &shared, is_admin, each);
                 });
                 outcome?;
                 sent.push((table, keys));

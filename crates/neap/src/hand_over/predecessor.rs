@@ -42,7 +42,13 @@ impl Predecessor {
         let mut link = Link::new(stream, None)?;
         let (oldest_version, newest_version) = versions.into_inner();
         let formats = vec![FORMAT];
-        let hello = Hello { formats, oldest_version, newest_version, reads_shared_output: true };
+        let hello = Hello {
+            formats,
+            oldest_version,
+            newest_version,
+            reads_shared_output: true,
+            reads_admin_connections: true,
+        };
         link.send(Message::Hello(hello), &[])?;
         let (Message::Offer(offer), mut descriptors) = link.receive()? else {
             return wire::unexpected();

@@ -62,7 +62,7 @@ fn a_piece_outside_the_blocks_is_refused() {
     for (block, start, length) in [(8, 0, 1), (7, 1, 4), (7, u64::MAX, 2)] {
         let pieces = vec![Piece { block, start, length, own: Vec::new() }];
         let list = vec![Connection { pieces, ..Connection::default() }];
-        let error = decoder.decode(Connections { list }).unwrap_err();
+        let error = decoder.decode(Connections { list, is_admin: false }).unwrap_err();
         assert_eq!(error.to_string(), "a connection refers to output that was not sent");
     }
 }

@@ -59,6 +59,9 @@ pub(super) struct Hello {
     /// Whether it knows [`Block`] and [`Piece`].
     #[prost(bool, tag = "4")]
     pub(super) reads_shared_output: bool,
+    /// Whether it knows [`Connections::is_admin`].
+    #[prost(bool, tag = "5")]
+    pub(super) reads_admin_connections: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -89,6 +92,9 @@ pub(super) struct Parcel {
 pub(super) struct Connections {
     #[prost(message, repeated, tag = "1")]
     pub(super) list: Vec<Connection>,
+    /// Whether they came from an admin listener.
+    #[prost(bool, tag = "2")]
+    pub(super) is_admin: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -24,7 +24,14 @@ struct ListeningSocket {
     admit: Rc<dyn Fn(Socket, SockAddr) -> Admission>,
     /// Holds a copy of the listener. It is `None` during a hand-over's pause.
     acceptor: Option<Acceptor>,
-    is_for_clients: bool,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Successors,
+    Clients,
+    Admin,
 }
 
 impl ListeningSocket {
@@ -38,8 +45,9 @@ impl ListeningSocket {
     }
 }
 
+/// An admin listener comes with its limit on connections.
 pub(super) fn start(
-    listeners: Vec<Socket>,
+    listeners: Vec<(Socket, Option<usize>)>,
     max_connections: usize,
     exporter: Option<(Socket, Arc<Exporter>)>,
     workers: &ExecutorGroup,
@@ -50,18 +58,27 @@ pub(super) fn start(
             exporter.spawn_attempt(socket);
             Admission::Taken
         };
-        ListeningSocket { listener, admit: Rc::new(admit), acceptor: None, is_for_clients: false }
+        ListeningSocket {
+            listener,
+            admit: Rc::new(admit),
+            acceptor: None,
+            purpose: Purpose::Successors,
+        }
     });
-    let for_clients = listeners.into_iter().enumerate().map(|(index, listener)| {
+    let for_clients = listeners.into_iter().enumerate().map(|(index, (listener, max_admin))| {
         let (workers, status) = (workers.clone(), status.clone());
         let admit = move |socket, peer: SockAddr| {
-            if status.open.load(Ordering::SeqCst) >= max_connections {
-                return Admission::Later(socket);
-            }
-            let guard = CountGuard::connection(&status);
+            let guard = match max_admin {
+                Some(max) if status.admin.load(Ordering::SeqCst) < max => {
+                    CountGuard::admin(&status)
+                }
+                None if status.open() < max_connections => CountGuard::connection(&status),
+                _ => return Admission::Later(socket),
+            };
             assign(Accepted { socket, peer: peer.as_socket(), guard }, index, &workers)
         };
-        ListeningSocket { listener, admit: Rc::new(admit), acceptor: None, is_for_clients: true }
+        let purpose = if max_admin.is_some() { Purpose::Admin } else { Purpose::Clients };
+        ListeningSocket { listener, admit: Rc::new(admit), acceptor: None, purpose }
     });
     let mut sockets: Vec<_> = for_successors.into_iter().chain(for_clients).collect();
     sockets.iter_mut().try_for_each(ListeningSocket::open)?;
@@ -69,14 +86,13 @@ pub(super) fn start(
     Ok(())
 }
 
-/// Accepts what the kernel has queued, and closes the listeners.
+/// Accepts what the kernel has queued, and closes the listeners. Admin listeners stay open.
 pub(crate) fn finish() {
     resume();
-    SOCKETS
-        .take()
-        .into_iter()
-        .filter_map(|socket| socket.acceptor)
-        .for_each(|it| drop(it.finish()));
+    let (admin, others): (_, Vec<_>) =
+        SOCKETS.take().into_iter().partition(|socket| socket.purpose == Purpose::Admin);
+    SOCKETS.set(admin);
+    others.into_iter().filter_map(|socket| socket.acceptor).for_each(|it| drop(it.finish()));
 }
 
 /// Closes this process's copies of the listeners, and leaves their queues to a successor.
@@ -89,7 +105,7 @@ pub(crate) fn pause() {
     SOCKETS.with_borrow_mut(|sockets| {
         sockets
             .iter_mut()
-            .filter(|socket| socket.is_for_clients)
+            .filter(|socket| socket.purpose != Purpose::Successors)
             .for_each(|socket| socket.acceptor = None)
     });
 }

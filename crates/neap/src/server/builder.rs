@@ -42,7 +42,7 @@ impl<P: Pipeline, F> OpenChannel<P> for F where
 
 impl ServerBuilder {
     /// Adds a listener. `pipeline` is called for each of its connections, on that connection's loop.
-    /// All of a server's listeners drain together.
+    /// All of a server's listeners drain together, except [admin listeners](Listener::admin).
     pub fn listen<P: Pipeline>(
         self,
         listener: impl Into<Listener>,
@@ -68,11 +68,12 @@ impl ServerBuilder {
     }
 
     fn add<P: Pipeline>(mut self, listener: Listener, open: impl OpenChannel<P>) -> Self {
-        let (limits, open) = (listener.limits, Arc::new(open));
+        let (limits, is_admin) = (listener.limits, listener.max_admin_connections.is_some());
+        let open = Arc::new(open);
         self.listeners.push(listener);
         self.listener_tables.push(Arc::new(move |worker, usual| {
             let limits = limits.unwrap_or(usual);
-            let (table, open) = (Table::for_listener(worker, limits), open.clone());
+            let (table, open) = (Table::for_listener(worker, limits, is_admin), open.clone());
             ListenerTable {
                 table: table.clone(),
                 admit: Box::new(move |accepted| admit(&table, &*open, accepted)),

@@ -35,6 +35,9 @@ impl ServerBuilder {
         if listeners.is_empty() {
             return Err(StartError::NoListener);
         }
+        let admin = listeners.iter().find(|listener| listener.max_admin_connections.is_some());
+        let admin_limits = admin.and_then(|listener| listener.limits).unwrap_or(limits);
+        let max_admin: Vec<_> = listeners.iter().map(|it| it.max_admin_connections).collect();
         let bind = |listener: Listener| listener.bind(predecessor.as_mut());
         let listeners: Vec<_> = listeners.into_iter().map(bind).collect::<Result<_, _>>()?;
         let for_successors =
@@ -45,7 +48,8 @@ impl ServerBuilder {
 
         let workers = loops.build_group()?;
         let imports = hand_over.as_ref().map(|it| &it.imports);
-        let meters = install_workers(&workers, &listener_tables, imports, limits, &status)?;
+        let meters =
+            install_workers(&workers, &listener_tables, imports, limits, admin_limits, &status)?;
         let acceptor = Reactor::builder().name("neap-accept").build()?;
         if let Some((predecessor, hand_over)) = predecessor.as_mut().zip(hand_over.as_mut()) {
             hand_over::take_over(predecessor, &mut *hand_over.estate, &workers, &status)
@@ -55,6 +59,7 @@ impl ServerBuilder {
         let accept = {
             let (workers, status) = (workers.clone(), status.clone());
             let exporter = for_successors.zip(exporter);
+            let listeners = listeners.into_iter().zip(max_admin).collect();
             move || acceptors::start(listeners, max_connections, exporter, &workers, &status)
         };
         acceptor.call(accept).wait().map_err(io::Error::other)??;
@@ -73,6 +78,7 @@ fn install_workers(
     listener_tables: &[MakeListenerTable],
     imports: Option<&MakeImports>,
     limits: Limits,
+    admin_limits: Limits,
     status: &Arc<Status>,
 ) -> io::Result<Vec<Meter>> {
     let install_on = |executor: &Executor| {
@@ -81,7 +87,10 @@ fn install_workers(
         let install = move || {
             let worker = Worker::install(status);
             listener_tables.iter().for_each(|make| worker.add(make(&worker, limits)));
-            imports.into_iter().for_each(|make| worker.set_imports(make(&worker, limits)));
+            if let Some(make) = imports {
+                worker
+                    .set_imports([make(&worker, limits, false), make(&worker, admin_limits, true)]);
+            }
             worker.counters.clone()
         };
         Ok(Meter::new(executor, executor.call(install).wait().map_err(io::Error::other)?))

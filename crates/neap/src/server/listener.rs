@@ -20,6 +20,8 @@ pub struct Listener {
     source: Source,
     options: SocketOptions,
     pub(super) limits: Option<Limits>,
+    /// Only an admin listener has this.
+    pub(super) max_admin_connections: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -41,8 +43,32 @@ impl Listener {
         Self { options, ..self }
     }
 
+    /// Makes it a listener for probes and operators, which works until a drain's last client has gone.
+    ///
+    /// Its connections are no clients. They do not count in [`Progress`](crate::Progress), in
+    /// [`LoopStats`](crate::LoopStats) or against the server's
+    /// [`max_connections`](crate::ServerBuilder::max_connections). It stops accepting while
+    /// `max_connections` are open on all admin listeners together.
+    ///
+    /// They get [`Handler::drain`](crate::Handler::drain) in
+    /// [`Phase::StopLoops`](crate::Phase::StopLoops), all at once. Busy ones are given 100 ms or, after
+    /// a hand-over, the drain's [`stop`](crate::DrainSettings::stop) time. If a handler gives notice
+    /// without closing, its socket stays open until the stop hooks have run, so that the peer can
+    /// wait for the server's end.
+    ///
+    /// In a hand-over they move like clients, unless the successor's release has no admin listeners.
+    #[must_use]
+    pub fn admin(self, max_connections: usize) -> Self {
+        Self { max_admin_connections: Some(max_connections), ..self }
+    }
+
     fn new(source: Source) -> Self {
-        Self { source, options: SocketOptions::default(), limits: None }
+        Self {
+            source,
+            options: SocketOptions::default(),
+            limits: None,
+            max_admin_connections: None,
+        }
     }
 
     pub(crate) fn bind(self, predecessor: Option<&mut Predecessor>) -> Result<Socket, StartError> {

@@ -59,8 +59,8 @@ pub(crate) struct Worker {
     buffers: RefCell<Buffers>,
     /// In the order of the server's listeners.
     listener_tables: RefCell<Vec<ListenerTable>>,
-    /// The connections that a predecessor has handed over.
-    imports: RefCell<Option<Rc<dyn Imports>>>,
+    /// The connections that a predecessor has handed over: clients, and then admin connections.
+    imports: RefCell<Option<[Rc<dyn Imports>; 2]>>,
     /// The reactor keeps each of these alive for as long as its connection is open.
     outgoing: RefCell<Vec<Weak<dyn Drainable>>>,
     stopping: Cell<bool>,
@@ -116,19 +116,19 @@ impl Worker {
         }
     }
 
-    pub(crate) fn set_imports(&self, imports: Rc<dyn Imports>) {
+    pub(crate) fn set_imports(&self, imports: [Rc<dyn Imports>; 2]) {
         self.imports.replace(Some(imports));
     }
 
-    pub(crate) fn imports(&self) -> Rc<dyn Imports> {
+    pub(crate) fn imports(&self) -> [Rc<dyn Imports>; 2] {
         self.imports.borrow().clone().expect("the server takes part in hand-overs")
     }
 
     /// The tables of all connections that were accepted, here or by a predecessor.
     pub(crate) fn tables(&self) -> Vec<Rc<dyn Drainable>> {
-        let inherited = self.imports.borrow().as_ref().map(|imports| imports.table());
-        let listener_tables = self.listener_tables.borrow();
-        inherited.into_iter().chain(listener_tables.iter().map(|it| it.table.clone())).collect()
+        let (imports, listener_tables) = (self.imports.borrow(), self.listener_tables.borrow());
+        let inherited = imports.iter().flatten().map(|imports| imports.table());
+        inherited.chain(listener_tables.iter().map(|it| it.table.clone())).collect()
     }
 
     pub(crate) fn set_frozen(&self, is_frozen: bool) {

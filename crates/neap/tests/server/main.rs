@@ -1,6 +1,7 @@
 //! Servers on real sockets.
 
 #[cfg(feature = "framing")]
+mod admin;
 mod chat;
 mod clients;
 mod drain;

@@ -24,6 +24,7 @@ use super::floods::Floods;
 use super::socket::Stream;
 use super::{Buffers, Worker};
 use crate::drain::{CountGuard, Status};
+use crate::stats::Counters;
 use crate::{CloseReason, Limits, Pipeline};
 
 /// Deadlines that are served before the loop looks at its sockets again.
@@ -40,6 +41,8 @@ pub(crate) struct Table<P: Pipeline> {
     deadlines: RefCell<Deadlines>,
     floods: RefCell<Floods>,
     worker: Rc<Worker>,
+    /// The worker's counters, or for admin connections a set that nobody reads.
+    counters: Arc<Counters>,
     role: Role,
     sealed: Cell<bool>,
     this: Weak<Self>,
@@ -48,6 +51,7 @@ pub(crate) struct Table<P: Pipeline> {
 
 enum Role {
     Listener,
+    Admin,
     /// The table of one outgoing connection. Its opener waits until the handler is active.
     Outgoing(Cell<Option<oneshot::Sender<Result<(), CloseReason>>>>),
 }
@@ -60,8 +64,12 @@ struct Connection<P: Pipeline> {
 }
 
 impl<P: Pipeline> Table<P> {
-    pub(crate) fn for_listener(worker: &Rc<Worker>, limits: Limits) -> Rc<Self> {
-        Self::new(worker, limits, Role::Listener, CountGuard::work)
+    pub(crate) fn for_listener(worker: &Rc<Worker>, limits: Limits, is_admin: bool) -> Rc<Self> {
+        if is_admin {
+            Self::new(worker, limits, Role::Admin, CountGuard::admin_work)
+        } else {
+            Self::new(worker, limits, Role::Listener, CountGuard::work)
+        }
     }
 
     /// A table for one connection, which reports to `opened` how its handshakes went.
@@ -94,6 +102,10 @@ impl<P: Pipeline> Table<P> {
             deadlines: RefCell::default(),
             floods: RefCell::default(),
             worker: worker.clone(),
+            counters: match role {
+                Role::Admin => Arc::default(),
+                _ => worker.counters.clone(),
+            },
             role,
             sealed: Cell::new(false),
             this: this.clone(),
@@ -138,7 +150,7 @@ impl<P: Pipeline> Table<P> {
         // instead.
         guard.forget();
         drop(connections);
-        self.worker.counters.opened.add(1);
+        self.counters.opened.add(1);
         self.serve(key, |round, _| round.start());
         Ok(())
     }
@@ -155,7 +167,7 @@ impl<P: Pipeline> Table<P> {
             let mut round = connection.channel.round(&mut connection.stream, batch, Instant::now());
             let outcome = act(&mut round, read);
             round.finish();
-            self.worker.counters.bytes_written.add(connection.channel.sent() - sent);
+            self.counters.bytes_written.add(connection.channel.sent() - sent);
             self.follow_up(key, connection);
             outcome
         }));
@@ -219,16 +231,27 @@ impl<P: Pipeline> Table<P> {
     /// gone.
     fn unregister(&self, key: u32, connection: &Connection<P>) -> CountGuard {
         self.deadlines.borrow_mut().disarm(key, connection.armed);
-        self.worker.counters.closed.add(1);
-        CountGuard::restore(&self.worker.status, matches!(self.role, Role::Outgoing(_)))
+        self.counters.closed.add(1);
+        self.count_connection().restore()
+    }
+
+    /// Counts one more connection of this table's kind.
+    pub(crate) fn count_connection(&self) -> CountGuard {
+        match self.role {
+            Role::Listener => CountGuard::connection(&self.worker.status),
+            Role::Admin => CountGuard::admin(&self.worker.status),
+            Role::Outgoing(_) => CountGuard::outgoing(&self.worker.status),
+        }
     }
 
     fn report(&self, channel: &Channel<P>, reason: CloseReason) {
-        self.worker.counters.failed.add((!reason.is_orderly()).into());
+        self.counters.failed.add((!reason.is_orderly()).into());
         self.worker.log.closed(channel.peer_addr(), &reason);
         let forced = matches!(self.role, Role::Listener)
             && matches!(reason, CloseReason::Forced | CloseReason::Shutdown);
-        self.worker.status.count_close(forced, channel.unsent());
+        if !self.is_admin() {
+            self.worker.status.count_close(forced, channel.unsent());
+        }
         if let Role::Outgoing(opened) = &self.role {
             _ = opened.take().map(|opened| opened.send(Err(reason)));
         }
@@ -271,7 +294,7 @@ impl<P: Pipeline> Watcher for Table<P> {
             let allowance = self.floods.borrow().allowance(key, buffer.len());
             let count = round.read(&mut buffer[..allowance]);
             self.floods.borrow_mut().note(key, count, allowance);
-            self.worker.counters.bytes_read.add(count as u64);
+            self.counters.bytes_read.add(count as u64);
         });
     }
 
