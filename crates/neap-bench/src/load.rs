@@ -108,6 +108,7 @@ fn gather(
             index: index as usize,
             server,
             channel: channels.name(channel_of(index)),
+            idle_channels: Vec::new(),
             token: token(&args.secret, &user)?,
             user,
             wants_join_leave: false,

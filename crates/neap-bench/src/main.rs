@@ -9,6 +9,7 @@ mod loads;
 mod peers;
 mod port;
 mod process;
+mod redis_cluster;
 mod redis_server;
 mod rows;
 mod svg;

@@ -4,10 +4,17 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use redis::Connection;
 use tempfile::TempDir;
 
 use crate::port::Port;
-use crate::process::Process;
+use crate::process::{PATIENCE, Process};
+
+/// A master that is silent for 2 s is replaced, even by a replica that is behind. A new replica
+/// gets its copy at once, and leaves no file of it for a restart to load.
+const CLUSTER_OPTIONS: &str = "--cluster-enabled yes --cluster-node-timeout 2000 \
+    --cluster-replica-validity-factor 0 --cluster-allow-replica-migration no \
+    --repl-diskless-sync-delay 0 --repl-diskless-load swapdb";
 
 /// What the gateway may do in Redis.
 #[derive(clap::Args)]
@@ -18,22 +25,29 @@ pub(crate) struct Access {
 }
 
 pub(crate) struct RedisServer {
-    _process: Process,
+    process: Process,
     port: Port,
+    /// The port on which the servers of a Redis Cluster talk to each other.
+    bus: Option<Port>,
     /// `USER:PASSWORD@`, or nothing.
     credentials: String,
-    _home: TempDir,
+    home: TempDir,
 }
 
 impl RedisServer {
     pub(crate) fn start() -> Result<Self> {
+        Self::start_with_bus(None)
+    }
+
+    /// Starts a server that can join a Redis Cluster.
+    pub(crate) fn start_for_cluster() -> Result<Self> {
+        Self::start_with_bus(Some(Port::reserve()?))
+    }
+
+    fn start_with_bus(bus: Option<Port>) -> Result<Self> {
         let (port, home) = (Port::reserve()?, TempDir::new()?);
-        let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--port", &port.address.port().to_string()]);
-        command.args(["--save", ""]).current_dir(&home);
-        let mut process = Process::spawn(command)?;
-        process.logged(|line| line.contains("Ready to accept connections").then_some(()))?;
-        Ok(Self { _process: process, port, credentials: String::new(), _home: home })
+        let process = spawn(&port, bus.as_ref(), &home)?;
+        Ok(Self { process, port, bus, credentials: String::new(), home })
     }
 
     pub(crate) fn start_with(access: &Access) -> Result<Self> {
@@ -45,7 +59,7 @@ impl RedisServer {
         let password = rules.iter().find_map(|rule| rule.strip_prefix('>'));
         let password = password.context("--redis-acl sets no password")?;
 
-        let mut admin = redis::Client::open(server.url())?.get_connection()?;
+        let mut admin = server.connect()?;
         for rules in [&["default", "off"][..], &rules] {
             redis::cmd("ACL").arg("SETUSER").arg(rules).exec(&mut admin)?;
         }
@@ -57,6 +71,31 @@ impl RedisServer {
         self.port.address
     }
 
+    pub(crate) fn bus_port(&self) -> Option<u16> {
+        self.bus.as_ref().map(|bus| bus.address.port())
+    }
+
+    pub(crate) fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Sends SIGKILL.
+    pub(crate) fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Starts a killed server again, with the same ports and directory.
+    pub(crate) fn restart(&mut self) -> Result<()> {
+        self.process = spawn(&self.port, self.bus.as_ref(), &self.home)?;
+        Ok(())
+    }
+
+    pub(crate) fn connect(&self) -> Result<Connection> {
+        let connection = redis::Client::open(self.url())?.get_connection()?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        Ok(connection)
+    }
+
     pub(crate) fn url(&self) -> String {
         format!("redis://{}{}", self.credentials, self.address())
     }
@@ -65,4 +104,17 @@ impl RedisServer {
     pub(crate) fn engine_settings(&self) -> String {
         format!("[engine]\nkind = 'redis'\nurl = '{}'", self.url())
     }
+}
+
+fn spawn(port: &Port, bus: Option<&Port>, home: &TempDir) -> Result<Process> {
+    let mut command = Command::new("redis-server");
+    command.args(["--bind", "127.0.0.1", "--port", &port.address.port().to_string()]);
+    command.args(["--save", ""]).current_dir(home);
+    if let Some(bus) = bus {
+        command.args(["--cluster-port", &bus.address.port().to_string()]);
+        command.args(CLUSTER_OPTIONS.split(' '));
+    }
+    let mut process = Process::spawn(command)?;
+    process.logged(|line| line.contains("Ready to accept connections").then_some(()))?;
+    Ok(process)
 }

@@ -20,7 +20,7 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tungstenite::Message;
 use tungstenite::protocol::WebSocketConfig;
 
-use super::publisher::Payload;
+use super::publisher::{Payload, Position};
 use super::tally::Tally;
 use crate::sys;
 
@@ -31,6 +31,13 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// Thousands of clients need this to be small.
 const READ_BYTES: usize = 1024;
 
+/// The names of all idle channels start with this.
+pub(crate) const IDLE_PREFIX: &str = "idle:";
+/// The command ids 1 and 2 are those of the login and of the main subscription.
+const FIRST_IDLE_ID: u32 = 3;
+/// How many idle channels one message subscribes to.
+const IDLE_BATCH: usize = 128;
+
 type Socket = WebSocketStream<TcpStream>;
 
 pub(crate) struct Client {
@@ -38,6 +45,8 @@ pub(crate) struct Client {
     pub(crate) index: usize,
     pub(crate) server: SocketAddr,
     pub(crate) channel: String,
+    /// Further channels that it subscribes to. Their publications are only counted.
+    pub(crate) idle_channels: Vec<Arc<str>>,
     pub(crate) user: String,
     pub(crate) token: String,
     pub(crate) wants_join_leave: bool,
@@ -80,7 +89,7 @@ impl Client {
                 let mut tally = self.tally.lock();
                 *tally.endings.entry(cause.to_string()).or_default() += 1;
                 let ledger = &mut tally.ledgers[self.index];
-                ledger.is_subscribed = false;
+                (ledger.is_subscribed, ledger.idle_subscriptions) = (false, 0);
                 if ledger.has_given_up {
                     return;
                 }
@@ -121,6 +130,26 @@ impl Client {
                 let reply = serde_json::from_str(line)
                     .map_err(|_| self.ending(format!("unexpected {line}"), true))?;
                 match reply {
+                    Reply { id: FIRST_IDLE_ID.., error: Some(Code { code, .. }), .. } => {
+                        return Err(self.ending(format!("error {code} for an idle channel"), true));
+                    }
+                    Reply { id: FIRST_IDLE_ID.., .. } => {
+                        let done = {
+                            let ledger = &mut self.tally.lock().ledgers[self.index];
+                            ledger.idle_subscriptions += 1;
+                            ledger.idle_subscriptions
+                        };
+                        if done.is_multiple_of(IDLE_BATCH) {
+                            self.subscribe_to_idle(&mut socket, done).await?;
+                        }
+                    }
+                    Reply { push: Some(push), .. } if push.channel.starts_with(IDLE_PREFIX) => {
+                        if let Some(Code { code, .. }) = push.unsubscribe {
+                            let cause = format!("unsubscribe {code} from an idle channel");
+                            return Err(self.ending(cause, true));
+                        }
+                        self.tally.lock().ledgers[self.index].idle_deliveries += 1;
+                    }
                     Reply {
                         push: Some(Push { unsubscribe: Some(Code { code, .. }), .. }), ..
                     } => {
@@ -145,7 +174,10 @@ impl Client {
                         socket.send(Message::text(self.subscribe(memory).to_string())).await?;
                     }
                     Reply { id: 0, .. } => socket.send(Message::text("{}")).await?,
-                    Reply { id: 1, .. } => memory.failures = 0,
+                    Reply { id: 1, .. } => {
+                        memory.failures = 0;
+                        self.subscribe_to_idle(&mut socket, 0).await?;
+                    }
                     Reply { .. } => bail!("unexpected {line}"),
                 }
             }
@@ -171,14 +203,30 @@ impl Client {
         }})
     }
 
+    /// Subscribes to the next batch of idle channels, after the first `done`.
+    async fn subscribe_to_idle(&self, socket: &mut Socket, done: usize) -> Result<()> {
+        let batch = self.idle_channels.iter().zip(FIRST_IDLE_ID..).skip(done).take(IDLE_BATCH);
+        let commands: Vec<_> = batch
+            .map(|(name, id)| json!({ "id": id, "subscribe": { "channel": **name } }).to_string())
+            .collect();
+        if !commands.is_empty() {
+            socket.send(Message::text(commands.join("\n"))).await?;
+        }
+        Ok(())
+    }
+
     fn ending(&self, cause: String, is_final: bool) -> anyhow::Error {
         self.tally.lock().ledgers[self.index].has_given_up = is_final;
         anyhow!(cause)
     }
 
     fn subscribed(&self, result: Subscribed, memory: &mut Memory) {
-        (memory.epoch, memory.offset) = (Some(result.epoch), result.offset);
         let mut tally = self.tally.lock();
+        if memory.epoch.is_some() && !result.recovered {
+            let position = Position { epoch: result.epoch.clone(), offset: result.offset };
+            tally.ledgers[self.index].reset_to(position);
+        }
+        (memory.epoch, memory.offset) = (Some(result.epoch), result.offset);
         tally.ledgers[self.index].subscribed(result.recovered);
         for Publication { data, offset } in result.publications {
             memory.offset = offset;
@@ -219,6 +267,8 @@ struct Code {
 
 #[derive(Deserialize)]
 struct Push {
+    #[serde(default)]
+    channel: String,
     r#pub: Option<Publication>,
     join: Option<Join>,
     leave: Option<IgnoredAny>,

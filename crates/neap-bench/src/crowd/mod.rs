@@ -6,8 +6,8 @@ mod publisher;
 mod tally;
 
 pub(crate) use background::Background;
-pub(crate) use client::{Client, MAX_DELAY};
-pub(crate) use publisher::{Published, Publisher, Schedule};
+pub(crate) use client::{Client, IDLE_PREFIX, MAX_DELAY};
+pub(crate) use publisher::{Acks, Position, Published, Publisher, Schedule};
 pub(crate) use tally::{Ledger, Tally, Totals, latency};
 
 /// The channels of one run, which are numbered from 0.

@@ -1,11 +1,13 @@
 //! A backend that publishes numbered messages, and retries each until a node acknowledges it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
@@ -47,6 +49,17 @@ impl Payload {
     }
 }
 
+/// A place in a channel's history.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct Position {
+    pub(crate) epoch: String,
+    pub(crate) offset: u64,
+}
+
+/// For each channel, the position at which each number was acknowledged.
+pub(crate) type Acks = Vec<BTreeMap<usize, Position>>;
+
 pub(crate) struct Published {
     /// Each channel's last number. All up to it were acknowledged.
     pub(crate) last: Vec<usize>,
@@ -63,10 +76,21 @@ pub(crate) struct Publisher {
 
 impl Publisher {
     pub(crate) fn start(schedule: Schedule) -> Result<Self> {
+        Self::start_with(schedule, None)
+    }
+
+    /// Also returns a record of the acknowledgements, which grows while the publisher runs.
+    pub(crate) fn start_recording(schedule: Schedule) -> Result<(Self, Arc<Mutex<Acks>>)> {
+        let acks = Arc::new(Mutex::new(vec![BTreeMap::new(); schedule.channels.count as usize]));
+        Ok((Self::start_with(schedule, Some(Arc::clone(&acks)))?, acks))
+    }
+
+    fn start_with(schedule: Schedule, acks: Option<Arc<Mutex<Acks>>>) -> Result<Self> {
         let is_stopped = Arc::<AtomicBool>::default();
         let job = Job {
             http: reqwest::Client::builder().no_proxy().timeout(CALL_TIMEOUT).build()?,
             schedule,
+            acks,
             is_stopped: Arc::clone(&is_stopped),
         };
         let thread = Background::start()?;
@@ -82,6 +106,7 @@ impl Publisher {
 struct Job {
     http: reqwest::Client,
     schedule: Schedule,
+    acks: Option<Arc<Mutex<Acks>>>,
     is_stopped: Arc<AtomicBool>,
 }
 
@@ -123,7 +148,12 @@ impl Job {
         loop {
             let api = &apis[(channel + number + retries) % apis.len()];
             match self.call(api, &request).await {
-                Ok(()) => return Ok(retries as u64),
+                Ok(position) => {
+                    if let Some(acks) = &self.acks {
+                        acks.lock()[channel].insert(number, position);
+                    }
+                    return Ok(retries as u64);
+                }
                 Err(error) if Instant::now() > deadline => {
                     return Err(error.context("no node takes publications"));
                 }
@@ -133,11 +163,11 @@ impl Job {
         }
     }
 
-    async fn call(&self, api: &str, request: &Value) -> Result<()> {
+    async fn call(&self, api: &str, request: &Value) -> Result<Position> {
         let call = self.http.post(format!("{api}/api/publish"));
         let call = call.header("X-API-Key", &self.schedule.api_key);
         let reply: Value = call.json(request).send().await?.error_for_status()?.json().await?;
         ensure!(reply.get("result").is_some(), "the API answered {reply}");
-        Ok(())
+        Ok(Position::deserialize(&reply["result"])?)
     }
 }

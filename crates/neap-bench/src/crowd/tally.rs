@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
-use super::Published;
+use super::{Position, Published};
 
 /// What one subscriber's application was handed.
 #[derive(Clone, Default)]
@@ -20,6 +20,24 @@ pub(crate) struct Ledger {
     pub(crate) recovered: u64,
     /// It met a code after which an SDK does not try again.
     pub(crate) has_given_up: bool,
+    /// Each time that it was told `recovered: false`, in order.
+    resets: Vec<Reset>,
+    /// How many of the `duplicated` were its newest publication, sent first thing after a reset.
+    /// That is a publisher's retry, after Redis lost the first attempt and its idempotency key.
+    pub(crate) republished: u64,
+    /// Whether no publication has come since the last reset.
+    is_just_reset: bool,
+    pub(crate) idle_subscriptions: usize,
+    pub(crate) idle_deliveries: usize,
+}
+
+/// A subscription that was answered with `recovered: false`.
+#[derive(Clone)]
+struct Reset {
+    /// The highest number that had been received before.
+    highest: usize,
+    /// Where the new subscription starts.
+    position: Position,
 }
 
 impl Ledger {
@@ -33,7 +51,19 @@ impl Ledger {
         self.subscriptions += 1;
     }
 
+    pub(crate) fn reset_to(&mut self, position: Position) {
+        self.resets.push(Reset { highest: self.highest(), position });
+        self.is_just_reset = true;
+    }
+
+    pub(crate) fn resets(&self) -> usize {
+        self.resets.len()
+    }
+
     pub(crate) fn received(&mut self, number: usize) {
+        if std::mem::take(&mut self.is_just_reset) && number == self.highest() {
+            self.republished += 1;
+        }
         if number >= self.seen.len() {
             self.seen.resize(number + 1, false);
         } else if self.seen[number] {
@@ -51,6 +81,31 @@ impl Ledger {
     /// How many of the numbers up to `last` never came.
     pub(crate) fn lost(&self, last: usize) -> u64 {
         (1..=last).filter(|&number| self.seen.get(number) != Some(&true)).count() as u64
+    }
+
+    /// The numbers up to `last` that never came, although no `recovered: false` covers them.
+    /// `acked` has the position at which each number was acknowledged.
+    pub(crate) fn silently_lost(
+        &self,
+        last: usize,
+        acked: &BTreeMap<usize, Position>,
+    ) -> Vec<usize> {
+        let (mut lost, mut previous) = (Vec::new(), 0);
+        for number in 1..=last {
+            if self.seen.get(number) == Some(&true) {
+                previous = number;
+                continue;
+            }
+            // A reset covers the gap that it falls into, up to the position that it names.
+            let reset = self.resets.iter().rfind(|reset| reset.highest == previous);
+            let is_covered = reset.zip(acked.get(&number)).is_some_and(|(reset, ack)| {
+                ack.epoch != reset.position.epoch || ack.offset <= reset.position.offset
+            });
+            if !is_covered {
+                lost.push(number);
+            }
+        }
+        lost
     }
 
     /// Subscriptions after the first that did not recover, and one more if it is still without.
@@ -145,6 +200,32 @@ mod tests {
         let mut ledger = Ledger::new(0);
         [1, 3, 2, 3, 3, 6].into_iter().for_each(|number| ledger.received(number));
         assert_eq!((ledger.lost(7), ledger.duplicated, ledger.reordered), (3, 2, 1));
+    }
+
+    fn position(epoch: &str, offset: u64) -> Position {
+        Position { epoch: epoch.into(), offset }
+    }
+
+    #[test]
+    fn a_reset_covers_only_its_own_gap_and_only_up_to_its_position() {
+        let old = (1..=4).map(|number| (number, position("old", number as u64)));
+        let new = (5..=9).map(|number| (number, position("new", number as u64 - 4)));
+        let mut ledger = Ledger::new(0);
+        [1, 3].into_iter().for_each(|number| ledger.received(number));
+        ledger.reset_to(position("new", 1));
+        [7, 8].into_iter().for_each(|number| ledger.received(number));
+        assert_eq!(ledger.silently_lost(9, &old.chain(new).collect()), [2, 6, 9]);
+    }
+
+    #[test]
+    fn only_the_first_repeat_after_a_reset_counts_as_republished() {
+        let mut ledger = Ledger::new(0);
+        [1, 2, 2].into_iter().for_each(|number| ledger.received(number));
+        ledger.reset_to(position("new", 0));
+        [2, 2].into_iter().for_each(|number| ledger.received(number));
+        ledger.reset_to(position("newer", 0));
+        ledger.received(1);
+        assert_eq!((ledger.duplicated, ledger.republished), (4, 1));
     }
 
     #[test]

@@ -22,7 +22,11 @@ pub(super) fn report(checks: &[Check], log: &str) -> usize {
     }
     let failed = checks.iter().filter(|check| !check.passed).count();
     if failed > 0 && !log.is_empty() {
-        println!("The gateway printed:\n{log}\n");
+        print_log(log);
     }
     failed
+}
+
+pub(super) fn print_log(log: &str) {
+    println!("The gateway printed:\n{log}\n");
 }

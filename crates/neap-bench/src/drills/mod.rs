@@ -1,6 +1,8 @@
 //! Drills run the real gateway under load, and fail if it breaks a promise.
 
+mod balancer;
 mod check;
+mod cluster;
 mod drain;
 mod node;
 mod release;
@@ -28,6 +30,8 @@ enum Drill {
     Restart(restart::Args),
     /// Replace one node in place again and again, and see that no client notices
     Upgrade(upgrade::Args),
+    /// Restart three nodes on a Redis Cluster, migrate its slots and kill its masters
+    Cluster(cluster::Args),
     /// See that the settings, flags, routes, metrics and stored data of an earlier gateway still work
     Release(release::Args),
     /// Drain many connections under a steady broadcast; then again, with clients that never read
@@ -42,6 +46,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     match args.drill.unwrap_or(Drill::Restart(args.restart)) {
         Drill::Restart(args) => restart::run(&args),
         Drill::Upgrade(args) => upgrade::run(&args),
+        Drill::Cluster(args) => cluster::run(&args),
         Drill::Release(args) => release::run(&args),
         Drill::Drain(args) => drain::run(&args),
         Drill::SlowReader(args) => slow_reader::run(&args),

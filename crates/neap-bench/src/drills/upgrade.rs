@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::value_parser;
 use parking_lot::Mutex;
+use serde_json::json;
 
 use super::check::{self, Check};
 use super::node::{API_KEY, Node, token};
 use super::sdk::SdkClients;
 use crate::crowd::{
-    Background, Channels, Client, Ledger, Publisher, Schedule, Tally, Totals, latency,
+    Background, Channels, Client, IDLE_PREFIX, Ledger, Publisher, Schedule, Tally, Totals, latency,
 };
 use crate::gateway::{Api, Binary};
 use crate::process::PATIENCE;
@@ -22,6 +23,8 @@ use crate::sys;
 
 const CLIENTS_PER_CHANNEL: u32 = 10;
 const ARRIVAL_SPACING: Duration = Duration::from_micros(300);
+/// How many clients subscribe to their idle channels at the same time.
+const ARRIVAL_GROUP: usize = 50;
 /// Before, between and after the upgrades.
 const CALM: Duration = Duration::from_millis(700);
 /// The last process may have this many times the memory of the first successor, since history and
@@ -36,6 +39,12 @@ pub(crate) struct Args {
     /// How many more do so through the official JavaScript SDK
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=100))]
     sdk_clients: u32,
+    /// How many channels each of the former subscribes to. All but one are idle until the end
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    subscriptions: u32,
+    /// How many idle channels they share, or more if one client needs more
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    idle_channels: u32,
     /// Publications a second, to all channels together
     #[arg(long, default_value_t = 500, value_parser = value_parser!(u32).range(1..=100_000))]
     publications: u32,
@@ -63,11 +72,26 @@ pub(crate) struct Args {
     binary: Binary,
 }
 
+impl Args {
+    fn idle_per_client(&self) -> usize {
+        self.subscriptions as usize - 1
+    }
+
+    /// The names of the idle channels that have subscribers.
+    fn idle_channels(&self) -> Vec<Arc<str>> {
+        let count = (self.idle_channels as usize)
+            .clamp(self.idle_per_client(), self.idle_per_client() * self.clients as usize);
+        (0..count).map(|number| format!("{IDLE_PREFIX}{number}").into()).collect()
+    }
+}
+
 const SETTINGS: &str = "[channels.namespaces.room]
 presence = true
 join_leave = true
 allow_subscribe_for_client = true
 allow_presence_for_client = true
+[channels.namespaces.idle]
+allow_subscribe_for_client = true
 [drain]
 announce = '0s'";
 
@@ -85,7 +109,9 @@ pub(super) fn run(args: &Args) -> Result<()> {
     sys::allow_connections(everyone as usize)?;
     let redis = args.redis.then(|| RedisServer::start_with(&args.access)).transpose()?;
     let engine = redis.as_ref().map(RedisServer::engine_settings).unwrap_or_default();
-    let mut node = Node::new("node".into(), &format!("{SETTINGS}\n{engine}"))?;
+    // A client's personal channel counts too. 128 is the gateway's default.
+    let limit = format!("clients.max_channels = {}", (args.subscriptions + 1).max(128));
+    let mut node = Node::new("node".into(), &format!("{limit}\n{SETTINGS}\n{engine}"))?;
     node.start(args.from.as_deref().map(Binary::at).as_ref().unwrap_or(&args.binary))?;
     fill_history(&node, history)?;
 
@@ -113,15 +139,33 @@ fn fill_history(node: &Node, mebibytes: u32) -> Result<()> {
 impl Stage<'_> {
     fn gather(&mut self, channels: &Channels, runtime: &Background, origin: Instant) -> Result<()> {
         let (clients, server) = (self.args.clients as usize, self.node.listener());
+        let (idle, idle_each) = (self.args.idle_channels(), self.args.idle_per_client());
+        let mut idle = idle.iter().cycle().cloned();
         for index in 0..clients {
             let (user, tally) = (format!("user-{index}"), Arc::clone(&self.tally));
             let (token, channel) =
                 (token(&user)?, channels.name(tally.lock().ledgers[index].channel));
             // One in each channel watches the others.
             let wants_join_leave = index < channels.count as usize;
-            let client =
-                Client { index, server, channel, user, token, wants_join_leave, tally, origin };
-            runtime.spawn(client.run_after(ARRIVAL_SPACING * index as u32));
+            let client = Client {
+                index,
+                server,
+                channel,
+                idle_channels: idle.by_ref().take(idle_each).collect(),
+                user,
+                token,
+                wants_join_leave,
+                tally,
+                origin,
+            };
+            if idle_each == 0 {
+                runtime.spawn(client.run_after(ARRIVAL_SPACING * index as u32));
+                continue;
+            }
+            runtime.spawn(client.run_after(Duration::ZERO));
+            if (index + 1).is_multiple_of(ARRIVAL_GROUP) || index + 1 == clients {
+                self.wait_for_idle_subscriptions((index + 1) * idle_each)?;
+            }
         }
         if self.args.sdk_clients > 0 {
             self.sdk =
@@ -131,6 +175,18 @@ impl Stage<'_> {
         ensure!(are_in, "not all clients could subscribe: {:?}", self.tally.lock().endings);
         thread::sleep(CALM);
         self.tally.lock().joins = 0;
+        Ok(())
+    }
+
+    /// Waits for as long as the number of subscriptions keeps growing towards `wanted`.
+    fn wait_for_idle_subscriptions(&mut self, wanted: usize) -> Result<()> {
+        let count = |tally: &Tally| tally.ledgers.iter().map(|it| it.idle_subscriptions).sum();
+        let mut reached: usize = count(&self.tally.lock());
+        while !self.watch(|tally| count(tally) == wanted)? {
+            let tally = self.tally.lock();
+            let before = std::mem::replace(&mut reached, count(&tally));
+            ensure!(reached > before, "subscribing stopped at {reached}: {:?}", tally.endings);
+        }
         Ok(())
     }
 
@@ -167,6 +223,7 @@ impl Stage<'_> {
         })?;
         thread::sleep(CALM);
         let last_descriptors = sys::descriptors(self.node.process()?.id())?;
+        let idle = (self.args.subscriptions > 1).then(|| self.check_idle_channels()).transpose()?;
 
         let tally = self.tally.lock();
         let Totals { due, lost, duplicated, reordered, .. } =
@@ -180,7 +237,7 @@ impl Stage<'_> {
         );
         check::note("latency", &latency(&tally.live_latency));
         let check = |name, passed, finding| Check { name, passed, finding };
-        Ok(vec![
+        let checks = [
             check(
                 "connected",
                 disconnects == 0,
@@ -209,7 +266,24 @@ impl Stage<'_> {
                 last as f64 <= MEMORY_LIMIT * first as f64,
                 format!("each process had {memory:?} MB"),
             ),
-        ])
+        ];
+        Ok(checks.into_iter().chain(idle).collect())
+    }
+
+    /// Publishes once to each idle channel, to see that every subscription has survived.
+    fn check_idle_channels(&mut self) -> Result<Check> {
+        let api = Api::new(self.node.api(), API_KEY)?;
+        for group in self.args.idle_channels().chunks(256) {
+            let channels: Vec<&str> = group.iter().map(AsRef::as_ref).collect();
+            let data = json!({ "number": 1, "due": 0 });
+            api.call("broadcast", &json!({ "channels": channels, "data": data }))?;
+        }
+        let (clients, each) = (self.args.clients as usize, self.args.idle_per_client());
+        let passed = self
+            .watch(|tally| tally.ledgers[..clients].iter().all(|it| it.idle_deliveries == each))?;
+        let received: usize = self.tally.lock().ledgers.iter().map(|it| it.idle_deliveries).sum();
+        let finding = format!("{received} deliveries to {} idle subscriptions", clients * each);
+        Ok(Check { name: "idle", passed, finding })
     }
 
     fn resident(&mut self) -> Result<u64> {

@@ -8,7 +8,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
 
 use super::CONNECTIONS;
-use super::compare::{Bench, cpu_each};
+use super::compare::{Bench, Named, cpu_each};
 use super::report::Column;
 use crate::gateway::Binary;
 use crate::loads::{EchoLoad, Shape};
@@ -42,14 +42,20 @@ pub(super) fn tcp(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn compare_logins(bench: &Bench, servers: &[Named<(HubKind, &Binary)>]) -> Result<()> {
+    let count = bench.size(CONNECTIONS);
+    let samples = bench.interleave(
+        servers,
+        |Named(_, (kind, binary))| kind.start(binary, ""),
+        |_, hub| log_in(&hub, count, |index| hub.subscribe(index, &hub.kind.personal(index))),
+    )?;
+    bench.print("Idle gateway connection", servers, LOGIN_COLUMNS, &samples);
+    Ok(())
+}
+
 pub(super) fn logins(bench: &Bench, binary: &Binary) -> Result<()> {
     let kinds = [HubKind::Neap, HubKind::Nats, HubKind::Nchan];
-    let samples = bench.interleave(
-        &kinds,
-        |kind| kind.start(binary, ""),
-        |kind, hub| log_in(&hub, bench.size(CONNECTIONS), |n| hub.subscribe(n, &kind.personal(n))),
-    )?;
-    bench.print("Idle gateway connection", &kinds, LOGIN_COLUMNS, &samples);
+    compare_logins(bench, &kinds.map(|kind| Named(kind.to_string(), (kind, binary))))?;
 
     let home = TempDir::new()?;
     let (setting, config) = certificate(&home)?;

@@ -1,19 +1,23 @@
 //! The benchmarks. A new row is a function, and a variant of [`Row`].
 
+mod broadcast;
 mod chart;
+mod cluster;
 mod compare;
 mod echo;
 mod growth;
 mod idle;
 mod push;
 mod redis;
+mod released;
 mod report;
 mod scale;
 mod tasks;
+mod threads;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use self::compare::Bench;
@@ -36,6 +40,12 @@ pub(crate) struct Args {
     /// Where to draw the results
     #[arg(long, value_name = "PATH", default_value = "target/bench.svg")]
     svg: PathBuf,
+    /// The largest Redis Cluster that the row `cluster` measures
+    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u16).range(3..=32))]
+    masters: u16,
+    /// The gateway that the row `released` compares with; `cargo xtask bench` builds it
+    #[arg(long, value_name = "PATH")]
+    released: Option<PathBuf>,
     #[command(flatten)]
     binary: Binary,
 }
@@ -64,6 +74,12 @@ enum Row {
     Scale,
     /// Publications a second through one node into Redis, beside redis-benchmark
     Redis,
+    /// Publications a second into an embedded gateway, from two threads and from one
+    Threads,
+    /// The busiest master's CPU time per publication, in Redis Clusters of each size and a lone Redis
+    Cluster,
+    /// Publishing through Redis, fan-out and idle connections, beside the released gateway
+    Released,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -82,6 +98,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Row::Flood => echo::flood(bench),
         Row::Scale => scale::run(bench, binary),
         Row::Redis => redis::run(bench, binary),
+        Row::Threads => threads::run(bench),
+        Row::Cluster => cluster::run(bench, binary, args.masters.into()),
+        Row::Released => {
+            let path = args.released.as_ref().context("the row `released` needs --released")?;
+            released::run(bench, binary, &Binary::at(path))
+        }
     })?;
     svg::save(&args.svg, &chart::draw(&bench.tables.borrow()))
 }

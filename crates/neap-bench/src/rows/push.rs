@@ -27,12 +27,17 @@ struct Room {
 }
 
 pub(super) fn fan_out(bench: &Bench, binary: &Binary) -> Result<()> {
+    let kinds = [HubKind::Neap, HubKind::Floor, HubKind::Nats, HubKind::Nchan];
+    compare_fan_out(bench, &kinds.map(|kind| Named(kind.to_string(), (kind, binary))))
+}
+
+pub(super) fn compare_fan_out(bench: &Bench, servers: &[Named<(HubKind, &Binary)>]) -> Result<()> {
     let mut subjects = Vec::new();
-    for kind in [HubKind::Neap, HubKind::Floor, HubKind::Nats, HubKind::Nchan] {
+    for Named(name, (kind, binary)) in servers {
         let hub = bench.launch(|| kind.start(binary, ""))?;
         let mut publisher = hub.publisher()?;
         let audience = hub.audience(&mut publisher, bench.size(2_000))?;
-        subjects.push(Named(kind.to_string(), (hub, Room { publisher, audience, published: 0 })));
+        subjects.push(Named(name.clone(), (hub, Room { publisher, audience, published: 0 })));
     }
     for (burst, rounds) in [(1, 4), (16, 2), (64, 1)] {
         let mut turn = |Named(_, (hub, room)): &mut Named<(Hub, Room)>| {
@@ -44,7 +49,7 @@ pub(super) fn fan_out(bench: &Bench, binary: &Binary) -> Result<()> {
         let manner = if burst == 1 { "one at a time".into() } else { format!("bursts of {burst}") };
         bench.print(format!("Fan-out, per delivery: {manner}"), &subjects, [SERVER_CPU], &samples);
         // nchan writes each message by itself, so bursts change nothing and would take minutes.
-        subjects.truncate(3);
+        subjects.retain(|Named(_, (hub, _))| hub.kind != HubKind::Nchan);
     }
     Ok(())
 }

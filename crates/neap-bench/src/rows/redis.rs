@@ -5,27 +5,17 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::process::Command;
-use std::thread;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use redis::Connection;
 
+use super::broadcast::{CHANNELS, HISTORY, Sent, broadcast, start_gateway};
 use super::compare::Bench;
 use super::report::{markdown, spread};
 use crate::gateway::{Binary, Gateway};
-use crate::process::PATIENCE;
 use crate::redis_server::RedisServer;
 
 const GATEWAY: &str = "neap-gateway";
 const REFERENCE: &str = "redis-benchmark";
-
-/// Each broadcasts to channels of its own. Together they keep more than a full batch waiting.
-const CALLERS: usize = 12;
-const CHANNELS_PER_CALLER: usize = 256;
-/// Small, so that the warm-up fills it and every measured publication also trims.
-const HISTORY: usize = 10;
-const PAYLOAD_BYTES: usize = 64;
 
 #[derive(Clone)]
 struct Sample {
@@ -40,18 +30,14 @@ pub(super) fn run(bench: &Bench, binary: &Binary) -> Result<()> {
         &[GATEWAY, REFERENCE],
         |_| RedisServer::start(),
         |&subject, redis| {
-            let settings = format!(
-                "threads = 1\n[channels.default]\nhistory_size = {HISTORY}\n{}",
-                redis.engine_settings()
-            );
-            let gateway = binary.start(&settings)?;
+            let gateway = start_gateway(binary, &redis)?;
             broadcast(&gateway, warm_up)?;
             let batch = capture_batch(&redis, &gateway)?;
             if subject == GATEWAY {
                 return measure(&redis, || broadcast(&gateway, rounds));
             }
             drop(gateway);
-            measure(&redis, || repeat(&redis, &batch, rounds * CALLERS * CHANNELS_PER_CALLER))
+            measure(&redis, || repeat(&redis, &batch, rounds * CHANNELS))
         },
     )?;
 
@@ -69,12 +55,9 @@ pub(super) fn run(bench: &Bench, binary: &Binary) -> Result<()> {
     Ok(())
 }
 
-/// How many publications were sent, and in how many seconds.
-type Sent = (usize, f64);
-
 /// Checks the sender's count against Redis's own.
 fn measure(redis: &RedisServer, send: impl FnOnce() -> Result<Sent>) -> Result<Sample> {
-    let mut connection = connect(redis)?;
+    let mut connection = redis.connect()?;
     redis::cmd("CONFIG").arg("RESETSTAT").exec(&mut connection)?;
     let (sent, seconds) = send()?;
     let stats: HashMap<String, String> = redis::cmd("INFO")
@@ -93,25 +76,6 @@ fn measure(redis: &RedisServer, send: impl FnOnce() -> Result<Sent>) -> Result<S
     })
 }
 
-fn connect(redis: &RedisServer) -> Result<Connection> {
-    let connection = redis::Client::open(redis.url())?.get_connection()?;
-    connection.set_read_timeout(Some(PATIENCE))?;
-    Ok(connection)
-}
-
-fn broadcast(gateway: &Gateway, rounds: usize) -> Result<Sent> {
-    let (api, data, start) = (&gateway.api, "x".repeat(PAYLOAD_BYTES - 2), Instant::now());
-    let call = |caller| {
-        let channels: Vec<_> = (0..CHANNELS_PER_CALLER).map(|n| format!("{caller}-{n}")).collect();
-        (0..rounds).try_for_each(|_| api.broadcast(&channels, &data))
-    };
-    thread::scope(|scope| {
-        let callers: Vec<_> = (0..CALLERS).map(|it| scope.spawn(move || call(it))).collect();
-        callers.into_iter().try_for_each(|it| it.join().expect("a caller does not panic"))
-    })?;
-    Ok((rounds * CALLERS * CHANNELS_PER_CALLER, start.elapsed().as_secs_f64()))
-}
-
 /// A call of the engine's script.
 struct Batch {
     words: Vec<Vec<u8>>,
@@ -120,7 +84,7 @@ struct Batch {
 
 /// The fullest call that the gateway makes in one round, as `MONITOR` shows it.
 fn capture_batch(redis: &RedisServer, gateway: &Gateway) -> Result<Batch> {
-    let mut monitor = connect(redis)?;
+    let mut monitor = redis.connect()?;
     redis::cmd("MONITOR").exec(&mut monitor)?;
     let (mut unseen, _) = broadcast(gateway, 1)?;
     let mut batches = Vec::new();

@@ -1,6 +1,5 @@
 //! The restart drill: every node behind a load balancer restarts in turn, under a steady load.
 
-mod balancer;
 mod chart;
 mod stage;
 mod verdict;

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use super::balancer::{Backend, Balancer};
 use super::{Args, Fault, Mode};
 use crate::crowd::{Background, Client, Ledger, MAX_DELAY, Published, Publisher, Schedule, Tally};
+use crate::drills::balancer::{Backend, Balancer};
 use crate::drills::node::{API_KEY, Node, token};
 use crate::drills::sdk::SdkClients;
 use crate::gateway::Binary;
@@ -151,8 +151,17 @@ impl<'a> Stage<'a> {
             let (token, tally) = (token(&user)?, Arc::clone(&tally));
             let channel = channels.name(tally.lock().ledgers[index].channel);
             let wants_join_leave = index >= members;
-            let client =
-                Client { index, server, channel, user, token, wants_join_leave, tally, origin };
+            let client = Client {
+                index,
+                server,
+                channel,
+                idle_channels: Vec::new(),
+                user,
+                token,
+                wants_join_leave,
+                tally,
+                origin,
+            };
             runtime.spawn(client.run_after(delay));
             Ok(())
         };

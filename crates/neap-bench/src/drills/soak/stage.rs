@@ -127,8 +127,17 @@ impl<'a> Stage<'a> {
             let channel = self.channels.name((user % CHANNELS) as usize);
             let (user, tally) = (format!("user-{user}"), Arc::clone(&tally));
             let (token, wants_join_leave) = (token(&user)?, index < CHANNELS as usize);
-            let client =
-                Client { index, server, channel, user, token, wants_join_leave, tally, origin };
+            let client = Client {
+                index,
+                server,
+                channel,
+                idle_channels: Vec::new(),
+                user,
+                token,
+                wants_join_leave,
+                tally,
+                origin,
+            };
             thread.spawn(client.run_dropping(ARRIVAL_SPACING * index as u32, lifetime));
         }
         let group = Group { tally, _thread: thread };
