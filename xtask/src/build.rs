@@ -11,6 +11,10 @@ use xshell::{Shell, cmd};
 /// compile the dependencies a second time.
 pub(crate) const EVERYTHING: [&str; 3] = ["--workspace", "--all-features", "--locked"];
 
+/// Selects the optimised build that benchmarks and drills measure.
+pub(crate) const MEASURED: [&str; 6] =
+    ["--release", "--locked", "-p", "neap-gateway", "-p", "neap-bench"];
+
 #[derive(Clone, Copy)]
 pub(crate) enum Profile {
     Debug,
@@ -26,7 +30,7 @@ pub(crate) fn binaries(sh: &Shell, profile: Profile) -> Result<PathBuf> {
             Ok(target_dir(sh).join("debug"))
         }
         Profile::Release => {
-            cmd!(sh, "cargo build --release --locked -p neap-gateway -p neap-bench").run()?;
+            cmd!(sh, "cargo build {MEASURED...}").run()?;
             Ok(target_dir(sh).join("release"))
         }
     }

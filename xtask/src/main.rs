@@ -6,6 +6,7 @@ mod conformance;
 mod dist;
 mod fuzz;
 mod installs;
+mod measure;
 mod packages;
 mod releases;
 mod tools;
@@ -14,9 +15,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use xshell::{Shell, cmd};
-
-use crate::build::Profile;
+use xshell::Shell;
 
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
@@ -52,18 +51,8 @@ fn run() -> Result<()> {
         Some("dist") => dist::run(&sh),
         Some("installs") => installs::run(&sh, &args[1..]),
         Some("fuzz") => fuzz::run(&sh, &args[1..]),
-        Some("bench" | "drill") => {
-            let needs: &[_] =
-                if args[0] == "bench" { &tools::PEERS } else { &[tools::REDIS, tools::HAPROXY] };
-            tools::extend_path(&sh);
-            tools::install(&sh, needs.iter().copied())?;
-            if args.iter().any(|arg| arg.starts_with("--sdk-clients")) {
-                tools::install(&sh, [tools::NODE, tools::NPM])?;
-                tools::npm_packages(&sh)?;
-            }
-            let bench = build::binaries(&sh, Profile::Release)?.join("neap-bench");
-            Ok(cmd!(sh, "{bench} {args...}").quiet().run()?)
-        }
+        Some("bench") => measure::bench(&sh, &args[1..]),
+        Some("drill") => measure::drill(&sh, &args[1..]),
         None | Some("help" | "--help" | "-h") => {
             println!("{USAGE}\n\nsteps of ci: {}", ci::step_names());
             Ok(())

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::build::{EVERYTHING, target_dir};
+use crate::build::{EVERYTHING, MEASURED, Profile, target_dir};
 
 /// Today's code is checked against each of these commits. A new release is one more line.
 #[rustfmt::skip]
@@ -27,6 +27,11 @@ pub(crate) fn for_each(sh: &Shell, check: impl Fn(&Release) -> Result<()>) -> Re
         let release = Release::unpack(sh, commit)?;
         check(&release).with_context(|| format!("against the release {commit:.7}"))
     })
+}
+
+/// The release that the benchmarks compare with.
+pub(crate) fn latest(sh: &Shell) -> Result<Release> {
+    Release::unpack(sh, RELEASES.last().expect("there is a release"))
 }
 
 impl Release {
@@ -55,14 +60,18 @@ impl Release {
         self.home.join("source")
     }
 
-    /// Returns the path of its `neap-gateway`, in the debug profile.
-    pub(crate) fn gateway(&self, sh: &Shell) -> Result<PathBuf> {
-        let binary = self.home.join("target/debug/neap-gateway");
+    /// Builds its `neap-gateway`, unless that has been done, and returns the path.
+    pub(crate) fn gateway(&self, sh: &Shell, profile: Profile) -> Result<PathBuf> {
+        // Each selection turns on the same features as today's build, so dependencies are shared.
+        let (directory, selection) = match profile {
+            // An example brings in the dev-dependencies' features.
+            Profile::Debug => ("debug", [&EVERYTHING[..], &["--example", "echo"]].concat()),
+            Profile::Release => ("release", MEASURED.into()),
+        };
+        let binary = self.home.join("target").join(directory).join("neap-gateway");
         if !binary.exists() {
             let released = self.shell(sh)?;
-            // An example brings in the dev-dependencies' features, which today's build has too.
-            cmd!(released, "cargo build {EVERYTHING...} --bin neap-gateway --example echo")
-                .run()?;
+            cmd!(released, "cargo build {selection...} --bin neap-gateway").run()?;
         }
         Ok(binary)
     }

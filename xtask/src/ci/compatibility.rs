@@ -11,7 +11,7 @@ const LOAD: [&str; 4] = ["--clients", "200", "--publications", "50"];
 pub(super) fn check(sh: &Shell) -> Result<()> {
     releases::for_each(sh, |release| {
         let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
-        let (old, manual) = (release.gateway(sh)?, release.source().join("docs"));
+        let (old, manual) = (release.gateway(sh, Profile::Debug)?, release.source().join("docs"));
         let deploying = sh.read_file(manual.join("deploying.md"))?;
         let acl = deploying.lines().find(|line| line.starts_with("ACL SETUSER "));
         let acl = acl.context("its docs/deploying.md has no ACL line")?;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::build::{self, Profile};
-use crate::tools;
+use crate::{releases, tools};
 
 pub(super) fn drills(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
@@ -37,6 +37,10 @@ pub(super) fn upgrades(sh: &Shell) -> Result<()> {
         "--clients 200 --sdk-clients 6 --publications 100 --upgrades 3 --history 1 --max-pause 5s";
     for engine in [None, Some("--redis")] {
         cmd!(sh, "{bench} drill upgrade {engine...}").args(small.split(' ')).run()?;
+        let many = "--clients 4 --subscriptions 1280 --upgrades 1 --history 0 --max-pause 10s";
+        cmd!(sh, "{bench} drill upgrade {engine...} --publications 20")
+            .args(many.split(' '))
+            .run()?;
     }
     Ok(())
 }
@@ -65,5 +69,8 @@ pub(super) fn soak(sh: &Shell) -> Result<()> {
 /// Shows that every row still runs and that every byte comes back. It judges no figure.
 pub(super) fn bench(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
-    Ok(cmd!(sh, "{bench} bench --quick").run()?)
+    let released = releases::latest(sh)?.gateway(sh, Profile::Debug)?;
+    // The row `cluster` is left out, since the gateway does not support Redis Cluster.
+    let rows = "echo websocket tasks fan-out publish idle logins growth flood scale redis threads released";
+    Ok(cmd!(sh, "{bench} bench --quick --released {released}").args(rows.split(' ')).run()?)
 }

@@ -1,0 +1,37 @@
+//! `cargo xtask bench` and `cargo xtask drill`, which run `neap-bench` in a release build.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::build::{self, Profile};
+use crate::{releases, tools};
+
+pub(crate) fn bench(sh: &Shell, args: &[String]) -> Result<()> {
+    tools::extend_path(sh);
+    tools::install(sh, tools::PEERS)?;
+    let bench = build::binaries(sh, Profile::Release)?.join("neap-bench");
+    let mut command = cmd!(sh, "{bench} bench {args...}");
+    if needs_released_gateway(args) {
+        let released = releases::latest(sh)?.gateway(sh, Profile::Release)?;
+        command = command.arg("--released").arg(released);
+    }
+    Ok(command.quiet().run()?)
+}
+
+/// Whether the row `released` may run, and `args` name no gateway for it.
+fn needs_released_gateway(args: &[String]) -> bool {
+    let may_run_all_rows = args.first().is_none_or(|first| first.starts_with('-'));
+    (may_run_all_rows || args.iter().any(|arg| arg == "released"))
+        && !args.iter().any(|arg| arg.starts_with("--released") || arg == "--help" || arg == "-h")
+}
+
+pub(crate) fn drill(sh: &Shell, args: &[String]) -> Result<()> {
+    tools::extend_path(sh);
+    tools::install(sh, [tools::REDIS, tools::HAPROXY])?;
+    if args.iter().any(|arg| arg.starts_with("--sdk-clients")) {
+        tools::install(sh, [tools::NODE, tools::NPM])?;
+        tools::npm_packages(sh)?;
+    }
+    let bench = build::binaries(sh, Profile::Release)?.join("neap-bench");
+    Ok(cmd!(sh, "{bench} drill {args...}").quiet().run()?)
+}
