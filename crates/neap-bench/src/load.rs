@@ -10,14 +10,14 @@ use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
-use crate::crowd::{
-    Background, Channels, Client, Ledger, Publisher, Schedule, Tally, Totals, latency,
-};
 use crate::gateway::{DEV_SECRET, token};
 use crate::sys;
+use crate::traffic::{
+    Channels, Client, ClientRecord, Publisher, Schedule, Stats, TaskThread, Totals, latency,
+};
 
 /// How long a client or a message may be late before it counts as missing.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LATE_LIMIT: Duration = Duration::from_secs(10);
 
 /// The defaults fit `neap-gateway serve --dev`.
 #[derive(clap::Args)]
@@ -63,8 +63,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let prefix = format!("{namespace}load-{:08x}-", fastrand::u32(..));
     let (channels, origin) = (Channels { prefix, count: args.channels }, Instant::now());
 
-    let clients = Background::start()?;
-    let tally = gather(&args, server, &channels, origin, &clients)?;
+    let clients = TaskThread::start()?;
+    let stats = connect_clients(&args, server, &channels, origin, &clients)?;
     let publisher = Publisher::start(Schedule {
         apis: vec![args.api.trim_end_matches('/').into()],
         api_key: args.api_key,
@@ -74,33 +74,33 @@ pub(crate) fn run(args: Args) -> Result<()> {
         origin,
     })?;
     let (start, millis) = (Instant::now(), |time: Duration| time.as_millis() as u64);
-    follow("publishing", millis(args.duration), args.duration, || millis(start.elapsed()));
+    show_progress("publishing", millis(args.duration), args.duration, || millis(start.elapsed()));
     let published = publisher.finish()?;
-    let totals = || Totals::of(&tally.lock().ledgers, &published);
+    let totals = || Totals::of(&stats.lock().records, &published);
     let due = totals().due;
-    follow("receiving", due, PATIENCE, || due - totals().lost);
+    show_progress("receiving", due, LATE_LIMIT, || due - totals().lost);
 
     let Totals { lost, duplicated, reordered, recovered, unrecovered, .. } = totals();
-    let (tally, count) = (tally.lock(), published.last.iter().sum::<usize>());
+    let (stats, count) = (stats.lock(), published.last.iter().sum::<usize>());
     let rate = count as f64 / published.duration.as_secs_f64();
     println!("published   {count}, {rate:.0} a second, with {} retries", published.retries);
     println!("deliveries  {due}: {lost} lost, {duplicated} duplicated, {reordered} reordered");
     println!("reconnects  {recovered} recovered, {unrecovered} not");
-    println!("latency     {}", latency(&(tally.live_latency.clone() + &tally.recovered_latency)));
+    println!("latency     {}", latency(&(stats.live_latency.clone() + &stats.recovered_latency)));
     ensure!(lost + duplicated + reordered == 0, "not every message came once and in order");
     Ok(())
 }
 
-fn gather(
+fn connect_clients(
     args: &Args,
     server: SocketAddr,
     channels: &Channels,
     origin: Instant,
-    runtime: &Background,
-) -> Result<Arc<Mutex<Tally>>> {
+    runtime: &TaskThread,
+) -> Result<Arc<Mutex<Stats>>> {
     let channel_of = |index| (index % args.channels) as usize;
-    let ledgers = (0..args.clients).map(channel_of).map(Ledger::new).collect();
-    let tally = Arc::new(Mutex::new(Tally::new(ledgers)));
+    let records = (0..args.clients).map(channel_of).map(ClientRecord::new).collect();
+    let stats = Arc::new(Mutex::new(Stats::new(records)));
     let spacing = Duration::from_secs(1) / args.connect_rate;
     for index in 0..args.clients {
         let user = format!("load-{index}");
@@ -112,24 +112,25 @@ fn gather(
             token: token(&args.secret, &user)?,
             user,
             wants_join_leave: false,
-            tally: Arc::clone(&tally),
+            stats: Arc::clone(&stats),
             origin,
         };
         runtime.spawn(client.run_after(spacing * index));
     }
-    let count =
-        |holds: fn(&&Ledger) -> bool| tally.lock().ledgers.iter().filter(holds).count() as u64;
-    let limit = spacing * args.clients + PATIENCE;
-    follow("connecting", args.clients.into(), limit, || {
+    let count = |holds: fn(&&ClientRecord) -> bool| {
+        stats.lock().records.iter().filter(holds).count() as u64
+    };
+    let limit = spacing * args.clients + LATE_LIMIT;
+    show_progress("connecting", args.clients.into(), limit, || {
         count(|it| it.is_subscribed || it.has_given_up)
     });
     let absent = count(|it| !it.is_subscribed);
-    ensure!(absent == 0, "{absent} clients could not subscribe: {:?}", tally.lock().endings);
-    Ok(tally)
+    ensure!(absent == 0, "{absent} clients could not subscribe: {:?}", stats.lock().close_causes);
+    Ok(stats)
 }
 
 /// Shows a bar until `done` has reached `total`, for `limit` at most.
-fn follow(step: &'static str, total: u64, limit: Duration, done: impl Fn() -> u64) {
+fn show_progress(step: &'static str, total: u64, limit: Duration, done: impl Fn() -> u64) {
     let style = ProgressStyle::with_template("{prefix:11.bold} {wide_bar:.cyan/dim} {percent:>3}%");
     let bar = ProgressBar::new(total).with_prefix(step);
     bar.set_style(style.expect("the template is valid"));

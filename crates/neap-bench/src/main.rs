@@ -1,11 +1,10 @@
 //! Benchmarks and drills for neap, with their load generators and the servers that neap is
 //! compared with. `docs/performance.md` describes the method.
 
-mod crowd;
 mod drills;
 mod gateway;
+mod generators;
 mod load;
-mod loads;
 mod peers;
 mod port;
 mod process;
@@ -15,6 +14,7 @@ mod rows;
 mod svg;
 #[cfg(target_os = "linux")]
 mod sys;
+mod traffic;
 
 use std::process::ExitCode;
 

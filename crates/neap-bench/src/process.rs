@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 /// How long to wait for something that should be immediate, on a machine that may be overloaded.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
 /// A child process and its output. Dropping it kills the process.
 pub(crate) struct Process {
@@ -48,7 +48,7 @@ impl Process {
 
     /// Waits for a line of output in which `find` finds something.
     pub(crate) fn logged<T>(&mut self, find: impl Fn(&String) -> Option<T>) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         loop {
             if let Some(found) = self.log.iter().find_map(&find) {
                 return Ok(found);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use redis::{Connection, FromRedisValue, ToRedisArgs};
 
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::redis_server::RedisServer;
 
 const SLOTS: usize = 16_384;
@@ -280,7 +280,7 @@ impl Member {
 
     /// After a failover both masters can have a key. The source's wins, since it served clients.
     fn move_keys(&mut self, keys: &[Vec<u8>], target: &Self) -> Result<()> {
-        let (port, timeout) = (target.server.address().port(), PATIENCE.as_millis() as u64);
+        let (port, timeout) = (target.server.address().port(), WAIT_LIMIT.as_millis() as u64);
         keys.chunks(100).try_for_each(|keys| {
             self.run("MIGRATE 127.0.0.1", (port, "", 0, timeout, "REPLACE", "KEYS", keys))
         })
@@ -304,7 +304,7 @@ fn slot_ranges(nodes: &str) -> BTreeSet<(usize, usize, String)> {
 }
 
 fn wait_for(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     while !is_done()? {
         ensure!(Instant::now() < deadline, "timed out waiting for {what}");
         thread::sleep(Duration::from_millis(20));

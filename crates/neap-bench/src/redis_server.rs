@@ -8,7 +8,7 @@ use redis::Connection;
 use tempfile::TempDir;
 
 use crate::port::Port;
-use crate::process::{PATIENCE, Process};
+use crate::process::{Process, WAIT_LIMIT};
 
 /// A master that is silent for 2 s is replaced, even by a replica that is behind. A new replica
 /// gets its copy at once, and leaves no file of it for a restart to load.
@@ -92,7 +92,7 @@ impl RedisServer {
 
     pub(crate) fn connect(&self) -> Result<Connection> {
         let connection = redis::Client::open(self.url())?.get_connection()?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        connection.set_read_timeout(Some(WAIT_LIMIT))?;
         Ok(connection)
     }
 

@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 /// A picture has no background, so its colours are mid-tones that show on light and dark pages.
-pub(crate) const INK: &str = "#767f8a";
+pub(crate) const NEUTRAL_COLOR: &str = "#767f8a";
 
 pub(crate) fn document(width: f64, height: f64, title: &str, parts: &[String]) -> String {
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
-         viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='12' fill='{INK}'>\n\
+         viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='12' fill='{NEUTRAL_COLOR}'>\n\
          <title>{title}</title>\n{}\n</svg>\n",
         parts.join("\n")
     )

@@ -65,11 +65,11 @@ pub(crate) fn allow_connections(connections: usize) -> Result<()> {
 pub(crate) fn connect(
     address: SocketAddr,
     index: usize,
-    patience: Duration,
+    timeout: Duration,
 ) -> io::Result<TcpStream> {
     let socket = load_socket(address, index)?;
-    socket.connect_timeout(&address.into(), patience)?;
-    socket.set_read_timeout(Some(patience))?;
+    socket.connect_timeout(&address.into(), timeout)?;
+    socket.set_read_timeout(Some(timeout))?;
     Ok(socket.into())
 }
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 use crate::port::Port;
-use crate::process::{PATIENCE, Process};
+use crate::process::{Process, WAIT_LIMIT};
 use crate::sys;
 
 /// For connections that HAProxy has yet to see closed.
@@ -64,7 +64,7 @@ impl Balancer {
         let mut command = Command::new("haproxy");
         command.args(["-db", "-f", "haproxy.cfg"]).current_dir(&home);
         let mut balancer = Self { process: Process::spawn(command)?, port, home };
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         while balancer.backends().is_err() {
             let has_exited = balancer.process.wait_until(Instant::now())?.is_some();
             if has_exited || Instant::now() > deadline {
@@ -86,7 +86,7 @@ impl Balancer {
         const STATUS: usize = 17;
 
         let mut socket = UnixStream::connect(self.home.path().join("stats.sock"))?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(WAIT_LIMIT))?;
         socket.write_all(b"show stat\n")?;
         let table = io::read_to_string(socket)?;
         let backend = |line: &str| {

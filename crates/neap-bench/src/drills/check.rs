@@ -15,7 +15,7 @@ fn print_line(outcome: &str, name: &str, finding: &str) {
     println!("  {outcome:<8}{name:<11}{finding}");
 }
 
-/// Prints the checks, and the gateway's `log` if any failed. Returns how many did.
+/// Prints the checks, and the gateway's `log` if any failed. Returns how many failed.
 pub(super) fn report(checks: &[Check], log: &str) -> usize {
     for Check { name, passed, finding } in checks {
         print_line(if *passed { "ok" } else { "FAILED" }, name, finding);

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::gateway::{self, Binary};
 use crate::port::Port;
-use crate::process::{PATIENCE, Process};
+use crate::process::{Process, WAIT_LIMIT};
 
 pub(super) const API_KEY: &str = "the-key-of-the-restart-drill's-API";
 const SECRET: &str = "the secret that signs the restart drill's tokens";
@@ -69,7 +69,7 @@ impl Node {
         command.arg("--takeover");
         let mut successor = Process::spawn(command)?;
         successor.logged_address(&["listening", "websocket"])?;
-        let exit = self.process()?.wait_until(Instant::now() + PATIENCE)?;
+        let exit = self.process()?.wait_until(Instant::now() + WAIT_LIMIT)?;
         self.kill();
         self.process = Some(successor);
         ensure!(exit.is_some_and(|status| status.success()), "the old process ended with {exit:?}");

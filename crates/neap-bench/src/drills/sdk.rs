@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::node::token;
-use crate::crowd::{Channels, Ledger};
 use crate::process::Process;
+use crate::traffic::{Channels, ClientRecord};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../xtask/js/drill/clients.js");
 
@@ -28,16 +28,16 @@ enum Event {
 }
 
 impl SdkClients {
-    /// Starts one for each of `ledgers`, in JSON and Protobuf by turns.
+    /// Starts one for each of `records`, in JSON and Protobuf by turns.
     pub(super) fn start(
         server: SocketAddr,
         channels: &Channels,
-        ledgers: &[Ledger],
+        records: &[ClientRecord],
     ) -> Result<Self> {
-        let plans = ledgers.iter().enumerate().map(|(index, ledger)| {
+        let plans = records.iter().enumerate().map(|(index, record)| {
             Ok(json!({
                 "token": token(&format!("sdk-{index}"))?,
-                "channel": channels.name(ledger.channel),
+                "channel": channels.name(record.channel),
                 "protobuf": index % 2 == 1,
             }))
         });
@@ -47,8 +47,8 @@ impl SdkClients {
         Ok(Self { process: Process::spawn(command)? })
     }
 
-    /// Enters the events since the last call.
-    pub(super) fn update(&mut self, ledgers: &mut [Ledger]) -> Result<()> {
+    /// Adds the events since the last call to `records`.
+    pub(super) fn update(&mut self, records: &mut [ClientRecord]) -> Result<()> {
         if let Some(status) = self.process.wait_until(Instant::now())? {
             bail!(
                 "the SDK's clients ended with {status}:\n{}",
@@ -56,18 +56,18 @@ impl SdkClients {
             );
         }
         for line in self.process.new_lines() {
-            // The rest is Node's own, such as a warning.
+            // Any other line comes from Node itself, such as a warning.
             if !line.starts_with('{') {
                 eprintln!("{line}");
                 continue;
             }
             match serde_json::from_str(&line).with_context(|| format!("unexpected {line}"))? {
-                Event::Subscribed { client, recovered } => ledgers[client].subscribed(recovered),
-                Event::Subscribing { client } => ledgers[client].is_subscribed = false,
+                Event::Subscribed { client, recovered } => records[client].subscribed(recovered),
+                Event::Subscribing { client } => records[client].is_subscribed = false,
                 Event::Unsubscribed { client } => {
-                    (ledgers[client].is_subscribed, ledgers[client].has_given_up) = (false, true);
+                    (records[client].is_subscribed, records[client].has_given_up) = (false, true);
                 }
-                Event::Publication { client, number } => ledgers[client].received(number),
+                Event::Publication { client, number } => records[client].received(number),
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use tungstenite::{Error, Message};
 
 use super::check::{self, Check};
 use crate::gateway::{Binary, Client, Gateway};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
 
 const CHANNEL: &str = "drill";
@@ -95,7 +95,7 @@ enum End {
 
 impl Reader {
     fn subscribe(address: SocketAddr) -> Result<Self> {
-        let mut client = Client::open(address, sys::connect(address, 0, PATIENCE)?, 64 << 10)?;
+        let mut client = Client::open(address, sys::connect(address, 0, WAIT_LIMIT)?, 64 << 10)?;
         client.call("subscribe", json!({ "channel": CHANNEL }))?;
         Ok(Self { client, last: 0, end: None })
     }
@@ -135,7 +135,7 @@ impl Reader {
         Ok(())
     }
 
-    fn fate(&self) -> String {
+    fn describe_end(&self) -> String {
         let end = match &self.end {
             None => "is still connected".into(),
             Some(End::Closed(code)) => format!("was closed with {code}"),
@@ -148,14 +148,20 @@ impl Reader {
 
 fn was_dropped(stalled: &Reader) -> Check {
     let passed = matches!(stalled.end, Some(End::Closed(SLOW) | End::CutOff));
-    Check { name: "dropped", passed, finding: format!("the stalled client {}", stalled.fate()) }
+    Check {
+        name: "dropped",
+        passed,
+        finding: format!("the stalled client {}", stalled.describe_end()),
+    }
 }
 
 fn missed_nothing(readers: &[Reader]) -> Check {
     let short: Vec<_> = readers.iter().filter(|reader| reader.end.is_some()).collect();
     let finding = match short.first() {
         None => format!("{} readers got {PUBLICATIONS} publications each, in order", readers.len()),
-        Some(first) => format!("{} readers fell short; the first {}", short.len(), first.fate()),
+        Some(first) => {
+            format!("{} readers fell short; the first {}", short.len(), first.describe_end())
+        }
     };
     Check { name: "delivery", passed: short.is_empty(), finding }
 }

@@ -13,20 +13,21 @@ use serde_json::json;
 use super::check::{self, Check};
 use super::node::{API_KEY, Node, token};
 use super::sdk::SdkClients;
-use crate::crowd::{
-    Background, Channels, Client, IDLE_PREFIX, Ledger, Publisher, Schedule, Tally, Totals, latency,
-};
 use crate::gateway::{Api, Binary};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::redis_server::{Access, RedisServer};
 use crate::sys;
+use crate::traffic::{
+    Channels, Client, ClientRecord, IDLE_PREFIX, Publisher, Schedule, Stats, TaskThread, Totals,
+    latency,
+};
 
 const CLIENTS_PER_CHANNEL: u32 = 10;
 const ARRIVAL_SPACING: Duration = Duration::from_micros(300);
 /// How many clients subscribe to their idle channels at the same time.
 const ARRIVAL_GROUP: usize = 50;
-/// Before, between and after the upgrades.
-const CALM: Duration = Duration::from_millis(700);
+/// The quiet time before, between and after the upgrades.
+const QUIET: Duration = Duration::from_millis(700);
 /// The last process may have this many times the memory of the first successor, since history and
 /// idempotency keys grow meanwhile.
 const MEMORY_LIMIT: f64 = 1.15;
@@ -39,7 +40,7 @@ pub(crate) struct Args {
     /// How many more do so through the official JavaScript SDK
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=100))]
     sdk_clients: u32,
-    /// How many channels each of the former subscribes to. All but one are idle until the end
+    /// How many channels each of `--clients` subscribes to. All but one are idle until the end
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
     subscriptions: u32,
     /// How many idle channels they share, or more if one client needs more
@@ -95,10 +96,10 @@ allow_subscribe_for_client = true
 [drain]
 announce = '0s'";
 
-struct Stage<'a> {
+struct Runner<'a> {
     args: &'a Args,
     node: Node,
-    tally: Arc<Mutex<Tally>>,
+    stats: Arc<Mutex<Stats>>,
     sdk: Option<SdkClients>,
 }
 
@@ -117,35 +118,41 @@ pub(super) fn run(args: &Args) -> Result<()> {
 
     let channels =
         Channels { prefix: "room:".into(), count: clients.div_ceil(CLIENTS_PER_CHANNEL) };
-    let ledgers = (0..everyone).map(|index| Ledger::new((index % channels.count) as usize));
-    let tally = Arc::new(Mutex::new(Tally::new(ledgers.collect())));
-    let (mut stage, runtime, origin) =
-        (Stage { args, node, tally, sdk: None }, Background::start()?, Instant::now());
-    let checks =
-        stage.gather(&channels, &runtime, origin).and_then(|()| stage.perform(channels, origin));
-    let log = stage.node.into_log();
+    let records = (0..everyone).map(|index| ClientRecord::new((index % channels.count) as usize));
+    let stats = Arc::new(Mutex::new(Stats::new(records.collect())));
+    let (mut runner, runtime, origin) =
+        (Runner { args, node, stats, sdk: None }, TaskThread::start()?, Instant::now());
+    let checks = runner
+        .connect_clients(&channels, &runtime, origin)
+        .and_then(|()| runner.run_under_load(channels, origin));
+    let log = runner.node.into_log();
     let failed = check::report(&checks.inspect_err(|_| eprintln!("{log}"))?, &log);
     ensure!(failed == 0, "the drill failed {failed} of its checks");
     Ok(())
 }
 
-/// In publications of 1 KiB, 512 to a channel.
+/// Fills history with publications of 1 KiB, 512 to a channel.
 fn fill_history(node: &Node, mebibytes: u32) -> Result<()> {
     let (api, data) = (Api::new(node.api(), API_KEY)?, "x".repeat(1022));
     let channels: Vec<_> = (0..2 * mebibytes).map(|number| format!("archive-{number}")).collect();
     (0..512).take_while(|_| mebibytes > 0).try_for_each(|_| api.broadcast(&channels, &data))
 }
 
-impl Stage<'_> {
-    fn gather(&mut self, channels: &Channels, runtime: &Background, origin: Instant) -> Result<()> {
+impl Runner<'_> {
+    fn connect_clients(
+        &mut self,
+        channels: &Channels,
+        runtime: &TaskThread,
+        origin: Instant,
+    ) -> Result<()> {
         let (clients, server) = (self.args.clients as usize, self.node.listener());
         let (idle, idle_each) = (self.args.idle_channels(), self.args.idle_per_client());
         let mut idle = idle.iter().cycle().cloned();
         for index in 0..clients {
-            let (user, tally) = (format!("user-{index}"), Arc::clone(&self.tally));
+            let (user, stats) = (format!("user-{index}"), Arc::clone(&self.stats));
             let (token, channel) =
-                (token(&user)?, channels.name(tally.lock().ledgers[index].channel));
-            // One in each channel watches the others.
+                (token(&user)?, channels.name(stats.lock().records[index].channel));
+            // One client in each channel counts joins and leaves.
             let wants_join_leave = index < channels.count as usize;
             let client = Client {
                 index,
@@ -155,7 +162,7 @@ impl Stage<'_> {
                 user,
                 token,
                 wants_join_leave,
-                tally,
+                stats,
                 origin,
             };
             if idle_each == 0 {
@@ -169,28 +176,28 @@ impl Stage<'_> {
         }
         if self.args.sdk_clients > 0 {
             self.sdk =
-                Some(SdkClients::start(server, channels, &self.tally.lock().ledgers[clients..])?);
+                Some(SdkClients::start(server, channels, &self.stats.lock().records[clients..])?);
         }
-        let are_in = self.watch(|tally| tally.ledgers.iter().all(|it| it.is_subscribed))?;
-        ensure!(are_in, "not all clients could subscribe: {:?}", self.tally.lock().endings);
-        thread::sleep(CALM);
-        self.tally.lock().joins = 0;
+        let are_in = self.wait_until(|stats| stats.records.iter().all(|it| it.is_subscribed))?;
+        ensure!(are_in, "not all clients could subscribe: {:?}", self.stats.lock().close_causes);
+        thread::sleep(QUIET);
+        self.stats.lock().joins = 0;
         Ok(())
     }
 
     /// Waits for as long as the number of subscriptions keeps growing towards `wanted`.
     fn wait_for_idle_subscriptions(&mut self, wanted: usize) -> Result<()> {
-        let count = |tally: &Tally| tally.ledgers.iter().map(|it| it.idle_subscriptions).sum();
-        let mut reached: usize = count(&self.tally.lock());
-        while !self.watch(|tally| count(tally) == wanted)? {
-            let tally = self.tally.lock();
-            let before = std::mem::replace(&mut reached, count(&tally));
-            ensure!(reached > before, "subscribing stopped at {reached}: {:?}", tally.endings);
+        let count = |stats: &Stats| stats.records.iter().map(|it| it.idle_subscriptions).sum();
+        let mut reached: usize = count(&self.stats.lock());
+        while !self.wait_until(|stats| count(stats) == wanted)? {
+            let stats = self.stats.lock();
+            let before = std::mem::replace(&mut reached, count(&stats));
+            ensure!(reached > before, "subscribing stopped at {reached}: {:?}", stats.close_causes);
         }
         Ok(())
     }
 
-    fn perform(&mut self, channels: Channels, origin: Instant) -> Result<Vec<Check>> {
+    fn run_under_load(&mut self, channels: Channels, origin: Instant) -> Result<Vec<Check>> {
         let mut descriptors = sys::descriptors(self.node.process()?.id())?;
         let publisher = Publisher::start(Schedule {
             apis: vec![format!("http://{}", self.node.api())],
@@ -202,54 +209,54 @@ impl Stage<'_> {
         })?;
         let (mut memory, mut pauses) = (vec![self.resident()?], Vec::new());
         for upgrade in 0..self.args.upgrades {
-            thread::sleep(CALM);
+            thread::sleep(QUIET);
             if self.args.fault && upgrade == 0 {
                 self.node.kill();
                 self.node.start(&self.args.binary)?;
             } else {
                 self.node.upgrade(&self.args.binary)?;
             }
-            thread::sleep(CALM);
+            thread::sleep(QUIET);
             if self.args.from.is_some() && upgrade == 0 {
-                // Another version may need another number of them.
+                // Another version may hold another number of descriptors.
                 descriptors = sys::descriptors(self.node.process()?.id())?;
             }
             memory.push(self.resident()?);
-            pauses.push(std::mem::take(&mut self.tally.lock().slowest) / 1000);
+            pauses.push(std::mem::take(&mut self.stats.lock().slowest) / 1000);
         }
         let published = publisher.finish()?;
-        self.watch(|tally| {
-            tally.ledgers.iter().all(|it| it.highest() >= published.last[it.channel])
+        self.wait_until(|stats| {
+            stats.records.iter().all(|it| it.highest() >= published.last[it.channel])
         })?;
-        thread::sleep(CALM);
+        thread::sleep(QUIET);
         let last_descriptors = sys::descriptors(self.node.process()?.id())?;
         let idle = (self.args.subscriptions > 1).then(|| self.check_idle_channels()).transpose()?;
 
-        let tally = self.tally.lock();
+        let stats = self.stats.lock();
         let Totals { due, lost, duplicated, reordered, .. } =
-            Totals::of(&tally.ledgers, &published);
+            Totals::of(&stats.records, &published);
         let disconnects: u64 =
-            tally.ledgers.iter().map(|it| it.subscriptions - u64::from(it.is_subscribed)).sum();
+            stats.records.iter().map(|it| it.subscriptions - u64::from(it.is_subscribed)).sum();
         let (first, last) = (memory[1], memory[memory.len() - 1]);
         check::note(
             "published",
             &format!("{} with {} retries", published.last.iter().sum::<usize>(), published.retries),
         );
-        check::note("latency", &latency(&tally.live_latency));
+        check::note("latency", &latency(&stats.live_latency));
         let check = |name, passed, finding| Check { name, passed, finding };
         let checks = [
             check(
                 "connected",
                 disconnects == 0,
-                format!("{disconnects} disconnects {:?}", tally.endings),
+                format!("{disconnects} disconnects {:?}", stats.close_causes),
             ),
             check("lost", lost == 0 && due > 0, format!("{lost} of {due} deliveries")),
             check("duplicated", duplicated == 0, duplicated.to_string()),
             check("reordered", reordered == 0, reordered.to_string()),
             check(
                 "presence",
-                tally.joins + tally.leaves == 0,
-                format!("{} joins and {} leaves", tally.joins, tally.leaves),
+                stats.joins + stats.leaves == 0,
+                format!("{} joins and {} leaves", stats.joins, stats.leaves),
             ),
             check(
                 "pause",
@@ -279,9 +286,10 @@ impl Stage<'_> {
             api.call("broadcast", &json!({ "channels": channels, "data": data }))?;
         }
         let (clients, each) = (self.args.clients as usize, self.args.idle_per_client());
-        let passed = self
-            .watch(|tally| tally.ledgers[..clients].iter().all(|it| it.idle_deliveries == each))?;
-        let received: usize = self.tally.lock().ledgers.iter().map(|it| it.idle_deliveries).sum();
+        let passed = self.wait_until(|stats| {
+            stats.records[..clients].iter().all(|it| it.idle_deliveries == each)
+        })?;
+        let received: usize = self.stats.lock().records.iter().map(|it| it.idle_deliveries).sum();
         let finding = format!("{received} deliveries to {} idle subscriptions", clients * each);
         Ok(Check { name: "idle", passed, finding })
     }
@@ -290,16 +298,16 @@ impl Stage<'_> {
         Ok(sys::resident_bytes(self.node.process()?.id())? / 1_000_000)
     }
 
-    fn watch(&mut self, is_done: impl Fn(&Tally) -> bool) -> Result<bool> {
-        let deadline = Instant::now() + PATIENCE;
+    fn wait_until(&mut self, is_done: impl Fn(&Stats) -> bool) -> Result<bool> {
+        let deadline = Instant::now() + WAIT_LIMIT;
         loop {
             thread::sleep(Duration::from_millis(50));
-            let mut tally = self.tally.lock();
+            let mut stats = self.stats.lock();
             if let Some(sdk) = &mut self.sdk {
-                sdk.update(&mut tally.ledgers[self.args.clients as usize..])?;
+                sdk.update(&mut stats.records[self.args.clients as usize..])?;
             }
-            if is_done(&tally) || Instant::now() > deadline {
-                return Ok(is_done(&tally));
+            if is_done(&stats) || Instant::now() > deadline {
+                return Ok(is_done(&stats));
             }
         }
     }

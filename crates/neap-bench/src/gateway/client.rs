@@ -15,7 +15,7 @@ pub(crate) struct Client<S = TcpStream> {
 }
 
 impl<S: Read + Write> Client<S> {
-    /// Anonymously. Reads up to `read_bytes` at a time; thousands of clients need that to be small.
+    /// Logs in anonymously. `read_bytes` is the size of the read buffer.
     pub(crate) fn open(address: SocketAddr, stream: S, read_bytes: usize) -> Result<Self> {
         Self::open_as(address, stream, read_bytes, json!({}))
     }

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub(crate) use self::client::Client;
-pub(crate) use self::subscriber::{Subscribers, Transcript};
-use crate::process::{PATIENCE, Process};
+pub(crate) use self::subscriber::{Received, Subscribers};
+use crate::process::{Process, WAIT_LIMIT};
 
 /// The secret and the API key of `--dev`.
 pub(crate) const DEV_SECRET: &str = "neap-dev";
@@ -97,7 +97,7 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) fn new(address: SocketAddr, key: &'static str) -> Result<Self> {
-        let http = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE).build()?;
+        let http = reqwest::blocking::Client::builder().no_proxy().timeout(WAIT_LIMIT).build()?;
         Ok(Self { address, key, http })
     }
 
@@ -110,7 +110,7 @@ impl Api {
         Ok(())
     }
 
-    /// It only looks for an error in the long reply, so as to leave the CPU to the gateway.
+    /// The long reply is searched for an error but not parsed, to leave the CPU to the gateway.
     pub(crate) fn broadcast(&self, channels: &[String], data: &str) -> Result<()> {
         let reply =
             self.call("broadcast", &json!({ "channels": channels, "data": data }))?.text()?;

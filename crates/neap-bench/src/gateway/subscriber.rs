@@ -15,12 +15,12 @@ use serde_json::json;
 use tungstenite::{Message, WebSocket};
 
 use super::Client;
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
 
 /// What one subscriber received.
 #[derive(Clone, Default)]
-pub(crate) struct Transcript {
+pub(crate) struct Received {
     /// The number of the last publication. They start at 1.
     pub(crate) last: u64,
     /// How many publications did not follow the one before.
@@ -45,7 +45,7 @@ impl Subscribers {
     }
 
     /// Reads, and answers close frames, until the server has ended every connection.
-    pub(crate) fn listen(self) -> Result<Vec<Transcript>> {
+    pub(crate) fn listen(self) -> Result<Vec<Received>> {
         let mut poll = Poll::new()?;
         for (index, socket) in self.sockets.iter().enumerate() {
             let stream = &socket.get_ref().stream;
@@ -55,7 +55,7 @@ impl Subscribers {
         }
 
         let mut open = self.sockets.len();
-        let mut transcripts = vec![Transcript::default(); open];
+        let mut received = vec![Received::default(); open];
         let mut sockets: Vec<_> = self.sockets.into_iter().map(Some).collect();
         let mut events = Events::with_capacity(1024);
         while open > 0 {
@@ -64,29 +64,29 @@ impl Subscribers {
                 result => result?,
             }
             for Token(index) in events.iter().map(|event| event.token()) {
-                let transcript = &mut transcripts[index];
+                let own = &mut received[index];
                 if let Some(socket) = &mut sockets[index]
-                    && let Err(error) = transcript.read_from(socket)
+                    && let Err(error) = own.read_from(socket)
                 {
-                    transcript.error = transcript.notice.is_none().then(|| error.to_string());
+                    own.error = own.notice.is_none().then(|| error.to_string());
                     sockets[index] = None;
                     open -= 1;
                 }
             }
         }
-        Ok(transcripts)
+        Ok(received)
     }
 }
 
 fn subscribe(address: SocketAddr, index: usize, channel: &str) -> Result<WebSocket<StampedStream>> {
-    let stream = sys::connect(address, index, PATIENCE)?;
+    let stream = sys::connect(address, index, WAIT_LIMIT)?;
     sys::stamp_arrivals(&stream)?;
     let mut client = Client::open(address, StampedStream { stream, arrival: None }, 1024)?;
     client.call("subscribe", json!({ "channel": channel }))?;
     Ok(client.socket)
 }
 
-impl Transcript {
+impl Received {
     /// Reads all that has arrived. Any end of the connection is an error.
     fn read_from(&mut self, socket: &mut WebSocket<StampedStream>) -> Result<()> {
         loop {

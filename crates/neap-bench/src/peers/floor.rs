@@ -1,4 +1,4 @@
-//! The floors, which make the system calls that the work needs and nothing else.
+//! The floors: servers that make only the system calls that the work needs, as a lower bound.
 
 use std::io::{self, ErrorKind, Read, Write};
 

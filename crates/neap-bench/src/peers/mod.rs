@@ -1,9 +1,9 @@
 //! The servers that are compared. Each serves on one thread, with `TCP_NODELAY`.
 
 mod floor;
-mod hub;
 mod neap;
 mod netty;
+mod push_server;
 mod tasks;
 mod tokio;
 
@@ -15,7 +15,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
-pub(crate) use self::hub::{Hub, HubKind, Publisher, SHARED};
+pub(crate) use self::push_server::{Publisher, PushServer, PushServerKind, SHARED};
 use crate::process::Process;
 
 const ANY_PORT: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));

@@ -15,7 +15,7 @@ thread_local! {
     static SUM: Cell<u64> = const { Cell::new(0) };
 }
 
-/// It captures 32 bytes.
+/// Makes a task that captures 32 bytes.
 fn task(serial: u64) -> impl FnOnce() + Send + Copy {
     let captured = [serial, serial + 1, serial + 2, serial + 3];
     move || SUM.set(SUM.get() + captured.iter().sum::<u64>())
@@ -59,7 +59,7 @@ pub(super) fn serve_tokio() -> Result<()> {
         });
     });
     serve(|count| {
-        // If the loop has gone, the sum stays away.
+        // If the loop has stopped, the client gets no sum and fails.
         (0..count).for_each(|serial| _ = sender.send(Box::new(task(serial))));
         let (report, sum) = oneshot::channel();
         _ = sender.send(Box::new(|| _ = report.send(SUM.take())));

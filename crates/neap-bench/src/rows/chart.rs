@@ -1,7 +1,7 @@
 //! Draws the tables that compare neap with peers, each as a panel of bars.
 
 use super::report::{Table, summary};
-use crate::svg::{self, INK, text};
+use crate::svg::{self, NEUTRAL_COLOR, text};
 
 const OWN_COLOR: &str = "#3987e5";
 const PANEL_WIDTH: f64 = 450.0;
@@ -31,7 +31,7 @@ fn panel(table: &Table) -> Vec<String> {
     ];
     for (index, ((name, _), median)) in table.lines.iter().zip(medians).enumerate() {
         let (top, width) = (43.0 + LINE * index as f64, (LONGEST * median / most).max(1.0));
-        let color = if index == 0 { OWN_COLOR } else { INK };
+        let color = if index == 0 { OWN_COLOR } else { NEUTRAL_COLOR };
         parts.extend([
             text(LEFT - 8.0, top + 12.0, "text-anchor='end'", name),
             format!("<rect x='{LEFT}' y='{top}' width='{width:.1}' height='15' fill='{color}'/>"),

@@ -15,7 +15,7 @@ pub(super) struct Bench {
     repeats: usize,
     server_core: usize,
     load_core: usize,
-    /// Those printed so far.
+    /// The tables printed so far, for the chart.
     pub(super) tables: RefCell<Vec<Table>>,
 }
 
@@ -52,7 +52,7 @@ impl Bench {
     }
 
     /// The same for a server that may also use the load's core.
-    pub(super) fn launch_wide<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(super) fn launch_on_both_cores<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
         self.launch_on(&[self.server_core, self.load_core], start)
     }
 
@@ -130,7 +130,7 @@ pub(super) fn cpu_each(server: &Process, work: impl FnOnce() -> Result<u64>) -> 
     Ok((sys::cpu_time(server.id())? - before).as_secs_f64() * 1e6 / items as f64)
 }
 
-/// A subject, with all that is kept for measuring it.
+/// One side of a comparison: its name in the table, and what is needed to measure it.
 pub(super) struct Named<T>(pub(super) String, pub(super) T);
 
 impl<T> Display for Named<T> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::compare::{Bench, Named, cpu_each};
 use super::report::{Column, SERVER_CPU, summary};
-use crate::loads::{EchoLoad, Framing, Shape};
+use crate::generators::{EchoLoad, Framing, Shape};
 use crate::peers::{Peer, Running, Work};
 
 pub(super) const CONNECTIONS: usize = 256;
@@ -22,10 +22,10 @@ const SHAPES: [(&str, Shape); 3] = [
     ("Echo of 64 KiB", Shape { body: 64 << 10, ..SMALL }),
 ];
 
-/// Short ones, since a virtual machine stalls for milliseconds several times a second.
+/// Latency is measured in many short turns, since a virtual machine stalls several times a second.
 const LATENCY_TURNS: usize = 15;
 
-/// For each of the three shapes.
+/// How long the JVM warms up for each of the three shapes.
 const JVM_WARM_UP_MILLIS: usize = 7_000;
 
 pub(super) type Subject<'a> = Named<(&'a Running, EchoLoad)>;
@@ -60,7 +60,7 @@ pub(super) fn websocket(bench: &Bench) -> Result<()> {
     compare(bench, "WebSocket echo, 16 in flight", &servers, shape).map(drop)
 }
 
-/// The neighbours are at half of what the server can take from them alone.
+/// The other connections send at half the rate that the server could take without the flood.
 pub(super) fn flood(bench: &Bench) -> Result<()> {
     let servers = start(bench, &[Peer::Neap], Work::Echo)?;
     let mut subject = connect(&servers[0], SMALL, CONNECTIONS)?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::compare::{Bench, Named};
 use super::echo::{COLUMNS, compare, connect, cost};
-use crate::loads::Shape;
+use crate::generators::Shape;
 use crate::peers::{Peer, Running, Work};
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
@@ -23,7 +23,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let servers = [with_timers(100_000)?, with_timers(1_000)?];
     compare(bench, "Echo by pending timers", &servers, Shape::SMALL)?;
 
-    let with_loops = |count| bench.launch_wide(|| neap_with("loops", count));
+    let with_loops = |count| bench.launch_on_both_cores(|| neap_with("loops", count));
     let servers = [with_loops(2)?, with_loops(1)?];
     compare(bench, "Echo by loops, which share two cores with the load", &servers, Shape::SMALL)?;
     Ok(())

@@ -11,9 +11,9 @@ use super::CONNECTIONS;
 use super::compare::{Bench, Named, cpu_each};
 use super::report::Column;
 use crate::gateway::Binary;
-use crate::loads::{EchoLoad, Shape};
-use crate::peers::{Hub, HubKind, Peer, Work};
-use crate::process::{PATIENCE, Process};
+use crate::generators::{EchoLoad, Shape};
+use crate::peers::{Peer, PushServer, PushServerKind, Work};
+use crate::process::{Process, WAIT_LIMIT};
 use crate::sys;
 
 const BYTES: Column = Column { title: "Resident bytes", decimals: 0 };
@@ -23,7 +23,7 @@ const LOGIN_COLUMNS: [Column; 3] = [
     Column { title: "Logins per CPU second", decimals: 0 },
 ];
 
-/// Fewer, since their handshakes take long.
+/// Fewer connections are opened over TLS, since the handshakes take long.
 const TLS_CONNECTIONS: usize = 2_500;
 
 pub(super) fn tcp(bench: &Bench) -> Result<()> {
@@ -42,31 +42,37 @@ pub(super) fn tcp(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn compare_logins(bench: &Bench, servers: &[Named<(HubKind, &Binary)>]) -> Result<()> {
+pub(super) fn compare_logins(
+    bench: &Bench,
+    servers: &[Named<(PushServerKind, &Binary)>],
+) -> Result<()> {
     let count = bench.size(CONNECTIONS);
     let samples = bench.interleave(
         servers,
         |Named(_, (kind, binary))| kind.start(binary, ""),
-        |_, hub| log_in(&hub, count, |index| hub.subscribe(index, &hub.kind.personal(index))),
+        |_, server| {
+            log_in(&server, count, |index| server.subscribe(index, &server.kind.personal(index)))
+        },
     )?;
     bench.print("Idle gateway connection", servers, LOGIN_COLUMNS, &samples);
     Ok(())
 }
 
 pub(super) fn logins(bench: &Bench, binary: &Binary) -> Result<()> {
-    let kinds = [HubKind::Neap, HubKind::Nats, HubKind::Nchan];
+    let kinds = [PushServerKind::Neap, PushServerKind::Nats, PushServerKind::Nchan];
     compare_logins(bench, &kinds.map(|kind| Named(kind.to_string(), (kind, binary))))?;
 
     let home = TempDir::new()?;
     let (setting, config) = certificate(&home)?;
     let samples = bench.interleave(
         &["neap with TLS"],
-        |_| HubKind::Neap.start(binary, &setting),
-        |_, hub| {
-            log_in(&hub, bench.size(TLS_CONNECTIONS), |index| {
-                let session = ClientConnection::new(Arc::clone(&config), hub.listener.ip().into())?;
-                let stream = sys::connect(hub.listener, index, PATIENCE)?;
-                hub.subscribe_over(StreamOwned::new(session, stream), index, "")
+        |_| PushServerKind::Neap.start(binary, &setting),
+        |_, server| {
+            log_in(&server, bench.size(TLS_CONNECTIONS), |index| {
+                let session =
+                    ClientConnection::new(Arc::clone(&config), server.listener.ip().into())?;
+                let stream = sys::connect(server.listener, index, WAIT_LIMIT)?;
+                server.subscribe_over(StreamOwned::new(session, stream), index, "")
             })
         },
     )?;
@@ -74,10 +80,14 @@ pub(super) fn logins(bench: &Bench, binary: &Binary) -> Result<()> {
     Ok(())
 }
 
-fn log_in<T>(hub: &Hub, count: usize, open: impl Fn(usize) -> Result<T>) -> Result<[f64; 3]> {
+fn log_in<T>(
+    server: &PushServer,
+    count: usize,
+    open: impl Fn(usize) -> Result<T>,
+) -> Result<[f64; 3]> {
     let (mut clients, mut cpu) = (vec![open(0)?], 0.0);
-    let bytes = growth(&hub.process, || {
-        cpu = cpu_each(&hub.process, || {
+    let bytes = growth(&server.process, || {
+        cpu = cpu_each(&server.process, || {
             (1..=count).try_for_each(|index| open(index).map(|client| clients.push(client)))?;
             Ok(count as u64)
         })?;

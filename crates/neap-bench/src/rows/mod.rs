@@ -24,7 +24,7 @@ use self::compare::Bench;
 use crate::gateway::Binary;
 use crate::{svg, sys};
 
-/// The most that a row opens.
+/// The most connections that a row opens.
 const CONNECTIONS: usize = 15_000;
 
 #[derive(clap::Args)]

@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::compare::{Bench, Named, cpu_each};
 use super::report::SERVER_CPU;
 use crate::gateway::Binary;
-use crate::loads::Listener;
-use crate::peers::{Hub, HubKind, Publisher, SHARED};
+use crate::generators::Subscriber;
+use crate::peers::{Publisher, PushServer, PushServerKind, SHARED};
 
 const PAYLOAD_BYTES: usize = 128;
 
@@ -20,67 +20,76 @@ fn payload(number: usize) -> String {
     format!("\"{number:0width$}\"", width = PAYLOAD_BYTES - 2)
 }
 
-struct Room {
+struct FanOut {
     publisher: Publisher,
-    audience: Vec<Listener<TcpStream>>,
+    subscribers: Vec<Subscriber<TcpStream>>,
     published: usize,
 }
 
 pub(super) fn fan_out(bench: &Bench, binary: &Binary) -> Result<()> {
-    let kinds = [HubKind::Neap, HubKind::Floor, HubKind::Nats, HubKind::Nchan];
+    let kinds =
+        [PushServerKind::Neap, PushServerKind::Floor, PushServerKind::Nats, PushServerKind::Nchan];
     compare_fan_out(bench, &kinds.map(|kind| Named(kind.to_string(), (kind, binary))))
 }
 
-pub(super) fn compare_fan_out(bench: &Bench, servers: &[Named<(HubKind, &Binary)>]) -> Result<()> {
+pub(super) fn compare_fan_out(
+    bench: &Bench,
+    servers: &[Named<(PushServerKind, &Binary)>],
+) -> Result<()> {
     let mut subjects = Vec::new();
     for Named(name, (kind, binary)) in servers {
-        let hub = bench.launch(|| kind.start(binary, ""))?;
-        let mut publisher = hub.publisher()?;
-        let audience = hub.audience(&mut publisher, bench.size(2_000))?;
-        subjects.push(Named(name.clone(), (hub, Room { publisher, audience, published: 0 })));
+        let server = bench.launch(|| kind.start(binary, ""))?;
+        let mut publisher = server.publisher()?;
+        let subscribers = server.subscribers(&mut publisher, bench.size(2_000))?;
+        subjects
+            .push(Named(name.clone(), (server, FanOut { publisher, subscribers, published: 0 })));
     }
     for (burst, rounds) in [(1, 4), (16, 2), (64, 1)] {
-        let mut turn = |Named(_, (hub, room)): &mut Named<(Hub, Room)>| {
-            let deliveries = || (0..rounds).map(|_| room.send(hub.kind, burst)).sum();
-            Ok([cpu_each(&hub.process, deliveries)?])
+        let mut turn = |Named(_, (server, fan_out)): &mut Named<(PushServer, FanOut)>| {
+            let deliveries = || (0..rounds).map(|_| fan_out.send(server.kind, burst)).sum();
+            Ok([cpu_each(&server.process, deliveries)?])
         };
         subjects.iter_mut().try_for_each(|subject| turn(subject).map(drop))?;
         let samples = bench.alternate(&mut subjects, 6, &mut turn)?;
         let manner = if burst == 1 { "one at a time".into() } else { format!("bursts of {burst}") };
         bench.print(format!("Fan-out, per delivery: {manner}"), &subjects, [SERVER_CPU], &samples);
         // nchan writes each message by itself, so bursts change nothing and would take minutes.
-        subjects.retain(|Named(_, (hub, _))| hub.kind != HubKind::Nchan);
+        subjects.retain(|Named(_, (server, _))| server.kind != PushServerKind::Nchan);
     }
     Ok(())
 }
 
-impl Room {
+impl FanOut {
     /// Returns the number of deliveries, once all have been checked.
-    fn send(&mut self, kind: HubKind, burst: usize) -> Result<u64> {
+    fn send(&mut self, kind: PushServerKind, burst: usize) -> Result<u64> {
         let payloads: Vec<_> = (self.published..).take(burst).map(payload).collect();
         let expected = kind.delivery(SHARED, self.published, &payloads);
         self.publisher.send(SHARED, self.published, &payloads)?;
         self.publisher.confirm()?;
         self.published += burst;
-        // The last first, or the server would pay for waking this thread with every write.
-        self.audience.iter_mut().rev().try_for_each(|listener| listener.expect(&expected))?;
-        Ok((burst * self.audience.len()) as u64)
+        // Reading the last subscriber first saves the server from waking this thread with each write.
+        self.subscribers
+            .iter_mut()
+            .rev()
+            .try_for_each(|subscriber| subscriber.expect(&expected))?;
+        Ok((burst * self.subscribers.len()) as u64)
     }
 }
 
 pub(super) fn personal(bench: &Bench, binary: &Binary) -> Result<()> {
-    let (kinds, users) = ([HubKind::Neap, HubKind::Nchan], bench.size(10_000));
+    let (kinds, users) = ([PushServerKind::Neap, PushServerKind::Nchan], bench.size(10_000));
     let samples = bench.interleave(
         &kinds,
         |kind| kind.start(binary, ""),
-        |&kind, hub| {
+        |&kind, server| {
             let user =
-                |index| Ok((kind.personal(index), hub.subscribe(index, &kind.personal(index))?));
+                |index| Ok((kind.personal(index), server.subscribe(index, &kind.personal(index))?));
             let mut users = (0..users).map(user).collect::<Result<Vec<_>>>()?;
-            let mut callers = (0..CALLERS).map(|_| hub.publisher()).collect::<Result<Vec<_>>>()?;
+            let mut callers =
+                (0..CALLERS).map(|_| server.publisher()).collect::<Result<Vec<_>>>()?;
             let mut pass = |offset| publish_to_each(kind, &mut callers, &mut users, offset);
             pass(0)?;
-            Ok([cpu_each(&hub.process, || (1..3).map(pass).sum())?])
+            Ok([cpu_each(&server.process, || (1..3).map(pass).sum())?])
         },
     )?;
     bench.print("API publish to a personal channel, with delivery", &kinds, [SERVER_CPU], &samples);
@@ -88,9 +97,9 @@ pub(super) fn personal(bench: &Bench, binary: &Binary) -> Result<()> {
 }
 
 fn publish_to_each(
-    kind: HubKind,
+    kind: PushServerKind,
     callers: &mut [Publisher],
-    users: &mut [(String, Listener<TcpStream>)],
+    users: &mut [(String, Subscriber<TcpStream>)],
     offset: usize,
 ) -> Result<u64> {
     for (first, group) in (0..).step_by(CALLERS).zip(users.chunks_mut(CALLERS)) {
@@ -98,9 +107,9 @@ fn publish_to_each(
         for (place, (channel, _)) in group.iter().enumerate() {
             callers[place].send(channel, offset, &payloads(place))?;
         }
-        for (place, (channel, listener)) in group.iter_mut().enumerate().rev() {
+        for (place, (channel, subscriber)) in group.iter_mut().enumerate().rev() {
             callers[place].confirm()?;
-            listener.expect(&kind.delivery(channel, offset, &payloads(place)))?;
+            subscriber.expect(&kind.delivery(channel, offset, &payloads(place)))?;
         }
     }
     Ok(users.len() as u64)

@@ -131,7 +131,7 @@ fn unquote(line: &str) -> Option<Vec<Vec<u8>>> {
     Some(words)
 }
 
-/// One call at a time on one connection, as the engine does.
+/// Has `redis-benchmark` repeat `batch`, one call at a time on one connection as the engine does.
 fn repeat(redis: &RedisServer, batch: &Batch, publications: usize) -> Result<Sent> {
     let calls = publications.div_ceil(batch.publications);
     let output = Command::new(REFERENCE)

@@ -7,7 +7,7 @@ use super::compare::{Bench, Named};
 use super::report::Column;
 use super::{idle, push};
 use crate::gateway::Binary;
-use crate::peers::HubKind;
+use crate::peers::PushServerKind;
 use crate::redis_server::RedisServer;
 
 const REDIS_COLUMNS: [Column; 3] = [
@@ -19,7 +19,7 @@ const REDIS_COLUMNS: [Column; 3] = [
 pub(super) fn run(bench: &Bench, today: &Binary, released: &Binary) -> Result<()> {
     let gateways = [("today", today), ("released", released)];
     publish_through_redis(bench, &gateways)?;
-    let servers = gateways.map(|(name, binary)| Named(name.into(), (HubKind::Neap, binary)));
+    let servers = gateways.map(|(name, binary)| Named(name.into(), (PushServerKind::Neap, binary)));
     push::compare_fan_out(bench, &servers)?;
     idle::compare_logins(bench, &servers)
 }

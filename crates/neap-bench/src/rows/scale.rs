@@ -6,12 +6,12 @@ use serde_json::json;
 use super::compare::Bench;
 use super::report::{markdown, spread};
 use crate::gateway::{Binary, Client, Gateway};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
 
 const FACTOR: usize = 10;
 
-/// How many commands share a message, and how many channels a connection.
+/// How many commands one message holds, and how many channels one connection has.
 const GROUP: usize = 100;
 
 /// How often a large list is read. A small one is read `FACTOR` times as often.
@@ -132,7 +132,7 @@ impl<'a> Trial<'a> {
 }
 
 fn connect(gateway: &Gateway, index: usize, read_bytes: usize) -> Result<Client> {
-    Client::open(gateway.listener, sys::connect(gateway.listener, index, PATIENCE)?, read_bytes)
+    Client::open(gateway.listener, sys::connect(gateway.listener, index, WAIT_LIMIT)?, read_bytes)
 }
 
 fn presence(trial: &mut Trial) -> Result<()> {

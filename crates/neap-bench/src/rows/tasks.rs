@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::compare::{Bench, Named};
 use super::report::Column;
 use crate::peers::{Peer, Work};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
 
 const COLUMNS: [Column; 2] = [
@@ -21,8 +21,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let count = bench.size(1_000_000) as u64;
     let mut subjects = Vec::new();
     for peer in [Peer::Neap, Peer::Tokio, Peer::Netty] {
-        let server = bench.launch_wide(|| peer.start(Work::Tasks, &[]))?;
-        let mut stream = sys::connect(server.address, 0, PATIENCE)?;
+        let server = bench.launch_on_both_cores(|| peer.start(Work::Tasks, &[]))?;
+        let mut stream = sys::connect(server.address, 0, WAIT_LIMIT)?;
         let warm = Instant::now() + bench.millis(if peer == Peer::Netty { 20_000 } else { 200 });
         while Instant::now() < warm {
             ask(&mut stream, count)?;

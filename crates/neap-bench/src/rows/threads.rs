@@ -14,7 +14,7 @@ const RATE: Column = Column { title: "Thousands a second", decimals: 0 };
 pub(super) fn run(bench: &Bench) -> Result<()> {
     let mut subjects = [Named("two threads".into(), 2), Named("one thread".into(), 1)];
     let samples = bench.alternate(&mut subjects, 3, |&mut Named(_, threads)| {
-        bench.launch_wide(|| Ok([publications_per_second(bench, threads)? / 1e3]))
+        bench.launch_on_both_cores(|| Ok([publications_per_second(bench, threads)? / 1e3]))
     })?;
     bench.print("Publishing in process, with history", &subjects, [RATE], &samples);
     Ok(())

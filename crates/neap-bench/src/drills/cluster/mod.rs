@@ -2,7 +2,7 @@
 //! restarted, slots migrate and masters are killed, all under a steady load.
 
 mod redis_steps;
-mod run;
+mod runner;
 mod verdict;
 
 use std::time::Duration;
@@ -11,8 +11,8 @@ use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 
 use super::check;
-use crate::crowd::Channels;
 use crate::gateway::Binary;
+use crate::traffic::Channels;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -86,9 +86,9 @@ pub(super) fn run(args: &Args) -> Result<()> {
     println!("{clients} clients in {channels} channels, {publications} publications a second");
     let steps = if args.steps.is_empty() { Step::value_variants() } else { &args.steps };
 
-    let mut drill = run::Drill::start(args)?;
-    let outcome = drill.run(steps);
-    let log = drill.into_log();
+    let mut runner = runner::Runner::start(args)?;
+    let outcome = runner.run(steps);
+    let log = runner.into_log();
     let failed = outcome.inspect_err(|_| eprintln!("The gateway printed:\n{log}"))?;
     if failed > 0 {
         check::print_log(&log);

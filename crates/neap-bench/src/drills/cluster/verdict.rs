@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::Step;
 use super::redis_steps::Plan;
-use crate::crowd::{Acks, Published, Tally, Totals};
 use crate::drills::check::Check;
+use crate::traffic::{Acks, Published, Stats, Totals};
 
 /// How many examples a failed check lists.
 const EXAMPLES: usize = 5;
@@ -21,11 +21,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn of(tally: &Tally, acks: &Acks) -> Self {
+    pub(super) fn of(stats: &Stats, acks: &Acks) -> Self {
         Self {
             numbers: last_numbers(acks).collect(),
-            resets: tally.ledgers.iter().map(|it| it.resets()).collect(),
-            subscriptions: tally.ledgers.iter().map(|it| it.subscriptions).collect(),
+            resets: stats.records.iter().map(|it| it.resets()).collect(),
+            subscriptions: stats.records.iter().map(|it| it.subscriptions).collect(),
         }
     }
 }
@@ -39,7 +39,7 @@ pub(super) fn of_step(
     step: Step,
     plan: &Plan,
     before: &Progress,
-    tally: &Tally,
+    stats: &Stats,
     acks: &Acks,
     has_resumed: bool,
 ) -> Vec<Check> {
@@ -50,7 +50,7 @@ pub(super) fn of_step(
     let renewed: BTreeSet<_> = (0..acks.len()).filter(has_new_epoch).collect();
     let wrongly_renewed: Vec<_> = renewed.difference(&plan.may_renew).collect();
 
-    let clients = || tally.ledgers.iter().enumerate();
+    let clients = || stats.records.iter().enumerate();
     let reset = clients().filter(|&(index, it)| it.resets() > before.resets[index]);
     let (excused, wrongly_reset): (Vec<_>, Vec<_>) =
         reset.map(|(_, it)| it.channel).partition(|it| plan.may_renew.contains(it));
@@ -62,7 +62,7 @@ pub(super) fn of_step(
         Check {
             name: "resumed",
             // A restart that moved no client would show nothing.
-            passed: has_resumed && (step != Step::Restart || resubscribed == tally.ledgers.len()),
+            passed: has_resumed && (step != Step::Restart || resubscribed == stats.records.len()),
             finding: format!(
                 "{} client gets publications; {resubscribed} subscribed again, {absent} are away",
                 if has_resumed { "every" } else { "not every" }
@@ -93,14 +93,14 @@ pub(super) fn of_step(
     ]
 }
 
-pub(super) fn of_run(tally: &Tally, published: &Published, acks: &Acks) -> Vec<Check> {
-    let Totals { due, lost, duplicated, reordered, .. } = Totals::of(&tally.ledgers, published);
+pub(super) fn of_run(stats: &Stats, published: &Published, acks: &Acks) -> Vec<Check> {
+    let Totals { due, lost, duplicated, reordered, .. } = Totals::of(&stats.records, published);
     let mut gaps = Vec::new();
-    for it in &tally.ledgers {
+    for it in &stats.records {
         let numbers = it.silently_lost(published.last[it.channel], &acks[it.channel]);
         gaps.extend(numbers.into_iter().map(|number| (it.channel, number)));
     }
-    let republished: u64 = tally.ledgers.iter().map(|it| it.republished).sum();
+    let republished: u64 = stats.records.iter().map(|it| it.republished).sum();
 
     // A position that was given out twice shows that an epoch survived the loss of writes.
     let (mut positions, mut reused) = (HashSet::new(), Vec::new());

@@ -53,7 +53,7 @@ enum Fault {
 enum Clients {
     Reading,
     /// They neither read nor close. What reached their sockets is read once the gateway has gone.
-    Deaf,
+    NotReading,
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
@@ -62,7 +62,9 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let plan = Plan { rate: needed_rate.max(args.rate.into()), deadline: DEADLINE };
 
     let mut failures = 0;
-    for (clients, what) in [(Clients::Reading, "read"), (Clients::Deaf, "never read or close")] {
+    for (clients, what) in
+        [(Clients::Reading, "read"), (Clients::NotReading, "never read or close")]
+    {
         println!("Draining {} clients that {what}, at {:.0} a second", args.connections, plan.rate);
         let (observed, log) = drain(args, clients)?;
         failures += check::report(&verdict::judge(&plan, &observed), &log);
@@ -73,7 +75,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
 
 fn drain(args: &Args, clients: Clients) -> Result<(Observed, String)> {
     let rate = if args.fault == Some(Fault::Unpaced) { 0 } else { args.rate };
-    // No ping falls within the drill, so that only the drain can end a deaf client.
+    // No ping falls within the drill, so that only the drain can end a client that never reads.
     let settings = format!("[clients]\nping_interval = '1h'\n[drain]\nrate = {rate}");
     let Gateway { mut process, listener, api, home: _home } = args.binary.start(&settings)?;
     let subscribers = Subscribers::connect(listener, CHANNEL, args.connections as usize)?;
@@ -84,7 +86,7 @@ fn drain(args: &Args, clients: Clients) -> Result<(Observed, String)> {
     let publisher = thread::spawn(move || broadcast(&api, fault, &progress, &stopped));
     let (release, released) = mpsc::channel::<()>();
     let reader = thread::spawn(move || {
-        if clients == Clients::Deaf {
+        if clients == Clients::NotReading {
             _ = released.recv();
         }
         subscribers.listen()
@@ -100,8 +102,8 @@ fn drain(args: &Args, clients: Clients) -> Result<(Observed, String)> {
 
     drop((stop, release));
     let broadcast = publisher.join().expect("the publisher does not panic");
-    let transcripts = reader.join().expect("the reader does not panic")?;
-    Ok((Observed { transcripts, broadcast, signal_time, exit }, log))
+    let received = reader.join().expect("the reader does not panic")?;
+    Ok((Observed { received, broadcast, signal_time, exit }, log))
 }
 
 fn signal(gateway: &mut Process, fault: Option<Fault>) -> Result<()> {

@@ -4,13 +4,13 @@ use std::process::ExitStatus;
 use std::time::{Duration, SystemTime};
 
 use crate::drills::check::Check;
-use crate::gateway::Transcript;
+use crate::gateway::Received;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// No second may hold more than this many times the planned rate of notices.
 const BURST: f64 = 1.2;
-/// A client is owed what was acknowledged before its turn, which cannot be seen from outside. The
-/// turn comes after the signal, and is taken to come at most this long before the notice.
+/// A client must get what was acknowledged before the drain reached it. That moment cannot be seen
+/// from outside, so it is assumed to be after the signal and at most this long before the notice.
 const TURN_TO_NOTICE: Duration = Duration::from_secs(1);
 
 pub(super) struct Plan {
@@ -19,7 +19,7 @@ pub(super) struct Plan {
 }
 
 pub(super) struct Observed {
-    pub(super) transcripts: Vec<Transcript>,
+    pub(super) received: Vec<Received>,
     pub(super) broadcast: Broadcast,
     pub(super) signal_time: SystemTime,
     /// The status and the time since the signal, unless the gateway outlived the deadline.
@@ -35,19 +35,19 @@ pub(super) struct Broadcast {
 }
 
 pub(super) fn judge(plan: &Plan, observed: &Observed) -> [Check; 5] {
-    let Observed { transcripts, broadcast, signal_time, exit } = observed;
-    let mut notices: Vec<_> = transcripts.iter().filter_map(|client| client.notice).collect();
+    let Observed { received, broadcast, signal_time, exit } = observed;
+    let mut notices: Vec<_> = received.iter().filter_map(|client| client.notice).collect();
     notices.sort();
     [
-        all_notified(transcripts),
+        all_notified(received),
         paced(&notices, plan.rate),
         kept_publishing(broadcast, &notices),
-        kept_receiving(transcripts, broadcast, *signal_time),
+        kept_receiving(received, broadcast, *signal_time),
         exited_on_time(*exit, plan.deadline),
     ]
 }
 
-fn all_notified(clients: &[Transcript]) -> Check {
+fn all_notified(clients: &[Received]) -> Check {
     let notified = clients.iter().filter(|client| client.notice.is_some()).count();
     let mut finding = format!("{notified} of {} got close code 3001", clients.len());
     if let Some(error) = clients.iter().find_map(|client| client.error.as_ref()) {
@@ -79,8 +79,8 @@ fn kept_publishing(broadcast: &Broadcast, notices: &[SystemTime]) -> Check {
     Check { name: "broadcast", passed: in_drain > 0 && early_failure.is_none(), finding }
 }
 
-fn kept_receiving(clients: &[Transcript], broadcast: &Broadcast, signal_time: SystemTime) -> Check {
-    let is_behind = |client: &&Transcript| {
+fn kept_receiving(clients: &[Received], broadcast: &Broadcast, signal_time: SystemTime) -> Check {
+    let is_behind = |client: &&Received| {
         let is_due = |at: SystemTime| {
             client.notice.is_some_and(|notice| at <= signal_time || at + TURN_TO_NOTICE <= notice)
         };
@@ -111,18 +111,18 @@ mod tests {
         SystemTime::UNIX_EPOCH + Duration::from_millis(millis)
     }
 
-    /// The checks that fail when `spoil` changes a perfect drain of 50 clients at 10 a second.
-    fn failures(spoil: impl FnOnce(&mut Observed)) -> Vec<&'static str> {
+    /// The checks that fail when `change` alters a perfect drain of 50 clients at 10 a second.
+    fn failures(change: impl FnOnce(&mut Observed)) -> Vec<&'static str> {
         let client =
-            |n: u64| Transcript { last: n / 5, notice: Some(at(n * 100)), ..Transcript::default() };
+            |n: u64| Received { last: n / 5, notice: Some(at(n * 100)), ..Received::default() };
         let acknowledged = (1..10).map(|number| (at(number * 500), number)).collect();
         let mut observed = Observed {
-            transcripts: (0..50).map(client).collect(),
+            received: (0..50).map(client).collect(),
             broadcast: Broadcast { acknowledged, failure: Some((at(5000), "refused".into())) },
             signal_time: at(0),
             exit: Some((ExitStatus::default(), 5 * SECOND)),
         };
-        spoil(&mut observed);
+        change(&mut observed);
         let checks = judge(&Plan { rate: 10.0, deadline: 25 * SECOND }, &observed);
         checks.iter().filter(|check| !check.passed).map(|check| check.name).collect()
     }
@@ -134,14 +134,14 @@ mod tests {
 
     #[test]
     fn one_client_without_a_notice_fails() {
-        assert_eq!(failures(|seen| seen.transcripts[7].notice = None), ["notice"]);
+        assert_eq!(failures(|seen| seen.received[7].notice = None), ["notice"]);
     }
 
     #[test]
     fn a_burst_fails_even_when_it_straddles_two_whole_seconds() {
         let move_notices = |times: &'static [u64]| {
             failures(|seen| {
-                for (client, &time) in seen.transcripts.iter_mut().rev().zip(times) {
+                for (client, &time) in seen.received.iter_mut().rev().zip(times) {
                     client.notice = Some(at(time));
                 }
             })
@@ -152,8 +152,8 @@ mod tests {
 
     #[test]
     fn a_gap_or_a_client_that_stopped_receiving_fails() {
-        assert_eq!(failures(|seen| seen.transcripts[7].out_of_sequence = 1), ["delivery"]);
-        assert_eq!(failures(|seen| seen.transcripts[49].last = 6), ["delivery"]);
+        assert_eq!(failures(|seen| seen.received[7].out_of_sequence = 1), ["delivery"]);
+        assert_eq!(failures(|seen| seen.received[49].last = 6), ["delivery"]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Versions, code_spans, ensure_kept};
 use crate::gateway::{Client, DEV_SECRET, Gateway};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 
 const PAGES: [&str; 3] = ["api.md", "gateway.md", "monitoring/README.md"];
 
@@ -50,7 +50,7 @@ fn call_methods(gateway: &Gateway, methods: &[&str]) -> Result<BTreeSet<String>>
     for method in methods {
         // This gives the method a client to report. The last method may have disconnected its own.
         let stream = TcpStream::connect(gateway.listener)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(WAIT_LIMIT))?;
         let mut client = Client::open(gateway.listener, stream, 4096)?;
         client.call("subscribe", json!({ "channel": "chat" }))?;
 
@@ -76,7 +76,7 @@ fn request_for(method: &str) -> Value {
 }
 
 fn call_paths(gateway: &Gateway, paths: &BTreeSet<&str>) -> Result<BTreeSet<String>> {
-    let http = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE).build()?;
+    let http = reqwest::blocking::Client::builder().no_proxy().timeout(WAIT_LIMIT).build()?;
     let mut facts = BTreeSet::new();
     for path in paths {
         for verb in [Method::GET, Method::HEAD, Method::OPTIONS, Method::POST] {

@@ -11,10 +11,10 @@ use toml::{Table, Value};
 use super::{Versions, output};
 use crate::gateway::Binary;
 
-/// The least that is valid.
+/// The smallest valid settings file.
 const MINIMAL: &str = "api.key = 'a key'\nauth.hmac_secret = 'a secret'";
 
-/// What some settings cannot be set without. `check` connects to nothing.
+/// Settings that some others require. `check` connects to nothing.
 const PREREQUISITES: &str = "engine.kind = 'redis'
     backend.subscribe = 'http://127.0.0.1/'
     backend.sub_refresh = 'http://127.0.0.1/'

@@ -11,7 +11,7 @@ use tungstenite::Message;
 use super::{Versions, run_command};
 use crate::drills::node::{API_KEY, Node, token};
 use crate::gateway::{Api, Binary, Client};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::redis_server::RedisServer;
 use crate::sys;
 
@@ -98,7 +98,7 @@ fn restart(versions: &Versions, node: &mut Node) -> Result<String> {
 
 fn drain(command: &Binary, node: &mut Node) -> Result<()> {
     run_command(command, node.home(), &["drain", "--deadline", "20s", "--rate", "100"])?;
-    let exit = node.process()?.wait_until(Instant::now() + PATIENCE)?;
+    let exit = node.process()?.wait_until(Instant::now() + WAIT_LIMIT)?;
     node.kill();
     ensure!(exit.is_some_and(|status| status.success()), "the drain did not end cleanly");
     Ok(())
@@ -206,7 +206,7 @@ fn contains(whole: &Value, part: &Value) -> bool {
 
 fn log_in(node: &Node, user: &str) -> Result<Client> {
     let stream = TcpStream::connect(node.listener())?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_LIMIT))?;
     Client::open_as(node.listener(), stream, 4096, json!({ "token": token(user)? }))
 }
 

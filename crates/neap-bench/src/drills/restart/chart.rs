@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use super::Mode;
-use super::stage::Run;
-use crate::crowd::Totals;
-use crate::svg::{INK, document, text};
+use super::runner::Run;
+use crate::svg::{NEUTRAL_COLOR, document, text};
+use crate::traffic::Totals;
 
 const NODE_COLORS: [&str; 3] = ["#3987e5", "#1a9e77", "#b066d9"];
 const RECONNECT_COLOR: &str = "#e0622d";
@@ -52,7 +52,7 @@ pub(super) fn draw(runs: &[Run], rate: u32) -> String {
     let time = Axis { end: seconds().fold(1.0, f64::max), ..Axis::covering(seconds()) };
     let counts = samples().flat_map(|(_, it)| &it.backends).map(|it| it.connections.into());
     let connections = Plot { top: CONNECTIONS_TOP, time, value: Axis::covering(counts) };
-    let peaks = runs.iter().map(|run| run.tally.reconnect_peak() as f64).chain([rate.into()]);
+    let peaks = runs.iter().map(|run| run.stats.reconnect_peak() as f64).chain([rate.into()]);
     let reconnects = Plot { top: RECONNECTS_TOP, time, value: Axis::covering(peaks) };
 
     let mut svg = Vec::new();
@@ -81,7 +81,7 @@ fn label(x: f64, y: f64, color: &str, words: &str) -> String {
 }
 
 fn heading(run: &Run) -> [String; 2] {
-    let Totals { lost, duplicated, reordered, .. } = Totals::of(&run.tally.ledgers, &run.published);
+    let Totals { lost, duplicated, reordered, .. } = Totals::of(&run.stats.records, &run.published);
     let outcome = format!("{lost} lost, {duplicated} duplicated, {reordered} reordered");
     [
         text(LEFT, 24.0, "font-size='16' font-weight='bold'", run.mode.title()),
@@ -105,7 +105,10 @@ impl Plot {
     }
 
     fn level(&self, value: f64, attributes: &str) -> String {
-        self.line([(0.0, value), (self.time.end, value)], &format!("stroke='{INK}' {attributes}"))
+        self.line(
+            [(0.0, value), (self.time.end, value)],
+            &format!("stroke='{NEUTRAL_COLOR}' {attributes}"),
+        )
     }
 
     fn curve(&self, points: impl Iterator<Item = (f64, f64)>, color: &str) -> String {
@@ -155,8 +158,8 @@ impl Plot {
     }
 
     fn reconnects(&self, run: &Run, rate: u32) -> Vec<String> {
-        let point = |time| (seconds(run, time), run.tally.reconnect_rate(time) as f64);
-        let (right, peak) = (LEFT + PLOT_WIDTH, run.tally.reconnect_peak());
+        let point = |time| (seconds(run, time), run.stats.reconnect_rate(time) as f64);
+        let (right, peak) = (LEFT + PLOT_WIDTH, run.stats.reconnect_peak());
         let mut parts = vec![
             self.curve(run.samples.iter().map(|sample| point(sample.time)), RECONNECT_COLOR),
             label(right, self.top - 10.0, RECONNECT_COLOR, &format!("peak {peak}")),

@@ -1,7 +1,7 @@
 //! The restart drill: every node behind a load balancer restarts in turn, under a steady load.
 
 mod chart;
-mod stage;
+mod runner;
 mod verdict;
 
 use std::path::PathBuf;
@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 
-use crate::crowd::Channels;
 use crate::gateway::Binary;
 use crate::redis_server::Access;
 use crate::svg;
+use crate::traffic::Channels;
 
 #[derive(clap::Args)]
 #[group(id = "restart")]
@@ -97,7 +97,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
             args.channels,
             args.publications
         );
-        let run = stage::play(args, mode)?;
+        let run = runner::run(args, mode)?;
         failures += verdict::report(args, &run);
         runs.push(run);
     }

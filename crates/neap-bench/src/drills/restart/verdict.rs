@@ -1,9 +1,9 @@
 //! Judges a run, and prints its figures.
 
-use super::stage::Run;
+use super::runner::Run;
 use super::{Args, Mode};
-use crate::crowd::{Totals, latency};
 use crate::drills::check::{self, Check};
+use crate::traffic::{Totals, latency};
 
 /// The most reconnects in a second, as a multiple of the drain rate.
 const PEAK_LIMIT: f64 = 1.3;
@@ -25,15 +25,16 @@ pub(super) fn report(args: &Args, run: &Run) -> usize {
         add(exits(run), true);
     }
 
-    let (published, tally) = (&run.published, &run.tally);
+    let (published, stats) = (&run.published, &run.stats);
     let count: usize = published.last.iter().sum();
     let rate = count as f64 / published.duration.as_secs_f64();
-    let endings: Vec<_> = tally.endings.iter().map(|(cause, n)| format!("{cause}: {n}")).collect();
+    let close_causes: Vec<_> =
+        stats.close_causes.iter().map(|(cause, n)| format!("{cause}: {n}")).collect();
     notes.extend([
         ("published", format!("{count}, {rate:.0} a second, with {} retries", published.retries)),
-        ("latency", format!("live: {}", latency(&tally.live_latency))),
-        ("", format!("recovered: {}", latency(&tally.recovered_latency))),
-        ("endings", endings.join("; ")),
+        ("latency", format!("live: {}", latency(&stats.live_latency))),
+        ("", format!("recovered: {}", latency(&stats.recovered_latency))),
+        ("endings", close_causes.join("; ")),
     ]);
     for (name, finding) in notes {
         check::note(name, &finding);
@@ -42,11 +43,11 @@ pub(super) fn report(args: &Args, run: &Run) -> usize {
 }
 
 fn delivery(args: &Args, run: &Run) -> Vec<Check> {
-    let ledgers = &run.tally.ledgers;
-    let members = &ledgers[..(args.clients + args.sdk_clients) as usize];
-    let stayed = members.iter().filter(|ledger| ledger.subscriptions < 2).count();
+    let records = &run.stats.records;
+    let members = &records[..(args.clients + args.sdk_clients) as usize];
+    let stayed = members.iter().filter(|record| record.subscriptions < 2).count();
     let Totals { due, lost, duplicated, reordered, recovered, unrecovered } =
-        Totals::of(ledgers, &run.published);
+        Totals::of(records, &run.published);
     let mut checks = vec![
         Check {
             name: "lost",
@@ -80,13 +81,13 @@ fn delivery(args: &Args, run: &Run) -> Vec<Check> {
 }
 
 fn presence(run: &Run) -> Check {
-    let (joins, leaves) = (run.tally.joins, run.tally.leaves);
+    let (joins, leaves) = (run.stats.joins, run.stats.leaves);
     let finding = format!("{joins} joins and {leaves} leaves");
     Check { name: "presence", passed: joins + leaves == 0, finding }
 }
 
 fn peak(run: &Run, rate: u32) -> Check {
-    let peak = run.tally.reconnect_peak();
+    let peak = run.stats.reconnect_peak();
     let ratio = peak as f64 / f64::from(rate);
     let finding =
         format!("{peak} in the busiest second, {ratio:.2} times the drain rate of {rate}");

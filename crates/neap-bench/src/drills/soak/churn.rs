@@ -11,10 +11,10 @@ use tungstenite::protocol::frame::coding::CloseCode;
 use super::target::{Target, await_end, close_code, fresh_name};
 use crate::gateway::Client;
 
-/// Their positions take more than `max_history`.
+/// The positions of so many channels take more than `max_history`.
 const ABANDONED_CHANNELS: usize = 6000;
 
-/// Leaves behind what the churn would take a while to, and much longer on a busy machine.
+/// Fills `max_history` with the positions of unused channels at once. The churn would take long to.
 pub(super) fn fill_history(target: &Target) -> Result<()> {
     let look_up = |_| json!({ "history": { "channel": fresh_name("visit:") } });
     let commands: Vec<_> = (0..ABANDONED_CHANNELS).map(look_up).collect();

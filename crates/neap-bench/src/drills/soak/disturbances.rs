@@ -10,10 +10,10 @@ use anyhow::Result;
 use super::target::Target;
 use super::{churn, junk, slow};
 
-/// It fails unless the gateway reacts as it should.
+/// A disturbance fails unless the gateway reacts as it should.
 type Disturbance = fn(&Target) -> Result<()>;
 
-/// Each with its name, and the milliseconds from one to the next.
+/// Each kind has a name, the milliseconds between two runs, and its function.
 const KINDS: [(&str, u64, Disturbance); 9] = [
     ("clean leaves", 40, churn::leave_cleanly),
     ("resets", 40, churn::leave_by_reset),

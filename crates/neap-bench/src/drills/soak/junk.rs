@@ -12,7 +12,7 @@ use tungstenite::Message;
 use super::target::{Target, await_end, close_code, dial};
 use crate::drills::node::API_KEY;
 
-/// Each with its status.
+/// Each request comes with the status that it must get.
 const BAD_REQUESTS: [(&str, u16); 6] = [
     ("GET\r\n\r\n", 400),
     ("GET / HTTP/1.1\r\nHost: a\r\nno colon\r\n\r\n", 400),
@@ -22,7 +22,8 @@ const BAD_REQUESTS: [(&str, u16); 6] = [
     ("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 99999999999\r\n\r\n", 413),
 ];
 
-/// Each with its close code. A mask of zeros leaves the payload as it is.
+/// Each frame comes with the close code that it must get.
+/// A mask of zeros leaves the payload as it is.
 const BAD_FRAMES: [(&str, &[u8], u16); 7] = [
     ("no mask", b"\x81\x02{}", 1002),
     ("a reserved bit", b"\xc1\x82\0\0\0\0{}", 1002),
@@ -33,7 +34,7 @@ const BAD_FRAMES: [(&str, &[u8], u16); 7] = [
     ("a length of 4 GiB", b"\x82\xff\0\0\0\x01\0\0\0\0\0\0\0\0", 1009),
 ];
 
-/// Each with the code of its error, or from 3000 on, its close code.
+/// Each command comes with the error code that it must get. From 3000 on, that is a close code.
 const BAD_COMMANDS: [(&str, u16); 8] = [
     ("not JSON", 3501),
     (r#"{"id":2,"subscribe":{"channel":"#, 3501),
@@ -45,7 +46,7 @@ const BAD_COMMANDS: [(&str, u16); 8] = [
     (r#"{"id":2,"rpc":{"method":"none"}}"#, 104),
 ];
 
-/// Each a method and its body.
+/// API methods, each with a malformed body.
 const BAD_BODIES: [(&str, &str); 6] = [
     ("publish", "not JSON"),
     ("publish", r#"{"channel":"room:0","data":"#),
@@ -59,7 +60,7 @@ fn any<T: Copy, const N: usize>(choices: [T; N]) -> T {
     choices[fastrand::usize(..N)]
 }
 
-/// In place of a request to either address, or of frames. The gateway must end the connection.
+/// Sends random bytes in place of a request or of frames. The gateway must end the connection.
 pub(super) fn random_bytes(target: &Target) -> Result<()> {
     let mut stream = match fastrand::u8(..3) {
         0 => dial(target.listener)?,

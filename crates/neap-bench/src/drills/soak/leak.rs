@@ -17,11 +17,11 @@ pub(super) struct Leak {
 }
 
 impl Leak {
-    /// It goes by steps and not by the clock, so that a busy machine leaks no less.
+    /// Leaks a fixed amount for each step and not by the clock, so that a busy machine leaks no less.
     pub(super) fn step(&mut self, args: &Args, target: &Target) -> Result<()> {
         if args.faults.contains(&Fault::Memory) {
             let copies = (args.max_growth * 1000 / STEPS_TO_LIMIT).div_ceil(PUBLICATION_BYTES);
-            let channels: Vec<_> = (0..copies).map(|copy| format!("hoard:{copy}")).collect();
+            let channels: Vec<_> = (0..copies).map(|copy| format!("leak:{copy}")).collect();
             target.api.broadcast(&channels, &"x".repeat(PUBLICATION_BYTES as usize))?;
         }
         if args.faults.contains(&Fault::Descriptors) {

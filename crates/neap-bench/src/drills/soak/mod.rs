@@ -5,8 +5,8 @@ mod disturbances;
 mod junk;
 mod leak;
 mod progress;
+mod runner;
 mod slow;
-mod stage;
 mod target;
 mod usage;
 mod verdict;
@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 
-use self::stage::Stage;
+use self::runner::Runner;
 use super::check;
 use super::node::Node;
 use crate::gateway::Binary;
@@ -52,7 +52,7 @@ history_size = 0
 force_recovery = false
 presence = true
 allow_subscribe_for_client = true
-[channels.namespaces.hoard]
+[channels.namespaces.leak]
 history_ttl = '365d'
 [drain]
 announce = '0s'";
@@ -100,7 +100,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let mut node = Node::new("node".into(), &SETTINGS.replace("{max_history}", max_history))?;
     node.start(&args.binary)?;
 
-    let run = Stage::new(args, &mut node).play();
+    let run = Runner::new(args, &mut node).run();
     let log = node.into_log();
     let excerpt = verdict::excerpt(&log);
     let run = run.inspect_err(|_| eprintln!("The gateway printed:\n{excerpt}\n"))?;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::target::{Target, close_code, fresh_name};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
 
 const SLOW: u16 = 3008;
@@ -17,8 +17,8 @@ pub(super) fn stall(target: &Target) -> Result<()> {
     let socket = sys::load_socket(target.listener, 0)?;
     // With loopback's large segments, the kernel would buffer megabytes for each reader.
     socket.set_tcp_mss(1400)?;
-    socket.connect_timeout(&target.listener.into(), PATIENCE)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.connect_timeout(&target.listener.into(), WAIT_LIMIT)?;
+    socket.set_read_timeout(Some(WAIT_LIMIT))?;
     let mut client = target.sign_in_over(socket.into())?;
     let channel = fresh_name("flood:");
     client.call("subscribe", json!({ "channel": channel }))?;

@@ -10,10 +10,10 @@ use tungstenite::{Message, WebSocket};
 
 use crate::drills::node::{API_KEY, Node, token};
 use crate::gateway::{Api, Client};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
 
-/// It keeps connections to the API open until it is dropped.
+/// The gateway under test. Connections to its API stay open until this is dropped.
 pub(super) struct Target {
     pub(super) listener: SocketAddr,
     pub(super) api: Api,
@@ -68,14 +68,14 @@ impl Target {
     }
 }
 
-/// A process that has been replaced closes its connections to the API, maybe as a call sets out.
+/// A process that has been replaced closes its connections to the API, maybe just as a call is sent.
 fn with_retry<T>(call: impl Fn() -> Result<T>) -> Result<T> {
     call().or_else(|_| call())
 }
 
 /// Dropping the connection resets it.
 pub(super) fn dial(address: SocketAddr) -> io::Result<TcpStream> {
-    sys::connect(address, 0, PATIENCE)
+    sys::connect(address, 0, WAIT_LIMIT)
 }
 
 pub(super) fn fresh_name(prefix: &str) -> String {

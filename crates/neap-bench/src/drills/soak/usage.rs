@@ -6,7 +6,7 @@ use crate::sys;
 
 #[derive(Clone, Copy)]
 pub(super) struct Usage {
-    /// Resident and anonymous. The kernel maps and drops the pages of the binary as it pleases.
+    /// Resident anonymous memory. The binary's pages are left out, since the kernel may drop them.
     pub(super) kilobytes: u64,
     pub(super) descriptors: u64,
 }

@@ -2,10 +2,10 @@
 
 use super::Args;
 use super::disturbances::Outcomes;
-use super::stage::{Course, Run};
+use super::runner::{Run, StepResults};
 use super::usage::levels;
-use crate::crowd::{Totals, latency};
 use crate::drills::check::{self, Check};
+use crate::traffic::{Totals, latency};
 
 /// Under load, the count varies with the visitors of the moment and the publisher's connections,
 /// of which there are up to ten each. At rest there is no such allowance.
@@ -16,15 +16,15 @@ pub(super) fn print_notes(run: &Run) {
     let (count, retries) = (run.published.last.iter().sum::<usize>(), run.published.retries);
     check::note("published", &format!("{count} with {retries} retries"));
     check::note("latency", &latency(&run.steady.live_latency));
-    let upgrades = run.course.upgrades;
+    let upgrades = run.results.upgrades;
     check::note("upgrades", &format!("{upgrades}, and each old process exited with 0"));
-    let [gateway, drill] = run.course.cores;
+    let [gateway, drill] = run.results.cores;
     check::note("CPU", &format!("the gateway took {gateway:.2} cores, and the drill {drill:.2}"));
 }
 
 pub(super) fn checks(args: &Args, run: &Run, log: &str) -> Vec<Check> {
-    let Course { rebuilds, confirmed_rebuilds, .. } = run.course;
-    let everyone = [&run.steady.ledgers[..], &run.fickle.ledgers].concat();
+    let StepResults { rebuilds, confirmed_rebuilds, .. } = run.results;
+    let everyone = [&run.steady.records[..], &run.reconnecting.records].concat();
     let Totals { due, lost, duplicated, reordered, .. } = Totals::of(&everyone, &run.published);
     let panics = log.lines().filter(|line| is_panic(line)).count();
     let check = |name, passed, finding| Check { name, passed, finding };
@@ -68,21 +68,21 @@ fn is_panic(line: &str) -> bool {
 }
 
 fn connected(run: &Run) -> Check {
-    let (ledgers, endings) = (&run.steady.ledgers, &run.steady.endings);
-    let stayed = ledgers.iter().filter(|it| it.is_subscribed && it.subscriptions == 1).count();
-    let mut finding = format!("{stayed} of {} steady clients stayed throughout", ledgers.len());
-    if !endings.is_empty() {
-        finding += &format!("; {endings:?}");
+    let (records, close_causes) = (&run.steady.records, &run.steady.close_causes);
+    let stayed = records.iter().filter(|it| it.is_subscribed && it.subscriptions == 1).count();
+    let mut finding = format!("{stayed} of {} steady clients stayed throughout", records.len());
+    if !close_causes.is_empty() {
+        finding += &format!("; {close_causes:?}");
     }
-    Check { name: "connected", passed: stayed == ledgers.len(), finding }
+    Check { name: "connected", passed: stayed == records.len(), finding }
 }
 
-/// One that is between two connections at the end has not failed to recover.
+/// A client that is between two connections at the end has not failed to recover.
 fn recovery(run: &Run) -> Check {
-    let ledgers = &run.fickle.ledgers;
-    let returns: u64 = ledgers.iter().map(|it| it.subscriptions - 1).sum();
-    let recovered: u64 = ledgers.iter().map(|it| it.recovered).sum();
-    let missed = run.fickle.recovered_latency.len();
+    let records = &run.reconnecting.records;
+    let returns: u64 = records.iter().map(|it| it.subscriptions - 1).sum();
+    let recovered: u64 = records.iter().map(|it| it.recovered).sum();
+    let missed = run.reconnecting.recovered_latency.len();
     Check {
         name: "recovery",
         passed: recovered == returns && missed > 0,
@@ -100,7 +100,7 @@ fn disturbed(outcomes: &Outcomes) -> Check {
 }
 
 fn memory(run: &Run, max_growth: u64) -> Check {
-    let [first, second, last] = levels(run.course.samples.iter().map(|it| it.kilobytes));
+    let [first, second, last] = levels(run.results.samples.iter().map(|it| it.kilobytes));
     Check {
         name: "memory",
         passed: last <= first + max_growth,
@@ -109,7 +109,7 @@ fn memory(run: &Run, max_growth: u64) -> Check {
 }
 
 fn files(run: &Run) -> Check {
-    let [first, second, last] = levels(run.course.samples.iter().map(|it| it.descriptors));
+    let [first, second, last] = levels(run.results.samples.iter().map(|it| it.descriptors));
     let [before, after] = run.descriptors_at_rest;
     Check {
         name: "files",

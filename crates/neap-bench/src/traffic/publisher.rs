@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::{interval_at, sleep};
 
-use super::{Background, Channels};
-use crate::process::PATIENCE;
+use super::{Channels, TaskThread};
+use crate::process::WAIT_LIMIT;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,17 +25,17 @@ pub(crate) struct Schedule {
     pub(crate) apis: Vec<String>,
     pub(crate) api_key: String,
     pub(crate) channels: Channels,
-    /// To all channels together.
+    /// Publications a second, to all channels together.
     pub(crate) per_second: u32,
     /// A number that is left out of every channel.
     pub(crate) skipped: Option<usize>,
-    /// The time from which payloads count.
+    /// The time stamps in payloads are counted from this moment.
     pub(crate) origin: Instant,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Payload {
-    /// Each channel counts from 1.
+    /// The publication's number within its channel, from 1.
     pub(crate) number: usize,
     /// Microseconds from the origin to when it was due, so that a stall counts against every
     /// message that it held up.
@@ -43,7 +43,7 @@ pub(crate) struct Payload {
 }
 
 impl Payload {
-    /// In microseconds.
+    /// Microseconds since the publication was due.
     pub(crate) fn age(&self, origin: Instant) -> u64 {
         (origin.elapsed().as_micros() as u64).saturating_sub(self.due)
     }
@@ -67,11 +67,11 @@ pub(crate) struct Published {
     pub(crate) duration: Duration,
 }
 
-/// It has a thread of its own, so that busy clients do not hold it up. Dropping it stops it.
+/// Publishes on a thread of its own, so that busy clients do not delay it. Dropping it stops it.
 pub(crate) struct Publisher {
     task: JoinHandle<Result<Published>>,
     is_stopped: Arc<AtomicBool>,
-    _thread: Background,
+    _thread: TaskThread,
 }
 
 impl Publisher {
@@ -93,7 +93,7 @@ impl Publisher {
             acks,
             is_stopped: Arc::clone(&is_stopped),
         };
-        let thread = Background::start()?;
+        let thread = TaskThread::start()?;
         Ok(Self { task: thread.spawn(async move { job.run().await }), is_stopped, _thread: thread })
     }
 
@@ -118,8 +118,8 @@ impl Job {
         Ok(Published { last, retries: retries.iter().sum(), duration: start.elapsed() })
     }
 
-    /// One message at a time, so that their order is defined. Returns the last number, and how
-    /// many calls were retried.
+    /// Publishes to one channel, one message at a time so that their order is defined. Returns the
+    /// last number, and how many calls were retried.
     async fn feed(&self, channel: u32, start: Instant) -> Result<(usize, u64)> {
         let spacing = Duration::from_secs(1) / self.schedule.per_second;
         let first = start + spacing * channel;
@@ -144,7 +144,7 @@ impl Job {
             "data": Payload { number, due: due.as_micros() as u64 },
             "idempotency_key": number.to_string(),
         });
-        let (deadline, mut retries) = (Instant::now() + PATIENCE, 0);
+        let (deadline, mut retries) = (Instant::now() + WAIT_LIMIT, 0);
         loop {
             let api = &apis[(channel + number + retries) % apis.len()];
             match self.call(api, &request).await {

@@ -9,16 +9,16 @@ use super::{Position, Published};
 
 /// What one subscriber's application was handed.
 #[derive(Clone, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct ClientRecord {
     pub(crate) channel: usize,
-    /// By number. They start at 1.
+    /// Whether each publication has come, indexed by its number. Numbers start at 1.
     seen: Vec<bool>,
     pub(crate) duplicated: u64,
     pub(crate) reordered: u64,
     pub(crate) is_subscribed: bool,
     pub(crate) subscriptions: u64,
     pub(crate) recovered: u64,
-    /// It met a code after which an SDK does not try again.
+    /// The client got a code after which an SDK does not try again.
     pub(crate) has_given_up: bool,
     /// Each time that it was told `recovered: false`, in order.
     resets: Vec<Reset>,
@@ -40,7 +40,7 @@ struct Reset {
     position: Position,
 }
 
-impl Ledger {
+impl ClientRecord {
     pub(crate) fn new(channel: usize) -> Self {
         Self { channel, ..Self::default() }
     }
@@ -108,35 +108,36 @@ impl Ledger {
         lost
     }
 
-    /// Subscriptions after the first that did not recover, and one more if it is still without.
+    /// Counts the resubscriptions that did not recover, plus one if the client is unsubscribed now.
     pub(crate) fn unrecovered(&self) -> u64 {
         self.subscriptions.saturating_sub(1) - self.recovered + u64::from(!self.is_subscribed)
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Tally {
-    pub(crate) ledgers: Vec<Ledger>,
+pub(crate) struct Stats {
+    pub(crate) records: Vec<ClientRecord>,
     /// When a client that had been subscribed dialled again, with or without success. In order.
     pub(crate) reconnects: Vec<Instant>,
     /// How often connections ended, by cause.
-    pub(crate) endings: BTreeMap<String, u64>,
+    pub(crate) close_causes: BTreeMap<String, u64>,
     pub(crate) joins: u64,
     pub(crate) leaves: u64,
-    /// Microseconds from when a publication was due.
+    /// Microseconds from when a publication was due until it was pushed to a client.
     pub(crate) live_latency: Histogram<u64>,
+    /// The same for publications that a client recovered from history.
     pub(crate) recovered_latency: Histogram<u64>,
-    /// The most of the former since this was last cleared.
+    /// The highest live latency since a drill last cleared this field.
     pub(crate) slowest: u64,
 }
 
-impl Tally {
-    pub(crate) fn new(ledgers: Vec<Ledger>) -> Self {
+impl Stats {
+    pub(crate) fn new(records: Vec<ClientRecord>) -> Self {
         let histogram = || Histogram::new(3).expect("three digits are a valid precision");
         Self {
-            ledgers,
+            records,
             reconnects: Vec::new(),
-            endings: BTreeMap::new(),
+            close_causes: BTreeMap::new(),
             joins: 0,
             leaves: 0,
             live_latency: histogram(),
@@ -168,16 +169,16 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
-    pub(crate) fn of(ledgers: &[Ledger], published: &Published) -> Self {
-        let last = |ledger: &Ledger| published.last[ledger.channel];
-        let sum = |count: &dyn Fn(&Ledger) -> u64| ledgers.iter().map(count).sum();
+    pub(crate) fn of(records: &[ClientRecord], published: &Published) -> Self {
+        let last = |record: &ClientRecord| published.last[record.channel];
+        let sum = |count: &dyn Fn(&ClientRecord) -> u64| records.iter().map(count).sum();
         Self {
             due: sum(&|it| last(it) as u64),
             lost: sum(&|it| it.lost(last(it))),
             duplicated: sum(&|it| it.duplicated),
             reordered: sum(&|it| it.reordered),
             recovered: sum(&|it| it.recovered),
-            unrecovered: sum(&Ledger::unrecovered),
+            unrecovered: sum(&ClientRecord::unrecovered),
         }
     }
 }
@@ -197,9 +198,9 @@ mod tests {
 
     #[test]
     fn losses_repeats_and_swaps_are_told_apart() {
-        let mut ledger = Ledger::new(0);
-        [1, 3, 2, 3, 3, 6].into_iter().for_each(|number| ledger.received(number));
-        assert_eq!((ledger.lost(7), ledger.duplicated, ledger.reordered), (3, 2, 1));
+        let mut record = ClientRecord::new(0);
+        [1, 3, 2, 3, 3, 6].into_iter().for_each(|number| record.received(number));
+        assert_eq!((record.lost(7), record.duplicated, record.reordered), (3, 2, 1));
     }
 
     fn position(epoch: &str, offset: u64) -> Position {
@@ -210,38 +211,38 @@ mod tests {
     fn a_reset_covers_only_its_own_gap_and_only_up_to_its_position() {
         let old = (1..=4).map(|number| (number, position("old", number as u64)));
         let new = (5..=9).map(|number| (number, position("new", number as u64 - 4)));
-        let mut ledger = Ledger::new(0);
-        [1, 3].into_iter().for_each(|number| ledger.received(number));
-        ledger.reset_to(position("new", 1));
-        [7, 8].into_iter().for_each(|number| ledger.received(number));
-        assert_eq!(ledger.silently_lost(9, &old.chain(new).collect()), [2, 6, 9]);
+        let mut record = ClientRecord::new(0);
+        [1, 3].into_iter().for_each(|number| record.received(number));
+        record.reset_to(position("new", 1));
+        [7, 8].into_iter().for_each(|number| record.received(number));
+        assert_eq!(record.silently_lost(9, &old.chain(new).collect()), [2, 6, 9]);
     }
 
     #[test]
     fn only_the_first_repeat_after_a_reset_counts_as_republished() {
-        let mut ledger = Ledger::new(0);
-        [1, 2, 2].into_iter().for_each(|number| ledger.received(number));
-        ledger.reset_to(position("new", 0));
-        [2, 2].into_iter().for_each(|number| ledger.received(number));
-        ledger.reset_to(position("newer", 0));
-        ledger.received(1);
-        assert_eq!((ledger.duplicated, ledger.republished), (4, 1));
+        let mut record = ClientRecord::new(0);
+        [1, 2, 2].into_iter().for_each(|number| record.received(number));
+        record.reset_to(position("new", 0));
+        [2, 2].into_iter().for_each(|number| record.received(number));
+        record.reset_to(position("newer", 0));
+        record.received(1);
+        assert_eq!((record.duplicated, record.republished), (4, 1));
     }
 
     #[test]
     fn only_the_first_subscription_need_not_recover() {
-        let mut ledger = Ledger::new(0);
-        [false, true, false].into_iter().for_each(|recovered| ledger.subscribed(recovered));
-        assert_eq!(ledger.unrecovered(), 1);
-        ledger.is_subscribed = false;
-        assert_eq!(ledger.unrecovered(), 2);
+        let mut record = ClientRecord::new(0);
+        [false, true, false].into_iter().for_each(|recovered| record.subscribed(recovered));
+        assert_eq!(record.unrecovered(), 1);
+        record.is_subscribed = false;
+        assert_eq!(record.unrecovered(), 2);
     }
 
     #[test]
     fn the_busiest_second_may_start_anywhere() {
-        let (mut tally, start) = (Tally::new(Vec::new()), Instant::now());
+        let (mut stats, start) = (Stats::new(Vec::new()), Instant::now());
         let times = [0, 700, 900, 1100, 1600, 1700, 3000];
-        tally.reconnects = times.map(|millis| start + Duration::from_millis(millis)).into();
-        assert_eq!(tally.reconnect_peak(), 4);
+        stats.reconnects = times.map(|millis| start + Duration::from_millis(millis)).into();
+        assert_eq!(stats.reconnect_peak(), 4);
     }
 }

@@ -3,8 +3,8 @@
 mod echo;
 mod flood;
 mod http;
-mod listener;
+mod subscriber;
 
 pub(crate) use echo::{EchoLoad, Framing, Shape};
 pub(crate) use http::HttpCaller;
-pub(crate) use listener::{Listener, websocket};
+pub(crate) use subscriber::{Subscriber, websocket};

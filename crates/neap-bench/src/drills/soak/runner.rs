@@ -1,4 +1,4 @@
-//! The course of the soak: upgrades, then one process that warms up and is measured, then its exit.
+//! Runs the soak: upgrades, then one process that warms up and is measured, then its exit.
 
 use std::ops::Range;
 use std::process::ExitStatus;
@@ -15,10 +15,12 @@ use super::progress::Progress;
 use super::target::Target;
 use super::usage::Usage;
 use super::{Args, Fault, churn};
-use crate::crowd::{Background, Channels, Client, Ledger, Published, Publisher, Schedule, Tally};
 use crate::drills::node::{API_KEY, Node, token};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
+use crate::traffic::{
+    Channels, Client, ClientRecord, Published, Publisher, Schedule, Stats, TaskThread,
+};
 
 const CHANNELS: u32 = 10;
 const ARRIVAL_SPACING: Duration = Duration::from_millis(1);
@@ -35,13 +37,13 @@ const MEASURED_STEPS: u32 = 90;
 /// All that the verdict needs.
 pub(super) struct Run {
     pub(super) published: Published,
-    /// Of the clients that stay connected.
-    pub(super) steady: Tally,
-    /// Of those that drop out and recover.
-    pub(super) fickle: Tally,
+    /// What the clients that stay connected have seen.
+    pub(super) steady: Stats,
+    /// What the clients that drop out and recover have seen.
+    pub(super) reconnecting: Stats,
     pub(super) outcomes: Vec<Outcomes>,
-    pub(super) course: Course,
-    /// With only the steady clients connected: before the load, and after it.
+    pub(super) results: StepResults,
+    /// The descriptors before and after the load, with only the steady clients connected.
     pub(super) descriptors_at_rest: [usize; 2],
     /// `None` if the process did not exit.
     pub(super) exit: Option<ExitStatus>,
@@ -49,45 +51,45 @@ pub(super) struct Run {
 
 /// What the steps did and found.
 #[derive(Default)]
-pub(super) struct Course {
-    /// One that fails ends the drill.
+pub(super) struct StepResults {
+    /// How many upgrades succeeded. A failed one ends the drill.
     pub(super) upgrades: u32,
     pub(super) rebuilds: u32,
     pub(super) confirmed_rebuilds: u32,
-    /// Of the last process, after its warm-up.
+    /// What the last process held at each step after its warm-up.
     pub(super) samples: Vec<Usage>,
-    /// The share of one core that the gateway took meanwhile, and the drill.
+    /// The shares of one core that the gateway and the drill took during those steps.
     pub(super) cores: [f64; 2],
 }
 
-pub(super) struct Stage<'a> {
+pub(super) struct Runner<'a> {
     args: &'a Args,
     node: &'a mut Node,
     channels: Channels,
     origin: Instant,
-    course: Course,
+    results: StepResults,
     leak: Leak,
 }
 
 /// Subscribers on a thread of their own. Dropping it disconnects them.
 struct Group {
-    tally: Arc<Mutex<Tally>>,
-    _thread: Background,
+    stats: Arc<Mutex<Stats>>,
+    _thread: TaskThread,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Runner<'a> {
     pub(super) fn new(args: &'a Args, node: &'a mut Node) -> Self {
         let channels = Channels { prefix: "room:".into(), count: CHANNELS };
-        let (course, leak) = Default::default();
-        Self { args, node, channels, origin: Instant::now(), course, leak }
+        let (results, leak) = Default::default();
+        Self { args, node, channels, origin: Instant::now(), results, leak }
     }
 
-    pub(super) fn play(mut self) -> Result<Run> {
+    pub(super) fn run(mut self) -> Result<Run> {
         let clients = self.args.clients;
-        let steady = self.gather(0..clients, None)?;
+        let steady = self.connect_clients(0..clients, None)?;
         let before = sys::descriptors(self.pid()?)?;
         churn::fill_history(&Target::of(self.node)?)?;
-        let fickle = self.gather(clients..clients + clients / 10, Some(LIFETIME))?;
+        let reconnecting = self.connect_clients(clients..clients + clients / 10, Some(LIFETIME))?;
 
         let publisher = Publisher::start(Schedule {
             apis: vec![format!("http://{}", self.node.api())],
@@ -102,30 +104,38 @@ impl<'a> Stage<'a> {
         let outcomes = disturbances.finish();
         let published = publisher.finish()?;
 
-        let has_all = |it: &Ledger| it.highest() >= published.last[it.channel];
-        wait_for(|| Ok(steady.all(has_all) && fickle.all(has_all)))?;
-        wait_for(|| Ok(fickle.all(|it| it.subscriptions > 1)))?;
-        let fickle = fickle.dismiss();
+        let has_all = |it: &ClientRecord| it.highest() >= published.last[it.channel];
+        wait_for(|| Ok(steady.all(has_all) && reconnecting.all(has_all)))?;
+        wait_for(|| Ok(reconnecting.all(|it| it.subscriptions > 1)))?;
+        let reconnecting = reconnecting.disconnect();
         let (pid, leaked) = (self.pid()?, self.leak.connections.len());
         wait_for(|| Ok(sys::descriptors(pid)? <= before + leaked))?;
         let descriptors_at_rest = [before, sys::descriptors(pid)?];
 
         // The steady clients stay for the drain, but it does not count against them.
-        let tally = steady.tally.lock().clone();
+        let stats = steady.stats.lock().clone();
         sys::terminate(pid)?;
-        let exit = self.node.process()?.wait_until(Instant::now() + PATIENCE)?;
-        let course = self.course;
-        Ok(Run { published, steady: tally, fickle, outcomes, course, descriptors_at_rest, exit })
+        let exit = self.node.process()?.wait_until(Instant::now() + WAIT_LIMIT)?;
+        let results = self.results;
+        Ok(Run {
+            published,
+            steady: stats,
+            reconnecting,
+            outcomes,
+            results,
+            descriptors_at_rest,
+            exit,
+        })
     }
 
     /// Returns when each has subscribed. With a `lifetime`, they keep dropping out.
-    fn gather(&self, users: Range<u32>, lifetime: Option<Duration>) -> Result<Group> {
-        let ledgers = users.clone().map(|user| Ledger::new((user % CHANNELS) as usize));
-        let tally = Arc::new(Mutex::new(Tally::new(ledgers.collect())));
-        let (thread, server, origin) = (Background::start()?, self.node.listener(), self.origin);
+    fn connect_clients(&self, users: Range<u32>, lifetime: Option<Duration>) -> Result<Group> {
+        let records = users.clone().map(|user| ClientRecord::new((user % CHANNELS) as usize));
+        let stats = Arc::new(Mutex::new(Stats::new(records.collect())));
+        let (thread, server, origin) = (TaskThread::start()?, self.node.listener(), self.origin);
         for (index, user) in users.enumerate() {
             let channel = self.channels.name((user % CHANNELS) as usize);
-            let (user, tally) = (format!("user-{user}"), Arc::clone(&tally));
+            let (user, stats) = (format!("user-{user}"), Arc::clone(&stats));
             let (token, wants_join_leave) = (token(&user)?, index < CHANNELS as usize);
             let client = Client {
                 index,
@@ -135,15 +145,16 @@ impl<'a> Stage<'a> {
                 user,
                 token,
                 wants_join_leave,
-                tally,
+                stats,
                 origin,
             };
             thread.spawn(client.run_dropping(ARRIVAL_SPACING * index as u32, lifetime));
         }
-        let group = Group { tally, _thread: thread };
-        let is_in = |it: &Ledger| it.is_subscribed || lifetime.is_some() && it.subscriptions > 0;
+        let group = Group { stats, _thread: thread };
+        let is_in =
+            |it: &ClientRecord| it.is_subscribed || lifetime.is_some() && it.subscriptions > 0;
         let are_in = wait_for(|| Ok(group.all(is_in)))?;
-        ensure!(are_in, "not all clients could subscribe: {:?}", group.tally.lock().endings);
+        ensure!(are_in, "not all clients could subscribe: {:?}", group.stats.lock().close_causes);
         Ok(group)
     }
 
@@ -151,23 +162,23 @@ impl<'a> Stage<'a> {
         let steps = UPGRADE_STEPS + WARM_UP_STEPS + MEASURED_STEPS;
         let mut progress = Progress::start(self.args.duration, steps);
         let (target, mut next_rebuild) = (Target::of(self.node)?, Instant::now());
-        let mut step = |stage: &mut Self, phase| {
+        let mut step = |runner: &mut Self, phase| {
             if Instant::now() >= next_rebuild {
-                stage.course.rebuilds += 1;
-                stage.course.confirmed_rebuilds += u32::from(target.rebuild_selectors()?);
+                runner.results.rebuilds += 1;
+                runner.results.confirmed_rebuilds += u32::from(target.rebuild_selectors()?);
                 next_rebuild = Instant::now() + REBUILD_SPACING;
             }
             progress.wait();
-            let usage = Usage::of(stage.pid()?)?;
-            progress.show(phase, steady.tally.lock().live_latency.len(), usage);
+            let usage = Usage::of(runner.pid()?)?;
+            progress.show(phase, steady.stats.lock().live_latency.len(), usage);
             anyhow::Ok(usage)
         };
 
         for done in 1..=UPGRADE_STEPS {
             step(self, "upgrading")?;
-            if self.course.upgrades < self.args.upgrades * done / UPGRADE_STEPS {
+            if self.results.upgrades < self.args.upgrades * done / UPGRADE_STEPS {
                 self.node.upgrade(&self.args.binary)?;
-                self.course.upgrades += 1;
+                self.results.upgrades += 1;
             }
         }
         for _ in 0..WARM_UP_STEPS {
@@ -178,9 +189,9 @@ impl<'a> Stage<'a> {
         for _ in 0..MEASURED_STEPS {
             self.leak.step(self.args, &target)?;
             let usage = step(self, "measuring")?;
-            self.course.samples.push(usage);
+            self.results.samples.push(usage);
         }
-        for ((cores, pid), used) in self.course.cores.iter_mut().zip(pids).zip(used) {
+        for ((cores, pid), used) in self.results.cores.iter_mut().zip(pids).zip(used) {
             *cores = (sys::cpu_time(pid)? - used).div_duration_f64(start.elapsed());
         }
         Ok(())
@@ -192,18 +203,18 @@ impl<'a> Stage<'a> {
 }
 
 impl Group {
-    fn all(&self, holds: impl Fn(&Ledger) -> bool) -> bool {
-        self.tally.lock().ledgers.iter().all(holds)
+    fn all(&self, holds: impl Fn(&ClientRecord) -> bool) -> bool {
+        self.stats.lock().records.iter().all(holds)
     }
 
-    fn dismiss(self) -> Tally {
-        self.tally.lock().clone()
+    fn disconnect(self) -> Stats {
+        self.stats.lock().clone()
     }
 }
 
-/// Returns false if patience runs out first.
+/// Returns false if the wait times out.
 fn wait_for(is_done: impl Fn() -> Result<bool>) -> Result<bool> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     while !is_done()? {
         if Instant::now() > deadline {
             return Ok(false);

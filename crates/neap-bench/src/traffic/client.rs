@@ -21,14 +21,14 @@ use tungstenite::Message;
 use tungstenite::protocol::WebSocketConfig;
 
 use super::publisher::{Payload, Position};
-use super::tally::Tally;
+use super::stats::Stats;
 use crate::sys;
 
 const MIN_DELAY: Duration = Duration::from_millis(500);
 pub(crate) const MAX_DELAY: Duration = Duration::from_secs(20);
 /// How long an SDK waits for a handshake, or for the answer to a command.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Thousands of clients need this to be small.
+/// The read buffer is small, because there are thousands of clients.
 const READ_BYTES: usize = 1024;
 
 /// The names of all idle channels start with this.
@@ -41,7 +41,7 @@ const IDLE_BATCH: usize = 128;
 type Socket = WebSocketStream<TcpStream>;
 
 pub(crate) struct Client {
-    /// Its place among the tally's ledgers.
+    /// The index of this client's record in `stats`.
     pub(crate) index: usize,
     pub(crate) server: SocketAddr,
     pub(crate) channel: String,
@@ -50,15 +50,15 @@ pub(crate) struct Client {
     pub(crate) user: String,
     pub(crate) token: String,
     pub(crate) wants_join_leave: bool,
-    pub(crate) tally: Arc<Mutex<Tally>>,
-    /// The time from which payloads count.
+    pub(crate) stats: Arc<Mutex<Stats>>,
+    /// The time stamps in payloads are counted from this moment.
     pub(crate) origin: Instant,
 }
 
 /// What a client remembers from one connection to the next.
 #[derive(Default)]
-struct Memory {
-    /// `None` until the first subscription.
+struct ResumeState {
+    /// The epoch of the last subscription, or `None` before the first.
     epoch: Option<String>,
     offset: u64,
     failures: u32,
@@ -78,35 +78,35 @@ impl Client {
     /// With a `lifetime`, it resets each connection after half to all of that time.
     pub(crate) async fn run_dropping(self, delay: Duration, lifetime: Option<Duration>) {
         sleep(delay).await;
-        let mut memory = Memory::default();
+        let mut state = ResumeState::default();
         loop {
-            let connection = self.connection(&mut memory);
+            let connection = self.connection(&mut state);
             let Err(cause) = match lifetime.map(|most| most.mul_f64(0.5 + fastrand::f64() / 2.0)) {
                 Some(time) => timeout(time, connection).await.context("dropped").flatten(),
                 None => connection.await,
             };
             {
-                let mut tally = self.tally.lock();
-                *tally.endings.entry(cause.to_string()).or_default() += 1;
-                let ledger = &mut tally.ledgers[self.index];
-                (ledger.is_subscribed, ledger.idle_subscriptions) = (false, 0);
-                if ledger.has_given_up {
+                let mut stats = self.stats.lock();
+                *stats.close_causes.entry(cause.to_string()).or_default() += 1;
+                let record = &mut stats.records[self.index];
+                (record.is_subscribed, record.idle_subscriptions) = (false, 0);
+                if record.has_given_up {
                     return;
                 }
             }
-            sleep(backoff(memory.failures, fastrand::f64())).await;
-            memory.failures += 1;
-            if memory.epoch.is_some() {
-                self.tally.lock().reconnects.push(Instant::now());
+            sleep(backoff(state.failures, fastrand::f64())).await;
+            state.failures += 1;
+            if state.epoch.is_some() {
+                self.stats.lock().reconnects.push(Instant::now());
             }
         }
     }
 
-    async fn connection(&self, memory: &mut Memory) -> Result<Infallible> {
+    async fn connection(&self, state: &mut ResumeState) -> Result<Infallible> {
         let dialled = timeout(TIMEOUT, self.dial()).await;
         let mut socket = dialled.context("no handshake in time")?.context("no handshake")?;
         let connect = json!({ "id": 1, "connect": { "token": self.token } });
-        socket.send(Message::text(format!("{connect}\n{}", self.subscribe(memory)))).await?;
+        socket.send(Message::text(format!("{connect}\n{}", self.subscribe(state)))).await?;
 
         let (mut is_subscribed, mut refusals) = (false, 0);
         loop {
@@ -122,22 +122,24 @@ impl Client {
                     _ = socket.flush().await;
                     let code = frame.map_or(1005, |frame| frame.code.into());
                     let is_final = matches!(code, 1009 | 3500..4000 | 4500..5000);
-                    return Err(self.ending(format!("close {code}"), is_final));
+                    return Err(self.close_error(format!("close {code}"), is_final));
                 }
-                other => return Err(self.ending(format!("unexpected {other:?}"), true)),
+                other => return Err(self.close_error(format!("unexpected {other:?}"), true)),
             };
             for line in text.lines() {
                 let reply = serde_json::from_str(line)
-                    .map_err(|_| self.ending(format!("unexpected {line}"), true))?;
+                    .map_err(|_| self.close_error(format!("unexpected {line}"), true))?;
                 match reply {
                     Reply { id: FIRST_IDLE_ID.., error: Some(Code { code, .. }), .. } => {
-                        return Err(self.ending(format!("error {code} for an idle channel"), true));
+                        return Err(
+                            self.close_error(format!("error {code} for an idle channel"), true)
+                        );
                     }
                     Reply { id: FIRST_IDLE_ID.., .. } => {
                         let done = {
-                            let ledger = &mut self.tally.lock().ledgers[self.index];
-                            ledger.idle_subscriptions += 1;
-                            ledger.idle_subscriptions
+                            let record = &mut self.stats.lock().records[self.index];
+                            record.idle_subscriptions += 1;
+                            record.idle_subscriptions
                         };
                         if done.is_multiple_of(IDLE_BATCH) {
                             self.subscribe_to_idle(&mut socket, done).await?;
@@ -146,36 +148,36 @@ impl Client {
                     Reply { push: Some(push), .. } if push.channel.starts_with(IDLE_PREFIX) => {
                         if let Some(Code { code, .. }) = push.unsubscribe {
                             let cause = format!("unsubscribe {code} from an idle channel");
-                            return Err(self.ending(cause, true));
+                            return Err(self.close_error(cause, true));
                         }
-                        self.tally.lock().ledgers[self.index].idle_deliveries += 1;
+                        self.stats.lock().records[self.index].idle_deliveries += 1;
                     }
                     Reply {
                         push: Some(Push { unsubscribe: Some(Code { code, .. }), .. }), ..
                     } => {
                         if code < 2500 {
-                            return Err(self.ending(format!("unsubscribe {code}"), true));
+                            return Err(self.close_error(format!("unsubscribe {code}"), true));
                         }
                         is_subscribed = false;
-                        self.tally.lock().ledgers[self.index].is_subscribed = false;
-                        socket.send(Message::text(self.subscribe(memory).to_string())).await?;
+                        self.stats.lock().records[self.index].is_subscribed = false;
+                        socket.send(Message::text(self.subscribe(state).to_string())).await?;
                     }
-                    Reply { push: Some(push), .. } => self.pushed(push, memory),
+                    Reply { push: Some(push), .. } => self.pushed(push, state),
                     Reply { subscribe: Some(result), .. } => {
                         (is_subscribed, refusals) = (true, 0);
-                        self.subscribed(result, memory);
+                        self.subscribed(result, state);
                     }
                     Reply { id, error: Some(Code { code, temporary }), .. } => {
                         if id == 1 || !temporary {
-                            return Err(self.ending(format!("error {code}"), !temporary));
+                            return Err(self.close_error(format!("error {code}"), !temporary));
                         }
                         sleep(backoff(refusals, fastrand::f64())).await;
                         refusals += 1;
-                        socket.send(Message::text(self.subscribe(memory).to_string())).await?;
+                        socket.send(Message::text(self.subscribe(state).to_string())).await?;
                     }
                     Reply { id: 0, .. } => socket.send(Message::text("{}")).await?,
                     Reply { id: 1, .. } => {
-                        memory.failures = 0;
+                        state.failures = 0;
                         self.subscribe_to_idle(&mut socket, 0).await?;
                     }
                     Reply { .. } => bail!("unexpected {line}"),
@@ -193,13 +195,13 @@ impl Client {
         Ok(client_async_with_config(url, stream, Some(config)).await?.0)
     }
 
-    fn subscribe(&self, memory: &Memory) -> Value {
+    fn subscribe(&self, state: &ResumeState) -> Value {
         json!({ "id": 2, "subscribe": {
             "channel": self.channel,
             "join_leave": self.wants_join_leave,
-            "recover": memory.epoch.is_some(),
-            "epoch": memory.epoch.as_deref().unwrap_or_default(),
-            "offset": memory.offset,
+            "recover": state.epoch.is_some(),
+            "epoch": state.epoch.as_deref().unwrap_or_default(),
+            "offset": state.offset,
         }})
     }
 
@@ -215,36 +217,36 @@ impl Client {
         Ok(())
     }
 
-    fn ending(&self, cause: String, is_final: bool) -> anyhow::Error {
-        self.tally.lock().ledgers[self.index].has_given_up = is_final;
+    fn close_error(&self, cause: String, is_final: bool) -> anyhow::Error {
+        self.stats.lock().records[self.index].has_given_up = is_final;
         anyhow!(cause)
     }
 
-    fn subscribed(&self, result: Subscribed, memory: &mut Memory) {
-        let mut tally = self.tally.lock();
-        if memory.epoch.is_some() && !result.recovered {
+    fn subscribed(&self, result: Subscribed, state: &mut ResumeState) {
+        let mut stats = self.stats.lock();
+        if state.epoch.is_some() && !result.recovered {
             let position = Position { epoch: result.epoch.clone(), offset: result.offset };
-            tally.ledgers[self.index].reset_to(position);
+            stats.records[self.index].reset_to(position);
         }
-        (memory.epoch, memory.offset) = (Some(result.epoch), result.offset);
-        tally.ledgers[self.index].subscribed(result.recovered);
+        (state.epoch, state.offset) = (Some(result.epoch), result.offset);
+        stats.records[self.index].subscribed(result.recovered);
         for Publication { data, offset } in result.publications {
-            memory.offset = offset;
-            tally.ledgers[self.index].received(data.number);
-            tally.recovered_latency += data.age(self.origin);
+            state.offset = offset;
+            stats.records[self.index].received(data.number);
+            stats.recovered_latency += data.age(self.origin);
         }
     }
 
-    fn pushed(&self, push: Push, memory: &mut Memory) {
-        let mut tally = self.tally.lock();
-        tally.joins += u64::from(push.join.is_some_and(|join| join.info.user != self.user));
-        tally.leaves += u64::from(push.leave.is_some());
+    fn pushed(&self, push: Push, state: &mut ResumeState) {
+        let mut stats = self.stats.lock();
+        stats.joins += u64::from(push.join.is_some_and(|join| join.info.user != self.user));
+        stats.leaves += u64::from(push.leave.is_some());
         if let Some(Publication { data, offset }) = push.r#pub {
-            memory.offset = offset;
-            tally.ledgers[self.index].received(data.number);
+            state.offset = offset;
+            stats.records[self.index].received(data.number);
             let age = data.age(self.origin);
-            tally.live_latency += age;
-            tally.slowest = tally.slowest.max(age);
+            stats.live_latency += age;
+            stats.slowest = stats.slowest.max(age);
         }
     }
 }

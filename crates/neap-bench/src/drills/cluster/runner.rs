@@ -10,35 +10,35 @@ use parking_lot::Mutex;
 use super::redis_steps::{MASTERS, Plan};
 use super::verdict::{self, Progress};
 use super::{Args, Fault, Step};
-use crate::crowd::{
-    Acks, Background, Client, Ledger, MAX_DELAY, Publisher, Schedule, Tally, latency,
-};
 use crate::drills::balancer::Balancer;
 use crate::drills::check;
 use crate::drills::node::{API_KEY, Node, token};
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::redis_cluster::RedisCluster;
 use crate::sys;
+use crate::traffic::{
+    Acks, Client, ClientRecord, MAX_DELAY, Publisher, Schedule, Stats, TaskThread, latency,
+};
 
 /// The time between two clients' first connections.
 const ARRIVAL_SPACING: Duration = Duration::from_micros(500);
 /// The quiet time after each step, so that its late effects are not blamed on the next.
 const QUIET: Duration = Duration::from_secs(1);
 
-pub(super) struct Drill<'a> {
+pub(super) struct Runner<'a> {
     args: &'a Args,
-    tally: Arc<Mutex<Tally>>,
+    stats: Arc<Mutex<Stats>>,
     balancer: Balancer,
     nodes: Vec<Node>,
     cluster: RedisCluster,
 }
 
-impl<'a> Drill<'a> {
+impl<'a> Runner<'a> {
     pub(super) fn start(args: &'a Args) -> Result<Self> {
         sys::allow_connections(args.clients as usize)?;
         let cluster = RedisCluster::start(MASTERS, true)?;
         // History covers the longest time that a client can be away.
-        let history = (PATIENCE + MAX_DELAY).as_secs() as u32 * args.publications / args.channels;
+        let history = (WAIT_LIMIT + MAX_DELAY).as_secs() as u32 * args.publications / args.channels;
         let mut nodes = Vec::new();
         for index in 0..MASTERS {
             // Each gateway is given another server, and must find the rest.
@@ -60,9 +60,10 @@ impl<'a> Drill<'a> {
         }
         let listeners: Vec<_> = nodes.iter().map(Node::listener).collect();
         let balancer = Balancer::start(&listeners, args.clients as usize)?;
-        let ledgers = (0..args.clients).map(|index| Ledger::new((index % args.channels) as usize));
-        let tally = Arc::new(Mutex::new(Tally::new(ledgers.collect())));
-        Ok(Self { args, tally, balancer, nodes, cluster })
+        let records =
+            (0..args.clients).map(|index| ClientRecord::new((index % args.channels) as usize));
+        let stats = Arc::new(Mutex::new(Stats::new(records.collect())));
+        Ok(Self { args, stats, balancer, nodes, cluster })
     }
 
     pub(super) fn into_log(self) -> String {
@@ -73,7 +74,7 @@ impl<'a> Drill<'a> {
     /// failed.
     pub(super) fn run(&mut self, steps: &[Step]) -> Result<usize> {
         let (runtime, origin, channels) =
-            (Background::start()?, Instant::now(), self.args.channels());
+            (TaskThread::start()?, Instant::now(), self.args.channels());
         self.connect_clients(&runtime, origin)?;
         let channel_slots = (0..channels.count as usize)
             .map(|channel| self.cluster.slot_of(&channels.name(channel)))
@@ -91,20 +92,20 @@ impl<'a> Drill<'a> {
         let mut failed = 0;
         for &step in steps {
             println!("{}", step.name());
-            let (start, before) = (Instant::now(), Progress::of(&self.tally.lock(), &acks.lock()));
+            let (start, before) = (Instant::now(), Progress::of(&self.stats.lock(), &acks.lock()));
             let plan = Plan::new(step, &mut self.cluster, &channel_slots)?;
             self.take_step(step, &plan, &channel_slots).with_context(|| step.name())?;
             thread::sleep(QUIET);
             let has_resumed = self.wait_for_deliveries(&acks)?;
 
-            let mut tally = self.tally.lock();
+            let mut stats = self.stats.lock();
             let (seconds, slowest) =
-                (start.elapsed().as_secs(), std::mem::take(&mut tally.slowest));
+                (start.elapsed().as_secs(), std::mem::take(&mut stats.slowest));
             let (moved, slowest) = (plan.moved, slowest / 1000);
             let summary =
                 format!("{seconds} s; {moved} channels moved; slowest delivery {slowest} ms");
             check::note("took", &summary);
-            let checks = verdict::of_step(step, &plan, &before, &tally, &acks.lock(), has_resumed);
+            let checks = verdict::of_step(step, &plan, &before, &stats, &acks.lock(), has_resumed);
             failed += check::report(&checks, "");
             if !has_resumed {
                 break;
@@ -113,18 +114,19 @@ impl<'a> Drill<'a> {
 
         let published = publisher.finish()?;
         // What has not come by then counts as lost.
-        let has_all = |it: &Ledger| it.has_given_up || it.highest() >= published.last[it.channel];
-        wait_until(PATIENCE, || Ok(self.tally.lock().ledgers.iter().all(has_all)))?;
-        let (tally, count) = (self.tally.lock(), published.last.iter().sum::<usize>());
+        let has_all =
+            |it: &ClientRecord| it.has_given_up || it.highest() >= published.last[it.channel];
+        wait_until(WAIT_LIMIT, || Ok(self.stats.lock().records.iter().all(has_all)))?;
+        let (stats, count) = (self.stats.lock(), published.last.iter().sum::<usize>());
         println!("all steps");
         check::note("published", &format!("{count} with {} retries", published.retries));
-        check::note("latency", &latency(&tally.live_latency));
-        check::note("endings", &format!("{:?}", tally.endings));
-        Ok(failed + check::report(&verdict::of_run(&tally, &published, &acks.lock()), ""))
+        check::note("latency", &latency(&stats.live_latency));
+        check::note("endings", &format!("{:?}", stats.close_causes));
+        Ok(failed + check::report(&verdict::of_run(&stats, &published, &acks.lock()), ""))
     }
 
-    fn connect_clients(&self, runtime: &Background, origin: Instant) -> Result<()> {
-        ensure!(wait_until(PATIENCE, || self.are_nodes_up())?, "the nodes did not become ready");
+    fn connect_clients(&self, runtime: &TaskThread, origin: Instant) -> Result<()> {
+        ensure!(wait_until(WAIT_LIMIT, || self.are_nodes_up())?, "the nodes did not become ready");
         for index in 0..self.args.clients {
             let user = format!("user-{index}");
             let client = Client {
@@ -135,14 +137,14 @@ impl<'a> Drill<'a> {
                 token: token(&user)?,
                 user,
                 wants_join_leave: false,
-                tally: Arc::clone(&self.tally),
+                stats: Arc::clone(&self.stats),
                 origin,
             };
             runtime.spawn(client.run_after(ARRIVAL_SPACING * index));
         }
-        let limit = ARRIVAL_SPACING * self.args.clients + PATIENCE;
+        let limit = ARRIVAL_SPACING * self.args.clients + WAIT_LIMIT;
         let are_in = wait_until(limit, || Ok(self.are_all_subscribed()))?;
-        ensure!(are_in, "not all clients could subscribe: {:?}", self.tally.lock().endings);
+        ensure!(are_in, "not all clients could subscribe: {:?}", self.stats.lock().close_causes);
         Ok(())
     }
 
@@ -161,24 +163,24 @@ impl<'a> Drill<'a> {
     fn restart(&mut self, node: usize) -> Result<()> {
         let process = self.nodes[node].process()?;
         sys::terminate(process.id())?;
-        let exit = process.wait_until(Instant::now() + PATIENCE)?;
+        let exit = process.wait_until(Instant::now() + WAIT_LIMIT)?;
         ensure!(exit.is_some_and(|it| it.success()), "node{} ended with {exit:?}", node + 1);
         self.nodes[node].kill();
         // Otherwise the balancer's view of the old process could pass for the new one's readiness.
-        wait_until(PATIENCE, || Ok(!self.are_nodes_up()?))?;
+        wait_until(WAIT_LIMIT, || Ok(!self.are_nodes_up()?))?;
         self.nodes[node].start(&self.args.binary)?;
-        let is_back = wait_until(PATIENCE, || self.are_nodes_up())?;
+        let is_back = wait_until(WAIT_LIMIT, || self.are_nodes_up())?;
         ensure!(is_back, "node{} did not become ready again", node + 1);
         // Clients that stay away fail the step's checks.
-        wait_until(MAX_DELAY + PATIENCE, || Ok(self.are_all_subscribed())).map(drop)
+        wait_until(MAX_DELAY + WAIT_LIMIT, || Ok(self.are_all_subscribed())).map(drop)
     }
 
     /// Waits until every client has a publication that was made after this call began.
     fn wait_for_deliveries(&self, acks: &Mutex<Acks>) -> Result<bool> {
         // The publication after the last acknowledged one may be under way already.
         let wanted: Vec<_> = verdict::last_numbers(&acks.lock()).map(|last| last + 2).collect();
-        let has_it = |it: &Ledger| it.is_subscribed && it.highest() >= wanted[it.channel];
-        wait_until(MAX_DELAY + PATIENCE, || Ok(self.tally.lock().ledgers.iter().all(has_it)))
+        let has_it = |it: &ClientRecord| it.is_subscribed && it.highest() >= wanted[it.channel];
+        wait_until(MAX_DELAY + WAIT_LIMIT, || Ok(self.stats.lock().records.iter().all(has_it)))
     }
 
     fn are_nodes_up(&self) -> Result<bool> {
@@ -186,7 +188,7 @@ impl<'a> Drill<'a> {
     }
 
     fn are_all_subscribed(&self) -> bool {
-        self.tally.lock().ledgers.iter().all(|it| it.is_subscribed)
+        self.stats.lock().records.iter().all(|it| it.is_subscribed)
     }
 }
 

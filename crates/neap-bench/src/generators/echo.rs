@@ -13,10 +13,10 @@ use mio::{Events, Interest, Poll, Token};
 
 use super::flood::Flood;
 use super::websocket;
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
 
-/// Any key but zero makes a server do the work.
+/// A WebSocket mask. It is not zero, since a server could skip unmasking for that.
 const MASK: [u8; 4] = *b"mask";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +85,7 @@ impl EchoLoad {
         let end = self.connections.len() + count;
         for first in (self.connections.len()..end).step_by(WAVE) {
             for index in first..end.min(first + WAVE) {
-                let mut stream = sys::connect(self.address, index, PATIENCE)
+                let mut stream = sys::connect(self.address, index, WAIT_LIMIT)
                     .with_context(|| format!("cannot open connection {index}"))?;
                 if self.shape.framing == Framing::WebSocket {
                     stream = websocket(self.address, "/", stream)?.into_inner();
@@ -124,7 +124,10 @@ impl EchoLoad {
         let mut due = vec![None; self.connections.len()];
         let start = Instant::now();
         while latencies.len() < total as u64 {
-            ensure!(start.elapsed() < duration + PATIENCE, "echoes stayed away for {PATIENCE:?}");
+            ensure!(
+                start.elapsed() < duration + WAIT_LIMIT,
+                "echoes stayed away for {WAIT_LIMIT:?}"
+            );
             let (at, index) =
                 (start + Duration::from_secs_f64(next as f64 / rate), next % due.len());
             if next < total && due[index].is_none() && at <= Instant::now() {
@@ -133,7 +136,7 @@ impl EchoLoad {
             } else if let Some(flood) = &mut flood {
                 flood.top_up()?;
             }
-            // It spins, since waking up would take longer than what it measures.
+            // This loop spins, since waking from a sleep takes longer than the latency measured.
             self.poll.poll(&mut self.events, Some(Duration::ZERO))?;
             for Token(index) in self.events.iter().map(|event| event.token()) {
                 if self.connections[index].receive(&mut self.buffer)? {
@@ -153,11 +156,11 @@ impl EchoLoad {
         }
 
         while waiting > 0 {
-            match self.poll.poll(&mut self.events, Some(PATIENCE)) {
+            match self.poll.poll(&mut self.events, Some(WAIT_LIMIT)) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 result => result?,
             }
-            ensure!(!self.events.is_empty(), "{waiting} connections got no echo in {PATIENCE:?}");
+            ensure!(!self.events.is_empty(), "{waiting} connections got no echo in {WAIT_LIMIT:?}");
             let goes_on = Instant::now() < end;
             for event in &self.events {
                 let Token(index) = event.token();
@@ -179,7 +182,7 @@ struct Connection {
     in_flight: usize,
     /// What the answer must be.
     batch: Vec<u8>,
-    /// What is sent, unless that is the same.
+    /// What is sent, if it differs from the answer.
     masked: Option<Vec<u8>>,
     /// How much of `batch` has come back.
     echoed: usize,

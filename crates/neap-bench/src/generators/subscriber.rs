@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
 
-/// Thousands of clients need this to be small.
+/// The read buffer is small, because there are thousands of clients.
 const READ_BYTES: usize = 4096;
 
 pub(crate) fn websocket<S: Read + Write>(
@@ -21,9 +21,9 @@ pub(crate) fn websocket<S: Read + Write>(
         .map_err(|error| anyhow!("the handshake failed: {error}"))
 }
 
-pub(crate) struct Listener<S>(pub(crate) WebSocket<S>);
+pub(crate) struct Subscriber<S>(pub(crate) WebSocket<S>);
 
-impl<S: Read + Write> Listener<S> {
+impl<S: Read + Write> Subscriber<S> {
     pub(crate) fn send(&mut self, text: String) -> Result<()> {
         Ok(self.0.send(Message::text(text))?)
     }
@@ -65,7 +65,7 @@ mod tests {
         let mut server = WebSocket::from_raw_socket(far, Role::Server, None);
         messages.iter().for_each(|text| server.send(Message::text(*text)).unwrap());
         drop(server);
-        Listener(WebSocket::from_raw_socket(near, Role::Client, None)).expect(expected)
+        Subscriber(WebSocket::from_raw_socket(near, Role::Client, None)).expect(expected)
     }
 
     #[test]

@@ -1,14 +1,14 @@
 //! Subscribers that behave as the SDKs do, a backend that publishes to them, and what they saw.
 
-mod background;
 mod client;
 mod publisher;
-mod tally;
+mod stats;
+mod task_thread;
 
-pub(crate) use background::Background;
 pub(crate) use client::{Client, IDLE_PREFIX, MAX_DELAY};
 pub(crate) use publisher::{Acks, Position, Published, Publisher, Schedule};
-pub(crate) use tally::{Ledger, Tally, Totals, latency};
+pub(crate) use stats::{ClientRecord, Stats, Totals, latency};
+pub(crate) use task_thread::TaskThread;
 
 /// The channels of one run, which are numbered from 0.
 #[derive(Clone)]

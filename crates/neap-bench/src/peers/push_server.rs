@@ -15,33 +15,33 @@ use tungstenite::protocol::frame::coding::{Data, OpCode};
 
 use super::{Peer, Work};
 use crate::gateway::{Binary, DEV_SECRET, token};
-use crate::loads::{HttpCaller, Listener, websocket};
+use crate::generators::{HttpCaller, Subscriber, websocket};
 use crate::port::Port;
-use crate::process::{PATIENCE, Process};
+use crate::process::{Process, WAIT_LIMIT};
 use crate::sys;
 
 /// The channel that every subscriber has, besides its own.
 pub(crate) const SHARED: &str = "all";
 
-/// The defaults of a gateway that is not `--dev`, but that no ping falls into a measurement.
+/// Undoes the channel settings of `--dev`, and keeps pings out of the measurements.
 const SETTINGS: &str = "threads = 1
 clients.ping_interval = '1h'
 channels.default = { presence = false, join_leave = false }";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum HubKind {
+pub(crate) enum PushServerKind {
     Neap,
     Floor,
     Nats,
     Nchan,
 }
 
-pub(crate) struct Hub {
-    pub(crate) kind: HubKind,
+pub(crate) struct PushServer {
+    pub(crate) kind: PushServerKind,
     pub(crate) process: Process,
     pub(crate) listener: SocketAddr,
     /// Where publishers connect.
-    inlet: SocketAddr,
+    publish_address: SocketAddr,
     _home: TempDir,
 }
 
@@ -53,10 +53,10 @@ pub(crate) enum Publisher {
     Nchan(HttpCaller, usize),
 }
 
-impl HubKind {
+impl PushServerKind {
     /// `tls` is the gateway's setting of that name, or empty.
-    pub(crate) fn start(self, binary: &Binary, tls: &str) -> Result<Hub> {
-        let (process, listener, inlet, _home) = match self {
+    pub(crate) fn start(self, binary: &Binary, tls: &str) -> Result<PushServer> {
+        let (process, listener, publish_address, _home) = match self {
             Self::Neap => {
                 let gateway = binary.start_with(SETTINGS, tls)?;
                 (gateway.process, gateway.listener, gateway.api.address, gateway.home)
@@ -68,7 +68,7 @@ impl HubKind {
             Self::Nats => configured("nats-server", nats_settings)?,
             Self::Nchan => configured("nginx", nchan_settings)?,
         };
-        Ok(Hub { kind: self, process, listener, inlet, _home })
+        Ok(PushServer { kind: self, process, listener, publish_address, _home })
     }
 
     /// The name of the channel that subscriber `index` has to itself.
@@ -90,14 +90,15 @@ impl HubKind {
     }
 }
 
-fn nats_settings(listener: SocketAddr, inlet: SocketAddr) -> String {
+fn nats_settings(listener: SocketAddr, publish_address: SocketAddr) -> String {
     format!(
-        "listen: {inlet}\nping_interval: 1h\nwebsocket {{\nlisten: {listener}\nno_tls: true\n}}\n"
+        "listen: {publish_address}\nping_interval: 1h\nwebsocket {{\nlisten: {listener}\nno_tls: true\n}}\n"
     )
 }
 
-/// One process, so that its CPU time is all of it. History is as long as the gateway's.
-fn nchan_settings(listener: SocketAddr, inlet: SocketAddr) -> String {
+/// nginx runs as one process, so that all its CPU time is measured.
+/// History is as long as the gateway's.
+fn nchan_settings(listener: SocketAddr, publish_address: SocketAddr) -> String {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let temporary = temporary.map(|name| format!("{name}_temp_path .;")).concat();
     format!(
@@ -113,7 +114,7 @@ fn nchan_settings(listener: SocketAddr, inlet: SocketAddr) -> String {
                 location ~ ^/(.+)$ {{ nchan_subscriber websocket; nchan_channel_id $1; }}
             }}
             server {{
-                listen {inlet};
+                listen {publish_address};
                 location ~ ^/(.+)$ {{ nchan_publisher http; nchan_channel_id $1; }}
             }}
         }}"
@@ -124,33 +125,36 @@ fn configured(
     program: &str,
     settings: fn(SocketAddr, SocketAddr) -> String,
 ) -> Result<(Process, SocketAddr, SocketAddr, TempDir)> {
-    let (home, listener, inlet) = (TempDir::new()?, Port::reserve()?, Port::reserve()?);
+    let (home, listener, publish_address) = (TempDir::new()?, Port::reserve()?, Port::reserve()?);
     let file = home.path().join("settings.conf");
-    std::fs::write(&file, settings(listener.address, inlet.address))?;
+    std::fs::write(&file, settings(listener.address, publish_address.address))?;
     let mut command = Command::new(program);
     command.arg("-c").arg(file).current_dir(&home);
     if program == "nginx" {
         command.args(["-e", "stderr", "-p"]).arg(home.path());
     }
     let mut process = Process::spawn(command)?;
-    let deadline = Instant::now() + PATIENCE;
-    while [&listener, &inlet].iter().any(|port| TcpStream::connect(port.address).is_err()) {
+    let deadline = Instant::now() + WAIT_LIMIT;
+    while [&listener, &publish_address].iter().any(|port| TcpStream::connect(port.address).is_err())
+    {
         if process.wait_until(Instant::now())?.is_some() || Instant::now() > deadline {
             bail!("{program} did not start; it printed:\n{}", process.into_log());
         }
         thread::sleep(Duration::from_millis(10));
     }
-    Ok((process, listener.address, inlet.address, home))
+    Ok((process, listener.address, publish_address.address, home))
 }
 
-impl Hub {
+impl PushServer {
     pub(crate) fn publisher(&self) -> Result<Publisher> {
         Ok(match self.kind {
-            HubKind::Neap => Publisher::Neap(HttpCaller::open(self.inlet)?),
-            HubKind::Nchan => Publisher::Nchan(HttpCaller::open(self.inlet)?, 0),
-            HubKind::Floor => Publisher::Floor(sys::connect(self.inlet, 0, PATIENCE)?),
-            HubKind::Nats => {
-                let mut stream = sys::connect(self.inlet, 0, PATIENCE)?;
+            PushServerKind::Neap => Publisher::Neap(HttpCaller::open(self.publish_address)?),
+            PushServerKind::Nchan => Publisher::Nchan(HttpCaller::open(self.publish_address)?, 0),
+            PushServerKind::Floor => {
+                Publisher::Floor(sys::connect(self.publish_address, 0, WAIT_LIMIT)?)
+            }
+            PushServerKind::Nats => {
+                let mut stream = sys::connect(self.publish_address, 0, WAIT_LIMIT)?;
                 stream.write_all(b"CONNECT {\"verbose\":false}\r\n")?;
                 Publisher::Nats(BufReader::new(stream))
             }
@@ -158,8 +162,8 @@ impl Hub {
     }
 
     /// Subscriber `index`, on `channel`. It has its own channel too, except with nchan.
-    pub(crate) fn subscribe(&self, index: usize, channel: &str) -> Result<Listener<TcpStream>> {
-        self.subscribe_over(sys::connect(self.listener, index, PATIENCE)?, index, channel)
+    pub(crate) fn subscribe(&self, index: usize, channel: &str) -> Result<Subscriber<TcpStream>> {
+        self.subscribe_over(sys::connect(self.listener, index, WAIT_LIMIT)?, index, channel)
     }
 
     pub(crate) fn subscribe_over<S: Read + Write>(
@@ -167,20 +171,20 @@ impl Hub {
         stream: S,
         index: usize,
         channel: &str,
-    ) -> Result<Listener<S>> {
+    ) -> Result<Subscriber<S>> {
         let path = match self.kind {
-            HubKind::Neap => "/connection/websocket".into(),
-            HubKind::Nchan => format!("/{channel}"),
-            HubKind::Floor | HubKind::Nats => "/".into(),
+            PushServerKind::Neap => "/connection/websocket".into(),
+            PushServerKind::Nchan => format!("/{channel}"),
+            PushServerKind::Floor | PushServerKind::Nats => "/".into(),
         };
-        let mut listener = Listener(websocket(self.listener, &path, stream)?);
+        let mut listener = Subscriber(websocket(self.listener, &path, stream)?);
         let user = format!("user-{index}");
-        if self.kind == HubKind::Neap {
+        if self.kind == PushServerKind::Neap {
             let connect = json!({ "id": 1, "connect": { "token": token(DEV_SECRET, &user)? } });
             let subscribe = json!({ "id": 2, "subscribe": { "channel": SHARED } });
             listener.send(format!("{connect}\n{subscribe}"))?;
             listener.skip_to(r#"{"id":2,"subscribe""#)?;
-        } else if self.kind == HubKind::Nats {
+        } else if self.kind == PushServerKind::Nats {
             let connect = r#"CONNECT {"verbose":false}"#;
             listener.send(format!("{connect}\r\nSUB {SHARED} 1\r\nSUB {user} 2\r\nPING\r\n"))?;
             listener.skip_to("PONG\r\n")?;
@@ -189,21 +193,21 @@ impl Hub {
     }
 
     /// `count` subscribers of the shared channel, which will be sent nothing else.
-    pub(crate) fn audience(
+    pub(crate) fn subscribers(
         &self,
         publisher: &mut Publisher,
         count: usize,
-    ) -> Result<Vec<Listener<TcpStream>>> {
+    ) -> Result<Vec<Subscriber<TcpStream>>> {
         if let Publisher::Floor(stream) = publisher {
             stream.write_all(&vec![0; 4 * count])?;
         }
-        let audience = (0..count).map(|index| self.subscribe(index, SHARED));
-        let mut audience = audience.collect::<Result<Vec<_>>>()?;
-        if self.kind == HubKind::Nats {
+        let subscribers = (0..count).map(|index| self.subscribe(index, SHARED));
+        let mut subscribers = subscribers.collect::<Result<Vec<_>>>()?;
+        if self.kind == PushServerKind::Nats {
             // It pings each client once, soon after the connect.
-            audience.iter_mut().try_for_each(|listener| listener.expect("PING\r\n"))?;
+            subscribers.iter_mut().try_for_each(|listener| listener.expect("PING\r\n"))?;
         }
-        Ok(audience)
+        Ok(subscribers)
     }
 }
 
@@ -229,7 +233,7 @@ impl Publisher {
                 Ok(stream.get_mut().write_all(commands.as_bytes())?)
             }
             (Self::Floor(stream), _) => {
-                let text = HubKind::Floor.delivery(channel, offset, payloads);
+                let text = PushServerKind::Floor.delivery(channel, offset, payloads);
                 let frame = Frame::message(text, OpCode::Data(Data::Text), true);
                 let mut bytes = (frame.len() as u32).to_be_bytes().to_vec();
                 frame.format(&mut bytes)?;
@@ -253,7 +257,7 @@ impl Publisher {
     }
 }
 
-impl fmt::Display for HubKind {
+impl fmt::Display for PushServerKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Neap => "neap",

@@ -9,26 +9,28 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
 use super::{Args, Fault, Mode};
-use crate::crowd::{Background, Client, Ledger, MAX_DELAY, Published, Publisher, Schedule, Tally};
 use crate::drills::balancer::{Backend, Balancer};
 use crate::drills::node::{API_KEY, Node, token};
 use crate::drills::sdk::SdkClients;
 use crate::gateway::Binary;
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::redis_server::RedisServer;
 use crate::sys;
+use crate::traffic::{
+    Client, ClientRecord, MAX_DELAY, Published, Publisher, Schedule, Stats, TaskThread,
+};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
-/// Between two clients' first connections.
+/// The time between two clients' first connections.
 const ARRIVAL_SPACING: Duration = Duration::from_micros(400);
-/// The calm before, between and after the restarts.
-const CALM: Duration = Duration::from_secs(1);
+/// The quiet time before, between and after the restarts.
+const QUIET: Duration = Duration::from_secs(1);
 
-/// What one mode's run left behind.
+/// The results of one mode's run.
 pub(super) struct Run {
     pub(super) mode: Mode,
-    /// Its ledgers are those of the clients, the SDK's clients and the observers, in that order.
-    pub(super) tally: Tally,
+    /// Its records are those of the clients, the SDK's clients and the observers, in that order.
+    pub(super) stats: Stats,
     pub(super) published: Published,
     pub(super) samples: Vec<Sample>,
     pub(super) restarts: Vec<Restart>,
@@ -47,33 +49,34 @@ pub(super) struct Restart {
     pub(super) exit: Option<ExitStatus>,
 }
 
-struct Stage<'a> {
+struct Runner<'a> {
     args: &'a Args,
     mode: Mode,
     origin: Instant,
-    tally: Arc<Mutex<Tally>>,
+    stats: Arc<Mutex<Stats>>,
     samples: Vec<Sample>,
     sdk: Option<SdkClients>,
     balancer: Balancer,
     nodes: Vec<Node>,
     /// A further node, which never restarts, so that its observers miss no join or leave.
-    witness: Option<Node>,
+    observer_node: Option<Node>,
 }
 
-pub(super) fn play(args: &Args, mode: Mode) -> Result<Run> {
+pub(super) fn run(args: &Args, mode: Mode) -> Result<Run> {
     let redis =
         (mode != Mode::Single).then(|| RedisServer::start_with(&args.access)).transpose()?;
-    let mut stage = Stage::new(args, mode, redis.as_ref())?;
-    let clients = Background::start()?;
-    let outcome = stage.gather(&clients).and_then(|()| stage.perform());
-    let tally = stage.tally.lock().clone();
-    drop((clients, stage.sdk));
+    let mut runner = Runner::new(args, mode, redis.as_ref())?;
+    let clients = TaskThread::start()?;
+    let outcome = runner.connect_clients(&clients).and_then(|()| runner.run_under_load());
+    let stats = runner.stats.lock().clone();
+    drop((clients, runner.sdk));
 
-    let log: String = stage.nodes.into_iter().chain(stage.witness).map(Node::into_log).collect();
+    let log: String =
+        runner.nodes.into_iter().chain(runner.observer_node).map(Node::into_log).collect();
     let (published, restarts) = outcome.inspect_err(|_| {
-        eprintln!("Connections ended with {:?}. The gateway printed:\n{log}", tally.endings);
+        eprintln!("Connections ended with {:?}. The gateway printed:\n{log}", stats.close_causes);
     })?;
-    Ok(Run { mode, tally, published, samples: stage.samples, restarts, log })
+    Ok(Run { mode, stats, published, samples: runner.samples, restarts, log })
 }
 
 /// Long enough for one node to drain every client without going faster than `--rate`.
@@ -107,7 +110,7 @@ fn settings(args: &Args, mode: Mode, redis: Option<&RedisServer>) -> String {
     )
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Runner<'a> {
     fn new(args: &'a Args, mode: Mode, redis: Option<&RedisServer>) -> Result<Self> {
         let (members, channels) =
             ((args.clients + args.sdk_clients) as usize, args.channels as usize);
@@ -122,34 +125,34 @@ impl<'a> Stage<'a> {
         let count = if redis.is_some() { 3 } else { 1 };
         let nodes = (1..=count).map(|number| start(format!("node{number}")));
         let nodes = nodes.collect::<Result<Vec<_>>>()?;
-        let witness = redis.map(|_| start("witness".into())).transpose()?;
+        let observer_node = redis.map(|_| start("observer".into())).transpose()?;
         let listeners: Vec<_> = nodes.iter().map(Node::listener).collect();
 
-        let observers = if witness.is_some() { channels } else { 0 };
-        let ledgers = (0..members + observers).map(|index| Ledger::new(index % channels));
+        let observers = if observer_node.is_some() { channels } else { 0 };
+        let records = (0..members + observers).map(|index| ClientRecord::new(index % channels));
         Ok(Self {
             args,
             mode,
             origin: Instant::now(),
-            tally: Arc::new(Mutex::new(Tally::new(ledgers.collect()))),
+            stats: Arc::new(Mutex::new(Stats::new(records.collect()))),
             samples: Vec::new(),
             sdk: None,
             balancer: Balancer::start(&listeners, members)?,
             nodes,
-            witness,
+            observer_node,
         })
     }
 
     /// Subscribes everyone, the observers first.
-    fn gather(&mut self, runtime: &Background) -> Result<()> {
+    fn connect_clients(&mut self, runtime: &TaskThread) -> Result<()> {
         let clients = self.args.clients as usize;
         let members = clients + self.args.sdk_clients as usize;
-        let (tally, origin) = (Arc::clone(&self.tally), self.origin);
+        let (stats, origin) = (Arc::clone(&self.stats), self.origin);
         let channels = self.args.channels();
         let spawn = |index: usize, server, delay| -> Result<()> {
             let user = format!("user-{index}");
-            let (token, tally) = (token(&user)?, Arc::clone(&tally));
-            let channel = channels.name(tally.lock().ledgers[index].channel);
+            let (token, stats) = (token(&user)?, Arc::clone(&stats));
+            let channel = channels.name(stats.lock().records[index].channel);
             let wants_join_leave = index >= members;
             let client = Client {
                 index,
@@ -159,44 +162,45 @@ impl<'a> Stage<'a> {
                 user,
                 token,
                 wants_join_leave,
-                tally,
+                stats,
                 origin,
             };
             runtime.spawn(client.run_after(delay));
             Ok(())
         };
 
-        let everyone = tally.lock().ledgers.len();
-        if let Some(witness) = &self.witness {
-            (members..everyone).try_for_each(|it| spawn(it, witness.listener(), Duration::ZERO))?;
+        let everyone = stats.lock().records.len();
+        if let Some(observer_node) = &self.observer_node {
+            (members..everyone)
+                .try_for_each(|it| spawn(it, observer_node.listener(), Duration::ZERO))?;
         }
         let is_ready =
-            self.watch(PATIENCE, |stage| Ok(stage.is_up() && stage.is_settled(members)))?;
+            self.wait_until(WAIT_LIMIT, |runner| Ok(runner.is_up() && runner.is_settled(members)))?;
         ensure!(is_ready, "the nodes did not become ready");
 
         let front = self.balancer.address();
         (0..clients).try_for_each(|index| spawn(index, front, ARRIVAL_SPACING * index as u32))?;
         if members > clients {
             self.sdk =
-                Some(SdkClients::start(front, &channels, &tally.lock().ledgers[clients..members])?);
+                Some(SdkClients::start(front, &channels, &stats.lock().records[clients..members])?);
         }
-        self.watch(
-            ARRIVAL_SPACING * self.args.clients + PATIENCE,
-            |stage| Ok(stage.is_settled(0)),
-        )?;
-        let absent = tally.lock().ledgers.iter().filter(|ledger| !ledger.is_subscribed).count();
+        self.wait_until(ARRIVAL_SPACING * self.args.clients + WAIT_LIMIT, |runner| {
+            Ok(runner.is_settled(0))
+        })?;
+        let absent = stats.lock().records.iter().filter(|record| !record.is_subscribed).count();
         ensure!(absent == 0, "{absent} clients could not subscribe");
 
         // This also shows that the observers would see what the restarts must not cause.
-        if self.witness.is_some() {
-            let is_seen = self.watch(PATIENCE, |_| Ok(tally.lock().joins >= members as u64))?;
+        if self.observer_node.is_some() {
+            let is_seen =
+                self.wait_until(WAIT_LIMIT, |_| Ok(stats.lock().joins >= members as u64))?;
             ensure!(is_seen, "the observers did not see every client join");
-            tally.lock().joins -= members as u64;
+            stats.lock().joins -= members as u64;
         }
         Ok(())
     }
 
-    fn perform(&mut self) -> Result<(Published, Vec<Restart>)> {
+    fn run_under_load(&mut self) -> Result<(Published, Vec<Restart>)> {
         let publisher = Publisher::start(Schedule {
             apis: self.nodes.iter().map(|node| format!("http://{}", node.api())).collect(),
             api_key: API_KEY.into(),
@@ -206,41 +210,41 @@ impl<'a> Stage<'a> {
             origin: self.origin,
         })?;
         self.samples.clear();
-        self.watch(CALM, |_| Ok(false))?;
+        self.wait_until(QUIET, |_| Ok(false))?;
         let restarts = (0..self.nodes.len()).map(|node| self.restart(node));
         let restarts = restarts.collect::<Result<_>>()?;
         let published = publisher.finish()?;
 
         // What has not come by then counts as lost.
-        self.watch(PATIENCE, |stage| {
+        self.wait_until(WAIT_LIMIT, |runner| {
             let has_all =
-                |it: &Ledger| it.has_given_up || it.highest() >= published.last[it.channel];
-            Ok(stage.tally.lock().ledgers.iter().all(has_all))
+                |it: &ClientRecord| it.has_given_up || it.highest() >= published.last[it.channel];
+            Ok(runner.stats.lock().records.iter().all(has_all))
         })?;
         Ok((published, restarts))
     }
 
-    /// Returns when the node is back in the balancer and its clients have found a place.
+    /// Returns when the node is back in the balancer and its clients have subscribed again.
     fn restart(&mut self, node: usize) -> Result<Restart> {
         let (signalled, mut exit) = (Instant::now(), None);
         if self.mode != Mode::Kill {
             sys::terminate(self.nodes[node].process()?.id())?;
-            self.watch(drain_deadline(self.args), |stage| {
-                exit = stage.nodes[node].process()?.wait_until(Instant::now())?;
+            self.wait_until(drain_deadline(self.args), |runner| {
+                exit = runner.nodes[node].process()?.wait_until(Instant::now())?;
                 Ok(exit.is_some())
             })?;
         }
         self.nodes[node].kill();
         // Otherwise the balancer's view of the old process could pass for the new one's readiness.
-        self.watch(PATIENCE, |stage| Ok(!stage.is_up()))?;
+        self.wait_until(WAIT_LIMIT, |runner| Ok(!runner.is_up()))?;
         self.nodes[node].start(&self.args.binary)?;
         let started = Instant::now();
 
-        let is_back = self.watch(PATIENCE, |stage| Ok(stage.is_up()))?;
+        let is_back = self.wait_until(WAIT_LIMIT, |runner| Ok(runner.is_up()))?;
         ensure!(is_back, "node {} did not become ready again", node + 1);
-        // Those who stay away show in the verdict.
-        self.watch(MAX_DELAY + PATIENCE, |stage| Ok(stage.is_settled(0)))?;
-        self.watch(CALM, |_| Ok(false))?;
+        // Clients that stay away fail a check later.
+        self.wait_until(MAX_DELAY + WAIT_LIMIT, |runner| Ok(runner.is_settled(0)))?;
+        self.wait_until(QUIET, |_| Ok(false))?;
         Ok(Restart { signalled, started, exit })
     }
 
@@ -250,11 +254,11 @@ impl<'a> Stage<'a> {
 
     /// Whether no client from number `first` on is still trying to subscribe.
     fn is_settled(&self, first: usize) -> bool {
-        self.tally.lock().ledgers[first..].iter().all(|it| it.is_subscribed || it.has_given_up)
+        self.stats.lock().records[first..].iter().all(|it| it.is_subscribed || it.has_given_up)
     }
 
     /// Takes samples until `is_done`, for `limit` at most. Returns whether it is done.
-    fn watch(
+    fn wait_until(
         &mut self,
         limit: Duration,
         mut is_done: impl FnMut(&mut Self) -> Result<bool>,
@@ -264,7 +268,7 @@ impl<'a> Stage<'a> {
             let backends = self.balancer.backends().context("HAProxy gave no statistics")?;
             self.samples.push(Sample { time: Instant::now(), backends });
             if let Some(sdk) = &mut self.sdk {
-                sdk.update(&mut self.tally.lock().ledgers[self.args.clients as usize..])?;
+                sdk.update(&mut self.stats.lock().records[self.args.clients as usize..])?;
             }
             let is_done = is_done(self)?;
             if is_done || Instant::now() >= deadline {

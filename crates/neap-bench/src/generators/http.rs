@@ -6,14 +6,14 @@ use std::net::{SocketAddr, TcpStream};
 use anyhow::{Context, Result, ensure};
 
 use crate::gateway::DEV_SECRET;
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys;
 
 pub(crate) struct HttpCaller(BufReader<TcpStream>);
 
 impl HttpCaller {
     pub(crate) fn open(address: SocketAddr) -> Result<Self> {
-        Ok(Self(BufReader::new(sys::connect(address, 0, PATIENCE)?)))
+        Ok(Self(BufReader::new(sys::connect(address, 0, WAIT_LIMIT)?)))
     }
 
     /// Sends a request for each of `bodies` in one write, and does not wait.

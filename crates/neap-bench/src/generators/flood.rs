@@ -6,10 +6,10 @@ use std::net::{SocketAddr, TcpStream};
 use anyhow::{Result, ensure};
 
 use super::Shape;
-use crate::process::PATIENCE;
+use crate::process::WAIT_LIMIT;
 use crate::sys::{self, if_ready};
 
-/// The most that is on its way: more than a server reads at once, and less than it may queue.
+/// The most bytes in flight. That is more than a server reads at once, and less than it may queue.
 const WINDOW: usize = 512 << 10;
 
 /// The most that one call moves, so that the load's other connections are served on time.
@@ -27,7 +27,7 @@ pub(super) struct Flood {
 
 impl Flood {
     pub(super) fn open(address: SocketAddr) -> Result<Self> {
-        let stream = sys::connect(address, 0, PATIENCE)?;
+        let stream = sys::connect(address, 0, WAIT_LIMIT)?;
         stream.set_nonblocking(true)?;
         let [message, _] = Shape::SMALL.message();
         let (period, pattern) = (message.len(), message.repeat(PIECE / message.len() + 2));
