@@ -36,10 +36,10 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     sh.write_file(&spec, settings.to_string())?;
     cmd!(sh, "{wstest} --mode fuzzingclient --spec {spec}").ignore_stdout().run()?;
 
-    let tally = Tally::of(&serde_json::from_str(&sh.read_file(reports.join("index.json"))?)?)?;
-    tally.print();
+    let results = Results::of(&serde_json::from_str(&sh.read_file(reports.join("index.json"))?)?)?;
+    results.print();
     println!("report: {}", reports.join("index.html").display());
-    tally.judge()
+    results.judge()
 }
 
 /// Returns the path of `wstest`. It needs Python 2.7, which conda-forge still has.
@@ -59,7 +59,7 @@ fn install_suite(sh: &Shell) -> Result<PathBuf> {
     Ok(home.join("bin/wstest"))
 }
 
-/// Is killed when dropped.
+/// The server under test, which is killed when this is dropped.
 struct Server(Child);
 
 impl Server {
@@ -85,27 +85,27 @@ impl Drop for Server {
 
 /// The names of the cases, by verdict.
 #[derive(Default)]
-struct Tally {
+struct Results {
     ok: Vec<String>,
     non_strict: Vec<String>,
     informational: Vec<String>,
     failed: Vec<String>,
 }
 
-impl Tally {
+impl Results {
     /// Each case has one verdict on the exchange, and one on how the connection closed.
     fn of(index: &Value) -> Result<Self> {
-        let mut tally = Self::default();
+        let mut results = Self::default();
         for (name, case) in index[AGENT].as_object().context("the suite ran no case")? {
             let cases = match (case["behavior"].as_str(), case["behaviorClose"].as_str()) {
-                (Some("OK"), Some("OK")) => &mut tally.ok,
-                (Some("NON-STRICT"), Some("OK")) => &mut tally.non_strict,
-                (Some("INFORMATIONAL"), Some("OK" | "INFORMATIONAL")) => &mut tally.informational,
-                _ => &mut tally.failed,
+                (Some("OK"), Some("OK")) => &mut results.ok,
+                (Some("NON-STRICT"), Some("OK")) => &mut results.non_strict,
+                (Some("INFORMATIONAL"), Some("OK" | "INFORMATIONAL")) => &mut results.informational,
+                _ => &mut results.failed,
             };
             cases.push(name.clone());
         }
-        Ok(tally)
+        Ok(results)
     }
 
     fn print(&self) {
@@ -140,8 +140,8 @@ mod tests {
         let cases = cases.enumerate().map(|(at, (behavior, close))| {
             (at.to_string(), json!({ "behavior": behavior, "behaviorClose": close }))
         });
-        let tally = Tally::of(&json!({ AGENT: Value::from_iter(cases) })).unwrap();
-        tally.judge().map_err(|error| error.to_string())
+        let results = Results::of(&json!({ AGENT: Value::from_iter(cases) })).unwrap();
+        results.judge().map_err(|error| error.to_string())
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::build::{self, Profile, target_dir};
 const FILES: [&str; 4] =
     ["README.md", "LICENSE-MIT", "LICENSE-APACHE", "crates/neap-gateway/neap.toml"];
 
-/// Each under the name by which its shell looks for it.
+/// Each shell, with the file name under which it looks for completions.
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "neap-gateway.bash"), ("zsh", "_neap-gateway"), ("fish", "neap-gateway.fish")];
 
@@ -32,7 +32,7 @@ pub(crate) fn archive(sh: &Shell, profile: Profile, output: &Path) -> Result<Pat
         sh.write_file(home.join("completions").join(file), script)?;
     }
     cmd!(sh, "cp -RL {binary} {FILES...} {home}").run()?;
-    // Only what is tracked: the recipes have their users keep secrets in these directories.
+    // Only tracked files are packed, since users of the recipes keep secrets in these directories.
     let pages = cmd!(sh, "git ls-files docs").read()?;
     let pages = pages.lines();
     cmd!(sh, "cp --parents {pages...} {home}").quiet().run()?;

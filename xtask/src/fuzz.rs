@@ -32,7 +32,7 @@ pub(crate) fn run(sh: &Shell, args: &[String]) -> Result<()> {
     let limits = ["-timeout=20", "-print_funcs=0", &format!("-max_total_time={seconds}")];
     let mut failed = Vec::new();
     for name in targets {
-        // What it learns goes to the first directory, for the next run to start from.
+        // libFuzzer saves new inputs in the first directory, and the next run starts from them.
         let corpus = sh.create_dir(home.join("corpus").join(name))?;
         let fuzz = cmd!(sh, "{cargo_fuzz} run {options...} {home} {name} {corpus} seeds/{name}");
         if fuzz.arg("--").args(limits).run().is_err() {
@@ -51,7 +51,7 @@ fn parse(args: &[String]) -> Result<(Vec<&str>, u32)> {
     let (mut targets, mut seconds, mut args) = (Vec::new(), DEFAULT_SECONDS, args.iter());
     while let Some(arg) = args.next() {
         if arg == "--seconds" {
-            // To libFuzzer, zero is for ever.
+            // libFuzzer takes zero seconds to mean no limit.
             let number = args.next().and_then(|text| text.parse().ok()).filter(|&it| it > 0);
             seconds = number.context("--seconds takes a whole number above zero")?;
         } else {

@@ -9,7 +9,7 @@ use crate::build::{Profile, target_dir};
 use crate::packages::{self, Package};
 use crate::{dist, tools};
 
-/// Each is given an empty directory.
+/// One way to install neap. It is given an empty directory.
 type Way = fn(&Shell, &Path) -> Result<()>;
 
 const WAYS: [(&str, Way); 4] = [
@@ -46,7 +46,7 @@ pub(crate) fn from_archive(sh: &Shell, home: &Path, profile: Profile) -> Result<
     let (binary, sample) = (home.join("neap-gateway"), home.join("neap.toml"));
     let secrets = [("NEAP_API__KEY", "one secret"), ("NEAP_AUTH__HMAC_SECRET", "another")];
     cmd!(sh, "{binary} --config {sample} check").envs(secrets).ignore_stdout().run()?;
-    do_main_job(sh, &binary)
+    smoke_test(sh, &binary)
 }
 
 fn from_packages(sh: &Shell, home: &Path) -> Result<()> {
@@ -57,7 +57,7 @@ fn from_packages(sh: &Shell, home: &Path) -> Result<()> {
     // Its lock file looks for the other crates in the registry. This changes only those entries.
     cmd!(user, "cargo update --workspace").run()?;
     cmd!(user, "cargo install --debug --locked --root {home} --path .").run()?;
-    do_main_job(sh, &home.join("bin/neap-gateway"))
+    smoke_test(sh, &home.join("bin/neap-gateway"))
 }
 
 /// Installs what is committed.
@@ -66,7 +66,7 @@ fn from_git(sh: &Shell, home: &Path) -> Result<()> {
     let user = user_shell(sh, home)?;
     cmd!(user, "cargo install --debug --locked --root . --git file://{home}/neap.git neap-gateway")
         .run()?;
-    do_main_job(sh, &home.join("bin/neap-gateway"))
+    smoke_test(sh, &home.join("bin/neap-gateway"))
 }
 
 /// Builds and runs a new program for each crate, which is its only dependency.
@@ -84,7 +84,7 @@ fn libraries(sh: &Shell, home: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Has the packaged crates stand in for the registry's, in every build under `home`.
+/// Makes every build under `home` use the packaged crates in place of the registry's.
 fn publish(sh: &Shell, home: &Path) -> Result<Vec<Package>> {
     let packages = packages::unpack(sh, home)?;
     let patch = |Package { name, home, .. }: &Package| format!("{name}.path = {home:?}\n");
@@ -103,7 +103,7 @@ fn user_shell(sh: &Shell, home: &Path) -> Result<Shell> {
     Ok(user)
 }
 
-fn do_main_job(sh: &Shell, binary: &Path) -> Result<()> {
+fn smoke_test(sh: &Shell, binary: &Path) -> Result<()> {
     tools::npm_packages(sh)?;
     let job = cmd!(sh, "node --test --test-reporter=spec xtask/js/installed.test.js");
     Ok(job.env("GATEWAY_BINARY", binary).run()?)

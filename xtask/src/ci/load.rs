@@ -12,7 +12,7 @@ pub(super) fn drills(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "{bench} drill slow-reader --readers 2").run()?)
 }
 
-/// Then loses a message on purpose, which the drill must notice.
+/// Runs the restart drill, and then again with a lost message that it must notice.
 pub(super) fn restarts(sh: &Shell) -> Result<()> {
     tools::npm_packages(sh)?;
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
@@ -29,7 +29,7 @@ pub(super) fn restarts(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// With debug binaries, and beside other work, the length of the pause says nothing.
+/// The limit on the pause is wide, since debug binaries on a busy machine say nothing about it.
 pub(super) fn upgrades(sh: &Shell) -> Result<()> {
     tools::npm_packages(sh)?;
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
@@ -45,8 +45,8 @@ pub(super) fn upgrades(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// A process this young is still growing, so its memory gets a wide limit. A second run has every
-/// fault, and must notice each.
+/// The limit on memory is wide, since the process is still growing in so short a run. A second run
+/// has every fault, and must notice each.
 pub(super) fn soak(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
     let small = ["--clients", "100", "--publications", "20", "--max-growth", "5000"];

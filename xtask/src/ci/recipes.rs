@@ -17,7 +17,7 @@ const RECIPES: [&str; 2] = ["docs/one-machine", "docs/cluster"];
 const ALERTS: &str = "docs/monitoring/alerts.yml";
 const DASHBOARD: &str = "docs/monitoring/grafana.json";
 
-/// Stands in for those that an installation makes up.
+/// Takes the place of the secrets that an installation generates.
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
 
 pub(super) fn check(sh: &Shell) -> Result<()> {
@@ -73,7 +73,7 @@ fn units(sh: &Shell, gateway: &Path, scratch: &Path) -> Result<()> {
     Ok(cmd!(sh, "systemd-analyze verify --recursive-errors=no {paths...}").run()?)
 }
 
-/// Has promtool parse each, as if it were a recording rule.
+/// Has promtool parse each query of the dashboard, as if it were a recording rule.
 fn dashboard_queries(sh: &Shell, scratch: &Path) -> Result<()> {
     let dashboard: Value = serde_json::from_str(&sh.read_file(DASHBOARD)?).context(DASHBOARD)?;
     let mut rules = Vec::new();

@@ -100,7 +100,7 @@ fn document(sh: &Shell) -> Result<PathBuf> {
     Ok(target_dir(sh).join("doc"))
 }
 
-/// Their entries in `cargo metadata`.
+/// The published crates' entries in `cargo metadata`.
 fn published_crates(sh: &Shell) -> Result<Vec<Value>> {
     let metadata = cmd!(sh, "cargo metadata --format-version 1 --no-deps").read()?;
     let metadata: Value = serde_json::from_str(&metadata)?;

@@ -12,36 +12,36 @@ use crate::{installs, tools};
 const METADATA: [&str; 6] =
     ["description", "keywords", "categories", "readme", "license", "rust_version"];
 
-/// Builds nothing. `cargo xtask installs` does.
+/// Checks the packaged crates without building them. `cargo xtask installs` builds them.
 pub(super) fn packages(sh: &Shell) -> Result<()> {
-    let faults = faults(sh)?;
-    ensure!(faults.is_empty(), "the packages are not whole:\n  {}", faults.join("\n  "));
+    let problems = problems(sh)?;
+    ensure!(problems.is_empty(), "the packages are not whole:\n  {}", problems.join("\n  "));
     Ok(())
 }
 
-/// Leaves out `advisories`, which needs the internet.
+/// Runs `cargo deny` without `advisories`, which needs the internet.
 pub(super) fn dependencies(sh: &Shell) -> Result<()> {
     let deny = tools::conda_program(sh, "cargo-deny", "0.19")?;
     Ok(cmd!(sh, "{deny} --locked check --deny warnings licenses bans sources").run()?)
 }
 
-/// With the binary that the tests have built.
+/// Makes the archive with the debug binary of the tests, and installs from it.
 pub(super) fn archive(sh: &Shell) -> Result<()> {
     installs::from_archive(sh, sh.create_temp_dir()?.path(), Profile::Debug)
 }
 
-fn faults(sh: &Shell) -> Result<Vec<String>> {
-    let (output, mut faults) = (sh.create_temp_dir()?, Vec::new());
+fn problems(sh: &Shell) -> Result<Vec<String>> {
+    let (output, mut problems) = (sh.create_temp_dir()?, Vec::new());
     for Package { name, metadata, home } in packages::unpack(sh, output.path())? {
         for key in METADATA {
             if metadata[key].is_null() || metadata[key].as_array().is_some_and(Vec::is_empty) {
-                faults.push(format!("{name} has no {key}"));
+                problems.push(format!("{name} has no {key}"));
             }
         }
         // A checkout without symbolic links has a file that holds the link's path.
         for licence in ["LICENSE-MIT", "LICENSE-APACHE"] {
             if sh.read_file(home.join(licence)).ok() != Some(sh.read_file(licence)?) {
-                faults.push(format!("{name} lacks the text of {licence}"));
+                problems.push(format!("{name} lacks the text of {licence}"));
             }
         }
         let _in_package = sh.push_dir(&home);
@@ -50,12 +50,12 @@ fn faults(sh: &Shell) -> Result<Vec<String>> {
         for source in sources.lines() {
             for included in includes(&sh.read_file(source)?) {
                 if !is_inside(&home, &home.join(source).with_file_name(included))? {
-                    faults.push(format!("{name} lacks {included}, which {source} includes"));
+                    problems.push(format!("{name} lacks {included}, which {source} includes"));
                 }
             }
         }
     }
-    Ok(faults)
+    Ok(problems)
 }
 
 /// The first string in each `include_str!` and `include_bytes!`, but for items that only doctests see.
@@ -101,7 +101,7 @@ mod tests {
             "x lacks the text of LICENSE-APACHE",
             "x lacks ../../page.md, which src/lib.rs includes",
         ];
-        assert_eq!(faults(&sh)?, expected);
+        assert_eq!(problems(&sh)?, expected);
         Ok(())
     }
 }
