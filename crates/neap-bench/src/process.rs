@@ -12,6 +12,18 @@ use anyhow::{Context, Result, bail};
 /// How long to wait for something that should be immediate, on a machine that may be overloaded.
 pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
+/// Polls `is_done`, and returns whether it came true within `limit`.
+pub(crate) fn wait_for(limit: Duration, mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let deadline = Instant::now() + limit;
+    while !is_done()? {
+        if Instant::now() > deadline {
+            return Ok(false);
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(true)
+}
+
 /// A child process and its output. Dropping it kills the process.
 pub(crate) struct Process {
     child: Child,

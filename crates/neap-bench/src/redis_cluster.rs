@@ -1,13 +1,11 @@
 //! A Redis Cluster on loopback, and what an operator or a crash can do to it.
 
 use std::collections::BTreeSet;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use redis::{Connection, FromRedisValue, ToRedisArgs};
 
-use crate::process::WAIT_LIMIT;
+use crate::process::{WAIT_LIMIT, wait_for};
 use crate::redis_server::RedisServer;
 
 const SLOTS: usize = 16_384;
@@ -62,7 +60,7 @@ impl RedisCluster {
         }
         for Shard { master, replica, .. } in &mut cluster.shards {
             let Some(replica) = replica else { continue };
-            wait_for("a replica to meet its master", || Ok(replica.nodes()?.contains(&master.id)))?;
+            require("a replica to meet its master", || Ok(replica.nodes()?.contains(&master.id)))?;
             replica.run("CLUSTER REPLICATE", &master.id)?;
         }
         cluster.wait_until_healthy()?;
@@ -195,13 +193,13 @@ impl RedisCluster {
         let mut pairs = Vec::new();
         for Shard { master, replica, .. } in &mut self.shards {
             let Some(replica) = replica else { continue };
-            wait_for("a replica to copy its master", || {
+            require("a replica to copy its master", || {
                 Ok(replica.query::<String>("INFO", "replication")?.contains("link_status:up"))
             })?;
             pairs.push((replica.id.clone(), format!("slave {}", master.id)));
         }
         for member in self.members() {
-            wait_for("every server to know the replicas", || {
+            require("every server to know the replicas", || {
                 let nodes = member.nodes()?;
                 Ok(pairs.iter().all(|(replica, role)| {
                     nodes.lines().any(|line| line.starts_with(replica) && line.contains(role))
@@ -224,7 +222,7 @@ impl RedisCluster {
             first += range.len();
         }
         for member in self.members() {
-            let agreed = wait_for("the servers to agree on the masters", || {
+            let agreed = require("the servers to agree on the masters", || {
                 let info: String = member.query("CLUSTER", "INFO")?;
                 let nodes = member.nodes()?;
                 // While a master imports a slot, it ignores all news of that slot's owner.
@@ -303,11 +301,8 @@ fn slot_ranges(nodes: &str) -> BTreeSet<(usize, usize, String)> {
     ranges
 }
 
-fn wait_for(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + WAIT_LIMIT;
-    while !is_done()? {
-        ensure!(Instant::now() < deadline, "timed out waiting for {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
+/// Waits for `is_done`, and fails if it does not come true in time.
+fn require(what: &str, is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    ensure!(wait_for(WAIT_LIMIT, is_done)?, "timed out waiting for {what}");
     Ok(())
 }

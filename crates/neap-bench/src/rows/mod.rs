@@ -76,7 +76,7 @@ enum Row {
     Redis,
     /// Publications a second into an embedded gateway, from two threads and from one
     Threads,
-    /// The busiest master's CPU time per publication, in Redis Clusters of each size and a lone Redis
+    /// The busiest master's CPU time per publication, in Redis Clusters and a lone Redis
     Cluster,
     /// Publishing through Redis, fan-out and idle connections, beside the released gateway
     Released,

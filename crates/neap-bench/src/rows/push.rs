@@ -67,7 +67,7 @@ impl FanOut {
         self.publisher.send(SHARED, self.published, &payloads)?;
         self.publisher.confirm()?;
         self.published += burst;
-        // Reading the last subscriber first saves the server from waking this thread with each write.
+        // Reading the last subscriber first keeps the server from waking this thread each time.
         self.subscribers
             .iter_mut()
             .rev()

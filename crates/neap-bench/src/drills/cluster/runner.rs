@@ -13,7 +13,7 @@ use super::{Args, Fault, Step};
 use crate::drills::balancer::Balancer;
 use crate::drills::check;
 use crate::drills::node::{API_KEY, Node, token};
-use crate::process::WAIT_LIMIT;
+use crate::process::{WAIT_LIMIT, wait_for};
 use crate::redis_cluster::RedisCluster;
 use crate::sys;
 use crate::traffic::{
@@ -116,7 +116,7 @@ impl<'a> Runner<'a> {
         // What has not come by then counts as lost.
         let has_all =
             |it: &ClientRecord| it.has_given_up || it.highest() >= published.last[it.channel];
-        wait_until(WAIT_LIMIT, || Ok(self.stats.lock().records.iter().all(has_all)))?;
+        wait_for(WAIT_LIMIT, || Ok(self.stats.lock().records.iter().all(has_all)))?;
         let (stats, count) = (self.stats.lock(), published.last.iter().sum::<usize>());
         println!("all steps");
         check::note("published", &format!("{count} with {} retries", published.retries));
@@ -126,7 +126,7 @@ impl<'a> Runner<'a> {
     }
 
     fn connect_clients(&self, runtime: &TaskThread, origin: Instant) -> Result<()> {
-        ensure!(wait_until(WAIT_LIMIT, || self.are_nodes_up())?, "the nodes did not become ready");
+        ensure!(wait_for(WAIT_LIMIT, || self.are_nodes_up())?, "the nodes did not become ready");
         for index in 0..self.args.clients {
             let user = format!("user-{index}");
             let client = Client {
@@ -143,7 +143,7 @@ impl<'a> Runner<'a> {
             runtime.spawn(client.run_after(ARRIVAL_SPACING * index));
         }
         let limit = ARRIVAL_SPACING * self.args.clients + WAIT_LIMIT;
-        let are_in = wait_until(limit, || Ok(self.are_all_subscribed()))?;
+        let are_in = wait_for(limit, || Ok(self.are_all_subscribed()))?;
         ensure!(are_in, "not all clients could subscribe: {:?}", self.stats.lock().close_causes);
         Ok(())
     }
@@ -167,12 +167,12 @@ impl<'a> Runner<'a> {
         ensure!(exit.is_some_and(|it| it.success()), "node{} ended with {exit:?}", node + 1);
         self.nodes[node].kill();
         // Otherwise the balancer's view of the old process could pass for the new one's readiness.
-        wait_until(WAIT_LIMIT, || Ok(!self.are_nodes_up()?))?;
+        wait_for(WAIT_LIMIT, || Ok(!self.are_nodes_up()?))?;
         self.nodes[node].start(&self.args.binary)?;
-        let is_back = wait_until(WAIT_LIMIT, || self.are_nodes_up())?;
+        let is_back = wait_for(WAIT_LIMIT, || self.are_nodes_up())?;
         ensure!(is_back, "node{} did not become ready again", node + 1);
         // Clients that stay away fail the step's checks.
-        wait_until(MAX_DELAY + WAIT_LIMIT, || Ok(self.are_all_subscribed())).map(drop)
+        wait_for(MAX_DELAY + WAIT_LIMIT, || Ok(self.are_all_subscribed())).map(drop)
     }
 
     /// Waits until every client has a publication that was made after this call began.
@@ -180,7 +180,7 @@ impl<'a> Runner<'a> {
         // The publication after the last acknowledged one may be under way already.
         let wanted: Vec<_> = verdict::last_numbers(&acks.lock()).map(|last| last + 2).collect();
         let has_it = |it: &ClientRecord| it.is_subscribed && it.highest() >= wanted[it.channel];
-        wait_until(MAX_DELAY + WAIT_LIMIT, || Ok(self.stats.lock().records.iter().all(has_it)))
+        wait_for(MAX_DELAY + WAIT_LIMIT, || Ok(self.stats.lock().records.iter().all(has_it)))
     }
 
     fn are_nodes_up(&self) -> Result<bool> {
@@ -190,16 +190,4 @@ impl<'a> Runner<'a> {
     fn are_all_subscribed(&self) -> bool {
         self.stats.lock().records.iter().all(|it| it.is_subscribed)
     }
-}
-
-/// Returns whether `is_done` came true within `limit`.
-fn wait_until(limit: Duration, is_done: impl Fn() -> Result<bool>) -> Result<bool> {
-    let deadline = Instant::now() + limit;
-    while !is_done()? {
-        if Instant::now() > deadline {
-            return Ok(false);
-        }
-        thread::sleep(Duration::from_millis(50));
-    }
-    Ok(true)
 }

@@ -17,7 +17,7 @@ pub(super) struct Leak {
 }
 
 impl Leak {
-    /// Leaks a fixed amount for each step and not by the clock, so that a busy machine leaks no less.
+    /// Leaks by the step and not by the clock, so that a busy machine leaks no less.
     pub(super) fn step(&mut self, args: &Args, target: &Target) -> Result<()> {
         if args.faults.contains(&Fault::Memory) {
             let copies = (args.max_growth * 1000 / STEPS_TO_LIMIT).div_ceil(PUBLICATION_BYTES);

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -16,7 +15,7 @@ use super::target::Target;
 use super::usage::Usage;
 use super::{Args, Fault, churn};
 use crate::drills::node::{API_KEY, Node, token};
-use crate::process::WAIT_LIMIT;
+use crate::process::{WAIT_LIMIT, wait_for};
 use crate::sys;
 use crate::traffic::{
     Channels, Client, ClientRecord, Published, Publisher, Schedule, Stats, TaskThread,
@@ -105,11 +104,11 @@ impl<'a> Runner<'a> {
         let published = publisher.finish()?;
 
         let has_all = |it: &ClientRecord| it.highest() >= published.last[it.channel];
-        wait_for(|| Ok(steady.all(has_all) && reconnecting.all(has_all)))?;
-        wait_for(|| Ok(reconnecting.all(|it| it.subscriptions > 1)))?;
+        wait_for(WAIT_LIMIT, || Ok(steady.all(has_all) && reconnecting.all(has_all)))?;
+        wait_for(WAIT_LIMIT, || Ok(reconnecting.all(|it| it.subscriptions > 1)))?;
         let reconnecting = reconnecting.disconnect();
         let (pid, leaked) = (self.pid()?, self.leak.connections.len());
-        wait_for(|| Ok(sys::descriptors(pid)? <= before + leaked))?;
+        wait_for(WAIT_LIMIT, || Ok(sys::descriptors(pid)? <= before + leaked))?;
         let descriptors_at_rest = [before, sys::descriptors(pid)?];
 
         // The steady clients stay for the drain, but it does not count against them.
@@ -153,7 +152,7 @@ impl<'a> Runner<'a> {
         let group = Group { stats, _thread: thread };
         let is_in =
             |it: &ClientRecord| it.is_subscribed || lifetime.is_some() && it.subscriptions > 0;
-        let are_in = wait_for(|| Ok(group.all(is_in)))?;
+        let are_in = wait_for(WAIT_LIMIT, || Ok(group.all(is_in)))?;
         ensure!(are_in, "not all clients could subscribe: {:?}", group.stats.lock().close_causes);
         Ok(group)
     }
@@ -210,16 +209,4 @@ impl Group {
     fn disconnect(self) -> Stats {
         self.stats.lock().clone()
     }
-}
-
-/// Returns false if the wait times out.
-fn wait_for(is_done: impl Fn() -> Result<bool>) -> Result<bool> {
-    let deadline = Instant::now() + WAIT_LIMIT;
-    while !is_done()? {
-        if Instant::now() > deadline {
-            return Ok(false);
-        }
-        thread::sleep(Duration::from_millis(20));
-    }
-    Ok(true)
 }

@@ -68,7 +68,7 @@ impl Target {
     }
 }
 
-/// A process that has been replaced closes its connections to the API, maybe just as a call is sent.
+/// A replaced process closes its connections to the API, maybe just as a call is sent.
 fn with_retry<T>(call: impl Fn() -> Result<T>) -> Result<T> {
     call().or_else(|_| call())
 }
