@@ -1,11 +1,10 @@
 //! What a channel's name means, and what may be published to it.
 
+use neap_engine::{Refusal, Retention, chosen_bytes};
 use neap_protocol::{Error, Publication};
 
-use crate::payload::is_json;
+use crate::model::is_json;
 use crate::settings::{DataFormat, Namespace, PersonalChannel, Settings};
-use neap_engine::Refusal;
-use neap_engine::{Retention, chosen_bytes};
 
 const MAX_NAME: usize = 255;
 

@@ -1,36 +1,28 @@
 #![doc = include_str!("../README.md")]
 
 mod api;
-mod assembly;
 mod auth;
 pub mod backend;
-mod bind;
 mod channel;
 mod cli;
-mod client;
-mod data_dir;
 mod embed;
 mod events;
-mod gateway;
 mod http_error;
+mod hub;
 mod json;
+mod methods;
 mod metrics;
+mod model;
 mod node;
-mod payload;
-mod runtime;
 mod session;
 mod settings;
-mod snapshot_file;
-mod storage;
-mod systemd;
-mod upgrade;
+mod transport;
 
 pub use bytes::Bytes;
 /// For the binary alone.
 #[doc(hidden)]
 pub use cli::run_cli;
-pub use embed::{ApiError, GatewayBuilder, GatewayHandle, Published, StartError};
-pub use gateway::Gateway;
+pub use embed::{ApiError, Gateway, GatewayBuilder, GatewayHandle, Published, StartError};
 pub use neap::{self, DrainReport};
 pub use neap_protocol as protocol;
 
@@ -38,8 +30,8 @@ pub use neap_protocol as protocol;
 #[cfg(feature = "__fuzz")]
 #[doc(hidden)]
 pub mod __fuzz {
-    pub use crate::client::reexport_client;
-    pub use crate::upgrade::repack_last_parcel;
+    pub use crate::node::upgrade::repack_last_parcel;
+    pub use crate::transport::reexport_client;
     pub use neap_engine::memory::fuzz::{continue_snapshot, rewrite_snapshot};
 }
 

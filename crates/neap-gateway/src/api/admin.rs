@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::Empty;
+use super::context::Api;
 use super::status::Status;
 use crate::json::{self, Fields, UnknownFields};
-use crate::node::Node;
+use crate::methods::Empty;
 use crate::settings::Drain;
 
 /// The pause between the lines that a follower gets.
@@ -53,36 +53,36 @@ pub(crate) enum UpgradeAnswer {
 
 #[derive(Debug, Clone)]
 struct Admin {
-    node: Arc<Node>,
+    api: Arc<Api>,
     since: Instant,
 }
 
 impl Admin {
     fn status(&self) -> Status {
-        Status::of(&self.node, self.since.elapsed())
+        Status::of(&self.api, self.since.elapsed())
     }
 }
 
-pub(super) fn routes(node: Arc<Node>) -> Router<Arc<Node>> {
+pub(super) fn routes(api: Arc<Api>) -> Router<Arc<Api>> {
     Router::new()
         .route("/admin/status", get(async |State(admin): State<Admin>| Json(admin.status())))
         .route("/admin/drain", post(drain))
         .route("/admin/upgrade", post(upgrade))
         .route("/admin/rebuild-selectors", post(rebuild_selectors))
-        .with_state(Admin { node, since: Instant::now() })
+        .with_state(Admin { api, since: Instant::now() })
 }
 
-async fn rebuild_selectors(State(Admin { node, .. }): State<Admin>) -> Response {
-    match node.server.rebuild_selectors().await {
+async fn rebuild_selectors(State(Admin { api, .. }): State<Admin>) -> Response {
+    match api.server.rebuild_selectors().await {
         Ok(()) => Json(Empty {}).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
     }
 }
 
-async fn upgrade(State(Admin { node, .. }): State<Admin>) -> impl IntoResponse {
+async fn upgrade(State(Admin { api, .. }): State<Admin>) -> impl IntoResponse {
     let attempt = move || {
-        let process = crate::upgrade::upgrade(&node)?;
-        let connections = node.server.progress().handed_over.unwrap_or_default();
+        let process = api.node()?.upgrade()?;
+        let connections = api.server.progress().handed_over.unwrap_or_default();
         anyhow::Ok(UpgradeAnswer::Upgraded { process, connections })
     };
     let outcome = spawn_blocking(attempt).await.unwrap_or_else(|panic| Err(panic.into()));
@@ -100,7 +100,7 @@ async fn drain(State(admin): State<Admin>, body: Bytes) -> Response {
                 .into_response();
         }
     };
-    let Node { settings, server, .. } = &*admin.node;
+    let Api { settings, server, .. } = &*admin.api;
     let drain = Drain {
         deadline: request.deadline.unwrap_or(settings.drain.deadline),
         rate: request.rate.unwrap_or(settings.drain.rate),
@@ -138,7 +138,7 @@ fn parse(body: &[u8]) -> Result<DrainRequest, String> {
 /// The body has no end, so its breaking off tells that the node has gone, even if a successor takes
 /// the address at once. The last line then tells a finished drain from a crash.
 fn follow(admin: Admin, started: bool) -> Response {
-    let pulses = stream::unfold((admin.node.server.clone(), false), async |(server, is_last)| {
+    let pulses = stream::unfold((admin.api.server.clone(), false), async |(server, is_last)| {
         if is_last {
             sleep(PULSE).await;
             return Some(((), (server, true)));

@@ -11,9 +11,9 @@ use futures::stream;
 use http::header;
 use neap::Phase;
 
+use super::context::Api;
 use super::key;
 use super::status::DrainStatus;
-use crate::node::Node;
 
 const HTML: &str = "text/html; charset=utf-8";
 const CSS: &str = "text/css; charset=utf-8";
@@ -40,10 +40,10 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-pub(super) fn routes(node: Arc<Node>) -> Router<Arc<Node>> {
+pub(super) fn routes(api: Arc<Api>) -> Router<Arc<Api>> {
     let with_key = Router::new()
         .route("/dashboard/drain-end", get(drain_end))
-        .route_layer(middleware::from_fn_with_state(node, key::require));
+        .route_layer(middleware::from_fn_with_state(api, key::require));
     FILES.iter().fold(with_key, |router, &(path, content_type, text)| {
         let headers = [
             (header::CONTENT_TYPE, content_type),
@@ -58,10 +58,10 @@ pub(super) fn routes(node: Arc<Node>) -> Router<Arc<Node>> {
 
 /// Sends the headers at once, and the body when a drain reaches its last phase. A poll would miss
 /// that phase, and a browser may drop the last line of a followed drain, whose body breaks off.
-async fn drain_end(State(node): State<Arc<Node>>) -> impl IntoResponse {
+async fn drain_end(State(api): State<Arc<Api>>) -> impl IntoResponse {
     let end = stream::once(async move {
-        node.server.reached(Phase::StopDependencies).await;
-        serde_json::to_vec(&DrainStatus::from(node.server.progress()))
+        api.server.reached(Phase::StopDependencies).await;
+        serde_json::to_vec(&DrainStatus::from(api.server.progress()))
     });
     ([(header::CONTENT_TYPE, "application/json")], Body::from_stream(end))
 }

@@ -7,26 +7,22 @@ use axum::extract::{Query, Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
+use neap_engine::Refusal;
 use serde::Deserialize;
 
-use crate::node::Node;
-use neap_engine::Refusal;
+use super::context::Api;
 
 /// Runs before the body is read.
-pub(super) async fn require(
-    State(node): State<Arc<Node>>,
-    request: Request,
-    next: Next,
-) -> Response {
-    if is_presented(&node, &request) {
+pub(super) async fn require(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+    if is_presented(&api, &request) {
         return next.run(request).await;
     }
     Refusal::new("an API call has no key, or a wrong one", "api.key").log(Instant::now());
     (StatusCode::UNAUTHORIZED, "the API key is missing or wrong\n").into_response()
 }
 
-pub(super) fn is_presented(node: &Node, request: &Request) -> bool {
-    presented(request).is_some_and(|key| node.settings.api.key.matches(&key))
+pub(super) fn is_presented(api: &Api, request: &Request) -> bool {
+    presented(request).is_some_and(|key| api.settings.api.key.matches(&key))
 }
 
 fn presented(request: &Request) -> Option<Vec<u8>> {

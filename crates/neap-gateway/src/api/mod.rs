@@ -1,18 +1,9 @@
 //! The HTTP API for backends and operators, and the probes. It runs on the tokio thread.
 
 mod admin;
-mod batch;
-mod budget;
-mod commands;
+mod context;
 mod dashboard;
-mod direct;
 mod key;
-mod lines;
-mod methods;
-mod nodes;
-mod publish;
-mod reading;
-mod request;
 mod server;
 mod status;
 mod successor;
@@ -29,46 +20,42 @@ use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode, Uri, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use neap_protocol::Error;
-use serde::{Deserialize, Serialize};
 use tower::{Service, ServiceExt, service_fn};
 
 pub(crate) use admin::{DrainAnswer, DrainRequest, UpgradeAnswer};
-use budget::Budget;
-pub(crate) use direct::call_directly;
-use methods::Failure;
-pub(crate) use publish::{PublishRequest, publish};
+pub(crate) use context::{Api, Gate, NodeControl};
 pub(crate) use server::ApiServer;
 pub(crate) use status::{DrainStatus, NodeState, Status};
 
-use crate::node::Node;
+use crate::methods::{self, Answer, Empty, Failure};
+use crate::model::readiness;
 
 /// A request's body may be this much over `clients.max_queue`, for a long broadcast or batch.
 const BODY_ALLOWANCE: usize = 8 << 20;
 
 /// Calls go past the router, whose layers would cost as much as a publication does.
 pub(crate) fn service(
-    node: Arc<Node>,
+    api: Arc<Api>,
 ) -> impl Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send {
     let router = Router::new()
-        .merge(admin::routes(Arc::clone(&node)))
+        .merge(admin::routes(Arc::clone(&api)))
         // Only a call without the key, or with another verb, comes this way.
         .route("/api", post(async || StatusCode::UNAUTHORIZED))
         .route("/api/{method}", post(async || StatusCode::UNAUTHORIZED))
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&node), key::require))
-        .merge(dashboard::routes(Arc::clone(&node)))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&api), key::require))
+        .merge(dashboard::routes(Arc::clone(&api)))
         .route("/health", get(async || Json(Empty {})))
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(metrics))
-        .route("/readyz", get(async |State(node): State<Arc<Node>>| node.readiness()))
-        .with_state(Arc::clone(&node));
+        .route("/readyz", get(async |State(api): State<Arc<Api>>| readiness(&api.server)))
+        .with_state(Arc::clone(&api));
     service_fn(move |mut request: Request| {
         if let Some(uri) = without_extra_slashes(request.uri()) {
             *request.uri_mut() = uri;
         }
         let is_call = request.method() == Method::POST && method_of(request.uri()).is_some();
-        if (is_call && key::is_presented(&node, &request)) || node.succession.successor().is_some()
-        {
-            call(Arc::clone(&node), request).map(Ok).left_future()
+        if (is_call && key::is_presented(&api, &request)) || api.gate.successor().is_some() {
+            call(Arc::clone(&api), request).map(Ok).left_future()
         } else {
             router.clone().oneshot(request).right_future()
         }
@@ -95,52 +82,40 @@ fn method_of(uri: &Uri) -> Option<&str> {
     }
 }
 
-/// The body of every answer, unless the caller asks for errors as HTTP statuses.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Answer<T> {
-    Result(T),
-    Error(Error),
-}
-
-/// A request or a result with no fields.
-#[derive(Debug, Serialize, Deserialize)]
-struct Empty {}
-
-async fn metrics(State(node): State<Arc<Node>>) -> Response {
-    match crate::metrics::scrape(&node) {
+async fn metrics(State(api): State<Arc<Api>>) -> Response {
+    match api.node().and_then(|node| node.metrics()) {
         Ok(page) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], page).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
     }
 }
 
-fn max_body(node: &Node) -> usize {
-    node.settings.clients.max_queue.0 + BODY_ALLOWANCE
+fn max_body(api: &Api) -> usize {
+    api.settings.clients.max_queue.0 + BODY_ALLOWANCE
 }
 
-async fn call(node: Arc<Node>, request: Request) -> Response {
+async fn call(api: Arc<Api>, request: Request) -> Response {
     let (request, body) = request.into_parts();
-    let body = match Limited::new(body, max_body(&node)).collect().await {
+    let body = match Limited::new(body, max_body(&api)).collect().await {
         Ok(body) => body.to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => {
-            let message = format!("the request body is over {} bytes\n", max_body(&node));
+            let message = format!("the request body is over {} bytes\n", max_body(&api));
             return (StatusCode::PAYLOAD_TOO_LARGE, message).into_response();
         }
         Err(_) => return (StatusCode::BAD_REQUEST, "the request body broke off\n").into_response(),
     };
-    let Some(_entered) = node.succession.enter_api().await else {
-        return successor::forward(&node, request, body).await;
+    let Some(_entered) = api.gate.enter().await else {
+        return successor::forward(&api, request, body).await;
     };
     let Parts { uri, headers, .. } = request;
     let answer = match method_of(&uri).unwrap_or_default() {
-        "" => lines::call_each(&node, &body).await,
-        "batch" => batch::batch(&node, &body).await,
+        "" => methods::call_each(&api.methods, &body).await,
+        "batch" => methods::call(&api.methods, "batch", &body).await,
         method => {
-            let result = methods::call(&node, method, &body, &Budget::new()).await;
+            let result = methods::call(&api.methods, method, &body).await;
             result.map(|result| [br#"{"result":"#, &result[..], b"}"].concat())
         }
     };
-    let as_status = node.settings.api.transport_errors
+    let as_status = api.settings.api.transport_errors
         || headers.get("x-centrifugo-error-mode").is_some_and(|mode| mode == "transport");
     match answer {
         Ok(json) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use neap::{Phase, Progress};
 use serde::{Deserialize, Serialize};
 
-use crate::node::Node;
+use super::context::Api;
 use crate::settings::EngineKind;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,10 +54,10 @@ pub(crate) struct DrainStatus {
 }
 
 impl Status {
-    pub(super) fn of(node: &Node, uptime: Duration) -> Self {
-        let progress = node.server.progress();
+    pub(super) fn of(api: &Api, uptime: Duration) -> Self {
+        let progress = api.server.progress();
         Self {
-            node: node.settings.node.clone(),
+            node: api.settings.node.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime: uptime.as_secs(),
             state: match progress.phase {
@@ -68,9 +68,9 @@ impl Status {
             },
             connections: progress.open,
             engine: EngineStatus {
-                kind: node.settings.engine.kind,
-                reachable: (node.settings.engine.kind == EngineKind::Redis)
-                    .then(|| node.engine.is_reachable()),
+                kind: api.settings.engine.kind,
+                reachable: (api.settings.engine.kind == EngineKind::Redis)
+                    .then(|| api.methods.engine.is_reachable()),
             },
             drain: (progress.phase >= Phase::Announce).then(|| progress.into()),
         }

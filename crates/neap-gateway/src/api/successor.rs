@@ -11,12 +11,12 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::request::Parts;
 use http::{HeaderValue, header};
+use neap_engine::ENGINE_TIMEOUT;
 use neap_protocol::Error;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Answer, Empty};
-use crate::node::Node;
-use neap_engine::ENGINE_TIMEOUT;
+use super::context::Api;
+use crate::methods::{Answer, Empty};
 
 /// Accepts until another process has taken over.
 pub(crate) struct ApiListener {
@@ -26,9 +26,9 @@ pub(crate) struct ApiListener {
 }
 
 impl ApiListener {
-    pub(crate) fn new(socket: TcpListener, node: &Node) -> Self {
-        let superseded = node.succession.superseded().boxed();
-        Self { socket: Some(socket), address: node.api_address, superseded }
+    pub(crate) fn new(socket: TcpListener, api: &Api) -> Self {
+        let superseded = api.gate.superseded().boxed();
+        Self { socket: Some(socket), address: api.address, superseded }
     }
 }
 
@@ -54,9 +54,9 @@ impl Listener for ApiListener {
 }
 
 /// For a request on a connection that was kept alive. The answer ends that connection.
-pub(super) async fn forward(node: &Node, request: Parts, body: Bytes) -> Response {
+pub(super) async fn forward(api: &Api, request: Parts, body: Bytes) -> Response {
     let refusal = |_| Json(Answer::<Empty>::Error(Error::internal())).into_response();
-    let mut response = relay(node.api_address, request, body).await.unwrap_or_else(refusal);
+    let mut response = relay(api.address, request, body).await.unwrap_or_else(refusal);
     response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     response
 }

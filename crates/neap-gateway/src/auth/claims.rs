@@ -8,8 +8,8 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::{SubscriptionToken, TokenError};
-use crate::backend::{Credentials, Outcome};
 use crate::json::{self, Fields, UnknownFields};
+use crate::model::{Credentials, Outcome};
 
 /// How many seconds the issuer's clock may be ahead of ours.
 const CLOCK_SKEW: f64 = 60.0;

@@ -11,16 +11,16 @@ mod token;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use neap_engine::Refusal;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
-use crate::backend::{Credentials, Grant};
+use crate::model::{Credentials, Grant};
 use crate::settings::{self, SettingsError};
 use claims::Claims;
 use jwks::Jwks;
 use keys::Key;
 pub(crate) use keys::configured_keys;
-use neap_engine::Refusal;
 use token::Token;
 pub(crate) use token::sign;
 

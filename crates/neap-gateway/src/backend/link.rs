@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
+use futures::future::BoxFuture;
+use neap_engine::Refusal;
 use neap_protocol::Error;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -20,7 +22,6 @@ use super::{
     PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
 };
 use crate::metrics::BackendMetrics;
-use neap_engine::Refusal;
 
 /// The most that the calls which wait for a turn may hold, in bytes.
 const MAX_WAITING: usize = 64 << 20;
@@ -41,7 +42,7 @@ pub(crate) struct BackendLink(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     routes: HashMap<Call, Arc<dyn AnyBackend>>,
-    side: Handle,
+    runtime: Handle,
     timeout: Duration,
     turns: Semaphore,
     /// A wave of arrivals may ask for three quarters of the turns, and waits here for the rest.
@@ -58,7 +59,7 @@ impl BackendLink {
         backends: impl IntoIterator<Item = Arc<dyn AnyBackend>>,
         timeout: Duration,
         max_in_flight: usize,
-        side: Handle,
+        runtime: Handle,
     ) -> Self {
         let mut routes = HashMap::new();
         for backend in backends {
@@ -66,7 +67,7 @@ impl BackendLink {
         }
         Self(Arc::new(Shared {
             routes,
-            side,
+            runtime,
             timeout,
             turns: Semaphore::new(max_in_flight.min(Semaphore::MAX_PERMITS)),
             arrivals: Semaphore::new(
@@ -130,10 +131,17 @@ impl BackendLink {
         self.call(Call::Rpc, bytes, |backend| backend.rpc(request)).await
     }
 
-    /// Whether the backend accepted them. It runs on the side thread, and takes no turn.
-    pub(crate) async fn events(&self, events: Vec<Event>) -> bool {
-        let deadline = Instant::now() + self.0.timeout;
-        self.0.ask(Call::Events, deadline, |backend| backend.events(events)).await.is_ok()
+    /// A function that delivers a batch of events and says whether it was accepted, if anybody
+    /// takes events. It must run on the tokio thread, and takes no turn.
+    pub(crate) fn event_sink(
+        &self,
+    ) -> Option<impl Fn(Vec<Event>) -> BoxFuture<'static, bool> + Send + Sync + use<>> {
+        let shared = Arc::clone(&self.0);
+        self.has(Call::Events).then_some(move |events| {
+            let (shared, deadline) = (Arc::clone(&shared), Instant::now() + shared.timeout);
+            async move { shared.ask(Call::Events, deadline, |it| it.events(events)).await.is_ok() }
+                .boxed()
+        })
     }
 
     async fn call<T: Send + 'static>(
@@ -158,7 +166,7 @@ impl BackendLink {
             shared.ask(call, deadline, method).await
         };
         let (mut answer, answered) = tokio::sync::oneshot::channel();
-        self.0.side.spawn(async move {
+        self.0.runtime.spawn(async move {
             tokio::select! {
                 biased;
                 () = answer.closed() => {}

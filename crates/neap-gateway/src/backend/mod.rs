@@ -11,21 +11,19 @@ mod redis_stream;
 mod requests;
 #[cfg(test)]
 mod tests;
-mod types;
-
-use std::fmt;
 
 use bytes::Bytes;
 
-pub(crate) use self::http::{HttpBackend, Outcome, is_reserved, signing_key};
+pub(crate) use self::http::HttpBackend;
 pub(crate) use erased::AnyBackend;
 pub use failure::{Failure, Rejection};
 pub(crate) use link::BackendLink;
 pub(crate) use redis_stream::StreamBackend;
 pub use requests::*;
-pub use types::*;
 
-pub use crate::events::{Event, EventKind};
+pub use crate::model::{
+    Approval, Call, Credentials, Event, EventKind, Extension, Grant, Overrides,
+};
 
 /// The application's own code, in place of HTTP calls.
 ///
@@ -91,50 +89,4 @@ pub trait Backend: Send + Sync + 'static {
 
 async fn unwritten<T>() -> Result<T, Failure> {
     Err("`Backend::calls` lists it, but the method is not implemented".into())
-}
-
-/// One method of a [`Backend`]. `Display` gives its name, which is also its key in `[backend]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Call {
-    /// [`Backend::connect`].
-    Connect,
-    /// [`Backend::refresh`].
-    Refresh,
-    /// [`Backend::subscribe`].
-    Subscribe,
-    /// [`Backend::sub_refresh`].
-    SubRefresh,
-    /// [`Backend::publish`].
-    Publish,
-    /// [`Backend::rpc`].
-    Rpc,
-    /// [`Backend::events`].
-    Events,
-}
-
-impl Call {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Connect,
-        Self::Refresh,
-        Self::Subscribe,
-        Self::SubRefresh,
-        Self::Publish,
-        Self::Rpc,
-        Self::Events,
-    ];
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Connect => "connect",
-            Self::Refresh => "refresh",
-            Self::Subscribe => "subscribe",
-            Self::SubRefresh => "sub_refresh",
-            Self::Publish => "publish",
-            Self::Rpc => "rpc",
-            Self::Events => "events",
-        })
-    }
 }

@@ -1,8 +1,9 @@
 //! Events that go to a Redis Stream in place of a URL.
 
+use neap_engine::redis::EventStream;
+
 use super::http::event_json;
 use super::{Backend, Call, Event, Failure};
-use neap_engine::redis::EventStream;
 
 #[derive(Debug)]
 pub(crate) struct StreamBackend {

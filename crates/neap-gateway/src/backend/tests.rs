@@ -9,7 +9,8 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::events::{Events, Subject};
+use crate::events::Events;
+use crate::model::Subject;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -88,7 +89,7 @@ async fn events_back_off_through_an_outage_and_an_overflow_leaves_a_gap() {
     const SENT: usize = 3000;
     let outage = Duration::from_secs(60);
     let (link, slow) = link(1, outage);
-    let events = Events::start(Default::default(), &link, &Handle::current());
+    let events = Events::start(Default::default(), link.event_sink(), &Handle::current());
     let message = EventKind::Message { data: vec![0; 30_000].into() };
     for n in 0..SENT {
         let id = n.to_string();

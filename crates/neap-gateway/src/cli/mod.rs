@@ -13,21 +13,16 @@ mod upgrade;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use clap::Parser;
 
 use self::arguments::{Cli, Command};
-use crate::assembly::{Upgrades, assemble};
-use crate::auth::configured_keys;
-use crate::client::Certificates;
-use crate::gateway::Gateway;
+use crate::node::upgrade::Launcher;
+use crate::node::{self, Parts, Upgrades, systemd};
 use crate::settings::{Settings, SettingsError, Source};
-use crate::systemd;
-use crate::upgrade::Launcher;
-use neap_engine::redis;
 
 /// The exit code for bad settings, which is also clap's for bad usage.
 const BAD_SETTINGS: u8 = 2;
@@ -66,13 +61,15 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<ExitCode> {
     let passed = systemd::PassedSockets::receive(&settings)?;
     let log = logging::start(&settings)?;
-    let (orders, launcher) = (signals::Orders::catch()?, Launcher::new(&source));
+    let (signals, launcher) = (signals::OperatorSignals::catch()?, Launcher::new(&source));
     let upgrades =
         if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
-    let gateway = assemble(passed, settings, Gateway::builder().drain_on_signals(), upgrades)?;
-    orders.obey(gateway.handle(), source)?;
+    let parts = Parts { server: neap::Server::builder().drain_on_signals(), ..Parts::default() };
+    let (node, server) = node::start(passed, settings, parts, upgrades)?;
+    signals.handle(Arc::downgrade(&node), source)?;
+    drop(node);
     systemd::announce_ready();
-    let report = gateway.wait();
+    let report = node::wait(server);
     let is_clean = report.is_clean();
 
     // Three writes may each meet a full pipe, and the last quarter is for exiting.
@@ -99,9 +96,7 @@ fn within(patience: Duration, write: impl FnOnce() + Send + 'static) {
 }
 
 fn check(settings: &Settings) -> anyhow::Result<()> {
-    Certificates::load(settings)?;
-    redis::Server::new(&settings.engine.server())?;
-    configured_keys(&settings.auth)?;
+    node::check(settings)?;
     for warning in settings.warnings() {
         writeln!(io::stderr(), "warning: {warning}")?;
     }

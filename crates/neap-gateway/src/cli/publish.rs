@@ -6,7 +6,7 @@ use anyhow::bail;
 use serde_json::value::RawValue;
 
 use super::remote;
-use crate::api::{Answer, PublishRequest};
+use crate::methods::{Answer, PublishRequest};
 use crate::settings::Settings;
 
 /// Prints the API's result.

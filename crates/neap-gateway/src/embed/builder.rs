@@ -1,27 +1,25 @@
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 
-use neap::ServerBuilder;
-
-use super::GatewayHandle;
-use crate::assembly::{Upgrades, assemble};
-use crate::backend::{AnyBackend, Backend};
-use crate::gateway::Gateway;
-use crate::node::Node;
+use super::{Gateway, GatewayHandle};
+use crate::backend::Backend;
+use crate::node::{self, Parts, Upgrades};
 use crate::settings::Source;
-
-type Hook = Box<dyn FnOnce() -> neap::Result + Send>;
 
 /// Describes a [`Gateway`]. `NEAP_` variables override its settings, as they do for the command.
 #[derive(Default)]
 #[must_use = "a builder does nothing until `start`"]
 pub struct GatewayBuilder {
     source: Source,
-    pub(crate) server: ServerBuilder,
-    pub(crate) backend: Option<Arc<dyn AnyBackend>>,
-    pub(crate) hooks: Vec<(String, Hook)>,
-    pub(crate) node: Arc<OnceLock<Weak<Node>>>,
+    parts: Parts,
+}
+
+impl Gateway {
+    /// Starts describing a gateway.
+    pub fn builder() -> GatewayBuilder {
+        GatewayBuilder::default()
+    }
 }
 
 impl GatewayBuilder {
@@ -47,15 +45,16 @@ impl GatewayBuilder {
     /// Gives `backend` the calls that it lists, in place of their URLs.
     pub fn backend(mut self, backend: impl Backend) -> Self {
         self.source.embedded = Backend::calls(&backend);
-        self.backend = Some(Arc::new(backend));
+        self.parts.backend = Some(Arc::new(backend));
         self
     }
 
     /// Makes SIGTERM and SIGINT start the drain, and a second signal hurry it.
     ///
     /// From then on these signals no longer end the process, even once the gateway is gone.
-    pub fn drain_on_signals(self) -> Self {
-        Self { server: self.server.drain_on_signals(), ..self }
+    pub fn drain_on_signals(mut self) -> Self {
+        self.parts.server = self.parts.server.drain_on_signals();
+        self
     }
 
     /// Adds a hook that runs once the clients have gone and their last events are delivered.
@@ -67,7 +66,7 @@ impl GatewayBuilder {
         name: impl Into<String>,
         hook: impl FnOnce() -> neap::Result + Send + 'static,
     ) -> Self {
-        self.hooks.push((name.into(), Box::new(hook)));
+        self.parts.hooks.push((name.into(), Box::new(hook)));
         self
     }
 
@@ -84,7 +83,7 @@ impl GatewayBuilder {
 
     /// The handle of the gateway to come, for a backend or a hook that needs it.
     pub fn handle(&self) -> GatewayHandle {
-        GatewayHandle { node: Arc::clone(&self.node), server: self.server.handle() }
+        GatewayHandle { node: Arc::clone(&self.parts.node), server: self.parts.server.handle() }
     }
 
     /// Binds the addresses and starts the threads. It may be called inside a tokio runtime.
@@ -95,7 +94,10 @@ impl GatewayBuilder {
     /// a thread.
     pub fn start(self) -> Result<Gateway, StartError> {
         let settings = self.source.load().map_err(|error| StartError(error.into()))?;
-        assemble(Default::default(), settings, self, Upgrades::Never).map_err(StartError)
+        let handle = self.handle();
+        let (node, server) = node::start(Default::default(), settings, self.parts, Upgrades::Never)
+            .map_err(StartError)?;
+        Ok(Gateway { handle, api_address: node.api.address, server })
     }
 }
 

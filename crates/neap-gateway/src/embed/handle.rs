@@ -4,7 +4,7 @@ use bytes::Bytes;
 use neap::{DrainReport, ServerHandle};
 use neap_protocol::{Error, StreamPosition};
 
-use crate::api::{self, PublishRequest};
+use crate::methods::{self, PublishRequest};
 use crate::node::Node;
 
 /// Publishes, calls the API and drains from any thread. It does not keep the gateway running.
@@ -15,12 +15,11 @@ pub struct GatewayHandle {
 }
 
 impl GatewayHandle {
-    pub(crate) fn node(&self) -> Option<Arc<Node>> {
-        self.node.get().and_then(Weak::upgrade)
-    }
-
     fn running(&self) -> Result<Arc<Node>, ApiError> {
-        self.node().ok_or_else(|| ApiError(Error::new(100, "the gateway is not running")))
+        self.node
+            .get()
+            .and_then(Weak::upgrade)
+            .ok_or_else(|| ApiError(Error::new(100, "the gateway is not running")))
     }
 
     /// Publishes as the API does. The future runs on any executor.
@@ -36,7 +35,9 @@ impl GatewayHandle {
         data: impl Into<Bytes>,
     ) -> Result<Published, ApiError> {
         let node = self.running()?;
-        let published = api::publish(&node, PublishRequest::new(channel.into(), data.into())).await;
+        let published =
+            methods::publish(&node.api.methods, PublishRequest::new(channel.into(), data.into()))
+                .await;
         let StreamPosition { offset, epoch, .. } = published.map_err(ApiError)?;
         Ok(Published { offset, epoch })
     }
@@ -70,7 +71,9 @@ impl GatewayHandle {
     /// As that method, error 107 for a malformed request, and error 100 if the gateway is not
     /// running.
     pub async fn call(&self, method: &str, request: impl AsRef<[u8]>) -> Result<String, ApiError> {
-        api::call_directly(&*self.running()?, method, request.as_ref()).await.map_err(ApiError)
+        let called = methods::call(&self.running()?.api.methods, method, request.as_ref()).await;
+        let json = called.map_err(|failure| ApiError(failure.into_error()))?;
+        String::from_utf8(json).map_err(|_| ApiError(Error::internal()))
     }
 
     /// Starts the drain, without waiting for it. False if it had been started already.

@@ -1,6 +1,5 @@
 //! Tells the backend of connects, disconnects and messages: in order, and until it accepts them.
 
-mod event;
 mod queue;
 mod usage;
 
@@ -9,17 +8,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use neap_engine::NodeId;
+use neap_engine::Refusal;
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
-pub(crate) use event::Subject;
-pub use event::{Event, EventKind};
 use queue::Queue;
 
-use crate::backend::{BackendLink, Call};
-use neap_engine::NodeId;
-use neap_engine::Refusal;
+use crate::model::{Event, EventKind, Subject};
 
 /// The pause before a retry doubles from the first to the second. In a flush it stays at the first.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -43,9 +40,13 @@ struct Shared {
 }
 
 impl Events {
-    /// Delivers on `side`, for as long as that runs.
-    pub(crate) fn start(node: NodeId, backend: &BackendLink, side: &Handle) -> Self {
-        Self(backend.has(Call::Events).then(|| {
+    /// Delivers to `sink` on `runtime`, for as long as that runs. Without a sink, none are recorded.
+    pub(crate) fn start<F: Future<Output = bool> + Send + 'static>(
+        node: NodeId,
+        sink: Option<impl Fn(Vec<Event>) -> F + Send + Sync + 'static>,
+        runtime: &Handle,
+    ) -> Self {
+        Self(sink.map(|sink| {
             let shared = Arc::new(Shared {
                 node,
                 queue: Mutex::default(),
@@ -54,7 +55,7 @@ impl Events {
                 accepted: Condvar::new(),
                 flushing: watch::Sender::new(false),
             });
-            side.spawn(Arc::clone(&shared).deliver(backend.clone()));
+            runtime.spawn(Arc::clone(&shared).deliver(sink));
             shared
         }))
     }
@@ -148,7 +149,7 @@ impl Shared {
     }
 
     /// One batch at a time, which keeps the order, and makes the batches grow with the load.
-    async fn deliver(self: Arc<Self>, backend: BackendLink) {
+    async fn deliver<F: Future<Output = bool>>(self: Arc<Self>, sink: impl Fn(Vec<Event>) -> F) {
         let mut flushing = self.flushing.subscribe();
         loop {
             let batch = self.queue.lock().next_batch(&self.node);
@@ -158,7 +159,7 @@ impl Shared {
                 continue;
             }
             let mut pause = FIRST_PAUSE;
-            while self.queue.lock().has_batch() && !backend.events(batch.clone()).await {
+            while self.queue.lock().has_batch() && !sink(batch.clone()).await {
                 // Nodes that lost the backend together should not come back together.
                 let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
                 let _ = tokio::time::timeout(jittered, flushing.changed()).await;

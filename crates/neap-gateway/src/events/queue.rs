@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use super::usage::{Sender, Usage};
-use super::{Event, EventKind, Subject};
 use neap_engine::NodeId;
+
+use super::usage::{Sender, Usage};
+use crate::model::{Event, EventKind, Subject};
 
 /// Holds a disconnect for each of 150,000 connections.
 pub(super) const MAX_QUEUED: usize = 64 << 20;

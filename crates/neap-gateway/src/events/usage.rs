@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
-use super::{Event, EventKind};
+use crate::model::{Event, EventKind};
 
 /// A hash of a user's id, or of an anonymous client's address. It outlasts a reconnect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

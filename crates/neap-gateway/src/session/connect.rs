@@ -3,37 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use neap_engine::{LoginResult, Refusal};
 use neap_protocol::{
     ConnectRequest, ConnectResult, Disconnect, Error, Reply, SubscribeRequest, SubscribeResult,
 };
 
-use super::dispatch::{Failure, Outcome, Waiting};
 use super::expiry::{announce, lifetime};
-use super::opening::Purpose;
+use super::in_flight::{Failure, Greeting, Outcome, Positions, Purpose, Waiting};
 use super::permission::Gate;
 use super::subscriptions::Origin;
 use super::{Call, Phase, Session, Step};
 use crate::auth::TokenError;
 use crate::backend::{self, Credentials, Grant};
 use crate::channel::{Channel, Denied};
-use crate::events::EventKind;
-use neap_engine::LoginResult;
-use neap_engine::Refusal;
+use crate::model::EventKind;
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Where the client says that it stands in the server-side subscriptions of its last connection.
-pub(super) type Positions = BTreeMap<String, SubscribeRequest>;
-
-/// What the reply to `connect` is made from.
-#[derive(Debug)]
-pub(super) struct Greeting {
-    data: Bytes,
-    grants: BTreeMap<String, Grant>,
-    /// The channels that the connection token names.
-    in_token: BTreeSet<String>,
-    positions: Positions,
-}
 
 impl Session {
     pub(super) fn connect(

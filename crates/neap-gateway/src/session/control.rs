@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
+use neap_engine::{Action, ConnectionInfo, Refusal, Target, UserCommand};
 use neap_protocol::{Disconnect, Push, Refresh, SubscribeRequest};
 
 use super::delivery::Revocation;
-use super::dispatch::{Failure, Outcome};
 use super::expiry::{announce, lifetime};
-use super::opening::Purpose;
+use super::in_flight::{Failure, Outcome, Purpose};
 use super::subscribe::TOO_MANY_CHANNELS;
 use super::subscriptions::Origin;
 use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
-use neap_engine::Refusal;
-use neap_engine::{Action, ConnectionInfo, Target, UserCommand};
 
 /// How many controls may wait for a call, beyond one for each channel that a client may have.
 const SPARE_CONTROLS: usize = 128;

@@ -2,50 +2,12 @@
 
 use std::sync::Arc;
 
-use neap_protocol::{Disconnect, Error, Publication, Push, Unsubscribe};
+use neap_protocol::{Disconnect, Publication, Push, Unsubscribe};
 
-use super::dispatch::Failure;
+use super::in_flight::Backlog;
 use super::subscriptions::{Origin, Subscription};
 use super::{Session, Step};
-use crate::channel::Denied;
-use crate::client::Batch;
-
-/// What a batch holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum News {
-    Publications,
-    /// Joins and leaves.
-    Members,
-}
-
-/// The batches that came for subscriptions of which the client has not been told yet.
-#[derive(Debug, Default)]
-pub(super) struct Backlog {
-    batches: Vec<(News, Arc<Batch>)>,
-    bytes: usize,
-    overflowed: bool,
-}
-
-impl Backlog {
-    fn hold(&mut self, news: News, batch: &Arc<Batch>, max_bytes: usize) {
-        self.bytes += batch.bytes().max(size_of::<Batch>());
-        self.overflowed = self.bytes > max_bytes;
-        if self.overflowed {
-            self.batches.clear();
-        } else {
-            self.batches.push((news, Arc::clone(batch)));
-        }
-    }
-
-    /// Has the client try again if anything was lost.
-    pub(super) fn check(&self) -> Result<(), Failure> {
-        if !self.overflowed {
-            return Ok(());
-        }
-        let cause = "more was published during a subscribe than a client's queue holds";
-        Err(Denied::by("clients.max_queue", cause, Error::too_many_requests()).into())
-    }
-}
+use crate::model::{Batch, News};
 
 impl Session {
     /// Handles a batch of any channel. Returns false if it has not brought the deadline forward.

@@ -1,75 +1,15 @@
 //! Takes commands out of messages, in order, and gives each one its single outcome.
 
-use std::collections::VecDeque;
 use std::mem;
-use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use neap_protocol::{
-    Command, Disconnect, Encoding, Error, PublishRequest, Reply, SubscribeRequest,
-};
+use neap_engine::LeaveReason;
+use neap_protocol::{Command, Disconnect, Encoding, Error, Reply};
 
-use super::connect::{Greeting, Positions};
-use super::delivery::Backlog;
-use super::opening::{Opening, Purpose};
-use super::{Answer, Call, Count, Phase, Session, Step, requests};
+use super::in_flight::{Failure, InFlight, Outcome, Waiting};
+use super::{Answer, Count, Phase, Session, Step, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
-use neap_engine::{LeaveReason, UserCommand};
-
-/// The command that waits for a [`Call`], and all that has come up behind it.
-#[derive(Debug)]
-pub(super) struct InFlight {
-    /// Zero if it is a control, which has nobody to answer.
-    id: u32,
-    waiting: Waiting,
-    /// The commands that followed it, still encoded.
-    held: Bytes,
-    pub(super) controls: VecDeque<Arc<UserCommand>>,
-    pub(super) backlog: Backlog,
-    /// The client's info has changed since the call began, so a join in that call has the old one.
-    pub(super) has_stale_info: bool,
-}
-
-/// What a command will need once its call is answered.
-#[derive(Debug)]
-pub(super) enum Waiting {
-    Credentials(Positions),
-    Login(Greeting),
-    Grant(SubscribeRequest),
-    Open(Vec<Opening>, Purpose),
-    Approval(PublishRequest),
-    Refresh,
-    SubRefresh(String),
-    /// The answer is all that the reply needs.
-    Result,
-}
-
-/// How a command ends, short of failing.
-#[expect(clippy::large_enum_variant, reason = "it is returned and matched, and never stored")]
-pub(super) enum Outcome {
-    /// The id is filled in on the way out.
-    Reply(Reply),
-    Wait(Waiting, Call),
-    NoReply,
-}
-
-pub(super) enum Failure {
-    Reply(Denied),
-    Close(Disconnect),
-}
-
-impl<T: Into<Denied>> From<T> for Failure {
-    fn from(denied: T) -> Self {
-        Self::Reply(denied.into())
-    }
-}
-
-impl From<Disconnect> for Failure {
-    fn from(disconnect: Disconnect) -> Self {
-        Self::Close(disconnect)
-    }
-}
 
 impl Session {
     /// Handles one transport message, or holds it if a call is in flight.
@@ -245,9 +185,4 @@ impl Session {
         }
         self.send(step, &Reply::default().id(id).error(error));
     }
-}
-
-/// A command that names no channel is malformed.
-pub(super) fn named(channel: &str) -> Result<&str, Disconnect> {
-    if channel.is_empty() { Err(Disconnect::bad_request()) } else { Ok(channel) }
 }

@@ -4,19 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use neap_engine::{
+    HistoryQuery, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Publish,
+    Recovery, Refusal, Retention, Subscribed, Visibility,
+};
 use neap_protocol::{ClientInfo, Disconnect, Publication, Reply};
 use uuid::Uuid;
 
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
-use crate::client::Batch;
-use crate::events::{EventKind, Subject};
+use crate::metrics::Count;
+use crate::model::{Batch, EventKind, Subject};
 use crate::settings::Settings;
-use neap_engine::Refusal;
-use neap_engine::{
-    HistoryQuery, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Publish,
-    Recovery, Retention, Subscribed, Visibility,
-};
 
 /// The surroundings of one input.
 pub(crate) struct Step<'a> {
@@ -79,16 +78,6 @@ pub(crate) trait Host {
     fn refused(&mut self, refusal: Refusal);
 
     fn count(&mut self, _count: Count) {}
-}
-
-/// Something for the metrics.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Count {
-    Command,
-    Recovered,
-    NotRecovered,
-    /// With the close code.
-    Disconnect(u32),
 }
 
 /// A payload that a JSON client cannot be given. Nothing was sent.

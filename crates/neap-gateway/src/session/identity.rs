@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::Step;
 use crate::backend::Caller;
-use crate::events::{EventKind, Subject};
+use crate::model::{EventKind, Subject};
 
 #[derive(Debug)]
 pub(super) struct Identity {

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Reply};
 
-use super::dispatch::{Failure, Outcome};
+use super::in_flight::{Failure, Outcome};
 use super::{Phase, Session, Step};
-use neap_engine::Refusal;
 
 /// Time to read what reached the socket during a call.
 const READING_TIME: Duration = Duration::from_secs(1);

@@ -3,44 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use neap_engine::MemberUpdate;
+
 use super::identity::Identity;
 use super::subscriptions::Subscription;
 use super::{Session, Step};
 use crate::backend::Overrides;
 use crate::channel::Channel;
 use crate::settings::Namespace;
-use neap_engine::MemberUpdate;
-
-/// The values of the namespace's options that a subscription follows.
-///
-/// One is `None` if the subscription has its own value. An upgrade then leaves it alone.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Followed {
-    pub(super) presence: Option<bool>,
-    pub(super) join_leave: Option<bool>,
-    pub(super) force_push_join_leave: Option<bool>,
-}
-
-/// The values that a subscription has in place of the namespace's.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Overridden {
-    pub(super) presence: Option<bool>,
-    pub(super) join_leave: Option<bool>,
-}
-
-impl Followed {
-    pub(super) fn new(overrides: Overrides, options: &Namespace) -> Self {
-        let unless = |own: Option<bool>, value| own.is_none().then_some(value);
-        Self {
-            presence: unless(overrides.presence, options.presence),
-            join_leave: unless(overrides.join_leave, options.join_leave),
-            force_push_join_leave: unless(
-                overrides.force_push_join_leave,
-                options.force_push_join_leave,
-            ),
-        }
-    }
-}
 
 impl Subscription {
     /// Whether a server-side subscription with `overrides` would show and hear what this one does.

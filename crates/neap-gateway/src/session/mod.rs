@@ -13,11 +13,12 @@ mod control;
 mod delivery;
 mod dispatch;
 mod expiry;
+mod export;
 mod host;
 mod identity;
+mod in_flight;
 mod liveness;
 mod membership;
-mod moving;
 mod opening;
 mod permission;
 mod rate_limit;
@@ -31,21 +32,21 @@ mod tests;
 use std::time::Instant;
 
 use neap::Limiter;
+use neap_engine::LeaveReason;
+use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Encoding, Push, Reply};
 use uuid::Uuid;
 
-pub(crate) use delivery::News;
-use dispatch::InFlight;
-pub(crate) use host::{Answer, Call, Count, Entry, Host, NotJson, Renewal, Renewed, Step};
+pub(crate) use export::{Header, MovingSession};
+pub(crate) use host::{Answer, Call, Entry, Host, NotJson, Renewal, Renewed, Step};
 use identity::Identity;
-pub(crate) use moving::{Header, MovingSession};
+use in_flight::InFlight;
 use subscriptions::Subscriptions;
 
-use crate::events::EventKind;
-use crate::payload::with_null_for_binary;
+use crate::metrics::Count;
+use crate::model::EventKind;
+use crate::model::with_null_for_binary;
 use crate::settings::Settings;
-use neap_engine::LeaveReason;
-use neap_engine::Refusal;
 
 #[derive(Debug)]
 pub(crate) struct Session {

@@ -6,43 +6,19 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use neap_engine::{Recovery, Subscribed, Visibility, publication_bytes};
 use neap_protocol::{
     Error, Push, Reply, StreamPosition, Subscribe, SubscribeRequest, SubscribeResult,
 };
 
-use super::dispatch::{Failure, Outcome, Waiting};
 use super::expiry::{announce, lifetime};
-use super::membership::{Followed, Overridden};
+use super::in_flight::{Failure, Opening, Outcome, Purpose, Waiting};
 use super::permission::Access;
 use super::requests::ensure_room;
-use super::subscriptions::{Origin, Subscription};
+use super::subscriptions::{Followed, Origin, Overridden, Subscription};
 use super::{Call, Count, Entry, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
-use neap_engine::{Recovery, Subscribed, UserCommand, Visibility, publication_bytes};
-
-/// A subscription that waits for the engine, and as much of its result as is known before.
-#[derive(Debug)]
-pub(super) struct Opening {
-    channel: Arc<str>,
-    result: SubscribeResult,
-}
-
-/// How the client is to be told.
-#[derive(Debug)]
-pub(super) enum Purpose {
-    Connect {
-        data: Bytes,
-    },
-    Command {
-        must_recover: bool,
-    },
-    /// The control's sender waits until it is dropped.
-    UserCommand {
-        _order: Arc<UserCommand>,
-    },
-}
 
 impl Session {
     /// Settles the terms and attaches the channel, unless the grant has already expired.

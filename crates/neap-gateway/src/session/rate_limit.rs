@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use neap::Rate;
+use neap_engine::Refusal;
 use neap_protocol::{Command, Disconnect, Error};
 
-use super::dispatch::Failure;
+use super::in_flight::Failure;
 use super::{Session, Step};
 use crate::channel::Denied;
-use neap_engine::Refusal;
 
 const TOO_FAST: Refusal =
     Refusal::new("a client sends commands too fast", "clients.max_command_rate");

@@ -8,8 +8,8 @@ use neap_protocol::{
 };
 
 use super::connect::{VERSION, refuse_token, server_side};
-use super::dispatch::{Failure, Outcome, Waiting, named};
 use super::expiry::{announce, lifetime};
+use super::in_flight::{Failure, Outcome, Waiting, named};
 use super::subscriptions::Origin;
 use super::{Call, Session, Step};
 use crate::auth::{SubscriptionToken, TokenError};

@@ -1,19 +1,18 @@
 //! The commands that leave the session as it was: publish, presence, history, rpc and send.
 
+use neap_engine::{HistoryQuery, Publish, Refusal, member_bytes, publication_bytes};
 use neap_protocol::{
     Disconnect, Error, HistoryRequest, HistoryResult, PresenceResult, PresenceStatsResult,
     Publication, PublishRequest, PublishResult, Reply, RpcRequest, RpcResult, SendRequest,
 };
 
-use super::dispatch::{Failure, Outcome, Waiting, named};
+use super::in_flight::{Failure, Outcome, Waiting, named};
 use super::permission::Access;
 use super::subscriptions::Subscription;
 use super::{Answer, Call, Session, Step};
 use crate::backend::{self, Approval};
 use crate::channel::{self, Channel, Denied};
-use crate::events::EventKind;
-use neap_engine::Refusal;
-use neap_engine::{HistoryQuery, Publish, member_bytes, publication_bytes};
+use crate::model::EventKind;
 
 /// The most publications in one reply to `history`.
 const MAX_HISTORY: usize = 300;

@@ -1,17 +1,16 @@
 //! A client's own subscribing and unsubscribing.
 
+use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Error, Reply, SubscribeRequest, UnsubscribeResult};
 
-use super::dispatch::{Failure, Outcome, Waiting, named};
 use super::expiry::lifetime;
-use super::opening::Purpose;
+use super::in_flight::{Failure, Outcome, Purpose, Waiting, named};
 use super::permission::Gate;
 use super::subscriptions::Origin;
 use super::{Call, Session, Step};
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
-use neap_engine::Refusal;
 
 pub(super) const TOO_MANY_CHANNELS: Refusal =
     Refusal::new("a client has too many channels", "clients.max_channels");

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use neap_engine::{LeaveReason, Position};
 use uuid::Uuid;
 
 use super::Step;
-use super::membership::{Followed, Overridden};
-use neap_engine::{LeaveReason, Position};
+use crate::model::Overrides;
+use crate::settings::Namespace;
 
 /// Sorted by channel. Each is attached for as long as it is in here.
 #[derive(Debug, Default)]
@@ -33,6 +34,37 @@ pub(super) struct Subscription {
 }
 
 const _: () = assert!(size_of::<Subscription>() <= 48, "an idle client has several");
+
+/// The values of the namespace's options that a subscription follows.
+///
+/// One is `None` if the subscription has its own value. An upgrade then leaves it alone.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Followed {
+    pub(super) presence: Option<bool>,
+    pub(super) join_leave: Option<bool>,
+    pub(super) force_push_join_leave: Option<bool>,
+}
+
+/// The values that a subscription has in place of the namespace's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Overridden {
+    pub(super) presence: Option<bool>,
+    pub(super) join_leave: Option<bool>,
+}
+
+impl Followed {
+    pub(super) fn new(overrides: Overrides, options: &Namespace) -> Self {
+        let unless = |own: Option<bool>, value| own.is_none().then_some(value);
+        Self {
+            presence: unless(overrides.presence, options.presence),
+            join_leave: unless(overrides.join_leave, options.join_leave),
+            force_push_join_leave: unless(
+                overrides.force_push_join_leave,
+                options.force_push_join_leave,
+            ),
+        }
+    }
+}
 
 /// Who asked for a subscription.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use neap_engine::redis::ServerSettings;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use url::Url;
 
 use super::values::{Size, has_late_at_sign, masked, url};
-use neap_engine::redis::ServerSettings;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]

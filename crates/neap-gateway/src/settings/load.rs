@@ -9,7 +9,7 @@ use serde_path_to_error::Segment;
 use toml::{Table, Value};
 
 use super::{Settings, SettingsError};
-use crate::backend::Call;
+use crate::model::Call;
 
 /// What text brings along from a web page, a chat or a word processor, and is easily overlooked.
 const PASTED: [(&[&str], &str); 3] = [

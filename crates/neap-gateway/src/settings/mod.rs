@@ -24,7 +24,7 @@ pub(crate) use engine::{Engine, EngineKind};
 pub(crate) use load::Source;
 pub(crate) use values::{Endpoint, Secret, Size};
 
-use crate::backend::Call;
+use crate::model::Call;
 
 /// The validated settings of one node. `Display` gives them as TOML, with secrets masked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -348,5 +348,18 @@ impl Default for Drain {
             stop: Duration::from_secs(2),
             deadline: Duration::from_secs(25),
         }
+    }
+}
+
+impl From<&Drain> for neap::DrainSettings {
+    fn from(drain: &Drain) -> Self {
+        Self::default()
+            .announce(drain.announce)
+            .rate(drain.rate)
+            .interval(drain.interval)
+            .grace(drain.grace)
+            .settle(drain.settle)
+            .stop(drain.stop)
+            .deadline(drain.deadline)
     }
 }

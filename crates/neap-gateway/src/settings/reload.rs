@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use toml::Value;
 
 use super::Settings;
-use crate::backend::Call;
+use crate::model::Call;
 
 impl Settings {
     /// Takes over the values of the secrets that both have.

@@ -9,7 +9,7 @@ impl Settings {
     /// The settings of `--dev` under this file.
     pub(crate) fn for_test(file: &str) -> Self {
         let table = load::parse(file, Path::new("neap.toml")).unwrap();
-        Self::layer(table, [], true, &crate::backend::Call::ALL).unwrap()
+        Self::layer(table, [], true, &crate::model::Call::ALL).unwrap()
     }
 }
 

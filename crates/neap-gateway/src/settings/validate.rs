@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::values::{HOW_TO_ENCODE, MASK, has_late_at_sign};
 use super::{Auth, EngineKind, Namespace, PersonalChannel, Secret, Settings, SettingsError, Size};
-use crate::backend::{Call, signing_key};
+use crate::model::{Call, signing_key};
 
 const MAX_THREADS: usize = 1024;
 const MAX_IN_FLIGHT: usize = 1_000_000;

@@ -3,7 +3,7 @@
 use http::HeaderName;
 
 use super::{Engine, EngineKind, Namespace, Settings, Transport};
-use crate::backend::{Call, is_reserved};
+use crate::model::{Call, is_reserved};
 
 struct Warnings(Vec<String>);
 

@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 use self::issuer::Issuer;
 use super::TokenError::{Expired, Invalid};
 use super::*;
-use crate::backend::Overrides;
+use crate::model::Overrides;
 use crate::settings::Settings;
 
 const NOW: u64 = 2_000_000_000;

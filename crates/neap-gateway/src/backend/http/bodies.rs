@@ -5,12 +5,12 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use neap_engine::Refusal;
 use neap_protocol::Error;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::backend::{Caller, Event, EventKind, Protocol, Rejection, Transport};
-use neap_engine::Refusal;
 
 const NOT_JSON: Refusal = Refusal::new("a payload for the backend is not JSON", "backend.binary");
 

@@ -1,7 +1,6 @@
 //! The backend at the URLs in `[backend]`: one JSON POST for each call.
 
 mod bodies;
-mod outcome;
 mod replies;
 mod signature;
 #[cfg(test)]
@@ -18,14 +17,13 @@ use uuid::Uuid;
 
 pub(crate) use bodies::event_json;
 use bodies::{CallBody, Details, EventsBody, Payload};
-pub(crate) use outcome::Outcome;
-pub(crate) use signature::signing_key;
 
 use super::{
     Approval, Backend, Call, Caller, ConnectRequest, Credentials, Event, Extension, Failure, Grant,
     PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
 };
 use crate::http_error::explain_request;
+use crate::model::{Outcome, is_reserved, signing_key};
 use crate::settings::{self, Settings};
 
 /// A reply may be as large as a client's queue, and at least this.
@@ -135,15 +133,6 @@ impl HttpBackend {
     fn payload<'a>(&self, data: &'a [u8]) -> Result<Option<Payload<'a>>, Rejection> {
         Payload::of_call(data, self.settings.binary)
     }
-}
-
-/// Whether a header describes the gateway's own request, so that nobody else may set it.
-pub(crate) fn is_reserved(name: &HeaderName) -> bool {
-    let name = name.as_str();
-    name.starts_with("webhook-")
-        || name.starts_with("content-")
-        || matches!(name, "connection" | "keep-alive" | "upgrade" | "expect" | "accept-encoding")
-        || matches!(name, "host" | "transfer-encoding" | "te" | "trailer")
 }
 
 impl Backend for HttpBackend {

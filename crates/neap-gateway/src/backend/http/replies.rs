@@ -4,9 +4,9 @@ use neap_protocol::{Disconnect, Error};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Outcome;
 use crate::backend::{Call, Failure, Rejection};
 use crate::json::{self, Fields, Meaning, UnknownField, UnknownFields};
+use crate::model::Outcome;
 
 /// The `result` in a reply's body, if it has one. `strict` is the setting `backend.strict`.
 pub(super) fn parse(call: Call, body: &[u8], strict: bool) -> Result<Option<Outcome>, Failure> {

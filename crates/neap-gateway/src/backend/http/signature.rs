@@ -2,15 +2,7 @@
 
 use aws_lc_rs::hmac;
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use base64::prelude::BASE64_STANDARD;
-
-/// What follows `whsec_` is the key in base64. Any other secret is the key itself.
-pub(crate) fn signing_key(secret: &str) -> Result<Vec<u8>, &'static str> {
-    let Some(encoded) = secret.strip_prefix("whsec_") else { return Ok(secret.into()) };
-    let key = STANDARD_PAD_INDIFFERENT.decode(encoded).ok().filter(|key| !key.is_empty());
-    key.ok_or("what follows `whsec_` must be base64")
-}
 
 /// The value of `webhook-signature`.
 pub(super) fn sign(key: &[u8], id: &str, timestamp: u64, body: &[u8]) -> String {
@@ -23,6 +15,7 @@ pub(super) fn sign(key: &[u8], id: &str, timestamp: u64, body: &[u8]) -> String 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::signing_key;
 
     /// The example that the Standard Webhooks libraries test with.
     #[test]

@@ -126,7 +126,7 @@ proptest! {
 #[test]
 fn a_message_that_could_break_the_backends_parser_is_base64() {
     use super::bodies::EventsBody;
-    use crate::events::{EventKind, Subject};
+    use crate::model::{EventKind, Subject};
 
     let deep = "[".repeat(200) + &"]".repeat(200);
     for (data, key) in [("[[1]]", "data"), (&deep, "b64data"), (r#""\ud800""#, "b64data")] {

@@ -1,7 +1,8 @@
 //! Orders from the API, and the engine's word on a login.
 
-use super::*;
 use neap_engine::{Action, Target, UserCommand};
+
+use super::*;
 
 fn ann() -> Target {
     Target { user: "ann".into(), ..Target::default() }

@@ -8,19 +8,19 @@ mod time;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use neap_protocol::{Disconnect, Encoding, Publication, Push, Reply};
-use serde_json::{Value, json};
-use uuid::Uuid;
-
-use super::{Answer, Call, Host, News, NotJson, Renewal, Session, Step};
-use crate::backend::{self, Credentials};
-use crate::client::Batch;
-use crate::events::{EventKind, Subject};
-use crate::settings::Settings;
 use neap_engine::Refusal;
 use neap_engine::{
     Epoch, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
 };
+use neap_protocol::{Disconnect, Encoding, Publication, Push, Reply};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::{Answer, Call, Host, NotJson, Renewal, Session, Step};
+use crate::backend::{self, Credentials};
+use crate::model::{Batch, News};
+use crate::model::{EventKind, Subject};
+use crate::settings::Settings;
 
 /// When the rig starts, in seconds since 1970.
 const START: u64 = 1_000_000;

@@ -1,0 +1,33 @@
+//! The events of a client's connection.
+
+use std::sync::Arc;
+
+use neap_engine::{ConnectionsQuery, UserCommand};
+
+use crate::model::{Batch, News};
+use crate::session::{Answer, Renewed};
+
+/// What reaches a connection other than from its socket. The boxes keep a delivery small.
+#[derive(Debug)]
+pub(crate) enum Event {
+    Publications(Arc<Batch>),
+    /// Joins and leaves.
+    Members(Arc<Batch>),
+    UserCommand(Arc<UserCommand>),
+    ConnectionsQuery(Arc<ConnectionsQuery>),
+    Answered(Box<Answer>),
+    Renewed(Box<Renewed>),
+    /// The end of a call whose session has ended.
+    Cancelled,
+    /// The loop has time for its TLS handshake.
+    Turn,
+}
+
+impl Event {
+    pub(super) fn of(batch: &Arc<Batch>) -> Self {
+        match batch.news() {
+            News::Publications => Self::Publications(Arc::clone(batch)),
+            News::Members => Self::Members(Arc::clone(batch)),
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! One loop's subscriptions, and the task that hands its connections what the engine sends.
+
+mod batcher;
+mod event;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU64;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use neap::executor::yield_now;
+use neap::{Handle, SendError};
+use neap_engine::{
+    Engine, Feed, IdsByChannel, Item, NodeStats, Queue, Recovery, StatsQuery, Subscribed, Target,
+};
+use neap_protocol::Error;
+use prometheus::IntCounter;
+use slab::Slab;
+
+use batcher::Batcher;
+pub(crate) use event::Event;
+
+use crate::model::Batch;
+use crate::settings::Settings;
+
+/// A round takes nothing further once it has about this much to send.
+const ROUND_BYTES: usize = 64 << 10;
+
+/// How many connections are written to before the loop's timers and sockets get a turn. Without
+/// this, a steady broadcast to a large channel leaves a drain one batch of notices per broadcast.
+const SLICE: usize = 256;
+
+/// The same for the channels that a query for the stats looks at.
+const STATS_SLICE: usize = 4096;
+
+/// A connection's place in its hub.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Seat(u32);
+
+/// Stands for a user's id. Two that collide only see controls that are not meant for them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct UserHash(NonZeroU64);
+
+impl UserHash {
+    /// Before the login. No user's is even, and an `Option` would cost the slab a word.
+    const NOBODY: Self = Self(NonZeroU64::new(2).unwrap());
+
+    fn of(user: &str) -> Self {
+        /// All loops share it, so that a user who is on several counts once.
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(NonZeroU64::MIN | HASHER.hash_one(user))
+    }
+}
+
+#[derive(Debug)]
+struct Occupant {
+    /// A predecessor's connection has none before the commit.
+    handle: Option<Handle<Event>>,
+    user: UserHash,
+}
+
+#[derive(Debug)]
+pub(crate) struct Hub {
+    engine: Engine,
+    deliveries: IntCounter,
+    feed: Feed,
+    /// How many of the feed's items are in the mailboxes of all whom they concern.
+    handed: Cell<u64>,
+    /// In a drain, what `handed` must reach before a seat's notice. Idle connections pay nothing.
+    marks: RefCell<HashMap<Seat, u64>>,
+    connections: RefCell<Slab<Occupant>>,
+    users: RefCell<BTreeSet<(UserHash, Seat)>>,
+    channels: RefCell<IdsByChannel>,
+}
+
+impl Hub {
+    /// Its connections get nothing from the engine unless the future runs.
+    pub(crate) fn new(
+        engine: &Engine,
+        settings: &Settings,
+        deliveries: &IntCounter,
+    ) -> (Rc<Self>, impl Future<Output = ()> + use<>) {
+        let (feed, queue) = engine.add_feed();
+        let hub = Rc::new(Self {
+            engine: engine.clone(),
+            deliveries: deliveries.clone(),
+            feed,
+            handed: Cell::new(0),
+            marks: RefCell::default(),
+            connections: RefCell::default(),
+            users: RefCell::default(),
+            channels: RefCell::default(),
+        });
+        (Rc::clone(&hub), hub.run(queue, ROUND_BYTES.min(settings.clients.max_publication())))
+    }
+
+    pub(crate) fn feed(&self) -> &Feed {
+        &self.feed
+    }
+
+    pub(crate) fn reserve(&self) -> Seat {
+        Seat(
+            self.connections.borrow_mut().insert(Occupant { handle: None, user: UserHash::NOBODY })
+                as u32,
+        )
+    }
+
+    pub(crate) fn occupy(&self, seat: Seat, handle: Handle<Event>) {
+        self.connections.borrow_mut()[seat.0 as usize].handle = Some(handle);
+    }
+
+    /// From now on the seat gets its user's controls. It is called at most once, before the login.
+    pub(crate) fn identify(&self, seat: Seat, user: &str) {
+        let user = UserHash::of(user);
+        self.connections.borrow_mut()[seat.0 as usize].user = user;
+        self.users.borrow_mut().insert((user, seat));
+    }
+
+    /// The seat must have been detached from every channel.
+    pub(crate) fn leave(&self, seat: Seat) {
+        let Occupant { user, .. } = self.connections.borrow_mut().remove(seat.0 as usize);
+        self.users.borrow_mut().remove(&(user, seat));
+        self.marks.borrow_mut().remove(&seat);
+    }
+
+    /// Whether a publication that was queued before the first such call for `seat` is still on its
+    /// way. Later ones do not count, or a steady broadcast would put off the notice for ever.
+    pub(crate) fn owes(&self, seat: Seat) -> bool {
+        self.handed.get() < *self.marks.borrow_mut().entry(seat).or_insert(self.feed.pushed())
+    }
+
+    /// Returns the name that the channel's subscribers share.
+    pub(crate) fn attach(&self, seat: Seat, channel: &str) -> Arc<str> {
+        self.channels.borrow_mut().insert(channel.into(), seat.0)
+    }
+
+    pub(crate) fn detach(&self, seat: Seat, channel: &Arc<str>) {
+        if self.channels.borrow_mut().remove(channel, seat.0) {
+            self.engine.unsubscribe(Arc::clone(channel), &self.feed);
+        }
+    }
+
+    /// Has the engine feed a channel to which a seat has been attached.
+    pub(crate) async fn subscribe(
+        &self,
+        channel: &Arc<str>,
+        recovery: Option<Recovery>,
+    ) -> Result<Subscribed, Error> {
+        self.engine.subscribe(channel, &self.feed, recovery).await
+    }
+
+    /// Takes whatever has queued up, and never waits for more: batches grow with the load.
+    async fn run(self: Rc<Self>, mut queue: Queue, budget: usize) {
+        let mut batcher = Batcher::default();
+        let mut deliveries = Vec::new();
+        loop {
+            let first = queue.next().await;
+            // What belongs to no channel ends the round, and so keeps its place in all of them.
+            let mut last = batcher.add(first);
+            while last.is_none()
+                && batcher.bytes() < budget
+                && let Some(next) = queue.try_next()
+            {
+                last = batcher.add(next);
+            }
+            self.deliver(batcher.finish().map(Arc::new).collect(), &mut deliveries).await;
+            if let Some(Item::UserCommand(control)) = &last {
+                self.pass_on(&control.target, || Event::UserCommand(Arc::clone(control))).await;
+            } else if let Some(Item::ConnectionsQuery(query)) = &last {
+                self.pass_on(&query.target, || Event::ConnectionsQuery(Arc::clone(query))).await;
+            } else if let Some(Item::StatsQuery(query)) = &last {
+                // It fails only if the engine has stopped waiting.
+                let _ = query.answers.send(self.node_stats(query).await);
+            }
+            drop(last);
+            self.handed.set(queue.taken());
+            yield_now().await;
+        }
+    }
+
+    /// Sends each connection's batches together, so that they share a write.
+    async fn deliver(&self, batches: Vec<Arc<Batch>>, deliveries: &mut Vec<(Seat, u32)>) {
+        deliveries.clear();
+        for (batch, index) in batches.iter().zip(0..) {
+            let (channels, before) = (self.channels.borrow(), deliveries.len());
+            deliveries.extend(channels.get(&batch.channel).map(|seat| (Seat(seat), index)));
+            let count = (deliveries.len() - before) * batch.publications().len();
+            self.deliveries.inc_by(count as u64);
+        }
+        deliveries.sort_unstable();
+        for (served, share) in deliveries.chunk_by(|a, b| a.0 == b.0).enumerate() {
+            if served > 0 && served % SLICE == 0 {
+                yield_now().await;
+            }
+            for &(seat, index) in share {
+                self.send(seat, || Event::of(&batches[index as usize])).await;
+            }
+        }
+    }
+
+    async fn pass_on(&self, target: &Target, event: impl Fn() -> Event) {
+        let everyone = [NonZeroU64::MIN, NonZeroU64::MAX].map(UserHash);
+        let [first, last] =
+            if target.is_everyone { everyone } else { [UserHash::of(&target.user); 2] };
+        let all = (first, Seat(0))..=(last, Seat(u32::MAX));
+        let seats: Vec<_> = self.users.borrow().range(all).map(|&(_, seat)| seat).collect();
+        for (served, seat) in seats.into_iter().enumerate() {
+            if served > 0 && served % SLICE == 0 {
+                yield_now().await;
+            }
+            self.send(seat, &event).await;
+        }
+    }
+
+    /// By now the seat may be empty, or another's, whose session ignores what does not concern it.
+    async fn send(&self, seat: Seat, event: impl Fn() -> Event) {
+        let send =
+            || Some(self.connections.borrow().get(seat.0 as usize)?.handle.as_ref()?.send(event()));
+        // A full mailbox holds up the queue, and so in the end the publishers.
+        while let Some(Err(SendError::Full(_))) = send() {
+            yield_now().await;
+        }
+    }
+
+    async fn node_stats(&self, query: &StatsQuery) -> NodeStats {
+        let mut stats = NodeStats { clients: self.users.borrow().len(), ..NodeStats::default() };
+        if query.pattern.is_none() {
+            stats.users.extend(self.users.borrow().iter().map(|(user, _)| user.0.get()));
+            stats.users.dedup();
+        }
+        let mut cursor = Some(Arc::<str>::from(""));
+        while let Some(after) = cursor.take() {
+            for (name, seats) in self.channels.borrow().after(&after).take(STATS_SLICE) {
+                stats.subscriptions += seats;
+                if query.pattern.as_ref().is_some_and(|pattern| pattern.matches(name)) {
+                    stats.channels.push((Arc::clone(name), seats));
+                }
+                cursor = Some(Arc::clone(name));
+            }
+            yield_now().await;
+        }
+        stats
+    }
+}

@@ -1,0 +1,92 @@
+//! What all methods share: their context, their failures and their checks.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use neap_engine::Engine;
+use neap_protocol::Error;
+use serde::{Deserialize, Serialize};
+
+use crate::channel::{Channel, Denied};
+use crate::json;
+use crate::settings::Settings;
+
+/// All that a method works with.
+#[derive(Debug, Clone)]
+pub(crate) struct Context {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) engine: Engine,
+}
+
+/// The body of every answer, unless the caller asks for errors as HTTP statuses.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Answer<T> {
+    Result(T),
+    Error(Error),
+}
+
+/// A request or a result with no fields.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Empty {}
+
+/// How many calls to the engine one broadcast or batch has under way, so that others get a turn.
+pub(super) const CONCURRENCY: usize = 64;
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The JSON is not a request of this method.
+    Malformed(String),
+    Refused(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<json::Error> for Failure {
+    fn from(error: json::Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+impl Failure {
+    /// For a call that has no HTTP status of its own.
+    pub(crate) fn into_error(self) -> Error {
+        match self {
+            Self::Malformed(problem) => bad_request(&problem),
+            Self::Refused(error) => error,
+        }
+    }
+}
+
+pub(super) fn encode(result: impl Serialize) -> Result<Vec<u8>, Error> {
+    serde_json::to_vec(&result).map_err(|error| because(Error::internal(), &error.to_string()))
+}
+
+/// Adds the cause to an error's message.
+pub(super) fn because(error: Error, cause: &str) -> Error {
+    let message = format!("{}: {cause}", error.message);
+    error.message(message)
+}
+
+pub(super) fn bad_request(cause: &str) -> Error {
+    because(Error::bad_request(), cause)
+}
+
+/// Tells the operator, if a setting is behind it.
+pub(super) fn logged(Denied(error, refusal): Denied) -> Error {
+    if let Some(refusal) = refusal {
+        refusal.log(Instant::now());
+    }
+    error
+}
+
+pub(super) fn resolve<'a>(context: &'a Context, name: &'a str) -> Result<Channel<'a>, Error> {
+    Channel::resolve(name, &context.settings).map_err(|denied| match denied {
+        Denied(_, None) => bad_request("a channel's name must be 1 to 255 bytes of ASCII"),
+        denied => logged(denied),
+    })
+}

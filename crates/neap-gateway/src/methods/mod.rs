@@ -1,0 +1,25 @@
+//! Each method of the API, once: JSON in, JSON out. The HTTP API and an embedding program call these.
+
+mod batch;
+mod budget;
+mod commands;
+mod common;
+mod lines;
+mod nodes;
+mod publish;
+mod reading;
+mod request;
+mod table;
+
+use budget::Budget;
+pub(crate) use common::{Answer, Context, Empty, Failure};
+pub(crate) use lines::call_each;
+pub(crate) use publish::{PublishRequest, publish};
+
+/// Runs a method, and gives the JSON of its result.
+pub(crate) async fn call(context: &Context, method: &str, body: &[u8]) -> Result<Vec<u8>, Failure> {
+    match method {
+        "batch" => batch::batch(context, body).await,
+        _ => table::call(context, method, body, &Budget::new()).await,
+    }
+}

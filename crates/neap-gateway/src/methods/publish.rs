@@ -1,0 +1,140 @@
+//! `publish` and `broadcast`.
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use neap_engine::Publish;
+use neap_protocol::{Error, Publication, StreamPosition, json};
+use serde::{Deserialize, Serialize};
+
+use super::budget::Budget;
+use super::common::{Answer, CONCURRENCY, Context, bad_request, because, logged, resolve};
+use crate::channel;
+use crate::json::{Fields, Tags, decode_base64};
+
+/// The fields of a method whose channel or channels are in `$target`.
+macro_rules! fields {
+    ($target:literal) => {
+        Fields::only(&[
+            $target,
+            "data",
+            "b64data",
+            "skip_history",
+            "tags",
+            "idempotency_key",
+            "version",
+            "version_epoch",
+        ])
+        // Centrifugo's clients send it. Subscribers get the whole payload, which is never wrong.
+        .ignoring(&["delta"])
+    };
+}
+
+pub(super) const PUBLISH: Fields = fields!("channel");
+pub(super) const BROADCAST: Fields = fields!("channels");
+
+/// About the most that a broadcast holds in copies of its tags and keys, unless one copy is more.
+const MAX_COPIES: usize = 1 << 20;
+
+/// `publish` reads `channel`, and `broadcast` reads `channels`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PublishRequest {
+    channel: Option<String>,
+    channels: Option<Vec<String>>,
+    #[serde(with = "json::payload")]
+    data: Bytes,
+    b64data: Option<String>,
+    skip_history: Option<bool>,
+    tags: Option<Tags>,
+    idempotency_key: Option<String>,
+    version: Option<u64>,
+    version_epoch: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Broadcast {
+    responses: Vec<Answer<StreamPosition>>,
+}
+
+/// A publication that has passed the checks that are the same for every channel.
+#[derive(Debug, Clone)]
+struct Admitted {
+    publish: Publish,
+    skip_history: bool,
+}
+
+impl PublishRequest {
+    pub(crate) fn new(channel: String, data: Bytes) -> Self {
+        Self { channel: Some(channel), data, ..Self::default() }
+    }
+
+    fn admit(self, context: &Context) -> Result<Admitted, Error> {
+        let data = match self.b64data.filter(|text| !text.is_empty()) {
+            None => self.data,
+            Some(text) => {
+                decode_base64(&text).ok_or_else(|| bad_request("`b64data` is not base64"))?.into()
+            }
+        };
+        let Tags(tags) = self.tags.unwrap_or_default();
+        let publication = Publication::default().data(data).tags(tags);
+        channel::admit(&publication, &context.settings).map_err(|denied| {
+            let cause = denied.1.map_or("`data` is missing", |refusal| refusal.cause);
+            because(logged(denied), cause)
+        })?;
+        let publish = Publish {
+            publication,
+            history: None,
+            idempotency_key: self.idempotency_key.unwrap_or_default(),
+            version: self.version.unwrap_or_default(),
+            version_epoch: self.version_epoch.unwrap_or_default(),
+        };
+        Ok(Admitted { publish, skip_history: self.skip_history.unwrap_or_default() })
+    }
+}
+
+impl Admitted {
+    /// The bytes that a clone copies. The payload is shared.
+    fn copied_bytes(&self) -> usize {
+        let Publish { publication, idempotency_key, version_epoch, .. } = &self.publish;
+        let tags = neap_engine::chosen_bytes(publication) - publication.data.len();
+        tags + idempotency_key.len() + version_epoch.len()
+    }
+
+    async fn send(self, context: &Context, channel: String) -> Result<StreamPosition, Error> {
+        let rules = resolve(context, &channel)?;
+        (rules.check_format(&self.publish.publication.data))
+            .map_err(|denied| because(logged(denied), "the namespace takes only JSON"))?;
+        let history = rules.retention().filter(|_| !self.skip_history);
+        let stored =
+            context.engine.publish(channel.into(), Publish { history, ..self.publish }).await?;
+        let position = stored
+            .map(|at| StreamPosition::default().offset(at.offset).epoch(at.epoch.to_string()));
+        Ok(position.unwrap_or_default())
+    }
+}
+
+/// The position is empty if the publication is in no history.
+pub(crate) async fn publish(
+    context: &Context,
+    mut request: PublishRequest,
+) -> Result<StreamPosition, Error> {
+    let channel = request.channel.take().unwrap_or_default();
+    request.admit(context)?.send(context, channel).await
+}
+
+pub(super) async fn broadcast(
+    context: &Context,
+    mut request: PublishRequest,
+    budget: &Budget,
+) -> Result<Broadcast, Error> {
+    let channels = request.channels.take().filter(|channels| !channels.is_empty());
+    let channels = channels.ok_or_else(|| bad_request("`channels` is empty"))?;
+    let admitted = request.admit(context)?;
+    budget.reserve(channels.len())?;
+    let at_once = (MAX_COPIES / admitted.copied_bytes().max(1)).clamp(1, CONCURRENCY);
+    let responses = stream::iter(channels)
+        .map(|channel| admitted.clone().send(context, channel))
+        .buffered(at_once)
+        .map(|sent| sent.map_or_else(Answer::Error, Answer::Result));
+    Ok(Broadcast { responses: responses.collect().await })
+}

@@ -1,0 +1,131 @@
+//! What one channel has for a loop in one round. It is encoded once for all subscribers.
+
+use std::sync::{Arc, OnceLock};
+
+use neap_engine::{Item, MemberChange, Position};
+use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply};
+
+use super::format::{Format, Frames};
+
+/// What a batch holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum News {
+    Publications,
+    /// Joins and leaves.
+    Members,
+}
+
+/// News of one channel: publications with consecutive offsets, or publications without offsets, or
+/// joins and leaves, or only where its top is.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub(crate) channel: Arc<str>,
+    /// That of the first publication, or of the next one if the batch only tells the top.
+    first: Option<Position>,
+    publications: Vec<Arc<Publication>>,
+    members: Vec<(MemberChange, Arc<ClientInfo>)>,
+    bytes: usize,
+    /// By [`Format`].
+    frames: [OnceLock<Frames>; 3],
+}
+
+impl Batch {
+    pub(crate) fn new(channel: Arc<str>) -> Self {
+        let (publications, members) = (Vec::new(), Vec::new());
+        Self { channel, first: None, publications, members, bytes: 0, frames: Default::default() }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of(
+        channel: Arc<str>,
+        epoch: Option<neap_engine::Epoch>,
+        list: Vec<Publication>,
+    ) -> Self {
+        let mut batch = Self::new(Arc::clone(&channel));
+        for publication in list {
+            batch.push(Item::Publication(Arc::clone(&channel), epoch, Arc::new(publication)));
+        }
+        batch
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of_top(channel: Arc<str>, top: Position) -> Self {
+        let mut batch = Self::new(Arc::clone(&channel));
+        batch.push(Item::Top(channel, top));
+        batch
+    }
+
+    #[cfg(test)]
+    pub(crate) fn members(&self) -> usize {
+        self.members.len()
+    }
+
+    /// Where the publications begin, if they have positions.
+    pub(crate) fn first(&self) -> Option<Position> {
+        self.first
+    }
+
+    /// Empty in a batch of joins and leaves.
+    pub(crate) fn publications(&self) -> &[Arc<Publication>] {
+        &self.publications
+    }
+
+    /// About what it takes to send.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The whole batch, ready to be written.
+    pub(crate) fn frames(&self, format: Format) -> &Frames {
+        self.frames[format as usize].get_or_init(|| Frames::new(format, self.bytes, self.replies()))
+    }
+
+    fn replies(&self) -> Vec<Reply> {
+        let blank = || Push::default().channel(self.channel.to_string());
+        let publications = self
+            .publications
+            .iter()
+            .map(|publication| blank().r#pub(Publication::clone(publication)));
+        let members = self.members.iter().map(|(change, info)| {
+            let info = Some(ClientInfo::clone(info));
+            match change {
+                MemberChange::Join => blank().join(Join::default().info(info)),
+                MemberChange::Leave => blank().leave(Leave::default().info(info)),
+            }
+        });
+        let reply = |push| Reply::default().push(push);
+        publications.chain(members).map(reply).collect()
+    }
+
+    pub(crate) fn news(&self) -> News {
+        if self.members.is_empty() { News::Publications } else { News::Members }
+    }
+
+    pub(crate) fn is_continued_by(&self, item: &Item) -> bool {
+        let Item::Publication(_, epoch, next) = item else {
+            return matches!(item, Item::Member(..)) && !self.members.is_empty();
+        };
+        let follows = |last: &Arc<Publication>| epoch.is_none() || next.offset == last.offset + 1;
+        *epoch == self.first.map(|first| first.epoch)
+            && self.publications.last().is_some_and(follows)
+    }
+
+    pub(crate) fn push(&mut self, item: Item) {
+        self.bytes += item.bytes();
+        match item {
+            Item::Publication(_, epoch, publication) => {
+                let position = epoch.map(|epoch| Position { epoch, offset: publication.offset });
+                self.first = self.first.or(position);
+                self.publications.push(publication);
+            }
+            Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
+            Item::Member(_, change, info) => self.members.push((change, info)),
+            Item::UserCommand(_)
+            | Item::StatsQuery(_)
+            | Item::ConnectionsQuery(_)
+            | Item::Mark { .. } => {
+                unreachable!("they belong to no channel")
+            }
+        }
+    }
+}

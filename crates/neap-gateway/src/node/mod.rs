@@ -1,0 +1,48 @@
+//! Start-up, reload, drain and upgrade. It is the only module that knows every part of a gateway.
+
+mod bind;
+mod data_dir;
+mod reload;
+mod runtime;
+mod scrape;
+mod snapshot_file;
+mod start;
+mod stop;
+mod storage;
+pub(crate) mod systemd;
+pub(crate) mod upgrade;
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+pub(crate) use reload::{check, reload};
+pub(crate) use start::{Parts, Upgrades, start};
+pub(crate) use stop::wait;
+use upgrade::UpgradeState;
+
+use crate::api::{Api, NodeControl};
+use crate::settings::Settings;
+use crate::transport::{Certificates, Shared};
+
+/// A gateway that runs.
+#[derive(Debug)]
+pub(crate) struct Node {
+    settings: Arc<Settings>,
+    /// It is new with every start, and stays through an upgrade in place.
+    uid: Uuid,
+    shared: Arc<Shared>,
+    pub(crate) api: Arc<Api>,
+    certificates: Certificates,
+    upgrades: UpgradeState,
+}
+
+impl NodeControl for Node {
+    fn metrics(&self) -> anyhow::Result<String> {
+        Ok(scrape::scrape(&self.shared)?)
+    }
+
+    fn upgrade(&self) -> anyhow::Result<u32> {
+        upgrade::upgrade(self)
+    }
+}

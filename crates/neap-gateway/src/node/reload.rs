@@ -1,0 +1,39 @@
+//! Reads the files that the settings name: for `check`, and again for a node that runs.
+
+use neap_engine::redis;
+
+use super::Node;
+use crate::auth::configured_keys;
+use crate::settings::{Settings, Source};
+use crate::transport::Certificates;
+
+/// Fails if a node could not use a certificate or a key that `settings` names.
+pub(crate) fn check(settings: &Settings) -> anyhow::Result<()> {
+    Certificates::load(settings)?;
+    redis::Server::new(&settings.engine.server())?;
+    configured_keys(&settings.auth)?;
+    Ok(())
+}
+
+/// Everything is loaded before anything is replaced.
+pub(crate) fn reload(node: &Node, source: &Source) -> anyhow::Result<()> {
+    let fresh = source.load()?;
+    let use_certificates = node.certificates.renew(&fresh)?;
+    let use_keys = node.shared.auth.prepare(&fresh.auth)?;
+    use_certificates();
+    use_keys();
+    node.settings.adopt_secrets(&fresh);
+
+    for warning in fresh.warnings() {
+        tracing::warn!("{warning}");
+    }
+    let pending = node.settings.needing_restart(&fresh);
+    if !pending.is_empty() {
+        tracing::warn!(
+            "these changed settings need a restart or an upgrade: {}",
+            pending.join(", ")
+        );
+    }
+    tracing::info!("reloaded certificates, keys and secrets");
+    Ok(())
+}

@@ -1,0 +1,284 @@
+//! Puts a gateway together from its settings, and from what a predecessor leaves it.
+
+use std::net::SocketAddr;
+use std::os::unix::net::SocketAddr as UnixAddr;
+use std::sync::{Arc, OnceLock, Weak};
+
+use anyhow::Context;
+use neap::{Predecessor, Server, ServerBuilder, ServerHandle};
+use neap_engine::redis::EventStream;
+use neap_engine::{ENGINE_TIMEOUT, NodeId};
+use tokio::sync::{mpsc, oneshot};
+use uuid::Uuid;
+
+use super::Node;
+use super::bind::{bind_api, bind_listeners};
+use super::data_dir::{DataDir, OpenError};
+use super::runtime::{self, TokioThread};
+use super::stop::{flush_events, stop_engine};
+use super::storage::Storage;
+use super::systemd::PassedSockets;
+use super::upgrade::{self, Bulk, GatewayEstate, Launcher};
+use crate::api::{Api, ApiServer, Gate};
+use crate::auth::Auth;
+use crate::backend::{AnyBackend, BackendLink, HttpBackend, StreamBackend};
+use crate::events::Events;
+use crate::methods;
+use crate::settings::{self, EngineKind, Settings};
+use crate::transport::{self, Admission, Certificates, Shared};
+
+type StopHook = Box<dyn FnOnce() -> neap::Result + Send>;
+
+/// What the command line or an embedding program adds to the settings.
+#[derive(Default)]
+pub(crate) struct Parts {
+    pub(crate) server: ServerBuilder,
+    pub(crate) backend: Option<Arc<dyn AnyBackend>>,
+    pub(crate) hooks: Vec<(String, StopHook)>,
+    /// It is filled in before the first call to `backend`.
+    pub(crate) node: Arc<OnceLock<Weak<Node>>>,
+}
+
+const EMBEDDED: &str = "this gateway is embedded";
+
+/// Whether a gateway takes part in upgrades.
+pub(crate) enum Upgrades {
+    /// Its program has more to it than a successor could take over.
+    Never,
+    HandsOver(Launcher),
+    TakesOver(Launcher),
+}
+
+/// Binds only the addresses that neither a predecessor nor `passed` has a socket for.
+pub(crate) fn start(
+    passed: PassedSockets,
+    settings: Settings,
+    parts: Parts,
+    upgrades: Upgrades,
+) -> anyhow::Result<(Arc<Node>, Server)> {
+    // First, since it raises the limit on descriptors.
+    let admission = Admission::new(&settings);
+    let certificates = Certificates::load(&settings)?;
+    let socket = upgrade::socket_path(&settings);
+    let (launcher, mut predecessor) = match upgrades {
+        Upgrades::Never => (Err(EMBEDDED.into()), None),
+        _ if UnixAddr::from_pathname(&socket).is_err() => {
+            (Err("the path of data_dir is too long for a socket".into()), None)
+        }
+        Upgrades::HandsOver(launcher) => (Ok(launcher), None),
+        Upgrades::TakesOver(launcher) => (
+            Ok(launcher),
+            Predecessor::find(socket, upgrade::VERSIONS).context("cannot take over")?,
+        ),
+    };
+    let assembly = Assembly { settings, admission, certificates, launcher };
+    let node = Arc::clone(&parts.node);
+    assembly.start(parts, passed, &mut predecessor).inspect_err(|error| {
+        // An embedding program may already be waiting in a call.
+        node.get().and_then(Weak::upgrade).inspect(|node| node.shared.engine.refuse_calls());
+        if let Some(predecessor) = predecessor {
+            predecessor.give_up(format_args!("{error:#}"));
+        }
+    })
+}
+
+struct Assembly {
+    settings: Settings,
+    admission: Arc<Admission>,
+    certificates: Certificates,
+    /// Or the reason why upgrades in place are off.
+    launcher: Result<Launcher, String>,
+}
+
+impl Assembly {
+    fn start(
+        mut self,
+        parts: Parts,
+        mut passed: PassedSockets,
+        predecessor: &mut Option<Predecessor>,
+    ) -> anyhow::Result<(Arc<Node>, Server)> {
+        let bulk = predecessor.as_mut().map(|it| Bulk::open(it.parcel())).transpose()?;
+        let (data_dir, api, uid, inherited) = match bulk {
+            Some(Bulk { engine, identity, lock, api }) => {
+                let (dir, (uid, name)) =
+                    (DataDir::inherit(&self.settings.data_dir, lock)?, identity.unzip());
+                (dir, Some(api), uid, Some((engine, name)))
+            }
+            None => (self.open_data_dir()?, None, None, None),
+        };
+        let (data_dir, settings) = (Arc::new(data_dir), &self.settings);
+        let id = NodeId { uid: uid.unwrap_or_else(Uuid::new_v4), name: settings.node.clone() };
+        let runtime = TokioThread::start().context("cannot start the tokio thread")?;
+        let (dead_nodes, deaths) = mpsc::unbounded_channel();
+        let mut storage =
+            Storage::new(settings, id.clone(), &data_dir, inherited, dead_nodes, &runtime)?;
+        let api = bind_api(settings, passed.take(settings.api.address).or(api))?;
+        let node = self.node(
+            id,
+            &runtime,
+            &mut storage,
+            parts.backend,
+            parts.server.handle(),
+            api.local_addr()?,
+        )?;
+        parts.node.get_or_init(|| Arc::downgrade(&node));
+        // The new events have to wait for those of a predecessor.
+        node.shared.events.withdraw();
+
+        let mut builder = parts.server.drain((&node.settings.drain).into());
+        if node.settings.threads > 0 {
+            builder = builder.threads(node.settings.threads);
+        }
+        let sockets = bind_listeners(&node.settings, passed, predecessor.as_mut())?;
+        builder = transport::listen(builder, &node.shared, &node.certificates, sockets);
+
+        // Every address is bound, and nothing is served yet.
+        storage.connect(&node.settings, &data_dir, &runtime)?;
+        runtime.handle().spawn(run_engine(Arc::clone(&node), deaths));
+        if node.upgrades.launcher.is_ok() {
+            // A backend call, and then the engine, may each take their time over one command.
+            let patience = node.settings.backend.timeout + ENGINE_TIMEOUT;
+            let estate = GatewayEstate::new(
+                Arc::clone(&node),
+                Arc::clone(&data_dir),
+                api.try_clone()?,
+                runtime.handle(),
+            );
+            let hand_over = upgrade::hand_over(&node).patience(patience).estate(estate);
+            builder = builder.hand_over(hand_over.predecessor(predecessor.take()));
+        }
+        let (serve_api, go) = oneshot::channel();
+        let api = ApiServer::start(&node.api, api, go, &runtime.handle())?;
+        // The last runs first: the events may need what a hook closes, both may publish, and all
+        // need the tokio thread.
+        let runtime_handle = runtime.handle();
+        builder = stop_engine(builder, &node, runtime, api, Arc::clone(&data_dir), storage);
+        for (name, hook) in parts.hooks {
+            builder = builder.on_stop(name, hook);
+        }
+        let server = flush_events(builder, &node).start()?;
+        data_dir.claim();
+
+        let (resuming, events) = node.upgrades.takeover.lock().finish();
+        node.shared.events.restore(events);
+        let engine = node.shared.engine.clone();
+        runtime::run_on(&runtime_handle, async move { engine.start(resuming).await })??;
+        _ = serve_api.send(());
+
+        log_start(&node, server.local_addrs());
+        Ok((node, server))
+    }
+
+    /// Redis holds all that a node must keep, so such a node can do without the directory.
+    fn open_data_dir(&mut self) -> Result<DataDir, OpenError> {
+        match DataDir::open(&self.settings.data_dir) {
+            Err(error @ OpenError::Unwritable(..))
+                if self.settings.engine.kind == EngineKind::Redis =>
+            {
+                self.launcher = Err(error.to_string());
+                Ok(DataDir::unwritable(self.settings.data_dir.clone()))
+            }
+            opened => opened,
+        }
+    }
+
+    fn node(
+        self,
+        id: NodeId,
+        runtime: &TokioThread,
+        storage: &mut Storage,
+        backend: Option<Arc<dyn AnyBackend>>,
+        server: ServerHandle,
+        api_address: SocketAddr,
+    ) -> anyhow::Result<Arc<Node>> {
+        let Self { settings, admission, certificates, launcher } = self;
+        let auth = Auth::new(&settings.auth, runtime.handle())?;
+        let backend = link_backend(&settings, storage.event_stream.take(), backend, runtime)?;
+        let (uid, settings, engine) = (id.uid, Arc::new(settings), storage.engine.clone());
+        let methods = methods::Context { settings: Arc::clone(&settings), engine: engine.clone() };
+        let shared = Arc::new(Shared {
+            settings: Arc::clone(&settings),
+            events: Events::start(id, backend.event_sink(), &runtime.handle()),
+            auth,
+            engine,
+            backend,
+            admission,
+            server: server.clone(),
+            metrics: Default::default(),
+        });
+        Ok(Arc::new_cyclic(|node: &Weak<Node>| {
+            let (gate, node) = (Gate::default(), node.clone());
+            let api = Arc::new(Api {
+                settings: Arc::clone(&settings),
+                methods,
+                server,
+                address: api_address,
+                gate,
+                node,
+            });
+            Node {
+                settings,
+                uid,
+                shared,
+                api,
+                certificates,
+                upgrades: upgrade::UpgradeState::new(launcher),
+            }
+        }))
+    }
+}
+
+/// Runs the engine's own work, and tells the backend of the nodes that it finds dead.
+async fn run_engine(node: Arc<Node>, mut deaths: mpsc::UnboundedReceiver<NodeId>) {
+    /// A gateway whose engine has panicked is of no use, so it sends its clients elsewhere.
+    struct DrainOnDrop(ServerHandle);
+
+    impl Drop for DrainOnDrop {
+        fn drop(&mut self) {
+            self.0.drain();
+        }
+    }
+
+    let _guard = DrainOnDrop(node.shared.server.clone());
+    let report_deaths = async {
+        while let Some(dead) = deaths.recv().await {
+            node.shared.events.record_node_down(&dead);
+        }
+    };
+    tokio::join!(node.shared.engine.run(), report_deaths);
+}
+
+fn link_backend(
+    settings: &Settings,
+    stream: Option<EventStream>,
+    own: Option<Arc<dyn AnyBackend>>,
+    runtime: &TokioThread,
+) -> anyhow::Result<BackendLink> {
+    let http = HttpBackend::new(settings).context("cannot prepare the calls to the backend")?;
+    let stream = stream
+        .map(|stream| Arc::new(StreamBackend { stream, binary: settings.backend.binary }) as _);
+    let backends = [Arc::new(http) as _].into_iter().chain(stream).chain(own);
+    let settings::Backend { timeout, max_in_flight, .. } = settings.backend;
+    Ok(BackendLink::new(backends, timeout, max_in_flight, runtime.handle()))
+}
+
+fn log_start(Node { settings, api, upgrades, .. }: &Node, listeners: &[SocketAddr]) {
+    transport::log_listeners(settings, listeners);
+    tracing::info!("api listening on {}", api.address);
+    if settings.engine.kind == EngineKind::Memory {
+        tracing::info!(
+            "the memory engine shares nothing with other nodes; to run several, set engine.kind to \"redis\""
+        );
+    }
+    if let Err(reason) = &upgrades.launcher
+        && reason != EMBEDDED
+    {
+        tracing::warn!("upgrades in place are off: {reason}");
+    }
+    if let Some(address) = listeners.first().filter(|_| settings.dev) {
+        tracing::info!("open http://{address}/ in two tabs to chat; Ctrl-C drains");
+    }
+    for warning in settings.warnings() {
+        tracing::warn!("{warning}");
+    }
+}

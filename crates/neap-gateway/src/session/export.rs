@@ -1,0 +1,234 @@
+//! A session on its way to another process, as Protobuf. Times are milliseconds from the export.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use neap::Limiter;
+use neap_engine::{Epoch, Position};
+use neap_protocol::Encoding;
+use uuid::Uuid;
+
+use super::subscriptions::{Followed, Origin, Overridden, Subscription, Subscriptions};
+use super::{Identity, Phase, Session, Step};
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct MovingSession {
+    #[prost(bytes = "vec", tag = "1")]
+    client: Vec<u8>,
+    #[prost(string, tag = "2")]
+    user: String,
+    #[prost(string, tag = "3")]
+    device: String,
+    #[prost(bytes = "vec", tag = "4")]
+    info: Vec<u8>,
+    #[prost(bytes = "vec", tag = "5")]
+    meta: Vec<u8>,
+    #[prost(message, repeated, tag = "6")]
+    headers: Vec<Header>,
+    /// Absent if it has not tried yet.
+    #[prost(bool, optional, tag = "7")]
+    is_signed_in: Option<bool>,
+    #[prost(uint64, tag = "8")]
+    due: u64,
+    #[prost(bool, tag = "9")]
+    awaiting_pong: bool,
+    /// Below zero in the time that a client has to refresh it.
+    #[prost(sint64, optional, tag = "10")]
+    expiry: Option<i64>,
+    #[prost(message, repeated, tag = "11")]
+    subscriptions: Vec<MovingSubscription>,
+    #[prost(bool, tag = "12")]
+    is_from_backend: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Header {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct MovingSubscription {
+    #[prost(string, tag = "1")]
+    channel: String,
+    /// Its letters, little-endian, or zero if it has no position.
+    #[prost(fixed64, tag = "2")]
+    epoch: u64,
+    #[prost(uint64, tag = "3")]
+    offset: u64,
+    #[prost(bool, tag = "4")]
+    server_side: bool,
+    #[prost(bool, tag = "5")]
+    member: bool,
+    #[prost(bool, tag = "6")]
+    hears_members: bool,
+    #[prost(bool, tag = "7")]
+    backend_renews: bool,
+    #[prost(sint64, optional, tag = "8")]
+    expiry: Option<i64>,
+    #[prost(bytes = "vec", tag = "9")]
+    info: Vec<u8>,
+    #[prost(sint64, optional, tag = "10")]
+    doom: Option<i64>,
+    /// It is server-side, and no token asked for it. Where an older build does not say so, a
+    /// refreshed token has to name the channel.
+    #[prost(bool, tag = "11")]
+    is_from_server: bool,
+    #[prost(bool, optional, tag = "12")]
+    followed_presence: Option<bool>,
+    #[prost(bool, optional, tag = "13")]
+    followed_join_leave: Option<bool>,
+    #[prost(bool, optional, tag = "14")]
+    followed_force_push_join_leave: Option<bool>,
+    #[prost(bool, optional, tag = "15")]
+    overridden_presence: Option<bool>,
+    #[prost(bool, optional, tag = "16")]
+    overridden_join_leave: Option<bool>,
+}
+
+impl Header {
+    pub(crate) fn list(pairs: &[(String, String)]) -> Vec<Self> {
+        pairs.iter().cloned().map(|(name, value)| Self { name, value }).collect()
+    }
+
+    pub(crate) fn pairs(list: Vec<Self>) -> Vec<(String, String)> {
+        list.into_iter().map(|Self { name, value }| (name, value)).collect()
+    }
+}
+
+fn millis(time: Instant, now: Instant) -> i64 {
+    (time - now).as_millis() as i64 - (now - time).as_millis() as i64
+}
+
+fn instant(millis: i64, now: Instant) -> Instant {
+    let distance =
+        Duration::from_millis(millis.unsigned_abs()).min(Duration::from_hours(100 * 365 * 24));
+    if millis < 0 { now.checked_sub(distance).unwrap_or(now) } else { now + distance }
+}
+
+impl Session {
+    /// Nothing, if a command is under way or the session is ending.
+    pub(crate) fn export(&self, now: Instant) -> Option<MovingSession> {
+        let is_signed_in = match self.phase {
+            _ if self.in_flight.is_some() || self.draining => return None,
+            Phase::Identified | Phase::Closed => return None,
+            Phase::Connecting => None,
+            Phase::Refused => Some(false),
+            Phase::Connected => Some(true),
+        };
+        let subscriptions = self.subscriptions.live().map(|it| MovingSubscription {
+            channel: it.channel.to_string(),
+            epoch: it.position.map_or(0, |at| u64::from_le_bytes(at.epoch.letters())),
+            offset: it.position.map_or(0, |at| at.offset),
+            server_side: it.origin != Origin::Client,
+            is_from_server: it.origin == Origin::Server,
+            followed_presence: it.followed.presence,
+            followed_join_leave: it.followed.join_leave,
+            followed_force_push_join_leave: it.followed.force_push_join_leave,
+            overridden_presence: it.overridden().presence,
+            overridden_join_leave: it.overridden().join_leave,
+            member: it.member,
+            hears_members: it.hears_members,
+            backend_renews: it.backend_renews,
+            expiry: it.expiry().map(|time| millis(time, now)),
+            info: it.info().into(),
+            doom: it.doom().map(|time| millis(time, now)),
+        });
+        let (info, meta, headers) = self.identity.description();
+        Some(MovingSession {
+            client: self.identity.client.into(),
+            user: self.identity.user.to_string(),
+            device: self.identity.device().into(),
+            info: info.into(),
+            meta: meta.into(),
+            headers: Header::list(headers),
+            is_signed_in,
+            due: (self.due - now).as_millis() as u64,
+            awaiting_pong: self.awaiting_pong,
+            expiry: self.expiry.map(|time| millis(time, now)),
+            subscriptions: subscriptions.collect(),
+            is_from_backend: self.is_from_backend,
+        })
+    }
+
+    /// `attach` is given each channel, its position and whether the client is a member, and returns
+    /// the loop's shared copy of the name.
+    pub(crate) fn import(
+        moving: MovingSession,
+        encoding: Encoding,
+        now: Instant,
+        mut attach: impl FnMut(Uuid, &str, Option<Position>, bool) -> Arc<str>,
+    ) -> anyhow::Result<Self> {
+        let mut identity =
+            Identity::new(Uuid::from_slice(&moving.client).context("a client's id")?);
+        identity.sign_in(&moving.user, &moving.device);
+        identity.describe(&moving.info, &moving.meta);
+        identity.keep_headers(Header::pairs(moving.headers).into());
+        let mut subscriptions = Subscriptions::default();
+        for it in moving.subscriptions {
+            anyhow::ensure!(
+                subscriptions.get(&it.channel).is_none(),
+                "a client has a channel twice"
+            );
+            let epoch = Epoch::from_letters(it.epoch.to_le_bytes());
+            let position = epoch.map(|epoch| Position { epoch, offset: it.offset });
+            let mut subscription = Subscription {
+                channel: attach(identity.client, &it.channel, position, it.member),
+                position,
+                live: true,
+                origin: match (it.server_side, it.is_from_server) {
+                    (false, _) => Origin::Client,
+                    (true, false) => Origin::Token,
+                    (true, true) => Origin::Server,
+                },
+                followed: Followed {
+                    presence: it.followed_presence,
+                    join_leave: it.followed_join_leave,
+                    force_push_join_leave: it.followed_force_push_join_leave,
+                },
+                member: it.member,
+                hears_members: it.hears_members,
+                backend_renews: it.backend_renews,
+                terms: None,
+            };
+            subscription.extend(it.expiry.map(|millis| instant(millis, now)), &it.info);
+            let (presence, join_leave) = (it.overridden_presence, it.overridden_join_leave);
+            subscription.set_overridden(Overridden { presence, join_leave });
+            it.doom.into_iter().for_each(|millis| subscription.set_doom(instant(millis, now)));
+            subscriptions.insert(subscription);
+        }
+        Ok(Self {
+            identity,
+            encoding,
+            phase: match moving.is_signed_in {
+                None => Phase::Connecting,
+                Some(false) => Phase::Refused,
+                Some(true) => Phase::Connected,
+            },
+            draining: false,
+            due: instant(moving.due.try_into()?, now),
+            awaiting_pong: moving.awaiting_pong,
+            expiry: moving.expiry.map(|millis| instant(millis, now)),
+            is_from_backend: moving.is_from_backend,
+            commands: Limiter::default(),
+            subscriptions,
+            in_flight: None,
+        })
+    }
+
+    /// Its user, device and id, if it is signed in.
+    pub(crate) fn login(&self) -> Option<(&str, &str, Uuid)> {
+        let Identity { user, client, .. } = &self.identity;
+        (self.phase == Phase::Connected).then(|| (&**user, self.identity.device(), *client))
+    }
+
+    /// The first input after an import. The settings may be new, and nothing was read meanwhile.
+    pub(crate) fn arrive(&mut self, step: &mut Step) {
+        self.identity.retain_headers(step.settings.backend.emulated_headers());
+        self.follow_namespaces(step);
+        self.allow_for_unread_pong(step);
+    }
+}

@@ -1,0 +1,135 @@
+//! A command that waits for a call, and the ways in which a command can end.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use neap_engine::UserCommand;
+use neap_protocol::{Disconnect, Error, PublishRequest, Reply, SubscribeRequest, SubscribeResult};
+
+use super::host::Call;
+use crate::channel::Denied;
+use crate::model::{Batch, Grant, News};
+
+/// The command that waits for a [`Call`], and all that has come up behind it.
+#[derive(Debug)]
+pub(super) struct InFlight {
+    /// Zero if it is a control, which has nobody to answer.
+    pub(super) id: u32,
+    pub(super) waiting: Waiting,
+    /// The commands that followed it, still encoded.
+    pub(super) held: Bytes,
+    pub(super) controls: VecDeque<Arc<UserCommand>>,
+    pub(super) backlog: Backlog,
+    /// The client's info has changed since the call began, so a join in that call has the old one.
+    pub(super) has_stale_info: bool,
+}
+
+/// What a command will need once its call is answered.
+#[derive(Debug)]
+pub(super) enum Waiting {
+    Credentials(Positions),
+    Login(Greeting),
+    Grant(SubscribeRequest),
+    Open(Vec<Opening>, Purpose),
+    Approval(PublishRequest),
+    Refresh,
+    SubRefresh(String),
+    /// The answer is all that the reply needs.
+    Result,
+}
+
+/// How a command ends, short of failing.
+#[expect(clippy::large_enum_variant, reason = "it is returned and matched, and never stored")]
+pub(super) enum Outcome {
+    /// The id is filled in on the way out.
+    Reply(Reply),
+    Wait(Waiting, Call),
+    NoReply,
+}
+
+pub(super) enum Failure {
+    Reply(Denied),
+    Close(Disconnect),
+}
+
+impl<T: Into<Denied>> From<T> for Failure {
+    fn from(denied: T) -> Self {
+        Self::Reply(denied.into())
+    }
+}
+
+impl From<Disconnect> for Failure {
+    fn from(disconnect: Disconnect) -> Self {
+        Self::Close(disconnect)
+    }
+}
+
+/// A command that names no channel is malformed.
+pub(super) fn named(channel: &str) -> Result<&str, Disconnect> {
+    if channel.is_empty() { Err(Disconnect::bad_request()) } else { Ok(channel) }
+}
+
+/// Where the client says that it stands in the server-side subscriptions of its last connection.
+pub(super) type Positions = BTreeMap<String, SubscribeRequest>;
+
+/// What the reply to `connect` is made from.
+#[derive(Debug)]
+pub(super) struct Greeting {
+    pub(super) data: Bytes,
+    pub(super) grants: BTreeMap<String, Grant>,
+    /// The channels that the connection token names.
+    pub(super) in_token: BTreeSet<String>,
+    pub(super) positions: Positions,
+}
+
+/// A subscription that waits for the engine, and as much of its result as is known before.
+#[derive(Debug)]
+pub(super) struct Opening {
+    pub(super) channel: Arc<str>,
+    pub(super) result: SubscribeResult,
+}
+
+/// How the client is to be told.
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Connect {
+        data: Bytes,
+    },
+    Command {
+        must_recover: bool,
+    },
+    /// The control's sender waits until it is dropped.
+    UserCommand {
+        _order: Arc<UserCommand>,
+    },
+}
+
+/// The batches that came for subscriptions of which the client has not been told yet.
+#[derive(Debug, Default)]
+pub(super) struct Backlog {
+    pub(super) batches: Vec<(News, Arc<Batch>)>,
+    bytes: usize,
+    overflowed: bool,
+}
+
+impl Backlog {
+    pub(super) fn hold(&mut self, news: News, batch: &Arc<Batch>, max_bytes: usize) {
+        self.bytes += batch.bytes().max(size_of::<Batch>());
+        self.overflowed = self.bytes > max_bytes;
+        if self.overflowed {
+            self.batches.clear();
+        } else {
+            self.batches.push((news, Arc::clone(batch)));
+        }
+    }
+
+    /// Has the client try again if anything was lost.
+    pub(super) fn check(&self) -> Result<(), Failure> {
+        if !self.overflowed {
+            return Ok(());
+        }
+        let cause = "more was published during a subscribe than a client's queue holds";
+        Err(Denied::by("clients.max_queue", cause, Error::too_many_requests()).into())
+    }
+}

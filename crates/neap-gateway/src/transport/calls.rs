@@ -1,0 +1,96 @@
+//! Takes a session's calls to the keys, the backend and the engine.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use neap_engine::{Login, Member, Subscribed, publication_bytes};
+use neap_protocol::Error;
+
+use super::worker::{Shared, Worker};
+use crate::backend::{BackendLink, RefreshRequest, Rejection, SubRefreshRequest};
+use crate::session::{Answer, Call, Entry, Renewal, Renewed};
+
+/// `accepted` decides between two connections of one device.
+pub(super) async fn answer(worker: Rc<Worker>, accepted: SystemTime, call: Call) -> Answer {
+    attempt(&worker, accepted, call).await.unwrap_or_else(Answer::Rejected)
+}
+
+async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<Answer, Rejection> {
+    let Shared { auth, backend, engine, .. } = &*worker.shared;
+    let answer = match call {
+        Call::ConnectionToken(token) => {
+            worker.permits.handshake().await;
+            Ok(Answer::ConnectionToken(auth.connection(&token).await))
+        }
+        Call::RefreshToken(token, delay) => {
+            if !delay.is_zero() {
+                neap::executor::sleep(delay).await;
+            }
+            worker.permits.handshake().await;
+            Ok(Answer::ConnectionToken(auth.connection(&token).await))
+        }
+        Call::SubscriptionToken(token) => {
+            Ok(Answer::SubscriptionToken(auth.subscription(&token).await))
+        }
+
+        Call::Connect(request) => Ok(Answer::Connect(backend.connect(request).await?)),
+        Call::Authorize(request) => Ok(Answer::Authorize(backend.subscribe(request).await?)),
+        Call::Approve(request) => Ok(Answer::Approve(backend.publish(request).await?)),
+        Call::Rpc(request) => Ok(Answer::Rpc(backend.rpc(request).await?)),
+
+        Call::Login { user, device, client } => {
+            let _place = worker.permits.recovery().await.map_err(Rejection::Error)?;
+            engine
+                .call(|it| it.users.login(Login { user, device, client, accepted }))
+                .await
+                .map(Answer::Login)
+        }
+        Call::Open(entries) => open(worker, entries).await.map(Answer::Open),
+        Call::Publish { channel, publish } => {
+            engine.publish(channel, publish).await.map(|_| Answer::Publish)
+        }
+        Call::History { channel, retention, query } => {
+            let history = engine.call(|it| it.channels.history(channel, retention, query)).await;
+            history.map(|(publications, top)| Answer::History(publications, top))
+        }
+        Call::Presence { channel, max_bytes } => {
+            engine.call(|it| it.channels.presence(&channel, max_bytes)).await.map(Answer::Presence)
+        }
+        Call::PresenceStats { channel } => {
+            engine.call(|it| it.channels.presence_stats(&channel)).await.map(Answer::PresenceStats)
+        }
+    };
+    answer.map_err(Rejection::Error)
+}
+
+/// One after the other, so that together they recover no more than one of them may.
+async fn open(worker: &Worker, entries: Vec<Entry>) -> Result<Vec<Subscribed>, Error> {
+    let recovers = entries.iter().flat_map(|it| &it.recovery).any(|it| it.since.is_some());
+    let _place = if recovers { Some(worker.permits.recovery().await?) } else { None };
+    let (mut starts, mut spent) = (Vec::new(), 0);
+    for Entry { channel, mut recovery, member } in entries {
+        if let Some(recovery) = &mut recovery {
+            recovery.max_bytes = recovery.max_bytes.saturating_sub(spent);
+        }
+        let start = worker.hub.subscribe(&channel, recovery).await?;
+        spent += start.recovered.iter().flatten().map(publication_bytes).sum::<usize>();
+        starts.push(start);
+        if let Some((info, visibility)) = member {
+            worker
+                .shared
+                .engine
+                .call(|it| it.channels.join(Member { channel, info, visibility }))
+                .await?;
+        }
+    }
+    Ok(starts)
+}
+
+pub(super) async fn renew(backend: BackendLink, Renewal { caller, channel }: Renewal) -> Renewed {
+    let result = match channel.as_ref().map(Arc::to_string) {
+        None => backend.refresh(RefreshRequest { caller }).await,
+        Some(channel) => backend.sub_refresh(SubRefreshRequest { caller, channel }).await,
+    };
+    Renewed { channel, result }
+}

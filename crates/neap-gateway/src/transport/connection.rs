@@ -1,0 +1,188 @@
+//! The handler of an admitted client. It feeds its session, and tells it how the connection ended.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
+use neap_engine::{ConnectionInfo, Target};
+use neap_protocol::Disconnect;
+use uuid::Uuid;
+
+use super::effects::{Client, Effects};
+use super::export;
+use super::peer::Peer;
+use super::stage::{self, Transport};
+use super::worker::Worker;
+use crate::hub::Event;
+use crate::model::{Batch, News};
+use crate::session::{Session, Step};
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    session: Session,
+    client: Client,
+}
+
+const _: () =
+    assert!(size_of::<Connection>() <= 184, "with its transport it fills a block of 256 bytes");
+
+impl Connection {
+    pub(super) fn new(worker: Rc<Worker>, peer: Peer, now: Instant) -> Self {
+        let encoding = peer.format.encoding();
+        let session = Session::new(Uuid::new_v4(), encoding, now, &worker.shared.settings);
+        Self::resume(session, Client { seat: worker.hub.reserve(), worker, peer, call: None })
+    }
+
+    pub(super) fn resume(session: Session, client: Client) -> Self {
+        Self { session, client }
+    }
+
+    /// Whether a notice now would overtake publications that have been acknowledged.
+    fn is_behind(&self) -> bool {
+        let Client { worker, seat, .. } = &self.client;
+        self.session.is_only_listening()
+            && worker.hub.owes(*seat)
+            // A hurried drain asks once, in that phase, and then cuts off with or without a notice.
+            && worker.shared.server.progress().phase < Phase::Settle
+    }
+
+    fn connection_info(&self, target: &Target) -> Option<ConnectionInfo> {
+        let of_session = self.session.connection_info(target)?;
+        let node = self.client.worker.shared.settings.node.clone();
+        Some(self.client.peer.complete(ConnectionInfo { node, ..of_session }))
+    }
+
+    /// Gives the session one input, and follows its deadline.
+    fn step(
+        &mut self,
+        cx: &mut Context<Self>,
+        input: impl FnOnce(&mut Session, &mut Step),
+    ) -> Result {
+        let deadline = self.feed(cx, |session, step| {
+            input(session, step);
+            session.deadline(step)
+        })?;
+        cx.set_deadline(deadline);
+        if cx.stage().ticket().awaits_login() && self.session.login().is_some() {
+            cx.stage().ticket().log_in();
+        }
+        Ok(())
+    }
+
+    /// The hot path, which leaves the deadline alone if it can.
+    fn deliver(&mut self, cx: &mut Context<Self>, news: News, batch: &Arc<Batch>) -> Result {
+        let is_due_earlier = self.feed(cx, |session, step| session.deliver(step, news, batch))?;
+        if is_due_earlier { self.step(cx, |_, _| ()) } else { Ok(()) }
+    }
+
+    /// Gives the session one input.
+    fn feed<T>(
+        &mut self,
+        cx: &mut Context<Self>,
+        input: impl FnOnce(&mut Session, &mut Step) -> T,
+    ) -> Result<T> {
+        let (now, queued, worker) = (cx.now(), cx.queued(), Rc::clone(&self.client.worker));
+        let mut host = Effects { cx, client: &mut self.client, outcome: Ok(()) };
+        let mut step = Step { now, queued, settings: &worker.shared.settings, host: &mut host };
+        let output = input(&mut self.session, &mut step);
+        self.session.check_queue(&mut step);
+        Transport::report_queue(host.cx);
+        host.outcome.map(|()| output)
+    }
+}
+
+impl Handler for Connection {
+    type Stage = Transport;
+    type Event = Event;
+
+    fn active(&mut self, cx: &mut Context<Self>) -> Result {
+        self.client.worker.hub.occupy(self.client.seat, cx.handle());
+        self.step(cx, |_, _| ())
+    }
+
+    fn export(&self, now: Instant) -> Option<Vec<u8>> {
+        Some(export::export_client(self.session.export(now)?, &self.client.peer))
+    }
+
+    fn imported(&mut self, cx: &mut Context<Self>) -> Result {
+        self.client.worker.hub.occupy(self.client.seat, cx.handle());
+        if self.session.login().is_none() {
+            let handle = cx.handle();
+            cx.stage().ticket().await_login(handle);
+        }
+        self.step(cx, Session::arrive)
+    }
+
+    fn read(&mut self, cx: &mut Context<Self>, data: Cow<'_, [u8]>) -> Result {
+        self.step(cx, |session, step| session.receive(step, &data))?;
+        if self.session.held() > self.client.worker.shared.settings.clients.max_message.0 {
+            cx.pause();
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
+        match event {
+            Event::Publications(batch) => self.deliver(cx, News::Publications, &batch),
+            Event::Members(batch) => self.deliver(cx, News::Members, &batch),
+            Event::UserCommand(control) => {
+                self.step(cx, |session, step| session.control(step, control))
+            }
+            Event::ConnectionsQuery(query) => {
+                query.answer(|| self.connection_info(&query.target));
+                Ok(())
+            }
+            Event::Answered(answer) => {
+                self.client.call = None;
+                cx.resume();
+                self.step(cx, |session, step| session.answered(step, *answer))
+            }
+            Event::Renewed(renewed) => {
+                self.step(cx, |session, step| session.renewed(step, *renewed))
+            }
+            Event::Cancelled | Event::Turn => Ok(()),
+        }
+    }
+
+    fn writability(&mut self, cx: &mut Context<Self>) -> Result {
+        Transport::report_queue(cx);
+        Ok(())
+    }
+
+    fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
+        self.step(cx, Session::timeout)
+    }
+
+    fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
+        if self.is_behind() {
+            self.session.stop_commands();
+            return Ok(Drain::Busy);
+        }
+        Ok(if self.feed(cx, Session::drain)? { Drain::Notified } else { Drain::Busy })
+    }
+
+    fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
+        let cause = cause(reason, cx.stage().ticket().awaits_login());
+        // Ending writes nothing, and so cannot fail.
+        let _ = self.feed(cx, |session, step| session.end(step, &cause));
+        self.client.worker.hub.leave(self.client.seat);
+    }
+}
+
+/// What the backend is told of an end that the session did not choose.
+fn cause(reason: &CloseReason, awaits_login: bool) -> Disconnect {
+    match reason {
+        CloseReason::Drained | CloseReason::Forced | CloseReason::Shutdown => {
+            Disconnect::shutdown()
+        }
+        // It gave way to a newer connection.
+        CloseReason::Aborted if awaits_login => Disconnect::too_many_requests(),
+        // After the login, only `max_total_queue` aborts.
+        CloseReason::Overflow | CloseReason::Aborted => Disconnect::slow(),
+        CloseReason::Error(error) => stage::refusal(error),
+        CloseReason::Panicked => Disconnect::internal(),
+        _ => Disconnect::new(3000, "connection closed"),
+    }
+}

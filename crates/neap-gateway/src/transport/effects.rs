@@ -1,0 +1,154 @@
+//! Carries out what a session decides.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use futures::FutureExt;
+use futures::future::{AbortHandle, abortable};
+use neap::{Context, Handler, Result};
+use neap_engine::{LeaveReason, MemberUpdate, Refusal};
+use neap_protocol::{Disconnect, Reply, json};
+use uuid::Uuid;
+
+use super::calls;
+use super::peer::Peer;
+use super::stage::{Outbound, Transport};
+use super::worker::{Shared, Worker};
+use crate::backend;
+use crate::hub::{Event, Seat};
+use crate::metrics::Count;
+use crate::model::{Batch, EventKind, Subject};
+use crate::session::{Call, Host, NotJson, Renewal};
+
+/// All of a connection but its session.
+#[derive(Debug)]
+pub(super) struct Client {
+    pub(super) worker: Rc<Worker>,
+    pub(super) seat: Seat,
+    pub(super) peer: Peer,
+    /// Cancels the call in flight.
+    pub(super) call: Option<AbortHandle>,
+}
+
+/// The session's [`Host`] for the length of one callback.
+pub(super) struct Effects<'a, 'cx, H: Handler> {
+    pub(super) cx: &'a mut Context<'cx, H>,
+    pub(super) client: &'a mut Client,
+    /// An error from a write, which closes the connection when the callback returns.
+    pub(super) outcome: Result,
+}
+
+impl<H: Handler<Stage = Transport, Event = Event>> Effects<'_, '_, H> {
+    fn shared(&self) -> &Shared {
+        &self.client.worker.shared
+    }
+
+    fn write<'m>(&mut self, message: impl Into<Outbound<'m>>) -> Result<(), NotJson> {
+        match self.cx.write(message) {
+            Err(error) if error.is::<json::Error>() => return Err(NotJson),
+            Err(error) => self.outcome = Err(error),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+}
+
+impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
+    fn unix_time(&self) -> u64 {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+    }
+
+    fn backend_has(&self, call: backend::Call) -> bool {
+        self.shared().backend.has(call)
+    }
+
+    fn send(&mut self, reply: &Reply) -> Result<(), NotJson> {
+        self.write(reply)
+    }
+
+    fn forward(&mut self, batch: &Batch) {
+        self.write(batch.frames(self.client.peer.format)).expect("frames are encoded already");
+    }
+
+    fn close(&mut self, disconnect: Disconnect) {
+        self.write(&disconnect).expect("a disconnect has no payload");
+        self.cx.close();
+    }
+
+    fn turn_to_close(&mut self) -> Instant {
+        self.shared().admission.turn_to_close(self.cx.now())
+    }
+
+    fn call(&mut self, mut call: Call) {
+        let Client { worker, peer, .. } = &*self.client;
+        if let Some(caller) = call.caller_mut() {
+            peer.describe(caller);
+        }
+        // A client that gives up meanwhile must be noticed, or it would replace its device's
+        // connection. At other times, what a client sent before it closed is still carried out.
+        let keeps_reading = matches!(call, Call::Connect(_));
+        let (answer, cancel) =
+            abortable(calls::answer(Rc::clone(worker), peer.accepted.time(), call));
+        let event = answer.map(|it| it.map_or(Event::Cancelled, |it| Event::Answered(it.into())));
+        self.client.call = Some(cancel);
+        if keeps_reading { self.cx.spawn(event) } else { self.cx.wait(event) }
+    }
+
+    fn cancel(&mut self) {
+        if let Some(call) = self.client.call.take() {
+            call.abort();
+        }
+    }
+
+    fn renew(&mut self, mut renewal: Renewal) {
+        self.client.peer.describe(&mut renewal.caller);
+        let renewed = calls::renew(self.shared().backend.clone(), renewal);
+        self.cx.spawn(renewed.map(|renewed| Event::Renewed(renewed.into())));
+    }
+
+    fn identify(&mut self, user: &str) {
+        self.client.worker.hub.identify(self.client.seat, user);
+    }
+
+    fn logout(&mut self, user: &str, device: &str, client: Uuid) {
+        if !device.is_empty() {
+            let (user, device) = (user.to_owned(), device.to_owned());
+            self.shared().engine.notify(move |it| it.users.logout(&user, &device, client));
+        }
+    }
+
+    fn attach(&mut self, channel: &str) -> Arc<str> {
+        self.client.worker.hub.attach(self.client.seat, channel)
+    }
+
+    fn detach(&mut self, channel: &Arc<str>) {
+        self.client.worker.hub.detach(self.client.seat, channel);
+    }
+
+    fn leave(&mut self, channel: &Arc<str>, client: Uuid, leave_reason: LeaveReason) {
+        let channel = Arc::clone(channel);
+        self.shared().engine.notify(move |it| it.channels.leave(&channel, client, leave_reason));
+    }
+
+    fn update_member(&mut self, update: MemberUpdate) {
+        self.shared().engine.notify(|it| it.channels.update_member(update));
+    }
+
+    fn has_room_for_message(&self, user: &str, bytes: usize) -> bool {
+        let sender = Subject { user, ip: self.client.peer.ip, ..Subject::default() };
+        self.shared().events.has_room_for_message(sender, bytes)
+    }
+
+    fn record(&mut self, subject: Subject<'_>, kind: EventKind) {
+        self.shared().events.record(Subject { ip: self.client.peer.ip, ..subject }, kind);
+    }
+
+    fn refused(&mut self, refusal: Refusal) {
+        refusal.log(self.cx.now());
+    }
+
+    fn count(&mut self, count: Count) {
+        self.shared().metrics.count(count);
+    }
+}

@@ -1,0 +1,59 @@
+//! A connection on its way to another process, as Protobuf.
+
+use prost::Message;
+
+use super::peer::{Accepted, Peer};
+use crate::model::Format;
+use crate::session::{Header, MovingSession};
+use crate::settings::Listener;
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Moving {
+    /// A stage for the PROXY protocol comes first.
+    #[prost(bool, tag = "1")]
+    pub(super) is_proxied: bool,
+    /// In nanoseconds since 1970.
+    #[prost(uint64, tag = "2")]
+    pub(super) accepted: u64,
+    /// 0 for JSON, 1 for Protobuf, 2 for bare TCP. Before admission only the last is known.
+    #[prost(uint32, tag = "3")]
+    pub(super) format: u32,
+    /// Absent before admission.
+    #[prost(message, optional, tag = "4")]
+    pub(super) session: Option<MovingSession>,
+    /// Before admission, the address that its listener has in the settings.
+    #[prost(string, tag = "5")]
+    pub(super) listener: String,
+    #[prost(string, tag = "6")]
+    pub(super) ip: String,
+    #[prost(message, repeated, tag = "7")]
+    pub(super) headers: Vec<Header>,
+}
+
+pub(super) const FORMATS: [Format; 3] = [Format::Json, Format::Protobuf, Format::Tcp];
+
+impl Moving {
+    fn new(is_proxied: bool, Accepted(accepted): Accepted, format: Format) -> Self {
+        let format = FORMATS.iter().position(|known| *known == format).expect("all are listed");
+        Self { is_proxied, accepted, format: format as u32, ..Self::default() }
+    }
+}
+
+/// For a client that has not been admitted yet. `listener` is the one that accepted it.
+pub(super) fn export_pending(
+    is_proxied: bool,
+    accepted: Accepted,
+    format: Format,
+    listener: Option<&Listener>,
+) -> Vec<u8> {
+    let listener = listener.map(|it| it.address.to_string()).unwrap_or_default();
+    Moving { listener, ..Moving::new(is_proxied, accepted, format) }.encode_to_vec()
+}
+
+pub(super) fn export_client(session: MovingSession, peer: &Peer) -> Vec<u8> {
+    let Peer { ip, format, accepted, headers, is_proxied } = peer;
+    let ip = ip.map(|ip| ip.to_string()).unwrap_or_default();
+    let blank = Moving::new(*is_proxied, *accepted, *format);
+    Moving { session: Some(session), ip, headers: Header::list(headers.pairs()), ..blank }
+        .encode_to_vec()
+}

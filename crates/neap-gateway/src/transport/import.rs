@@ -1,0 +1,156 @@
+//! Builds the pipeline of a connection that a predecessor has exported.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Context;
+use neap::codec::proxy::Proxy;
+use neap::{BoxPipeline, Handler, Raw};
+use neap_engine::{Login, ResumedClients};
+use prost::Message;
+
+use super::connection::Connection;
+use super::effects::Client;
+use super::export::{FORMATS, Moving};
+use super::handshake::{HttpHandshake, PendingClient, TcpHandshake};
+use super::listeners;
+use super::peer::{Accepted, Headers, Peer};
+use super::stage::{Pings, Transport};
+use super::worker::{Shared, Worker};
+use crate::hub::Event;
+use crate::model::Format;
+use crate::session::{Header, Session};
+
+/// It runs on the loop that will serve the connection, and notes in `resumed` what the engine must know.
+pub(crate) fn import(
+    shared: &Arc<Shared>,
+    state: &[u8],
+    resumed: &mut ResumedClients,
+) -> anyhow::Result<BoxPipeline<Event>> {
+    let worker = Worker::local(shared);
+    let Moving { is_proxied, accepted, format, session, listener, ip, headers } =
+        Moving::decode(state)?;
+    let accepted = Accepted(accepted);
+    let format = *FORMATS.get(format as usize).context("a client has an unknown encoding")?;
+    let proxy = is_proxied.then(|| listeners::proxy(&shared.settings));
+
+    let Some(session) = session else {
+        let listener =
+            shared.settings.listeners.iter().position(|it| it.address.to_string() == listener);
+        let pending = shared.admission.pending();
+        let client = Box::new(PendingClient { worker, listener, accepted, is_proxied, pending });
+        return Ok(match format {
+            Format::Tcp => behind(proxy, Raw, TcpHandshake(client)),
+            _ => behind(proxy, listeners::http(&shared.settings), HttpHandshake(client)),
+        });
+    };
+
+    let seat = worker.hub.reserve();
+    let session = Session::import(
+        session,
+        format.encoding(),
+        Instant::now(),
+        |client, name, at, is_member| {
+            let channel = worker.hub.attach(seat, name);
+            resumed.subscriber(worker.hub.feed(), &channel, at);
+            if is_member {
+                resumed.member(client, &channel);
+            }
+            channel
+        },
+    )?;
+    if let Some((user, device, client)) = session.login() {
+        worker.hub.identify(seat, user);
+        if !user.is_empty() && !device.is_empty() {
+            resumed.login(Login {
+                user: user.into(),
+                device: device.into(),
+                client,
+                accepted: accepted.time(),
+            });
+        }
+    }
+    let max_message = shared.settings.clients.max_message.0;
+    let transport =
+        Transport::new(format, Pings::Messages, max_message, shared.admission.inherit());
+    let peer = Peer {
+        ip: ip.parse().ok(),
+        format,
+        accepted,
+        headers: Headers::new(Header::pairs(headers)),
+        is_proxied,
+    };
+    Ok(behind(
+        proxy,
+        transport,
+        Connection::resume(session, Client { worker, seat, peer, call: None }),
+    ))
+}
+
+fn behind<H: Handler<Event = Event>>(
+    proxy: Option<Proxy>,
+    stage: H::Stage,
+    handler: H,
+) -> BoxPipeline<Event> {
+    match proxy {
+        Some(proxy) => BoxPipeline::new((proxy, stage, handler)),
+        None => BoxPipeline::new((stage, handler)),
+    }
+}
+
+/// For the fuzz targets: imports a client's session, and exports it at the same moment.
+#[cfg(feature = "__fuzz")]
+pub fn reexport_client(state: &[u8]) -> Option<Vec<u8>> {
+    let (moving, now) = (Moving::decode(state).ok()?, Instant::now());
+    let encoding = FORMATS.get(moving.format as usize)?.encoding();
+    let session =
+        Session::import(moving.session?, encoding, now, |_, name, _, _| name.into()).ok()?;
+    let session = Some(session.export(now).expect("what has just arrived can move"));
+    Some(Moving { session, ..moving }.encode_to_vec())
+}
+
+#[cfg(test)]
+mod tests {
+    use neap_protocol::Encoding;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::transport::export::export_client;
+
+    const SAMPLE: &[u8] = include_bytes!("../node/upgrade/samples/connection-1.bin");
+
+    fn session(moving: &Moving, now: Instant) -> anyhow::Result<Session> {
+        let state = moving.session.clone().context("it has no session")?;
+        Session::import(state, Encoding::Json, now, |_, name, _, _| name.into())
+    }
+
+    #[test]
+    fn the_sample_of_version_1_comes_back_whole_also_with_a_field_added() {
+        let (moving, now) =
+            (Moving::decode(&[SAMPLE, b"\xf8\x07\x2a"].concat()[..]).unwrap(), Instant::now());
+        let session = session(&moving, now).unwrap();
+        assert_eq!(session.login().map(|(user, device, _)| (user, device)), Some(("ann", "phone")));
+        let peer = Peer {
+            ip: moving.ip.parse().ok(),
+            format: Format::Protobuf,
+            is_proxied: moving.is_proxied,
+            accepted: Accepted(moving.accepted),
+            headers: Headers::new(Header::pairs(moving.headers)),
+        };
+        assert_eq!(export_client(session.export(now).unwrap(), &peer), SAMPLE);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_damaged_session_is_refused_or_can_move_again(at: prop::sample::Index, byte: u8) {
+            let (mut bytes, now) = (SAMPLE.to_vec(), Instant::now());
+            *at.get_mut(&mut bytes) = byte;
+            if let Some(session) = Moving::decode(&bytes[..]).ok().and_then(|it| session(&it, now).ok()) {
+                prop_assert!(session.export(now).is_some());
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Decides whether a page may open a WebSocket, by its `Origin` header.
+
+use std::time::Instant;
+
+use neap::codec::http::Request;
+use neap_engine::Refusal;
+use wildmatch::WildMatch;
+
+/// The most of a header that is logged. A DNS name has at most 253 bytes.
+const MAX_LOGGED_BYTES: usize = 300;
+
+const REFUSED: Refusal = Refusal::new(
+    "a page's Origin is neither the Host nor listed; list it, or have the proxy pass the \
+     client's Host header with its port",
+    "clients.allowed_origins",
+);
+
+/// A scheme's default port means the same whether it is written or not. No other port does.
+pub(super) fn is_allowed(request: &Request, patterns: &[String]) -> bool {
+    let Some(origin) = request.header("origin") else { return true };
+    let (scheme, _) = origin.split_once("://").unwrap_or_default();
+    let port = match &*scheme.to_ascii_lowercase() {
+        "https" | "wss" => ":443",
+        "http" | "ws" => ":80",
+        _ => "",
+    };
+    let short = origin.strip_suffix(port).unwrap_or(origin);
+    let has_other_port = short.rsplit_once(':').is_some_and(|(_, it)| it.parse::<u32>().is_ok());
+    let long = if has_other_port { origin.to_owned() } else { format!("{short}{port}") };
+
+    let own = request.header("host").map(|host| format!("{scheme}://{host}"));
+    [short, &long].into_iter().any(|spelling| {
+        own.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(spelling))
+            || patterns.iter().any(|it| WildMatch::new_case_insensitive(it).matches(spelling))
+    })
+}
+
+pub(super) fn log_refusal(request: &Request, now: Instant) {
+    let [origin, host] = ["origin", "host"].map(|name| {
+        let value = request.header(name).unwrap_or_default();
+        &value[..value.floor_char_boundary(MAX_LOGGED_BYTES)]
+    });
+    // As string fields, the client's words are quoted and escaped.
+    tracing::warn_span!("handshake", origin, host).in_scope(|| REFUSED.log(now));
+}

@@ -1,0 +1,275 @@
+//! Carries commands and replies over a WebSocket or bare TCP, so that a session need not know which.
+
+use std::borrow::Cow;
+use std::mem;
+
+use neap::codec::framing::{FrameError, Varint};
+use neap::codec::websocket::{self, Close, Message, ProtocolError, WebSocket};
+use neap::{ChannelError, CloseReason, Context, Handler, Input, Result, Stage, Wire};
+use neap_engine::Refusal;
+use neap_protocol::{Disconnect, Push, Reply};
+use serde::de::IgnoredAny;
+
+use super::admission::Ticket;
+use crate::hub::Event;
+use crate::model::{Format, Frames};
+
+/// The longest reason that fits in a close frame.
+const MAX_REASON_BYTES: usize = 123;
+
+/// What a connection writes.
+#[derive(Debug)]
+pub(super) enum Outbound<'a> {
+    /// An empty one is a ping. The write fails with a [`json::Error`](neap_protocol::json::Error) if
+    /// the client needs JSON and a payload is not.
+    Reply(&'a Reply),
+    Frames(&'a Frames),
+    /// The last words. Closing is left to the handler.
+    Disconnect(&'a Disconnect),
+}
+
+/// The stage of an admitted client. It reads whole messages, for the session to take apart.
+#[derive(Debug)]
+pub(super) struct Transport {
+    framing: Framing,
+    format: Format,
+    pings: Pings,
+    ticket: Ticket,
+}
+
+const _: () = assert!(size_of::<Transport>() <= 64, "every idle client costs one");
+
+#[derive(Debug)]
+enum Framing {
+    WebSocket(WebSocket),
+    Tcp(Varint),
+}
+
+/// What a ping and its pong travel as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pings {
+    /// An empty reply and an empty command, as SDKs expect.
+    Messages,
+    /// WebSocket control frames, which a hand-written client's library answers by itself.
+    Frames { is_outstanding: bool },
+}
+
+const PINGS: [Pings; 3] = [
+    Pings::Messages,
+    Pings::Frames { is_outstanding: false },
+    Pings::Frames { is_outstanding: true },
+];
+
+impl Transport {
+    pub(super) fn new(format: Format, pings: Pings, max_message: usize, ticket: Ticket) -> Self {
+        let framing = match format {
+            Format::Tcp => Framing::Tcp(Varint::new(max_message.clamp(1, 1 << 30))),
+            _ => Framing::WebSocket(WebSocket::server().max_message_bytes(max_message)),
+        };
+        Self { framing, format, pings, ticket }
+    }
+
+    /// Counts the connection's queue towards `max_total_queue`, which may abort it or another.
+    /// Call it after writing, and when writability changes.
+    pub(super) fn report_queue(cx: &mut Context<impl Handler<Stage = Self, Event = Event>>) {
+        let (queued, now) = (cx.queued(), cx.now());
+        if !cx.stage().ticket.covers(queued) {
+            let connection = cx.handle();
+            cx.stage().ticket.report(queued, connection, now);
+        }
+    }
+
+    pub(super) fn ticket(&mut self) -> &mut Ticket {
+        &mut self.ticket
+    }
+
+    fn write_reply(&mut self, reply: &Reply, wire: &mut Wire) -> Result {
+        let mut reply = Cow::Borrowed(reply);
+        if let (Pings::Frames { is_outstanding }, Framing::WebSocket(socket)) =
+            (&mut self.pings, &mut self.framing)
+        {
+            if *reply == Reply::default() {
+                *is_outstanding = true;
+                return socket.encode(websocket::Outbound::ping(b""), wire);
+            }
+            // The client must not wait for pings that it will never see.
+            if let Some(terms) = reply.connect.clone() {
+                reply.to_mut().connect = Some(terms.ping(0).pong(false));
+            }
+        }
+        let mut bytes = Vec::with_capacity(128);
+        self.format.encoding().encode(&*reply, &mut bytes)?;
+        match (&mut self.framing, self.format) {
+            (Framing::WebSocket(socket), Format::Json) => {
+                socket.encode(websocket::Outbound::text(bytes), wire)?;
+            }
+            (Framing::WebSocket(socket), _) => socket.encode(bytes.into(), wire)?,
+            (Framing::Tcp(_), _) => wire.write(bytes),
+        }
+        Ok(())
+    }
+
+    fn write_disconnect(&mut self, disconnect: &Disconnect, wire: &mut Wire) -> Result {
+        match (&mut self.framing, u16::try_from(disconnect.code)) {
+            (Framing::WebSocket(socket), Ok(code @ 3000..=4999)) => {
+                socket.encode(Close::new(code, &safe_reason(&disconnect.reason)).into(), wire)
+            }
+            // Bare TCP has no close frame, and a close frame cannot hold every code.
+            _ => self.write_reply(&push(disconnect), wire),
+        }
+    }
+
+    /// Ends a bare stream whose framing is broken, with the code that a WebSocket would get.
+    fn refuse(&mut self, error: neap::Error, wire: &mut Wire) -> Result {
+        let disconnect = refusal(&error);
+        wire.fail(error);
+        self.write_disconnect(&disconnect, wire)
+    }
+
+    /// An empty command, if a pong frame is the answer to a ping. Anybody may send one unasked.
+    fn pong(&mut self) -> Option<Cow<'static, [u8]>> {
+        let Pings::Frames { is_outstanding } = &mut self.pings else { return None };
+        let command: &[u8] = if self.format == Format::Json { b"{}" } else { b"\0" };
+        mem::take(is_outstanding).then_some(command.into())
+    }
+}
+
+impl Stage for Transport {
+    type In<'a> = Cow<'a, [u8]>;
+    type Out<'a> = Outbound<'a>;
+
+    fn decode<'a>(
+        &mut self,
+        input: &mut Input<'a>,
+        wire: &mut Wire,
+    ) -> Result<Option<Cow<'a, [u8]>>> {
+        match &mut self.framing {
+            Framing::WebSocket(socket) => Ok(match socket.decode(input, wire)? {
+                Some(Message::Text(Cow::Borrowed(text))) => Some(text.as_bytes().into()),
+                Some(Message::Text(Cow::Owned(text))) => Some(text.into_bytes().into()),
+                Some(Message::Binary(bytes)) => Some(bytes),
+                Some(Message::Pong(_)) => self.pong(),
+                _ => None,
+            }),
+            Framing::Tcp(varint) => match take_with_prefix(varint, input, wire) {
+                Ok(item) => Ok(item.map(Cow::Borrowed)),
+                Err(error) => self.refuse(error, wire).map(|()| None),
+            },
+        }
+    }
+
+    fn encode(&mut self, message: Outbound<'_>, wire: &mut Wire) -> Result {
+        match (message, &mut self.framing) {
+            (Outbound::Reply(reply), _) => self.write_reply(reply, wire),
+            (Outbound::Disconnect(disconnect), _) => self.write_disconnect(disconnect, wire),
+            (Outbound::Frames(Frames::WebSocket(frame)), Framing::WebSocket(socket)) => {
+                socket.encode(frame.into(), wire)
+            }
+            (Outbound::Frames(Frames::Tcp(bytes)), Framing::Tcp(_)) => {
+                wire.write(bytes);
+                Ok(())
+            }
+            (Outbound::Frames(_), _) => Err("the frames are for another transport".into()),
+        }
+    }
+
+    fn close(&mut self, reason: &CloseReason, wire: &mut Wire) -> Result {
+        if matches!(reason, CloseReason::Error(error) if is_too_long(error)) {
+            Refusal::new("a client's message is too long", "clients.max_message").log(wire.now());
+        }
+        match &mut self.framing {
+            Framing::WebSocket(socket) => socket.close(reason, wire),
+            Framing::Tcp(_) => Ok(()),
+        }
+    }
+
+    fn max_buffered(&self) -> usize {
+        match &self.framing {
+            Framing::WebSocket(socket) => socket.max_buffered(),
+            Framing::Tcp(varint) => varint.max_buffered(),
+        }
+    }
+
+    /// A place in [`PINGS`], and then the framing's own state.
+    fn export(&self) -> Option<Vec<u8>> {
+        let pings = PINGS.iter().position(|known| *known == self.pings)? as u8;
+        let framing = match &self.framing {
+            Framing::WebSocket(socket) => socket.export(),
+            Framing::Tcp(varint) => varint.export(),
+        };
+        Some([&[pings][..], &framing?].concat())
+    }
+
+    fn import(&mut self, state: &[u8]) -> Result {
+        let (&pings, framing) = state.split_first().ok_or(ChannelError::NotImportable)?;
+        self.pings = *PINGS.get(usize::from(pings)).ok_or(ChannelError::NotImportable)?;
+        match &mut self.framing {
+            Framing::WebSocket(socket) => socket.import(framing),
+            Framing::Tcp(varint) => varint.import(framing),
+        }
+    }
+}
+
+/// The next frame with its length still in front, as it would be inside a WebSocket message.
+fn take_with_prefix<'a>(
+    varint: &mut Varint,
+    input: &mut Input<'a>,
+    wire: &mut Wire,
+) -> Result<Option<&'a [u8]>> {
+    let bytes = input.take_all();
+    let mut rest = Input::new(bytes);
+    let is_whole = varint.decode(&mut rest, wire)?.is_some();
+    let left = rest.len();
+    let (frame, rest) = bytes.split_at_mut(bytes.len() - left);
+    *input = Input::new(rest);
+    Ok(is_whole.then_some(frame))
+}
+
+/// The code for input that the framing refused.
+pub(super) fn refusal(error: &neap::Error) -> Disconnect {
+    match is_too_long(error) {
+        true => Disconnect::new(Close::TOO_BIG.into(), "message too big"),
+        false => Disconnect::bad_request(),
+    }
+}
+
+fn is_too_long(error: &neap::Error) -> bool {
+    matches!(error.downcast_ref(), Some(ProtocolError::MessageTooLong(_)))
+        || matches!(error.downcast_ref(), Some(FrameError::TooLong(_)))
+}
+
+/// A disconnect as a message of the protocol.
+pub(super) fn push(Disconnect { code, reason, .. }: &Disconnect) -> Reply {
+    let disconnect = Some(Disconnect::new(*code, safe_reason(reason)));
+    Reply::default().push(Push::default().disconnect(disconnect))
+}
+
+/// SDKs disregard the code if the reason is empty or reads as JSON.
+fn safe_reason(reason: &str) -> String {
+    let cut = |text: &str| text[..text.floor_char_boundary(MAX_REASON_BYTES)].to_owned();
+    match cut(reason) {
+        reason if reason.is_empty() => "disconnected".to_owned(),
+        reason if serde_json::from_str::<IgnoredAny>(&reason).is_ok() => {
+            cut(&format!("disconnected: {reason}"))
+        }
+        reason => reason,
+    }
+}
+
+impl<'a> From<&'a Reply> for Outbound<'a> {
+    fn from(reply: &'a Reply) -> Self {
+        Self::Reply(reply)
+    }
+}
+
+impl<'a> From<&'a Frames> for Outbound<'a> {
+    fn from(frames: &'a Frames) -> Self {
+        Self::Frames(frames)
+    }
+}
+
+impl<'a> From<&'a Disconnect> for Outbound<'a> {
+    fn from(disconnect: &'a Disconnect) -> Self {
+        Self::Disconnect(disconnect)
+    }
+}

@@ -1,0 +1,66 @@
+//! What a client's connection reaches beyond itself: its loop's state, and the node's services.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use neap::ServerHandle;
+use neap::executor::spawn_local;
+use neap_engine::Engine;
+
+use super::admission::Admission;
+use super::permits::Permits;
+use crate::auth::Auth;
+use crate::backend::BackendLink;
+use crate::events::Events;
+use crate::hub::Hub;
+use crate::metrics::ClientMetrics;
+use crate::settings::Settings;
+
+/// What the clients of all loops share.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) auth: Auth,
+    pub(crate) engine: Engine,
+    pub(crate) backend: BackendLink,
+    pub(crate) events: Events,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) server: ServerHandle,
+    pub(crate) metrics: ClientMetrics,
+}
+
+/// What the clients of one loop share.
+#[derive(Debug)]
+pub(super) struct Worker {
+    pub(super) shared: Arc<Shared>,
+    pub(super) hub: Rc<Hub>,
+    pub(super) permits: Permits,
+}
+
+thread_local! {
+    /// A loop serves one gateway. The hub's task keeps its worker alive.
+    static WORKER: RefCell<Weak<Worker>> = const { RefCell::new(Weak::new()) };
+}
+
+impl Worker {
+    /// This loop's worker, which is made on first use.
+    pub(super) fn local(shared: &Arc<Shared>) -> Rc<Self> {
+        WORKER.with_borrow(Weak::upgrade).unwrap_or_else(|| {
+            let (worker, task) = Self::new(shared);
+            WORKER.set(Rc::downgrade(&worker));
+            spawn_local(task);
+            worker
+        })
+    }
+
+    /// Its connections get nothing from the engine unless the future runs.
+    pub(super) fn new(shared: &Arc<Shared>) -> (Rc<Self>, impl Future<Output = ()> + use<>) {
+        let (hub, task) = Hub::new(&shared.engine, &shared.settings, &shared.metrics.deliveries);
+        let worker = Rc::new(Self { shared: Arc::clone(shared), hub, permits: Permits::default() });
+        (Rc::clone(&worker), async move {
+            let _alive = worker;
+            task.await;
+        })
+    }
+}
