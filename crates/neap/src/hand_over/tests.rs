@@ -108,7 +108,7 @@ fn a_successor_that_does_not_ask_for_shared_output_gets_copies_in_short_messages
     link.send(Message::Ready(()), &[]).unwrap();
     assert!(matches!(link.receive().unwrap().0, Message::Rest(_)));
     for _ in &clients {
-        let Message::Connections(Connections { list }) = link.receive().unwrap().0 else {
+        let Message::Connections(Connections { list, .. }) = link.receive().unwrap().0 else {
             panic!("only connections may come");
         };
         assert!(list.len() == 1 && list[0].pieces.is_empty() && list[0].unsent.len() > 1 << 20);
