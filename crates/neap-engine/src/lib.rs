@@ -34,6 +34,8 @@ pub mod redis;
 mod refusal;
 mod shards;
 mod stores;
+#[cfg(feature = "redis-tests")]
+pub mod testing;
 mod timer;
 pub mod tls_error;
 mod types;
