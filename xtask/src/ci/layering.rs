@@ -31,7 +31,7 @@ const LAYERS: &[Layer] = &[
         never: &["axum", "reqwest", "toml"],
     },
     Layer { name: "neap-gateway", uses: &["neap", "neap-protocol", "neap-engine"], never: &[] },
-    Layer { name: "neap-bench", uses: &["neap", "neap-protocol"], never: &[] },
+    Layer { name: "neap-bench", uses: &["neap", "neap-protocol", "neap-gateway"], never: &[] },
     Layer { name: "neap-fuzz", uses: &["neap", "neap-protocol", "neap-gateway"], never: &[] },
     Layer { name: "xtask", uses: &[], never: TOKIO },
 ];

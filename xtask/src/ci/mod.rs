@@ -8,6 +8,7 @@ mod javascript;
 mod layering;
 mod load;
 mod lua;
+mod modules;
 mod python;
 mod recipes;
 mod rust;
@@ -34,6 +35,7 @@ struct Step {
 const STEPS: &[Step] = &[
     Step { name: "format", needs: &[], run: rust::format },
     Step { name: "layering", needs: &[], run: layering::check },
+    Step { name: "modules", needs: &[], run: modules::check },
     Step { name: "samples", needs: &[], run: samples::check },
     Step { name: "packages", needs: &[], run: shipping::packages },
     Step { name: "deny", needs: &[], run: shipping::dependencies },
