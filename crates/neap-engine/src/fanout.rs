@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The publishers of one channel that wait for room. The lock is fair, which keeps them in order.
-type Line = Arc<tokio::sync::Mutex<()>>;
+type WaitQueue = Arc<tokio::sync::Mutex<()>>;
 
 /// A store may call it while it holds a lock of its own, since it never calls a store.
 #[derive(Debug)]
@@ -36,7 +36,7 @@ struct Routes {
     /// A copy of all feeds, so that a publication needs no lock but its shard's.
     feeds: Vec<Feed>,
     wanted: IdsByChannel,
-    lines: HashMap<Arc<str>, Line>,
+    wait_queues: HashMap<Arc<str>, WaitQueue>,
 }
 
 impl Routes {
@@ -91,15 +91,15 @@ impl Fanout {
     /// A caller that then does not wait before its [`push`](Self::push) is not overtaken by a later
     /// one on its thread. Each other thread may put one more item into a feed that has become full.
     pub(crate) async fn room(&self, channel: &Arc<str>) -> Result<()> {
-        let line = {
+        let wait_queue = {
             let mut routes = self.routes(channel);
-            if !routes.lines.contains_key(channel) && routes.full_feed(channel).is_none() {
+            if !routes.wait_queues.contains_key(channel) && routes.full_feed(channel).is_none() {
                 return Ok(());
             }
-            Arc::clone(routes.lines.entry(Arc::clone(channel)).or_default())
+            Arc::clone(routes.wait_queues.entry(Arc::clone(channel)).or_default())
         };
         let deadline = default_deadline();
-        let waiter = Waiter { fanout: self, channel, line: Some(line) };
+        let waiter = Waiter { fanout: self, channel, wait_queue: Some(wait_queue) };
         // It is boxed because it is large and rare.
         Box::pin(self.timer.timeout_at(deadline, waiter.wait())).await?;
         check_deadline(deadline)
@@ -126,7 +126,7 @@ impl Fanout {
     /// Waits until the loops have put all that they were given into their connections' mailboxes.
     pub(crate) async fn flushed(&self) {
         let (_held, mut dropped) = mpsc::channel(1);
-        self.push_to_all(Item::Mark { _held });
+        self.push_to_all(Item::Barrier { _held });
         dropped.recv().await;
     }
 
@@ -164,18 +164,18 @@ struct Waiter<'a> {
     fanout: &'a Fanout,
     channel: &'a str,
     /// Only `drop` takes it.
-    line: Option<Line>,
+    wait_queue: Option<WaitQueue>,
 }
 
 impl Waiter<'_> {
     /// Holds no room on one loop while it waits for another, so other channels go on.
     async fn wait(self) {
-        let Some(line) = &self.line else { return };
+        let Some(wait_queue) = &self.wait_queue else { return };
         // Otherwise tokio may make it yield before it has joined the lock's queue.
-        let _turn = unconstrained(line.lock()).await;
+        let _guard = unconstrained(wait_queue.lock()).await;
         let full_feed = || self.fanout.routes(self.channel).full_feed(self.channel);
         while let Some(full) = full_feed() {
-            full.relieved().await;
+            full.wait_for_room().await;
         }
     }
 }
@@ -184,8 +184,8 @@ impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let mut routes = self.fanout.routes(self.channel);
         // The other reference is the map's. Counts change only under the shard's lock.
-        if self.line.take().is_some_and(|line| Arc::strong_count(&line) == 2) {
-            routes.lines.remove(self.channel);
+        if self.wait_queue.take().is_some_and(|wait_queue| Arc::strong_count(&wait_queue) == 2) {
+            routes.wait_queues.remove(self.channel);
         }
     }
 }
@@ -244,7 +244,7 @@ mod tests {
         let publishers = join_all((0..total).map(|offset| publish(&fanout, offset)));
         assert!(join(publishers, reader).await.0.iter().all(Result::is_ok));
         assert!(queue.try_next().is_none());
-        assert!(fanout.routes("c").lines.is_empty());
+        assert!(fanout.routes("c").wait_queues.is_empty());
     }
 
     #[tokio::test(start_paused = true)]
@@ -258,7 +258,7 @@ mod tests {
         }
         assert!(publish(&fanout, 0).await.unwrap_err().temporary);
         assert!(idle_queue.try_next().is_none());
-        assert!(fanout.routes("c").lines.is_empty());
+        assert!(fanout.routes("c").wait_queues.is_empty());
 
         assert!(!fanout.remove("c", stuck.id));
         publish(&fanout, 0).await.unwrap();

@@ -40,7 +40,7 @@ pub enum Item {
     StatsQuery(Arc<StatsQuery>),
     ConnectionsQuery(Arc<ConnectionsQuery>),
     /// It is dropped once all before it is in the connections' mailboxes.
-    Mark {
+    Barrier {
         _held: mpsc::Sender<Infallible>,
     },
 }
@@ -52,9 +52,9 @@ impl Item {
         match self {
             Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
             Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
-            Self::UserCommand(control) => control.bytes(),
+            Self::UserCommand(command) => command.bytes(),
             Self::ConnectionsQuery(query) => query.target.user.len(),
-            Self::Top(..) | Self::StatsQuery(_) | Self::Mark { .. } => 0,
+            Self::Top(..) | Self::StatsQuery(_) | Self::Barrier { .. } => 0,
         }
     }
 
@@ -65,11 +65,11 @@ impl Item {
 }
 
 #[derive(Debug, Default)]
-struct Gauge {
+struct FeedState {
     pushed: AtomicU64,
     /// The cost of what is waiting.
     load: AtomicUsize,
-    relieved: Notify,
+    room_freed: Notify,
     reader: AtomicWaker,
 }
 
@@ -78,19 +78,19 @@ struct Gauge {
 pub struct Feed {
     pub(crate) id: u32,
     sender: mpsc::UnboundedSender<Item>,
-    gauge: Arc<Gauge>,
+    state: Arc<FeedState>,
 }
 
 impl Feed {
     pub(crate) fn new(id: u32) -> (Self, Queue) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let gauge = Arc::<Gauge>::default();
-        (Self { id, sender, gauge: Arc::clone(&gauge) }, Queue { receiver, gauge, taken: 0 })
+        let state = Arc::<FeedState>::default();
+        (Self { id, sender, state: Arc::clone(&state) }, Queue { receiver, state, taken: 0 })
     }
 
     /// How many items it has ever been given. Each counts before it is acknowledged.
     pub fn pushed(&self) -> u64 {
-        self.gauge.pushed.load(SeqCst)
+        self.state.pushed.load(SeqCst)
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -104,15 +104,15 @@ impl Feed {
 
     /// A loop that has stopped needs no room.
     fn holds(&self, load: usize) -> bool {
-        self.gauge.load.load(SeqCst) >= load && !self.sender.is_closed()
+        self.state.load.load(SeqCst) >= load && !self.sender.is_closed()
     }
 
     /// Waits until it may no longer be full. That reserves nothing.
-    pub(crate) async fn relieved(&self) {
-        let relieved = self.gauge.relieved.notified();
+    pub(crate) async fn wait_for_room(&self) {
+        let room_freed = self.state.room_freed.notified();
         if self.is_full() {
             tokio::select! {
-                () = relieved => {}
+                () = room_freed => {}
                 () = self.sender.closed() => {}
             }
         }
@@ -120,12 +120,12 @@ impl Feed {
 
     /// The caller has seen that it is not full, or the item undoes one that was let in.
     pub(crate) fn push(&self, item: Item) {
-        self.gauge.pushed.fetch_add(1, SeqCst);
-        self.gauge.load.fetch_add(item.cost(), SeqCst);
+        self.state.pushed.fetch_add(1, SeqCst);
+        self.state.load.fetch_add(item.cost(), SeqCst);
         // It fails only if the loop has stopped.
         let _ = self.sender.send(item);
         // Only the first item since the loop last looked finds a waker.
-        if let Some(waker) = self.gauge.reader.take() {
+        if let Some(waker) = self.state.reader.take() {
             wake_or_defer(waker);
         }
     }
@@ -179,14 +179,14 @@ pub async fn with_batched_wakes<T>(future: impl Future<Output = T>) -> T {
 #[derive(Debug)]
 pub struct Queue {
     receiver: mpsc::UnboundedReceiver<Item>,
-    gauge: Arc<Gauge>,
+    state: Arc<FeedState>,
     taken: u64,
 }
 
 impl Queue {
     pub async fn next(&mut self) -> Item {
         poll_fn(|cx| {
-            self.gauge.reader.register(cx.waker());
+            self.state.reader.register(cx.waker());
             self.try_next().map_or(Poll::Pending, Poll::Ready)
         })
         .await
@@ -203,8 +203,8 @@ impl Queue {
 
     fn count(&mut self, item: &Item) {
         self.taken += 1;
-        if self.gauge.load.fetch_sub(item.cost(), SeqCst) >= MAX_BYTES {
-            self.gauge.relieved.notify_waiters();
+        if self.state.load.fetch_sub(item.cost(), SeqCst) >= MAX_BYTES {
+            self.state.room_freed.notify_waiters();
         }
     }
 }

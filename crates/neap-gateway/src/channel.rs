@@ -106,7 +106,10 @@ fn owner<'a>(name: &'a str, personal: &PersonalChannel) -> Option<&'a str> {
 }
 
 /// The checks on a publication that hold for every publisher.
-pub(crate) fn admit(publication: &Publication, settings: &Settings) -> Result<(), Denied> {
+pub(crate) fn check_publication(
+    publication: &Publication,
+    settings: &Settings,
+) -> Result<(), Denied> {
     if publication.data.is_empty() {
         return Err(Error::bad_request().into());
     }

@@ -87,12 +87,12 @@ impl ChannelStore for MemoryStore {
 
     async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
         // The members are copied after the lock is released, so publishers wait for less.
-        let members = self.with_shard(channel, |shard| shard.rooms.list(channel, max_bytes))?;
+        let members = self.with_shard(channel, |shard| shard.presence.list(channel, max_bytes))?;
         Ok(members.iter().map(|info| ClientInfo::clone(info)).collect())
     }
 
     async fn presence_stats(&self, channel: &str) -> Result<PresenceStats> {
-        Ok(self.with_shard(channel, |shard| shard.rooms.stats(channel)))
+        Ok(self.with_shard(channel, |shard| shard.presence.stats(channel)))
     }
 
     /// The member is added before the wait for room, so that a leave in the meantime finds it.
@@ -102,19 +102,19 @@ impl ChannelStore for MemoryStore {
             self.remove_member(shard, &channel, &info.client);
             let entry =
                 Entry { info: Arc::clone(&info), listed: visibility.presence, announced: false };
-            shard.rooms.add(&channel, entry);
+            shard.presence.add(&channel, entry);
         });
         if !visibility.announce {
             return Ok(());
         }
         let room = self.fanout.room(&channel).await;
-        self.with_shard(&channel, |shard| match shard.rooms.find(&channel, &info) {
+        self.with_shard(&channel, |shard| match shard.presence.find(&channel, &info) {
             Some(entry) if room.is_ok() => {
                 entry.announced = true;
                 let join = Item::Member(Arc::clone(&channel), MemberChange::Join, info);
                 self.fanout.push(&channel, &join);
             }
-            Some(_) => _ = shard.rooms.remove(&channel, &info.client),
+            Some(_) => _ = shard.presence.remove(&channel, &info.client),
             None => {}
         });
         room
@@ -122,10 +122,10 @@ impl ChannelStore for MemoryStore {
 
     fn update_member(&self, update: MemberUpdate) {
         self.with_shard(&Arc::clone(&update.channel), |shard| {
-            let before = shard.rooms.remove(&update.channel, &update.info.client);
+            let before = shard.presence.remove(&update.channel, &update.info.client);
             let before =
                 before.map(|it| Visibility { presence: it.listed, announce: it.announced });
-            update.apply(before).into_iter().for_each(|member| shard.rooms.add_silently(member));
+            update.apply(before).into_iter().for_each(|member| shard.presence.add_silently(member));
         });
     }
 
@@ -182,7 +182,7 @@ impl MemoryStore {
 
     /// A leave needs no room: there is one for each join, which did.
     fn remove_member(&self, shard: &mut Shard, channel: &Arc<str>, client: &str) {
-        if let Some(Entry { info, announced: true, .. }) = shard.rooms.remove(channel, client) {
+        if let Some(Entry { info, announced: true, .. }) = shard.presence.remove(channel, client) {
             self.fanout
                 .push(channel, &Item::Member(Arc::clone(channel), MemberChange::Leave, info));
         }

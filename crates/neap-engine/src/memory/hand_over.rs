@@ -38,7 +38,7 @@ impl Lifecycle for MemoryStore {
         let (mut contents, mut state) = (Contents::default(), FinalState::default());
         for mut shard in self.shards.each() {
             shard.streams.copy_changes(&mut contents.streams, &mut state.lengths, Instant::now());
-            state.members.extend(shard.rooms.members());
+            state.members.extend(shard.presence.members());
         }
         self.keys.each().for_each(|mut keys| keys.copy_changes(&mut contents.keys));
         self.users.lock().blocks.copy_changes(&mut contents.blocks);
@@ -73,7 +73,9 @@ impl Lifecycle for MemoryStore {
             self.users.lock().devices.insert(Digest::of(&user, &device), (client, accepted));
         }
         for member in members {
-            self.with_shard(&Arc::clone(&member.channel), |shard| shard.rooms.add_silently(member));
+            self.with_shard(&Arc::clone(&member.channel), |shard| {
+                shard.presence.add_silently(member)
+            });
         }
     }
 }

@@ -38,7 +38,7 @@ use budget::Budget;
 pub use contents::Contents;
 use contents::max_keys;
 use expiring::Expiring;
-use presence::Rooms;
+use presence::PresenceTable;
 pub use snapshot::ReadError;
 use streams::Streams;
 use sweep::Alarm;
@@ -80,7 +80,7 @@ pub struct MemoryStore {
 #[derive(Debug, Default)]
 struct Shard {
     streams: Streams,
-    rooms: Rooms,
+    presence: PresenceTable,
     /// The bytes that the budget counts for the streams.
     charged: usize,
 }

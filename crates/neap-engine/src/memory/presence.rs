@@ -17,7 +17,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Debug, Default)]
-struct Room {
+struct ChannelPresence {
     /// By client id, in the order of a reply, which so needs no sorting.
     members: BTreeMap<Box<str>, Entry>,
     /// How many listed members each user has,
@@ -29,18 +29,18 @@ struct Room {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Rooms(BTreeMap<Arc<str>, Room>);
+pub(super) struct PresenceTable(BTreeMap<Arc<str>, ChannelPresence>);
 
-impl Rooms {
+impl PresenceTable {
     /// The client must not be a member.
     pub(super) fn add(&mut self, channel: &Arc<str>, member: Entry) {
-        let room = self.0.entry(Arc::clone(channel)).or_default();
+        let presence = self.0.entry(Arc::clone(channel)).or_default();
         if member.listed {
-            *room.users.entry(member.info.user.as_str().into()).or_default() += 1;
-            room.listed += 1;
-            room.bytes += member_bytes(&member.info);
+            *presence.users.entry(member.info.user.as_str().into()).or_default() += 1;
+            presence.listed += 1;
+            presence.bytes += member_bytes(&member.info);
         }
-        room.members.insert(member.info.client.as_str().into(), member);
+        presence.members.insert(member.info.client.as_str().into(), member);
     }
 
     /// Adds a member as if subscribers had been told of its join.
@@ -57,30 +57,30 @@ impl Rooms {
     }
 
     pub(super) fn remove(&mut self, channel: &str, client: &str) -> Option<Entry> {
-        let room = self.0.get_mut(channel)?;
-        let member = room.members.remove(client)?;
+        let presence = self.0.get_mut(channel)?;
+        let member = presence.members.remove(client)?;
         if member.listed {
-            room.listed -= 1;
-            room.bytes -= member_bytes(&member.info);
-            match room.users.get_mut(&*member.info.user) {
+            presence.listed -= 1;
+            presence.bytes -= member_bytes(&member.info);
+            match presence.users.get_mut(&*member.info.user) {
                 Some(count) if *count > 1 => *count -= 1,
-                _ => _ = room.users.remove(&*member.info.user),
+                _ => _ = presence.users.remove(&*member.info.user),
             }
         }
-        if room.members.is_empty() {
+        if presence.members.is_empty() {
             self.0.remove(channel);
-        } else if room.users.len() < room.users.capacity() / 8 {
-            room.users.shrink_to_fit();
+        } else if presence.users.len() < presence.users.capacity() / 8 {
+            presence.users.shrink_to_fit();
         }
         Some(member)
     }
 
     pub(super) fn list(&self, channel: &str, max_bytes: usize) -> Result<Vec<Arc<ClientInfo>>> {
-        let Some(room) = self.0.get(channel) else { return Ok(Vec::new()) };
-        if room.bytes > max_bytes {
+        let Some(presence) = self.0.get(channel) else { return Ok(Vec::new()) };
+        if presence.bytes > max_bytes {
             return Err(Error::limit_exceeded());
         }
-        let listed = room.members.values().filter(|member| member.listed);
+        let listed = presence.members.values().filter(|member| member.listed);
         Ok(listed.map(|member| Arc::clone(&member.info)).collect())
     }
 
@@ -88,7 +88,7 @@ impl Rooms {
         let all = self
             .0
             .iter()
-            .flat_map(|(channel, room)| room.members.values().map(move |it| (channel, it)));
+            .flat_map(|(channel, presence)| presence.members.values().map(move |it| (channel, it)));
         let describe = |(channel, Entry { info, listed, announced }): (&Arc<str>, &Entry)| Member {
             channel: Arc::clone(channel),
             info: ClientInfo::clone(info),
@@ -98,7 +98,10 @@ impl Rooms {
     }
 
     pub(super) fn stats(&self, channel: &str) -> PresenceStats {
-        let stats = |room: &Room| PresenceStats { clients: room.listed, users: room.users.len() };
+        let stats = |presence: &ChannelPresence| PresenceStats {
+            clients: presence.listed,
+            users: presence.users.len(),
+        };
         self.0.get(channel).map(stats).unwrap_or_default()
     }
 

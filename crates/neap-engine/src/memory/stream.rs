@@ -19,11 +19,11 @@ pub(super) struct Version(pub(super) u64, pub(super) Option<Digest>);
 pub(super) struct Stream {
     pub(super) top: Position,
     /// A subscribed channel without history, as most personal ones are, has none.
-    rest: Option<Box<Rest>>,
+    details: Option<Box<Details>>,
 }
 
 #[derive(Debug, Clone, Default)]
-struct Rest {
+struct Details {
     /// Each with when it was stored. The offsets are consecutive, and the last is the top.
     log: VecDeque<(Instant, Arc<Publication>)>,
     /// What the log's publications take.
@@ -51,12 +51,15 @@ pub(super) struct Summary {
 
 impl Stream {
     pub(super) fn new(epoch: Epoch) -> Self {
-        Self { top: Position { epoch, offset: 0 }, rest: None }
+        Self { top: Position { epoch, offset: 0 }, details: None }
     }
 
     /// One that goes on from `top`, and has no subscriber.
     pub(super) fn resume(top: Position, version: Option<Version>, lease: Instant) -> Self {
-        Self { top, rest: Some(Box::new(Rest { version, lease: Some(lease), ..Rest::default() })) }
+        Self {
+            top,
+            details: Some(Box::new(Details { version, lease: Some(lease), ..Details::default() })),
+        }
     }
 
     /// A copy without the publications up to `copied`.
@@ -70,12 +73,12 @@ impl Stream {
 
     /// Puts the publications of `earlier` in front of its own if they lead up to them, and then keeps
     /// the last `length`.
-    pub(super) fn behind(self, earlier: Option<Self>, length: usize) -> Self {
+    pub(super) fn prepend(self, earlier: Option<Self>, length: usize) -> Self {
         let start = Position { offset: self.forgotten(), ..self.top };
         let Some(mut whole) = earlier.filter(|earlier| earlier.top == start) else { return self };
         whole.extend(&self, start.offset);
         whole.set_lease(self.lease());
-        whole.rest.get_or_insert_default().version = self.version();
+        whole.details.get_or_insert_default().version = self.version();
         while whole.log_len() > length && whole.drop_oldest() {}
         whole
     }
@@ -90,52 +93,55 @@ impl Stream {
 
     /// The publications, oldest first, each with when it was stored.
     pub(super) fn log(&self) -> impl ExactSizeIterator<Item = &(Instant, Arc<Publication>)> {
-        self.rest.as_ref().map(|rest| rest.log.iter()).unwrap_or_default()
+        self.details.as_ref().map(|details| details.log.iter()).unwrap_or_default()
     }
 
     /// How long each of those is kept.
     pub(super) fn ttl(&self) -> Duration {
-        self.rest.as_ref().filter(|rest| !rest.log.is_empty()).map_or(Duration::ZERO, |it| it.ttl)
+        self.details
+            .as_ref()
+            .filter(|details| !details.log.is_empty())
+            .map_or(Duration::ZERO, |it| it.ttl)
     }
 
     pub(super) fn version(&self) -> Option<Version> {
-        self.rest.as_ref().and_then(|rest| rest.version)
+        self.details.as_ref().and_then(|details| details.version)
     }
 
     pub(super) fn lease(&self) -> Option<Instant> {
-        self.rest.as_ref().and_then(|rest| rest.lease)
+        self.details.as_ref().and_then(|details| details.lease)
     }
 
     /// The bare position of a subscribed channel is the subscription's cost, not history's.
     pub(super) fn summary(&self, name: &str) -> Summary {
         const FIXED: usize = heap::tree_entry::<(Arc<str>, Stream)>()
             + 2 * heap::tree_entry::<(Instant, Arc<str>)>()
-            + heap::block(size_of::<Rest>());
-        let Some(rest) = &self.rest else { return Summary::default() };
-        let oldest = rest.log.front().map(|&(stored, _)| stored);
-        let log = heap::block(rest.log.capacity() * size_of::<(Instant, Arc<Publication>)>());
+            + heap::block(size_of::<Details>());
+        let Some(details) = &self.details else { return Summary::default() };
+        let oldest = details.log.front().map(|&(stored, _)| stored);
+        let log = heap::block(details.log.capacity() * size_of::<(Instant, Arc<Publication>)>());
         Summary {
             oldest,
-            expiry: oldest.map(|stored| after(stored, rest.ttl)),
-            end: rest.lease.filter(|_| oldest.is_none()),
+            expiry: oldest.map(|stored| after(stored, details.ttl)),
+            end: details.lease.filter(|_| oldest.is_none()),
             is_blank: self.top.offset == 0,
-            bytes: FIXED + heap::block(heap::ARC + name.len()) + log + rest.bytes,
+            bytes: FIXED + heap::block(heap::ARC + name.len()) + log + details.bytes,
         }
     }
 
     pub(super) fn set_lease(&mut self, lease: Option<Instant>) {
-        if lease.is_some() || self.rest.is_some() {
-            self.rest.get_or_insert_default().lease = lease;
+        if lease.is_some() || self.details.is_some() {
+            self.details.get_or_insert_default().lease = lease;
         }
     }
 
     /// Gives back memory that is no longer needed.
-    pub(super) fn tidy(&mut self) {
-        let Some(rest) = &mut self.rest else { return };
-        if rest.log.is_empty() && rest.version.is_none() && rest.lease.is_none() {
-            self.rest = None;
-        } else if rest.log.len() <= rest.log.capacity() / 4 {
-            rest.log.shrink_to(2 * rest.log.len());
+    pub(super) fn shrink(&mut self) {
+        let Some(details) = &mut self.details else { return };
+        if details.log.is_empty() && details.version.is_none() && details.lease.is_none() {
+            self.details = None;
+        } else if details.log.len() <= details.log.capacity() / 4 {
+            details.log.shrink_to(2 * details.log.len());
         }
     }
 
@@ -155,24 +161,24 @@ impl Stream {
         while self.log_len() >= retention.size && self.drop_oldest() {}
         self.top.offset += 1;
         let publication = Arc::new(publication.offset(self.top.offset));
-        let rest = self.rest.get_or_insert_default();
-        rest.ttl = retention.ttl;
-        rest.version = version.or(rest.version);
-        rest.bytes += heap::publication(&publication);
-        rest.log.push_back((now, Arc::clone(&publication)));
+        let details = self.details.get_or_insert_default();
+        details.ttl = retention.ttl;
+        details.version = version.or(details.version);
+        details.bytes += heap::publication(&publication);
+        details.log.push_back((now, Arc::clone(&publication)));
         publication
     }
 
     /// Returns whether there was one.
     pub(super) fn drop_oldest(&mut self) -> bool {
-        let Some(rest) = &mut self.rest else { return false };
-        let oldest = rest.log.pop_front();
-        oldest.inspect(|(_, publication)| rest.bytes -= heap::publication(publication)).is_some()
+        let Some(details) = &mut self.details else { return false };
+        let oldest = details.log.pop_front();
+        oldest.inspect(|(_, publication)| details.bytes -= heap::publication(publication)).is_some()
     }
 
     pub(super) fn drop_expired(&mut self, now: Instant) {
-        while let Some(rest) = &self.rest
-            && rest.log.front().is_some_and(|&(stored, _)| after(stored, rest.ttl) <= now)
+        while let Some(details) = &self.details
+            && details.log.front().is_some_and(|&(stored, _)| after(stored, details.ttl) <= now)
         {
             self.drop_oldest();
         }
@@ -208,7 +214,7 @@ impl Stream {
     }
 
     fn log_len(&self) -> usize {
-        self.rest.as_ref().map_or(0, |rest| rest.log.len())
+        self.details.as_ref().map_or(0, |details| details.log.len())
     }
 
     /// The last offset that is no longer in the log.
@@ -225,7 +231,7 @@ impl Stream {
         let forgotten = self.forgotten();
         let index = |offset: u64| (offset.clamp(forgotten, self.top.offset) - forgotten) as usize;
         let range = index(since)..index(last);
-        let entries = self.rest.iter().flat_map(move |rest| rest.log.range(range.clone()));
+        let entries = self.details.iter().flat_map(move |details| details.log.range(range.clone()));
         entries.map(|(_, publication)| &**publication)
     }
 }

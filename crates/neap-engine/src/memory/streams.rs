@@ -189,7 +189,7 @@ impl Streams {
         self.streams.into_iter()
     }
 
-    /// Replaces a stream with a later part of it. See [`Stream::behind`].
+    /// Replaces a stream with a later part of it. See [`Stream::prepend`].
     pub(super) fn continue_with(
         &mut self,
         channel: &Arc<str>,
@@ -197,7 +197,7 @@ impl Streams {
         length: usize,
         now: Instant,
     ) {
-        let whole = later.behind(self.remove(channel), length);
+        let whole = later.prepend(self.remove(channel), length);
         self.restore(Arc::clone(channel), whole, now);
     }
 
@@ -268,7 +268,7 @@ impl Streams {
         let (name, stream) = found.filter(|(name, _)| &***name == channel)?;
         let before = stream.summary(name);
         let output = work(stream);
-        stream.tidy();
+        stream.shrink();
         self.index.update(name, before, stream.summary(name));
         Some(output)
     }

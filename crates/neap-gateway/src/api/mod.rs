@@ -27,7 +27,7 @@ pub(crate) use context::{Api, Gate, NodeControl};
 pub(crate) use server::ApiServer;
 pub(crate) use status::{DrainStatus, NodeState, Status};
 
-use crate::methods::{self, Answer, Empty, Failure};
+use crate::methods::{self, Answer, Empty, MethodError};
 use crate::model::readiness;
 
 /// A request's body may be this much over `clients.max_queue`, for a long broadcast or batch.
@@ -124,11 +124,13 @@ async fn call(api: Arc<Api>, request: Request) -> Response {
             response.headers_mut().insert(header::CONTENT_TYPE, content_type);
             response
         }
-        Err(Failure::Malformed(problem)) => {
+        Err(MethodError::Malformed(problem)) => {
             (StatusCode::BAD_REQUEST, format!("bad request body: {problem}\n")).into_response()
         }
-        Err(Failure::Refused(error)) if as_status => (status(&error), Json(error)).into_response(),
-        Err(Failure::Refused(error)) => Json(Answer::<Empty>::Error(error)).into_response(),
+        Err(MethodError::Refused(error)) if as_status => {
+            (status(&error), Json(error)).into_response()
+        }
+        Err(MethodError::Refused(error)) => Json(Answer::<Empty>::Error(error)).into_response(),
     }
 }
 

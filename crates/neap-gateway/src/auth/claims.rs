@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::{SubscriptionToken, TokenError};
 use crate::json::{self, Fields, UnknownFields};
-use crate::model::{Credentials, Outcome};
+use crate::model::{Credentials, ResultFields};
 
 /// How many seconds the issuer's clock may be ahead of ours.
 const CLOCK_SKEW: f64 = 60.0;
@@ -87,7 +87,7 @@ impl Claims {
     }
 
     /// Reads the claims of these names as a backend's answer, which has the same form.
-    fn terms(&self, names: &[&str]) -> Result<Outcome, TokenError> {
+    fn terms(&self, names: &[&str]) -> Result<ResultFields, TokenError> {
         let field = |&name| Some((if name == "sub" { "user" } else { name }, self.0.get(name)?));
         let fields: BTreeMap<_, _> = names.iter().filter_map(field).collect();
         let text = serde_json::to_vec(&fields).map_err(|_| mistyped(""))?;

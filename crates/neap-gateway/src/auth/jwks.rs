@@ -46,7 +46,7 @@ struct State {
 }
 
 impl Jwks {
-    pub(super) fn start(url: Endpoint, side: &Handle) -> reqwest::Result<Self> {
+    pub(super) fn start(url: Endpoint, runtime: &Handle) -> reqwest::Result<Self> {
         let secure = url.expose().scheme() == "https";
         let client = Client::builder()
             .no_proxy()
@@ -56,18 +56,18 @@ impl Jwks {
         // Plain HTTP must work on a host that has no root certificates.
         let client = if secure { client.https_only(true) } else { client.tls_certs_only([]) };
         let (client, source) = (client.build()?, url.clone());
-        Ok(Self::with(url, side, move || download(client.clone(), source.clone())))
+        Ok(Self::with(url, runtime, move || download(client.clone(), source.clone())))
     }
 
     pub(super) fn with<F: Future<Output = anyhow::Result<Vec<u8>>> + Send>(
         url: Endpoint,
-        side: &Handle,
+        runtime: &Handle,
         download: impl Fn() -> F + Send + Sync + 'static,
     ) -> Self {
         let (sender, state) = watch::channel(State::default());
         let jwks = Self { url: url.clone(), state, wanted: Arc::default() };
         let wanted = Arc::clone(&jwks.wanted);
-        side.spawn(async move {
+        runtime.spawn(async move {
             tokio::select! {
                 () = keep_fresh(&url, download, &sender, &wanted) => {}
                 () = sender.closed() => {}

@@ -55,13 +55,13 @@ pub(crate) struct SubscriptionToken {
 #[derive(Debug)]
 pub(crate) struct Auth {
     verifier: RwLock<Arc<Verifier>>,
-    side: Handle,
+    runtime: Handle,
 }
 
 impl Auth {
-    pub(crate) fn new(settings: &settings::Auth, side: Handle) -> Result<Self, SettingsError> {
-        let verifier = Verifier::new(settings, None, &side)?;
-        Ok(Self { verifier: RwLock::new(Arc::new(verifier)), side })
+    pub(crate) fn new(settings: &settings::Auth, runtime: Handle) -> Result<Self, SettingsError> {
+        let verifier = Verifier::new(settings, None, &runtime)?;
+        Ok(Self { verifier: RwLock::new(Arc::new(verifier)), runtime })
     }
 
     pub(crate) async fn connection(&self, token: &str) -> Result<Credentials, TokenError> {
@@ -77,7 +77,7 @@ impl Auth {
         &self,
         settings: &settings::Auth,
     ) -> Result<impl FnOnce(), SettingsError> {
-        let verifier = Verifier::new(settings, self.current().jwks.as_ref(), &self.side)?;
+        let verifier = Verifier::new(settings, self.current().jwks.as_ref(), &self.runtime)?;
         Ok(move || *self.verifier.write() = Arc::new(verifier))
     }
 
@@ -99,7 +99,7 @@ impl Verifier {
     fn new(
         settings: &settings::Auth,
         running: Option<&Jwks>,
-        side: &Handle,
+        runtime: &Handle,
     ) -> Result<Self, SettingsError> {
         let keys = configured_keys(settings)?;
         let jwks = settings.jwks_url.as_ref().map(|url| match running {
@@ -108,7 +108,7 @@ impl Verifier {
                 jwks.refresh();
                 Ok(jwks.clone())
             }
-            _ => Jwks::start(url.clone(), side),
+            _ => Jwks::start(url.clone(), runtime),
         });
         let jwks = jwks.transpose().map_err(|error| {
             SettingsError::new("auth.jwks_url", anyhow::Error::from(error).root_cause())

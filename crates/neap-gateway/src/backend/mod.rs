@@ -3,10 +3,10 @@
 //! The gateway reaches it over HTTP, at the URLs in `[backend]`, or through a [`Backend`] of the
 //! program that embeds it.
 
+mod client;
 mod erased;
 mod failure;
 mod http;
-mod link;
 mod redis_stream;
 mod requests;
 #[cfg(test)]
@@ -15,9 +15,9 @@ mod tests;
 use bytes::Bytes;
 
 pub(crate) use self::http::HttpBackend;
+pub(crate) use client::BackendClient;
 pub(crate) use erased::AnyBackend;
 pub use failure::{Failure, Rejection};
-pub(crate) use link::BackendLink;
 pub(crate) use redis_stream::StreamBackend;
 pub use requests::*;
 
@@ -41,7 +41,7 @@ pub trait Backend: Send + Sync + 'static {
         &self,
         _request: ConnectRequest,
     ) -> impl Future<Output = Result<Option<Credentials>, Failure>> + Send {
-        unwritten()
+        not_implemented()
     }
 
     /// Extends a connection. `None` says that it has expired; a failure gives it another minute.
@@ -49,7 +49,7 @@ pub trait Backend: Send + Sync + 'static {
         &self,
         _request: RefreshRequest,
     ) -> impl Future<Output = Result<Option<Extension>, Failure>> + Send {
-        unwritten()
+        not_implemented()
     }
 
     /// Allows a subscription, in a namespace with `subscribe_proxy_enabled`.
@@ -57,7 +57,7 @@ pub trait Backend: Send + Sync + 'static {
         &self,
         _request: SubscribeRequest,
     ) -> impl Future<Output = Result<Grant, Failure>> + Send {
-        unwritten()
+        not_implemented()
     }
 
     /// Extends a subscription, in a namespace with `sub_refresh_proxy_enabled`. `None` ends it.
@@ -65,7 +65,7 @@ pub trait Backend: Send + Sync + 'static {
         &self,
         _request: SubRefreshRequest,
     ) -> impl Future<Output = Result<Option<Extension>, Failure>> + Send {
-        unwritten()
+        not_implemented()
     }
 
     /// Allows a publication, in a namespace with `publish_proxy_enabled`.
@@ -73,20 +73,20 @@ pub trait Backend: Send + Sync + 'static {
         &self,
         _request: PublishRequest,
     ) -> impl Future<Output = Result<Approval, Failure>> + Send {
-        unwritten()
+        not_implemented()
     }
 
     /// Answers a client's call with a payload.
     fn rpc(&self, _request: RpcRequest) -> impl Future<Output = Result<Bytes, Failure>> + Send {
-        unwritten()
+        not_implemented()
     }
 
     /// Takes a batch of events. After a failure the same batch comes again, and no other before it.
     fn events(&self, _events: Vec<Event>) -> impl Future<Output = Result<(), Failure>> + Send {
-        unwritten()
+        not_implemented()
     }
 }
 
-async fn unwritten<T>() -> Result<T, Failure> {
+async fn not_implemented<T>() -> Result<T, Failure> {
     Err("`Backend::calls` lists it, but the method is not implemented".into())
 }

@@ -40,17 +40,17 @@ impl Backend for Slow {
     }
 }
 
-fn link(max_in_flight: usize, outage: Duration) -> (BackendLink, Arc<Slow>) {
+fn client(max_in_flight: usize, outage: Duration) -> (BackendClient, Arc<Slow>) {
     let slow = Arc::new(Slow { up: Instant::now() + outage, attempts: Mutex::default() });
     let backends = [Arc::clone(&slow) as Arc<dyn AnyBackend>];
-    (BackendLink::new(backends, TIMEOUT, max_in_flight, Handle::current()), slow)
+    (BackendClient::new(backends, TIMEOUT, max_in_flight, Handle::current()), slow)
 }
 
 /// The error code, or 0, and the milliseconds that it took.
-async fn call(link: &BackendLink, millis: u64, data: Bytes) -> (u32, u128) {
+async fn call(client: &BackendClient, millis: u64, data: Bytes) -> (u32, u128) {
     let start = Instant::now();
     let request = RpcRequest { method: millis.to_string(), data, ..RpcRequest::default() };
-    let code = match link.rpc(request).await {
+    let code = match client.rpc(request).await {
         Ok(_) => 0,
         Err(Rejection::Error(error)) if error.temporary => error.code,
         Err(other) => panic!("{other:?}"),
@@ -59,27 +59,27 @@ async fn call(link: &BackendLink, millis: u64, data: Bytes) -> (u32, u128) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_take_turns_and_all_end_by_the_timeout() {
-    let (link, _) = link(2, Duration::ZERO);
-    let outcomes = join_all([5000, 400, 400, 1].map(|millis| call(&link, millis, Bytes::new())));
+async fn calls_wait_for_permits_and_all_end_by_the_timeout() {
+    let (client, _) = client(2, Duration::ZERO);
+    let outcomes = join_all([5000, 400, 400, 1].map(|millis| call(&client, millis, Bytes::new())));
     assert_eq!(outcomes.await, [(100, 1000), (0, 400), (0, 800), (111, 1000)]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wave_of_logins_that_hang_leaves_turns_for_those_who_are_connected() {
-    let (link, _) = link(4, Duration::ZERO);
-    let wave = join_all([(); 50].map(|()| link.connect(ConnectRequest::default())));
-    let (logins, rpc) = futures::join!(wave, call(&link, 10, Bytes::new()));
+async fn logins_that_hang_leave_permits_for_connected_clients() {
+    let (client, _) = client(4, Duration::ZERO);
+    let burst = join_all([(); 50].map(|()| client.connect(ConnectRequest::default())));
+    let (logins, rpc) = futures::join!(burst, call(&client, 10, Bytes::new()));
     assert_eq!(rpc, (0, 10));
     assert!(logins.iter().all(|it| matches!(it, Err(Rejection::Error(error)) if error.temporary)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn waiting_calls_are_bounded_in_bytes() {
-    let (link, _) = link(1, Duration::ZERO);
+    let (client, _) = client(1, Duration::ZERO);
     let data = Bytes::from(vec![0; 20 << 20]);
     for _ in 0..2 {
-        let outcomes = join_all([100; 4].map(|millis| call(&link, millis, data.clone())));
+        let outcomes = join_all([100; 4].map(|millis| call(&client, millis, data.clone())));
         assert_eq!(outcomes.await, [(0, 100), (0, 200), (0, 300), (111, 0)]);
     }
 }
@@ -88,8 +88,8 @@ async fn waiting_calls_are_bounded_in_bytes() {
 async fn events_back_off_through_an_outage_and_an_overflow_leaves_a_gap() {
     const SENT: usize = 3000;
     let outage = Duration::from_secs(60);
-    let (link, slow) = link(1, outage);
-    let events = Events::start(Default::default(), link.event_sink(), &Handle::current());
+    let (client, slow) = client(1, outage);
+    let events = Events::start(Default::default(), client.event_sink(), &Handle::current());
     let message = EventKind::Message { data: vec![0; 30_000].into() };
     for n in 0..SENT {
         let id = n.to_string();

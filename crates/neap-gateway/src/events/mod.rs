@@ -91,10 +91,10 @@ impl Events {
         }
     }
 
-    /// Blocks until the queue is empty, for `patience` at most.
-    pub(crate) fn settle(&self, patience: Duration) {
+    /// Blocks until the queue is empty, for `timeout` at most.
+    pub(crate) fn wait_until_empty(&self, timeout: Duration) {
         if let Some(Shared { queue, accepted, .. }) = self.0.as_deref() {
-            accepted.wait_while_for(&mut queue.lock(), |queue| queue.undelivered() > 0, patience);
+            accepted.wait_while_for(&mut queue.lock(), |queue| queue.undelivered() > 0, timeout);
         }
     }
 
@@ -118,17 +118,14 @@ impl Events {
         }
     }
 
-    /// Blocks until the queue is empty, or the backend has accepted nothing for `patience`, but not
+    /// Blocks until the queue is empty, or the backend has accepted nothing for `timeout`, but not
     /// beyond `end`.
-    pub(crate) fn flush(&self, patience: Duration, end: Instant) -> neap::Result {
+    pub(crate) fn flush(&self, timeout: Duration, end: Instant) -> neap::Result {
         let Some(shared) = &self.0 else { return Ok(()) };
         shared.flushing.send_replace(true);
         let mut queue = shared.queue.lock();
         while queue.undelivered() > 0 {
-            if shared
-                .accepted
-                .wait_until(&mut queue, end.min(Instant::now() + patience))
-                .timed_out()
+            if shared.accepted.wait_until(&mut queue, end.min(Instant::now() + timeout)).timed_out()
             {
                 let count = queue.undelivered();
                 return Err(format!("the backend did not accept the last {count} events").into());

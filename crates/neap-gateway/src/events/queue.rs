@@ -85,7 +85,7 @@ impl Queue {
         }
         let before = self.usage.total;
         while let Some(next) = self.events.front()
-            && (batch.is_empty() || before - self.usage.total + next.weight() <= MAX_BATCH)
+            && (batch.is_empty() || before - self.usage.total + next.bytes() <= MAX_BATCH)
         {
             batch.extend(self.pop());
             self.taken += 1;

@@ -34,22 +34,22 @@ impl Usage {
     }
 
     pub(super) fn add(&mut self, event: &Event) {
-        self.total += event.weight();
-        self.messages += message_weight(event);
-        *self.by_sender.entry(self.sender_of(event)).or_default() += event.weight();
+        self.total += event.bytes();
+        self.messages += message_bytes(event);
+        *self.by_sender.entry(self.sender_of(event)).or_default() += event.bytes();
     }
 
     pub(super) fn remove(&mut self, event: &Event) {
-        self.total -= event.weight();
-        self.messages -= message_weight(event);
+        self.total -= event.bytes();
+        self.messages -= message_bytes(event);
         let sender = self.sender_of(event);
-        match self.of(sender) - event.weight() {
+        match self.of(sender) - event.bytes() {
             0 => self.by_sender.remove(&sender),
             rest => self.by_sender.insert(sender, rest),
         };
     }
 }
 
-fn message_weight(event: &Event) -> usize {
-    if matches!(event.kind, EventKind::Message { .. }) { event.weight() } else { 0 }
+fn message_bytes(event: &Event) -> usize {
+    if matches!(event.kind, EventKind::Message { .. }) { event.bytes() } else { 0 }
 }

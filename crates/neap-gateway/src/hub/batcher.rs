@@ -13,7 +13,7 @@ pub(super) struct Batcher {
     /// In the order of their first items.
     batches: Vec<Batch>,
     /// Each channel's latest.
-    places: HashMap<Arc<str>, usize>,
+    latest: HashMap<Arc<str>, usize>,
     bytes: usize,
 }
 
@@ -25,13 +25,13 @@ impl Batcher {
         else {
             return Some(item);
         };
-        let place = self.places.entry(Arc::clone(channel)).or_insert(usize::MAX);
-        if !self.batches.get(*place).is_some_and(|batch| batch.is_continued_by(&item)) {
-            *place = self.batches.len();
+        let index = self.latest.entry(Arc::clone(channel)).or_insert(usize::MAX);
+        if !self.batches.get(*index).is_some_and(|batch| batch.is_continued_by(&item)) {
+            *index = self.batches.len();
             self.batches.push(Batch::new(Arc::clone(channel)));
         }
         self.bytes += item.bytes();
-        self.batches[*place].push(item);
+        self.batches[*index].push(item);
         None
     }
 
@@ -42,7 +42,7 @@ impl Batcher {
 
     pub(super) fn finish(&mut self) -> impl Iterator<Item = Batch> {
         self.bytes = 0;
-        self.places.clear();
+        self.latest.clear();
         self.batches.drain(..)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use neap_engine::{ConnectionsQuery, UserCommand};
 
-use crate::model::{Batch, News};
+use crate::model::{Batch, BatchKind};
 use crate::session::{Answer, Renewed};
 
 /// What reaches a connection other than from its socket. The boxes keep a delivery small.
@@ -20,14 +20,14 @@ pub(crate) enum Event {
     /// The end of a call whose session has ended.
     Cancelled,
     /// The loop has time for its TLS handshake.
-    Turn,
+    HandshakePermit,
 }
 
 impl Event {
     pub(super) fn of(batch: &Arc<Batch>) -> Self {
-        match batch.news() {
-            News::Publications => Self::Publications(Arc::clone(batch)),
-            News::Members => Self::Members(Arc::clone(batch)),
+        match batch.kind() {
+            BatchKind::Publications => Self::Publications(Arc::clone(batch)),
+            BatchKind::Members => Self::Members(Arc::clone(batch)),
         }
     }
 }

@@ -30,14 +30,14 @@ const ROUND_BYTES: usize = 64 << 10;
 
 /// How many connections are written to before the loop's timers and sockets get a turn. Without
 /// this, a steady broadcast to a large channel leaves a drain one batch of notices per broadcast.
-const SLICE: usize = 256;
+const WRITES_PER_YIELD: usize = 256;
 
 /// The same for the channels that a query for the stats looks at.
-const STATS_SLICE: usize = 4096;
+const CHANNELS_PER_YIELD: usize = 4096;
 
 /// A connection's place in its hub.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Seat(u32);
+pub(crate) struct ConnectionKey(u32);
 
 /// Stands for a user's id. Two that collide only see controls that are not meant for them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ impl UserHash {
 }
 
 #[derive(Debug)]
-struct Occupant {
+struct Registration {
     /// A predecessor's connection has none before the commit.
     handle: Option<Handle<Event>>,
     user: UserHash,
@@ -67,11 +67,11 @@ pub(crate) struct Hub {
     deliveries: IntCounter,
     feed: Feed,
     /// How many of the feed's items are in the mailboxes of all whom they concern.
-    handed: Cell<u64>,
-    /// In a drain, what `handed` must reach before a seat's notice. Idle connections pay nothing.
-    marks: RefCell<HashMap<Seat, u64>>,
-    connections: RefCell<Slab<Occupant>>,
-    users: RefCell<BTreeSet<(UserHash, Seat)>>,
+    delivered: Cell<u64>,
+    /// In a drain, what `delivered` must reach before a seat's notice. Idle connections pay nothing.
+    drain_targets: RefCell<HashMap<ConnectionKey, u64>>,
+    connections: RefCell<Slab<Registration>>,
+    users: RefCell<BTreeSet<(UserHash, ConnectionKey)>>,
     channels: RefCell<IdsByChannel>,
 }
 
@@ -87,8 +87,8 @@ impl Hub {
             engine: engine.clone(),
             deliveries: deliveries.clone(),
             feed,
-            handed: Cell::new(0),
-            marks: RefCell::default(),
+            delivered: Cell::new(0),
+            drain_targets: RefCell::default(),
             connections: RefCell::default(),
             users: RefCell::default(),
             channels: RefCell::default(),
@@ -100,44 +100,46 @@ impl Hub {
         &self.feed
     }
 
-    pub(crate) fn reserve(&self) -> Seat {
-        Seat(
-            self.connections.borrow_mut().insert(Occupant { handle: None, user: UserHash::NOBODY })
-                as u32,
+    pub(crate) fn reserve(&self) -> ConnectionKey {
+        ConnectionKey(
+            self.connections
+                .borrow_mut()
+                .insert(Registration { handle: None, user: UserHash::NOBODY }) as u32,
         )
     }
 
-    pub(crate) fn occupy(&self, seat: Seat, handle: Handle<Event>) {
-        self.connections.borrow_mut()[seat.0 as usize].handle = Some(handle);
+    pub(crate) fn set_handle(&self, key: ConnectionKey, handle: Handle<Event>) {
+        self.connections.borrow_mut()[key.0 as usize].handle = Some(handle);
     }
 
     /// From now on the seat gets its user's controls. It is called at most once, before the login.
-    pub(crate) fn identify(&self, seat: Seat, user: &str) {
+    pub(crate) fn identify(&self, key: ConnectionKey, user: &str) {
         let user = UserHash::of(user);
-        self.connections.borrow_mut()[seat.0 as usize].user = user;
-        self.users.borrow_mut().insert((user, seat));
+        self.connections.borrow_mut()[key.0 as usize].user = user;
+        self.users.borrow_mut().insert((user, key));
     }
 
     /// The seat must have been detached from every channel.
-    pub(crate) fn leave(&self, seat: Seat) {
-        let Occupant { user, .. } = self.connections.borrow_mut().remove(seat.0 as usize);
-        self.users.borrow_mut().remove(&(user, seat));
-        self.marks.borrow_mut().remove(&seat);
+    pub(crate) fn remove(&self, key: ConnectionKey) {
+        let Registration { user, .. } = self.connections.borrow_mut().remove(key.0 as usize);
+        self.users.borrow_mut().remove(&(user, key));
+        self.drain_targets.borrow_mut().remove(&key);
     }
 
-    /// Whether a publication that was queued before the first such call for `seat` is still on its
+    /// Whether a publication that was queued before the first such call for `key` is still on its
     /// way. Later ones do not count, or a steady broadcast would put off the notice for ever.
-    pub(crate) fn owes(&self, seat: Seat) -> bool {
-        self.handed.get() < *self.marks.borrow_mut().entry(seat).or_insert(self.feed.pushed())
+    pub(crate) fn has_undelivered(&self, key: ConnectionKey) -> bool {
+        self.delivered.get()
+            < *self.drain_targets.borrow_mut().entry(key).or_insert(self.feed.pushed())
     }
 
     /// Returns the name that the channel's subscribers share.
-    pub(crate) fn attach(&self, seat: Seat, channel: &str) -> Arc<str> {
-        self.channels.borrow_mut().insert(channel.into(), seat.0)
+    pub(crate) fn attach(&self, key: ConnectionKey, channel: &str) -> Arc<str> {
+        self.channels.borrow_mut().insert(channel.into(), key.0)
     }
 
-    pub(crate) fn detach(&self, seat: Seat, channel: &Arc<str>) {
-        if self.channels.borrow_mut().remove(channel, seat.0) {
+    pub(crate) fn detach(&self, key: ConnectionKey, channel: &Arc<str>) {
+        if self.channels.borrow_mut().remove(channel, key.0) {
             self.engine.unsubscribe(Arc::clone(channel), &self.feed);
         }
     }
@@ -166,58 +168,60 @@ impl Hub {
                 last = batcher.add(next);
             }
             self.deliver(batcher.finish().map(Arc::new).collect(), &mut deliveries).await;
-            if let Some(Item::UserCommand(control)) = &last {
-                self.pass_on(&control.target, || Event::UserCommand(Arc::clone(control))).await;
+            if let Some(Item::UserCommand(command)) = &last {
+                self.send_to_target(&command.target, || Event::UserCommand(Arc::clone(command)))
+                    .await;
             } else if let Some(Item::ConnectionsQuery(query)) = &last {
-                self.pass_on(&query.target, || Event::ConnectionsQuery(Arc::clone(query))).await;
+                self.send_to_target(&query.target, || Event::ConnectionsQuery(Arc::clone(query)))
+                    .await;
             } else if let Some(Item::StatsQuery(query)) = &last {
                 // It fails only if the engine has stopped waiting.
                 let _ = query.answers.send(self.node_stats(query).await);
             }
             drop(last);
-            self.handed.set(queue.taken());
+            self.delivered.set(queue.taken());
             yield_now().await;
         }
     }
 
     /// Sends each connection's batches together, so that they share a write.
-    async fn deliver(&self, batches: Vec<Arc<Batch>>, deliveries: &mut Vec<(Seat, u32)>) {
+    async fn deliver(&self, batches: Vec<Arc<Batch>>, deliveries: &mut Vec<(ConnectionKey, u32)>) {
         deliveries.clear();
         for (batch, index) in batches.iter().zip(0..) {
             let (channels, before) = (self.channels.borrow(), deliveries.len());
-            deliveries.extend(channels.get(&batch.channel).map(|seat| (Seat(seat), index)));
+            deliveries.extend(channels.get(&batch.channel).map(|key| (ConnectionKey(key), index)));
             let count = (deliveries.len() - before) * batch.publications().len();
             self.deliveries.inc_by(count as u64);
         }
         deliveries.sort_unstable();
         for (served, share) in deliveries.chunk_by(|a, b| a.0 == b.0).enumerate() {
-            if served > 0 && served % SLICE == 0 {
+            if served > 0 && served % WRITES_PER_YIELD == 0 {
                 yield_now().await;
             }
-            for &(seat, index) in share {
-                self.send(seat, || Event::of(&batches[index as usize])).await;
+            for &(key, index) in share {
+                self.send(key, || Event::of(&batches[index as usize])).await;
             }
         }
     }
 
-    async fn pass_on(&self, target: &Target, event: impl Fn() -> Event) {
+    async fn send_to_target(&self, target: &Target, event: impl Fn() -> Event) {
         let everyone = [NonZeroU64::MIN, NonZeroU64::MAX].map(UserHash);
         let [first, last] =
             if target.is_everyone { everyone } else { [UserHash::of(&target.user); 2] };
-        let all = (first, Seat(0))..=(last, Seat(u32::MAX));
-        let seats: Vec<_> = self.users.borrow().range(all).map(|&(_, seat)| seat).collect();
-        for (served, seat) in seats.into_iter().enumerate() {
-            if served > 0 && served % SLICE == 0 {
+        let all = (first, ConnectionKey(0))..=(last, ConnectionKey(u32::MAX));
+        let keys: Vec<_> = self.users.borrow().range(all).map(|&(_, key)| key).collect();
+        for (served, key) in keys.into_iter().enumerate() {
+            if served > 0 && served % WRITES_PER_YIELD == 0 {
                 yield_now().await;
             }
-            self.send(seat, &event).await;
+            self.send(key, &event).await;
         }
     }
 
     /// By now the seat may be empty, or another's, whose session ignores what does not concern it.
-    async fn send(&self, seat: Seat, event: impl Fn() -> Event) {
+    async fn send(&self, key: ConnectionKey, event: impl Fn() -> Event) {
         let send =
-            || Some(self.connections.borrow().get(seat.0 as usize)?.handle.as_ref()?.send(event()));
+            || Some(self.connections.borrow().get(key.0 as usize)?.handle.as_ref()?.send(event()));
         // A full mailbox holds up the queue, and so in the end the publishers.
         while let Some(Err(SendError::Full(_))) = send() {
             yield_now().await;
@@ -232,10 +236,10 @@ impl Hub {
         }
         let mut cursor = Some(Arc::<str>::from(""));
         while let Some(after) = cursor.take() {
-            for (name, seats) in self.channels.borrow().after(&after).take(STATS_SLICE) {
-                stats.subscriptions += seats;
+            for (name, keys) in self.channels.borrow().after(&after).take(CHANNELS_PER_YIELD) {
+                stats.subscriptions += keys;
                 if query.pattern.as_ref().is_some_and(|pattern| pattern.matches(name)) {
-                    stats.channels.push((Arc::clone(name), seats));
+                    stats.channels.push((Arc::clone(name), keys));
                 }
                 cursor = Some(Arc::clone(name));
             }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::budget::Budget;
-use super::common::{CONCURRENCY, Context, Failure, bad_request};
+use super::common::{CONCURRENCY, Context, MethodError, bad_request};
 use super::request::Body;
 use super::table;
 use crate::json::Fields;
@@ -36,7 +36,7 @@ impl<'a> From<Methods<'a>> for Command<'a> {
 }
 
 /// Gives the JSON of the whole answer. A command that fails does not stop those behind it.
-pub(super) async fn batch(context: &Context, text: &[u8]) -> Result<Vec<u8>, Failure> {
+pub(super) async fn batch(context: &Context, text: &[u8]) -> Result<Vec<u8>, MethodError> {
     let Request { commands, parallel } = Body::new(context, "batch", text).read(Fields::ALL)?;
     let (commands, budget) = (commands.unwrap_or_default(), Budget::new());
     budget.reserve(commands.len())?;
@@ -72,5 +72,5 @@ async fn run(
     };
     let method = method.to_ascii_lowercase();
     let result = table::call(context, &method, request.get().as_bytes(), budget).await;
-    Ok((method, result.map_err(Failure::into_error)?))
+    Ok((method, result.map_err(MethodError::into_error)?))
 }

@@ -22,12 +22,12 @@ const SHORT_REPLY: usize = 128;
 pub(super) struct Budget {
     bytes: AtomicUsize,
     /// Reads take turns. Otherwise each call of a parallel batch would fetch all that is left.
-    turn: Mutex<()>,
+    read_lock: Mutex<()>,
 }
 
 impl Budget {
     pub(super) fn new() -> Self {
-        Self { bytes: AtomicUsize::new(MAX_ANSWER), turn: Mutex::new(()) }
+        Self { bytes: AtomicUsize::new(MAX_ANSWER), read_lock: Mutex::new(()) }
     }
 
     /// Reserves room for this many short replies.
@@ -41,7 +41,7 @@ impl Budget {
         &self,
         fetch: impl FnOnce(usize) -> F,
     ) -> Result<Vec<u8>, Error> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.read_lock.lock().await;
         let room = self.bytes.load(Ordering::Relaxed);
         let is_limit = |error: &Error| error.code == Error::limit_exceeded().code;
         let result =

@@ -6,11 +6,11 @@ use neap_engine::{Action, Target};
 use neap_protocol::{Disconnect, Error, StreamPosition};
 use serde::Deserialize;
 
-use super::common::{Context, Empty, Failure, bad_request, because, resolve};
+use super::common::{Context, Empty, MethodError, bad_request, because, resolve};
 use super::request::Body;
 use crate::channel::Audience;
 use crate::json::{Fields, Id};
-use crate::model::{Extension, Outcome};
+use crate::model::{Extension, ResultFields};
 
 /// What a WebSocket close frame has room for.
 const MAX_REASON: usize = 123;
@@ -41,7 +41,7 @@ pub(super) struct Command {
 impl Command {
     /// Also reports the unknown fields of `body`. `limits` are the method's own, as in
     /// [`Body::finish`].
-    fn target(&mut self, body: Body<'_>, limits: &[&str]) -> Result<Target, Failure> {
+    fn target(&mut self, body: Body<'_>, limits: &[&str]) -> Result<Target, MethodError> {
         let target = self.take_target()?;
         let mut limits = limits.to_vec();
         if target.client.is_empty() {
@@ -74,11 +74,11 @@ impl Command {
     }
 }
 
-pub(super) async fn subscribe(context: &Context, mut body: Body<'_>) -> Result<Empty, Failure> {
+pub(super) async fn subscribe(context: &Context, mut body: Body<'_>) -> Result<Empty, MethodError> {
     const OWN: &[&str] = target_and!("channel", "recover_since");
     // A subscription's terms are written as in a backend's reply.
-    let mut command: Command = body.part(Fields::only(OWN).ignoring(Outcome::GRANT))?;
-    let terms: Outcome = body.part(Fields::only(Outcome::GRANT).ignoring(OWN))?;
+    let mut command: Command = body.part(Fields::only(OWN).ignoring(ResultFields::GRANT))?;
+    let terms: ResultFields = body.part(Fields::only(ResultFields::GRANT).ignoring(OWN))?;
     let target = command.target(body, &["expired", "server_tags_filter"])?;
     let channel = command.channel.unwrap_or_default();
     let audience = resolve(context, &channel)?.audience;
@@ -100,7 +100,10 @@ pub(super) async fn subscribe(context: &Context, mut body: Body<'_>) -> Result<E
 }
 
 /// Without a channel, it ends all the subscriptions.
-pub(super) async fn unsubscribe(context: &Context, mut body: Body<'_>) -> Result<Empty, Failure> {
+pub(super) async fn unsubscribe(
+    context: &Context,
+    mut body: Body<'_>,
+) -> Result<Empty, MethodError> {
     let mut command: Command = body.part(Fields::only(target_and!("channel")))?;
     let channel = command.channel.take().unwrap_or_default();
     let target = command
@@ -111,7 +114,10 @@ pub(super) async fn unsubscribe(context: &Context, mut body: Body<'_>) -> Result
     send(context, target, Action::Unsubscribe { channel }).await
 }
 
-pub(super) async fn disconnect(context: &Context, mut body: Body<'_>) -> Result<Empty, Failure> {
+pub(super) async fn disconnect(
+    context: &Context,
+    mut body: Body<'_>,
+) -> Result<Empty, MethodError> {
     let mut command: Command = body.part(Fields::only(target_and!("disconnect", "block_for")))?;
     let target = command.target(body, &[])?;
     let notice = notice(command.disconnect.unwrap_or_default())?;
@@ -129,11 +135,11 @@ pub(super) async fn disconnect(context: &Context, mut body: Body<'_>) -> Result<
     send(context, target, Action::Disconnect(notice)).await
 }
 
-pub(super) async fn refresh(context: &Context, mut body: Body<'_>) -> Result<Empty, Failure> {
+pub(super) async fn refresh(context: &Context, mut body: Body<'_>) -> Result<Empty, MethodError> {
     const OWN: &[&str] = target_and!();
     const TERMS: &[&str] = &["expired", "expire_at", "info", "b64info"];
     let mut command: Command = body.part(Fields::only(OWN).ignoring(TERMS))?;
-    let terms: Outcome = body.part(Fields::only(TERMS).ignoring(OWN))?;
+    let terms: ResultFields = body.part(Fields::only(TERMS).ignoring(OWN))?;
     let target = command.target(body, terms.missing_expiry())?;
     let extension = terms.extension();
     let expired = extension.is_none();
@@ -141,7 +147,7 @@ pub(super) async fn refresh(context: &Context, mut body: Body<'_>) -> Result<Emp
     send(context, target, Action::Refresh { expired, expire_at, info }).await
 }
 
-async fn send(context: &Context, target: Target, action: Action) -> Result<Empty, Failure> {
+async fn send(context: &Context, target: Target, action: Action) -> Result<Empty, MethodError> {
     context.engine.call(|it| it.cluster.command(target, action)).await?;
     Ok(Empty {})
 }

@@ -34,25 +34,25 @@ pub(crate) struct Empty {}
 pub(super) const CONCURRENCY: usize = 64;
 
 #[derive(Debug)]
-pub(crate) enum Failure {
+pub(crate) enum MethodError {
     /// The JSON is not a request of this method.
     Malformed(String),
     Refused(Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for MethodError {
     fn from(error: Error) -> Self {
         Self::Refused(error)
     }
 }
 
-impl From<json::Error> for Failure {
+impl From<json::Error> for MethodError {
     fn from(error: json::Error) -> Self {
         Self::Malformed(error.to_string())
     }
 }
 
-impl Failure {
+impl MethodError {
     /// For a call that has no HTTP status of its own.
     pub(crate) fn into_error(self) -> Error {
         match self {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::budget::Budget;
-use super::common::{Context, Failure, bad_request};
+use super::common::{Context, MethodError, bad_request};
 use super::request::Body;
 use super::table;
 use crate::json::{self, Fields, Id};
@@ -20,13 +20,13 @@ struct Line<'a> {
 }
 
 /// Gives a line with a `result` or an `error` for each line. No call runs unless all can be read.
-pub(crate) async fn call_each(context: &Context, text: &[u8]) -> Result<Vec<u8>, Failure> {
+pub(crate) async fn call_each(context: &Context, text: &[u8]) -> Result<Vec<u8>, MethodError> {
     let mut lines: Vec<Line<'_>> = Vec::new();
     for line in json::split(text)? {
         lines.push(Body::new(context, "/api", line.get().as_bytes()).read(Fields::ALL)?);
     }
     if lines.is_empty() {
-        return Err(Failure::Malformed("expected lines of `method` and `params`".into()));
+        return Err(MethodError::Malformed("expected lines of `method` and `params`".into()));
     }
     let (budget, mut answer) = (Budget::new(), Vec::new());
     budget.reserve(lines.len())?;
@@ -60,7 +60,7 @@ async fn run(
         name => name.into_text().to_ascii_lowercase(),
     };
     let params = params.map_or("", RawValue::get).as_bytes();
-    table::call(context, &method, params, budget).await.map_err(Failure::into_error)
+    table::call(context, &method, params, budget).await.map_err(MethodError::into_error)
 }
 
 /// The method that has this number in Centrifugo.

@@ -12,12 +12,16 @@ mod request;
 mod table;
 
 use budget::Budget;
-pub(crate) use common::{Answer, Context, Empty, Failure};
+pub(crate) use common::{Answer, Context, Empty, MethodError};
 pub(crate) use lines::call_each;
 pub(crate) use publish::{PublishRequest, publish};
 
 /// Runs a method, and gives the JSON of its result.
-pub(crate) async fn call(context: &Context, method: &str, body: &[u8]) -> Result<Vec<u8>, Failure> {
+pub(crate) async fn call(
+    context: &Context,
+    method: &str,
+    body: &[u8],
+) -> Result<Vec<u8>, MethodError> {
     match method {
         "batch" => batch::batch(context, body).await,
         _ => table::call(context, method, body, &Budget::new()).await,

@@ -58,7 +58,7 @@ pub(super) struct Broadcast {
 
 /// A publication that has passed the checks that are the same for every channel.
 #[derive(Debug, Clone)]
-struct Admitted {
+struct CheckedPublication {
     publish: Publish,
     skip_history: bool,
 }
@@ -68,7 +68,7 @@ impl PublishRequest {
         Self { channel: Some(channel), data, ..Self::default() }
     }
 
-    fn admit(self, context: &Context) -> Result<Admitted, Error> {
+    fn check(self, context: &Context) -> Result<CheckedPublication, Error> {
         let data = match self.b64data.filter(|text| !text.is_empty()) {
             None => self.data,
             Some(text) => {
@@ -77,7 +77,7 @@ impl PublishRequest {
         };
         let Tags(tags) = self.tags.unwrap_or_default();
         let publication = Publication::default().data(data).tags(tags);
-        channel::admit(&publication, &context.settings).map_err(|denied| {
+        channel::check_publication(&publication, &context.settings).map_err(|denied| {
             let cause = denied.1.map_or("`data` is missing", |refusal| refusal.cause);
             because(logged(denied), cause)
         })?;
@@ -88,11 +88,11 @@ impl PublishRequest {
             version: self.version.unwrap_or_default(),
             version_epoch: self.version_epoch.unwrap_or_default(),
         };
-        Ok(Admitted { publish, skip_history: self.skip_history.unwrap_or_default() })
+        Ok(CheckedPublication { publish, skip_history: self.skip_history.unwrap_or_default() })
     }
 }
 
-impl Admitted {
+impl CheckedPublication {
     /// The bytes that a clone copies. The payload is shared.
     fn copied_bytes(&self) -> usize {
         let Publish { publication, idempotency_key, version_epoch, .. } = &self.publish;
@@ -119,7 +119,7 @@ pub(crate) async fn publish(
     mut request: PublishRequest,
 ) -> Result<StreamPosition, Error> {
     let channel = request.channel.take().unwrap_or_default();
-    request.admit(context)?.send(context, channel).await
+    request.check(context)?.send(context, channel).await
 }
 
 pub(super) async fn broadcast(
@@ -129,11 +129,11 @@ pub(super) async fn broadcast(
 ) -> Result<Broadcast, Error> {
     let channels = request.channels.take().filter(|channels| !channels.is_empty());
     let channels = channels.ok_or_else(|| bad_request("`channels` is empty"))?;
-    let admitted = request.admit(context)?;
+    let checked = request.check(context)?;
     budget.reserve(channels.len())?;
-    let at_once = (MAX_COPIES / admitted.copied_bytes().max(1)).clamp(1, CONCURRENCY);
+    let at_once = (MAX_COPIES / checked.copied_bytes().max(1)).clamp(1, CONCURRENCY);
     let responses = stream::iter(channels)
-        .map(|channel| admitted.clone().send(context, channel))
+        .map(|channel| checked.clone().send(context, channel))
         .buffered(at_once)
         .map(|sent| sent.map_or_else(Answer::Error, Answer::Result));
     Ok(Broadcast { responses: responses.collect().await })

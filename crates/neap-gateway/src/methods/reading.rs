@@ -11,7 +11,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::common::{Context, Empty, Failure, because, resolve};
+use super::common::{Context, Empty, MethodError, because, resolve};
 use super::request::Body;
 use crate::json::Fields;
 
@@ -102,7 +102,7 @@ pub(super) async fn history(
 pub(super) async fn history_remove(
     context: &Context,
     mut body: Body<'_>,
-) -> Result<Empty, Failure> {
+) -> Result<Empty, MethodError> {
     let request: Request = body.part(CHANNEL)?;
     // Whoever sends these expects a part of the history to stay.
     body.finish(&["limit", "since"])?;

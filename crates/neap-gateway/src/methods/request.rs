@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::common::{Context, Failure, bad_request};
+use super::common::{Context, MethodError, bad_request};
 use crate::json::{self, Fields, UnknownFields};
 
 /// The JSON of one call.
@@ -30,19 +30,19 @@ impl<'a> Body<'a> {
     }
 
     /// Reads a request that an unknown field cannot widen.
-    pub(super) fn read<T: Deserialize<'a>>(mut self, fields: Fields) -> Result<T, Failure> {
+    pub(super) fn read<T: Deserialize<'a>>(mut self, fields: Fields) -> Result<T, MethodError> {
         let request = self.part(fields)?;
         self.finish(&[]).map(|()| request)
     }
 
     /// Reads some of the fields. [`finish`](Self::finish) must follow.
-    pub(super) fn part<T: Deserialize<'a>>(&mut self, fields: Fields) -> Result<T, Failure> {
+    pub(super) fn part<T: Deserialize<'a>>(&mut self, fields: Fields) -> Result<T, MethodError> {
         Ok(json::object(self.text, fields, &mut self.unknown)?)
     }
 
     /// Reports the unknown fields. `limits` names the fields that would have narrowed the call,
     /// and were not given. An unknown field that resembles one of them is always refused.
-    pub(super) fn finish(self, limits: &[&str]) -> Result<(), Failure> {
+    pub(super) fn finish(self, limits: &[&str]) -> Result<(), MethodError> {
         let Self { method, strict, unknown, .. } = self;
         if let Some((field, limit)) = unknown.resembling(limits) {
             let remedy = if field.to_string() == format!("\"{limit}\"") {
@@ -54,6 +54,6 @@ impl<'a> Body<'a> {
             return Err(bad_request(&cause).into());
         }
         let source = format_args!("the API request `{method}`");
-        unknown.report(source, "api.strict", strict).map_err(Failure::Malformed)
+        unknown.report(source, "api.strict", strict).map_err(MethodError::Malformed)
     }
 }

@@ -3,7 +3,7 @@
 use neap_protocol::Error;
 
 use super::budget::Budget;
-use super::common::{Context, Empty, Failure, encode};
+use super::common::{Context, Empty, MethodError, encode};
 use super::request::Body;
 use super::{commands, nodes, publish, reading};
 use crate::json::Fields;
@@ -14,7 +14,7 @@ pub(super) async fn call(
     method: &str,
     text: &[u8],
     budget: &Budget,
-) -> Result<Vec<u8>, Failure> {
+) -> Result<Vec<u8>, MethodError> {
     let body = Body::new(context, method, text);
     let result = match method {
         "publish" => encode(publish::publish(context, body.read(publish::PUBLISH)?).await?),

@@ -9,7 +9,7 @@ use super::format::{Format, Frames};
 
 /// What a batch holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum News {
+pub(crate) enum BatchKind {
     Publications,
     /// Joins and leaves.
     Members,
@@ -97,8 +97,8 @@ impl Batch {
         publications.chain(members).map(reply).collect()
     }
 
-    pub(crate) fn news(&self) -> News {
-        if self.members.is_empty() { News::Publications } else { News::Members }
+    pub(crate) fn kind(&self) -> BatchKind {
+        if self.members.is_empty() { BatchKind::Publications } else { BatchKind::Members }
     }
 
     pub(crate) fn is_continued_by(&self, item: &Item) -> bool {
@@ -123,7 +123,7 @@ impl Batch {
             Item::UserCommand(_)
             | Item::StatsQuery(_)
             | Item::ConnectionsQuery(_)
-            | Item::Mark { .. } => {
+            | Item::Barrier { .. } => {
                 unreachable!("they belong to no channel")
             }
         }

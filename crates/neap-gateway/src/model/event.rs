@@ -92,7 +92,7 @@ impl Event {
     }
 
     /// The bytes that it holds, which is also about its length as JSON.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         let details = match &self.kind {
             EventKind::Disconnect { reason, .. } => reason.len(),
             EventKind::Message { data } => data.len(),

@@ -21,7 +21,7 @@ use super::systemd::PassedSockets;
 use super::upgrade::{self, Bulk, GatewayEstate, Launcher};
 use crate::api::{Api, ApiServer, Gate};
 use crate::auth::Auth;
-use crate::backend::{AnyBackend, BackendLink, HttpBackend, StreamBackend};
+use crate::backend::{AnyBackend, BackendClient, HttpBackend, StreamBackend};
 use crate::events::Events;
 use crate::methods;
 use crate::settings::{self, EngineKind, Settings};
@@ -253,13 +253,13 @@ fn link_backend(
     stream: Option<EventStream>,
     own: Option<Arc<dyn AnyBackend>>,
     runtime: &TokioThread,
-) -> anyhow::Result<BackendLink> {
+) -> anyhow::Result<BackendClient> {
     let http = HttpBackend::new(settings).context("cannot prepare the calls to the backend")?;
     let stream = stream
         .map(|stream| Arc::new(StreamBackend { stream, binary: settings.backend.binary }) as _);
     let backends = [Arc::new(http) as _].into_iter().chain(stream).chain(own);
     let settings::Backend { timeout, max_in_flight, .. } = settings.backend;
-    Ok(BackendLink::new(backends, timeout, max_in_flight, runtime.handle()))
+    Ok(BackendClient::new(backends, timeout, max_in_flight, runtime.handle()))
 }
 
 fn log_start(Node { settings, api, upgrades, .. }: &Node, listeners: &[SocketAddr]) {

@@ -8,9 +8,9 @@ use neap_protocol::{
     ConnectRequest, ConnectResult, Disconnect, Error, Reply, SubscribeRequest, SubscribeResult,
 };
 
-use super::expiry::{announce, lifetime};
-use super::in_flight::{Failure, Greeting, Outcome, Positions, Purpose, Waiting};
-use super::permission::Gate;
+use super::expiry::{expires_and_ttl, lifetime};
+use super::in_flight::{CommandError, Outcome, PendingConnect, Positions, Purpose, Waiting};
+use super::permission::SubscribePolicy;
 use super::subscriptions::Origin;
 use super::{Call, Phase, Session, Step};
 use crate::auth::TokenError;
@@ -25,7 +25,7 @@ impl Session {
         &mut self,
         step: &mut Step,
         request: ConnectRequest,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let ConnectRequest { token, data, subs, name, version, headers, .. } = request;
         let wanted = step.settings.backend.emulated_headers().iter().filter_map(|name| {
             let named = |(given, _): &(&String, _)| given.eq_ignore_ascii_case(name.as_str());
@@ -49,12 +49,12 @@ impl Session {
         step: &mut Step,
         positions: Positions,
         verdict: Result<Credentials, TokenError>,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let mut credentials =
             verdict.map_err(|error| refuse_token(error, Error::token_expired()))?;
         self.expiry = lifetime(step, credentials.expire_at).ok_or_else(Error::token_expired)?;
         let in_token = credentials.subscriptions.iter().map(|(name, _)| name.clone()).collect();
-        regrant(step, &mut credentials, &positions)?;
+        add_former_channels(step, &mut credentials, &positions)?;
         self.sign_in(step, credentials, in_token, positions)
     }
 
@@ -63,7 +63,7 @@ impl Session {
         step: &mut Step,
         positions: Positions,
         credentials: Option<Credentials>,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let Some(credentials) = credentials else {
             return self.connect_anonymously(step, positions);
         };
@@ -76,13 +76,13 @@ impl Session {
         &mut self,
         step: &mut Step,
         positions: Positions,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         if !step.settings.auth.allow_anonymous {
             step.host.refused(Refusal::new("a client has no credentials", "auth.allow_anonymous"));
             return Err(Disconnect::bad_request().into());
         }
         let mut credentials = Credentials::default();
-        regrant(step, &mut credentials, &positions)?;
+        add_former_channels(step, &mut credentials, &positions)?;
         self.sign_in(step, credentials, BTreeSet::new(), positions)
     }
 
@@ -92,34 +92,34 @@ impl Session {
         credentials: Credentials,
         in_token: BTreeSet<String>,
         positions: Positions,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let Credentials { user, device, info, data, meta, subscriptions, .. } = credentials;
-        let grants = server_side(step, &user, subscriptions)?;
-        let greeting = Greeting { data, grants, in_token, positions };
+        let grants = initial_grants(step, &user, subscriptions)?;
+        let pending = PendingConnect { data, grants, in_token, positions };
         self.identity.sign_in(&user, &device);
         self.identity.describe(&info, &meta);
         // Before the admission, so that a kick or a newer connection cannot slip in between.
         step.host.identify(&user);
         self.phase = Phase::Identified;
         if user.is_empty() {
-            return self.admit(step, greeting, LoginResult::Admitted);
+            return self.logged_in(step, pending, LoginResult::Admitted);
         }
         let call = Call::Login { user, device, client: self.identity.client };
-        Ok(Outcome::Wait(Waiting::Login(greeting), call))
+        Ok(Outcome::Wait(Waiting::Login(pending), call))
     }
 
-    pub(super) fn admit(
+    pub(super) fn logged_in(
         &mut self,
         step: &mut Step,
-        Greeting { data, grants, in_token, mut positions }: Greeting,
-        admission: LoginResult,
-    ) -> Result<Outcome, Failure> {
-        match admission {
+        PendingConnect { data, grants, in_token, mut positions }: PendingConnect,
+        login: LoginResult,
+    ) -> Result<Outcome, CommandError> {
+        match login {
             LoginResult::Admitted => {}
             LoginResult::Superseded => return Err(Disconnect::connection_limit().into()),
             LoginResult::Blocked => return Err(Disconnect::force_disconnect().into()),
         }
-        let mut openings = Vec::new();
+        let mut pending = Vec::new();
         for (channel, grant) in grants {
             let SubscribeRequest { recover, epoch, offset, .. } =
                 positions.remove(&channel).unwrap_or_default();
@@ -129,15 +129,15 @@ impl Session {
                 .recover(recover)
                 .epoch(epoch)
                 .offset(offset);
-            openings.extend(self.prepare(step, &request, grant, origin)?);
+            pending.extend(self.prepare(step, &request, grant, origin)?);
         }
-        if openings.is_empty() {
-            return Ok(self.greet(step, data, BTreeMap::new()));
+        if pending.is_empty() {
+            return Ok(self.finish_connect(step, data, BTreeMap::new()));
         }
-        Ok(Self::open(openings, Purpose::Connect { data }))
+        Ok(Self::activate(pending, Purpose::Connect { data }))
     }
 
-    pub(super) fn greet(
+    pub(super) fn finish_connect(
         &mut self,
         step: &mut Step,
         data: Bytes,
@@ -147,7 +147,7 @@ impl Session {
         self.identity.record(step, EventKind::Connect);
         self.schedule_first_ping(step);
         let client_renews = !step.host.backend_has(backend::Call::Refresh);
-        let (expires, ttl) = announce(step, self.expiry.filter(|_| client_renews));
+        let (expires, ttl) = expires_and_ttl(step, self.expiry.filter(|_| client_renews));
         let result = ConnectResult::default()
             .client(self.identity.client.to_string())
             .version(VERSION)
@@ -162,7 +162,7 @@ impl Session {
 }
 
 /// A key server that cannot be reached is no reason for an SDK to give up.
-pub(super) fn refuse_token(error: TokenError, expired: impl Into<Failure>) -> Failure {
+pub(super) fn refuse_token(error: TokenError, expired: impl Into<CommandError>) -> CommandError {
     match error {
         TokenError::Expired => expired.into(),
         TokenError::Invalid => Disconnect::invalid_token().into(),
@@ -171,14 +171,18 @@ pub(super) fn refuse_token(error: TokenError, expired: impl Into<Failure>) -> Fa
 }
 
 /// Adds those of the client's former channels that it could subscribe to by itself.
-fn regrant(step: &Step, credentials: &mut Credentials, former: &Positions) -> Result<(), Failure> {
+fn add_former_channels(
+    step: &Step,
+    credentials: &mut Credentials,
+    former: &Positions,
+) -> Result<(), CommandError> {
     // One place is left for the personal channel.
     let room = step.settings.clients.max_channels.saturating_sub(1);
     for name in former.keys() {
         let channel =
             Channel::resolve(name, step.settings).map_err(|_| Disconnect::bad_request())?;
         if credentials.subscriptions.len() < room
-            && matches!(channel.gate(&credentials.user), Ok(Gate::Open))
+            && matches!(channel.subscribe_policy(&credentials.user), Ok(SubscribePolicy::Allow))
             && credentials.subscriptions.iter().all(|(granted, _)| granted != name)
         {
             credentials.subscriptions.push((name.clone(), Grant::default()));
@@ -188,16 +192,16 @@ fn regrant(step: &Step, credentials: &mut Credentials, former: &Positions) -> Re
 }
 
 /// The channels with which `user` begins, each once.
-pub(super) fn server_side(
+pub(super) fn initial_grants(
     step: &mut Step,
     user: &str,
     granted: Vec<(String, Grant)>,
-) -> Result<BTreeMap<String, Grant>, Failure> {
+) -> Result<BTreeMap<String, Grant>, CommandError> {
     let clients = &step.settings.clients;
     let personal = clients.personal_channel.of(user).map(|name| (name, Grant::default()));
     let mut grants = BTreeMap::new();
     for (name, grant) in personal.into_iter().chain(granted) {
-        match Channel::resolve(&name, step.settings)?.guard(user) {
+        match Channel::resolve(&name, step.settings)?.check_owner(user) {
             Ok(()) => drop(grants.insert(name, grant)),
             Err(Denied(_, refusal)) => refusal.into_iter().for_each(|it| step.host.refused(it)),
         }

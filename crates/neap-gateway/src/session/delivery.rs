@@ -7,18 +7,20 @@ use neap_protocol::{Disconnect, Publication, Push, Unsubscribe};
 use super::in_flight::Backlog;
 use super::subscriptions::{Origin, Subscription};
 use super::{Session, Step};
-use crate::model::{Batch, News};
+use crate::model::{Batch, BatchKind};
 
 impl Session {
     /// Handles a batch of any channel. Returns false if it has not brought the deadline forward.
-    pub(crate) fn deliver(&mut self, step: &mut Step, news: News, batch: &Arc<Batch>) -> bool {
+    pub(crate) fn deliver(&mut self, step: &mut Step, kind: BatchKind, batch: &Arc<Batch>) -> bool {
         let Some(subscription) = self.subscriptions.get_mut(&batch.channel) else { return false };
-        if (news == News::Members && !subscription.hears_members) || subscription.doom().is_some() {
+        if (kind == BatchKind::Members && !subscription.hears_members)
+            || subscription.close_at().is_some()
+        {
             return false;
         }
         if !subscription.live {
             if let Some(in_flight) = &mut self.in_flight {
-                in_flight.backlog.hold(news, batch, step.settings.clients.max_queue.0);
+                in_flight.backlog.hold(kind, batch, step.settings.clients.max_queue.0);
             }
             return false;
         }
@@ -31,13 +33,13 @@ impl Session {
             known = (position.offset + 1 - first.offset).min(batch.publications().len() as u64);
             position.offset += batch.publications().len() as u64 - known;
         }
-        self.pass_on_batch(step, news, batch, known as usize);
+        self.send_batch(step, kind, batch, known as usize);
         false
     }
 
     /// Sends all but the first `known` publications.
-    fn pass_on_batch(&mut self, step: &mut Step, news: News, batch: &Batch, known: usize) {
-        if news == News::Members || (known == 0 && !batch.publications().is_empty()) {
+    fn send_batch(&mut self, step: &mut Step, kind: BatchKind, batch: &Batch, known: usize) {
+        if kind == BatchKind::Members || (known == 0 && !batch.publications().is_empty()) {
             return step.host.forward(batch);
         }
         for publication in &batch.publications()[known..] {
@@ -47,17 +49,17 @@ impl Session {
     }
 
     /// A new epoch reaches all clients at once, so each waits for its turn to be closed.
-    fn doom(&mut self, step: &mut Step, channel: &str) {
-        let earlier = self.subscriptions.live().find_map(Subscription::doom);
-        let turn = earlier.unwrap_or_else(|| step.host.turn_to_close());
+    fn schedule_close(&mut self, step: &mut Step, channel: &str) {
+        let earlier = self.subscriptions.live().find_map(Subscription::close_at);
+        let time = earlier.unwrap_or_else(|| step.host.next_close_time());
         if let Some(subscription) = self.subscriptions.get_mut(channel) {
-            subscription.set_doom(turn);
+            subscription.set_close_at(time);
         }
     }
 
-    pub(super) fn catch_up(&mut self, step: &mut Step, backlog: Backlog) {
-        for (news, batch) in backlog.batches {
-            self.deliver(step, news, &batch);
+    pub(super) fn deliver_backlog(&mut self, step: &mut Step, backlog: Backlog) {
+        for (kind, batch) in backlog.batches {
+            self.deliver(step, kind, &batch);
         }
     }
 
@@ -68,11 +70,11 @@ impl Session {
         };
         // An SDK can only get a server-side subscription back by connecting again.
         let (code, reason) = match (why, subscription.origin != Origin::Client) {
-            (Revocation::Gap, true) => return self.doom(step, channel),
+            (Revocation::Gap, true) => return self.schedule_close(step, channel),
             (Revocation::Expired, true) => {
                 return self.close(step, Disconnect::subscription_expired());
             }
-            (Revocation::Ordered, _) => (2000, "server unsubscribe"),
+            (Revocation::Api, _) => (2000, "server unsubscribe"),
             (Revocation::Gap, false) => (2500, "insufficient state"),
             (Revocation::Expired, false) => (2501, "subscription expired"),
         };
@@ -84,7 +86,7 @@ impl Session {
 
 #[derive(Clone, Copy)]
 pub(super) enum Revocation {
-    Ordered,
+    Api,
     Gap,
     Expired,
 }

@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use neap_engine::LeaveReason;
 use neap_protocol::{Command, Disconnect, Encoding, Error, Reply};
 
-use super::in_flight::{Failure, InFlight, Outcome, Waiting};
+use super::in_flight::{CommandError, InFlight, Outcome, Waiting};
 use super::{Answer, Count, Phase, Session, Step, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
@@ -32,24 +32,24 @@ impl Session {
     /// Goes on with the command in flight, and once that has ended, with what came up behind it.
     pub(crate) fn answered(&mut self, step: &mut Step, answer: Answer) {
         let Some(in_flight) = self.in_flight.take() else { return };
-        let InFlight { id, waiting, held, mut controls, backlog, has_stale_info } = *in_flight;
+        let InFlight { id, waiting, held, mut user_commands, backlog, has_stale_info } = *in_flight;
         let outcome = backlog.check().and_then(|()| self.resume(step, waiting, answer));
         self.conclude(step, id, outcome);
         if has_stale_info {
             self.update_members(step);
         }
-        self.catch_up(step, backlog);
+        self.deliver_backlog(step, backlog);
         self.allow_for_unread_pong(step);
 
         while self.is_ready()
-            && let Some(control) = controls.pop_front()
+            && let Some(user_command) = user_commands.pop_front()
         {
-            self.carry_out(step, control);
+            self.apply_user_command(step, user_command);
         }
         let rest = if held.is_empty() { &[] } else { self.run(step, &held) };
         if let Some(in_flight) = &mut self.in_flight {
             in_flight.held = held.slice_ref(rest);
-            in_flight.controls = controls;
+            in_flight.user_commands = user_commands;
         }
     }
 
@@ -84,7 +84,7 @@ impl Session {
         input
     }
 
-    fn execute(&mut self, step: &mut Step, command: Command) -> Result<Outcome, Failure> {
+    fn execute(&mut self, step: &mut Step, command: Command) -> Result<Outcome, CommandError> {
         if self.phase == Phase::Connecting {
             return match command {
                 Command { id: 1.., connect: Some(request), .. } => self.connect(step, request),
@@ -96,7 +96,7 @@ impl Session {
         }
         let delay = self.limit_rate(step, &command)?;
         match command {
-            Command { send: Some(request), .. } => self.pass_on(step, request),
+            Command { send: Some(request), .. } => self.record_message(step, request),
             Command { unsubscribe: Some(request), .. } => self.unsubscribe(step, &request.channel),
             Command { refresh: Some(request), .. } => Self::refresh(step, request, delay),
             Command { subscribe: Some(request), .. } => self.subscribe(step, request),
@@ -118,7 +118,7 @@ impl Session {
         step: &mut Step,
         waiting: Waiting,
         answer: Answer,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         match (waiting, answer) {
             (_, Answer::Rejected(Rejection::Error(error))) => Err(error.into()),
             (_, Answer::Rejected(Rejection::Disconnect(disconnect))) => Err(disconnect.into()),
@@ -128,17 +128,15 @@ impl Session {
             (Waiting::Credentials(positions), Answer::Connect(credentials)) => {
                 self.connect_by_backend(step, positions, credentials)
             }
-            (Waiting::Login(greeting), Answer::Login(admission)) => {
-                self.admit(step, greeting, admission)
-            }
+            (Waiting::Login(pending), Answer::Login(login)) => self.logged_in(step, pending, login),
             (Waiting::Grant(request), Answer::SubscriptionToken(verdict)) => {
                 self.subscribe_by_token(step, &request, verdict)
             }
             (Waiting::Grant(request), Answer::Authorize(grant)) => {
                 self.subscribe_as_granted(step, &request, grant)
             }
-            (Waiting::Open(openings, purpose), Answer::Open(starts)) => {
-                self.opened(step, openings, starts, purpose)
+            (Waiting::Activate(pending, purpose), Answer::Activate(starts)) => {
+                self.activated(step, pending, starts, purpose)
             }
             (Waiting::Approval(request), Answer::Approve(approval)) => {
                 self.publish_as_approved(step, request, approval)
@@ -151,23 +149,29 @@ impl Session {
         }
     }
 
-    pub(super) fn conclude(&mut self, step: &mut Step, id: u32, outcome: Result<Outcome, Failure>) {
+    pub(super) fn conclude(
+        &mut self,
+        step: &mut Step,
+        id: u32,
+        outcome: Result<Outcome, CommandError>,
+    ) {
         match outcome {
             Ok(Outcome::Reply(reply)) => self.send(step, &reply.id(id)),
             Ok(Outcome::Wait(waiting, call)) => {
-                let (held, controls, backlog, has_stale_info) = Default::default();
-                let in_flight = InFlight { id, waiting, held, controls, backlog, has_stale_info };
+                let (held, user_commands, backlog, has_stale_info) = Default::default();
+                let in_flight =
+                    InFlight { id, waiting, held, user_commands, backlog, has_stale_info };
                 self.in_flight = Some(Box::new(in_flight));
                 step.host.call(call);
             }
             Ok(Outcome::NoReply) => {}
-            Err(Failure::Reply(Denied(error, refusal))) => {
+            Err(CommandError::Reply(Denied(error, refusal))) => {
                 if let Some(refusal) = refusal {
                     step.host.refused(refusal);
                 }
                 self.fail(step, id, error);
             }
-            Err(Failure::Close(disconnect)) => self.close(step, disconnect),
+            Err(CommandError::Close(disconnect)) => self.close(step, disconnect),
         }
     }
 

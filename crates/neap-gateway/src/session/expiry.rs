@@ -10,23 +10,23 @@ use super::subscriptions::Subscription;
 use super::{Phase, Renewal, Renewed, Session, Step};
 use crate::backend::{self, Rejection};
 
-const LONGEST_LIFE: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// How late a client's refresh may come.
 const GRACE: Duration = Duration::from_secs(25);
 
 /// How long until the backend is asked again, unless it answers.
-const REPRIEVE: Duration = Duration::from_secs(60);
+const RENEWAL_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 /// The expiry for an `expire_at`, or nothing if that has passed.
 pub(super) fn lifetime(step: &Step, expire_at: Option<u64>) -> Option<Option<Instant>> {
     let Some(expire_at) = expire_at else { return Some(None) };
     let left = Duration::from_secs(expire_at.saturating_sub(step.host.unix_time()));
-    (!left.is_zero()).then(|| Some(step.now + left.min(LONGEST_LIFE)))
+    (!left.is_zero()).then(|| Some(step.now + left.min(MAX_LIFETIME)))
 }
 
 /// An expiry as the protocol's `expires` and `ttl`.
-pub(super) fn announce(step: &Step, expiry: Option<Instant>) -> (bool, u32) {
+pub(super) fn expires_and_ttl(step: &Step, expiry: Option<Instant>) -> (bool, u32) {
     let left = |expiry: Instant| expiry.saturating_duration_since(step.now).as_secs_f64().ceil();
     expiry.map_or((false, 0), |expiry| (true, left(expiry) as u32))
 }
@@ -38,7 +38,7 @@ fn due(expiry: Option<Instant>, backend_renews: bool) -> Option<Instant> {
 
 impl Subscription {
     fn due(&self) -> Option<Instant> {
-        self.doom().or_else(|| due(self.expiry(), self.backend_renews))
+        self.close_at().or_else(|| due(self.expiry(), self.backend_renews))
     }
 }
 
@@ -60,17 +60,17 @@ impl Session {
             if !step.host.backend_has(backend::Call::Refresh) {
                 return self.close(step, Disconnect::connection_expired());
             }
-            self.expiry = Some(now + REPRIEVE);
+            self.expiry = Some(now + RENEWAL_RETRY_DELAY);
             step.host.renew(Renewal { caller: self.identity.caller(), channel: None });
         }
         let overdue = self.subscriptions.live().filter(|subscription| passed(subscription.due()));
         for channel in overdue.map(|it| Arc::clone(&it.channel)).collect::<Vec<_>>() {
             match self.subscriptions.get_mut(&channel) {
-                Some(subscription) if subscription.doom().is_some() => {
+                Some(subscription) if subscription.close_at().is_some() => {
                     return self.close(step, Disconnect::insufficient_state());
                 }
                 Some(subscription) if subscription.backend_renews => {
-                    subscription.extend(Some(now + REPRIEVE), &[]);
+                    subscription.extend(Some(now + RENEWAL_RETRY_DELAY), &[]);
                     let caller = self.identity.caller();
                     step.host.renew(Renewal { caller, channel: Some(channel) });
                 }

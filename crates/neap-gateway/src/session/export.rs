@@ -13,7 +13,7 @@ use super::subscriptions::{Followed, Origin, Overridden, Subscription, Subscript
 use super::{Identity, Phase, Session, Step};
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(crate) struct MovingSession {
+pub(crate) struct ExportedSession {
     #[prost(bytes = "vec", tag = "1")]
     client: Vec<u8>,
     #[prost(string, tag = "2")]
@@ -37,7 +37,7 @@ pub(crate) struct MovingSession {
     #[prost(sint64, optional, tag = "10")]
     expiry: Option<i64>,
     #[prost(message, repeated, tag = "11")]
-    subscriptions: Vec<MovingSubscription>,
+    subscriptions: Vec<ExportedSubscription>,
     #[prost(bool, tag = "12")]
     is_from_backend: bool,
 }
@@ -51,7 +51,7 @@ pub(crate) struct Header {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-struct MovingSubscription {
+struct ExportedSubscription {
     #[prost(string, tag = "1")]
     channel: String,
     /// Its letters, little-endian, or zero if it has no position.
@@ -72,7 +72,7 @@ struct MovingSubscription {
     #[prost(bytes = "vec", tag = "9")]
     info: Vec<u8>,
     #[prost(sint64, optional, tag = "10")]
-    doom: Option<i64>,
+    close_at: Option<i64>,
     /// It is server-side, and no token asked for it. Where an older build does not say so, a
     /// refreshed token has to name the channel.
     #[prost(bool, tag = "11")]
@@ -111,7 +111,7 @@ fn instant(millis: i64, now: Instant) -> Instant {
 
 impl Session {
     /// Nothing, if a command is under way or the session is ending.
-    pub(crate) fn export(&self, now: Instant) -> Option<MovingSession> {
+    pub(crate) fn export(&self, now: Instant) -> Option<ExportedSession> {
         let is_signed_in = match self.phase {
             _ if self.in_flight.is_some() || self.draining => return None,
             Phase::Identified | Phase::Closed => return None,
@@ -119,7 +119,7 @@ impl Session {
             Phase::Refused => Some(false),
             Phase::Connected => Some(true),
         };
-        let subscriptions = self.subscriptions.live().map(|it| MovingSubscription {
+        let subscriptions = self.subscriptions.live().map(|it| ExportedSubscription {
             channel: it.channel.to_string(),
             epoch: it.position.map_or(0, |at| u64::from_le_bytes(at.epoch.letters())),
             offset: it.position.map_or(0, |at| at.offset),
@@ -135,10 +135,10 @@ impl Session {
             backend_renews: it.backend_renews,
             expiry: it.expiry().map(|time| millis(time, now)),
             info: it.info().into(),
-            doom: it.doom().map(|time| millis(time, now)),
+            close_at: it.close_at().map(|time| millis(time, now)),
         });
         let (info, meta, headers) = self.identity.description();
-        Some(MovingSession {
+        Some(ExportedSession {
             client: self.identity.client.into(),
             user: self.identity.user.to_string(),
             device: self.identity.device().into(),
@@ -157,18 +157,18 @@ impl Session {
     /// `attach` is given each channel, its position and whether the client is a member, and returns
     /// the loop's shared copy of the name.
     pub(crate) fn import(
-        moving: MovingSession,
+        exported: ExportedSession,
         encoding: Encoding,
         now: Instant,
         mut attach: impl FnMut(Uuid, &str, Option<Position>, bool) -> Arc<str>,
     ) -> anyhow::Result<Self> {
         let mut identity =
-            Identity::new(Uuid::from_slice(&moving.client).context("a client's id")?);
-        identity.sign_in(&moving.user, &moving.device);
-        identity.describe(&moving.info, &moving.meta);
-        identity.keep_headers(Header::pairs(moving.headers).into());
+            Identity::new(Uuid::from_slice(&exported.client).context("a client's id")?);
+        identity.sign_in(&exported.user, &exported.device);
+        identity.describe(&exported.info, &exported.meta);
+        identity.keep_headers(Header::pairs(exported.headers).into());
         let mut subscriptions = Subscriptions::default();
-        for it in moving.subscriptions {
+        for it in exported.subscriptions {
             anyhow::ensure!(
                 subscriptions.get(&it.channel).is_none(),
                 "a client has a channel twice"
@@ -197,22 +197,24 @@ impl Session {
             subscription.extend(it.expiry.map(|millis| instant(millis, now)), &it.info);
             let (presence, join_leave) = (it.overridden_presence, it.overridden_join_leave);
             subscription.set_overridden(Overridden { presence, join_leave });
-            it.doom.into_iter().for_each(|millis| subscription.set_doom(instant(millis, now)));
+            it.close_at
+                .into_iter()
+                .for_each(|millis| subscription.set_close_at(instant(millis, now)));
             subscriptions.insert(subscription);
         }
         Ok(Self {
             identity,
             encoding,
-            phase: match moving.is_signed_in {
+            phase: match exported.is_signed_in {
                 None => Phase::Connecting,
                 Some(false) => Phase::Refused,
                 Some(true) => Phase::Connected,
             },
             draining: false,
-            due: instant(moving.due.try_into()?, now),
-            awaiting_pong: moving.awaiting_pong,
-            expiry: moving.expiry.map(|millis| instant(millis, now)),
-            is_from_backend: moving.is_from_backend,
+            due: instant(exported.due.try_into()?, now),
+            awaiting_pong: exported.awaiting_pong,
+            expiry: exported.expiry.map(|millis| instant(millis, now)),
+            is_from_backend: exported.is_from_backend,
             commands: Limiter::default(),
             subscriptions,
             in_flight: None,
@@ -226,7 +228,7 @@ impl Session {
     }
 
     /// The first input after an import. The settings may be new, and nothing was read meanwhile.
-    pub(crate) fn arrive(&mut self, step: &mut Step) {
+    pub(crate) fn imported(&mut self, step: &mut Step) {
         self.identity.retain_headers(step.settings.backend.emulated_headers());
         self.follow_namespaces(step);
         self.allow_for_unread_pong(step);

@@ -43,7 +43,7 @@ pub(crate) trait Host {
     fn close(&mut self, disconnect: Disconnect);
 
     /// A time for a close that could otherwise come to all of the node's clients at once.
-    fn turn_to_close(&mut self) -> Instant;
+    fn next_close_time(&mut self) -> Instant;
 
     /// Starts a call. Only during [`Call::Connect`] may further messages be received.
     fn call(&mut self, call: Call);
@@ -65,7 +65,7 @@ pub(crate) trait Host {
 
     fn detach(&mut self, channel: &Arc<str>);
 
-    /// Undoes an [`Entry::member`], if it got that far.
+    /// Undoes an [`Activation::member`], if it got that far.
     fn leave(&mut self, channel: &Arc<str>, client: Uuid, leave_reason: LeaveReason);
 
     fn update_member(&mut self, update: MemberUpdate);
@@ -105,7 +105,7 @@ pub(crate) enum Call {
         client: Uuid,
     },
     /// They go into one reply, and so share their `max_bytes`.
-    Open(Vec<Entry>),
+    Activate(Vec<Activation>),
     Publish {
         channel: Arc<str>,
         publish: Publish,
@@ -139,7 +139,7 @@ impl Call {
 
 /// The engine's part in subscribing to one attached channel.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Entry {
+pub(crate) struct Activation {
     pub(crate) channel: Arc<str>,
     pub(crate) recovery: Option<Recovery>,
     /// Joins after subscribing, so that the subscriber hears of its own join.
@@ -156,7 +156,7 @@ pub(crate) enum Answer {
     Rpc(Bytes),
     Login(LoginResult),
     /// One for each entry, in order.
-    Open(Vec<Subscribed>),
+    Activate(Vec<Subscribed>),
     Publish,
     History(Vec<Publication>, Position),
     Presence(Vec<ClientInfo>),

@@ -9,7 +9,7 @@ use neap_protocol::{Disconnect, Error, PublishRequest, Reply, SubscribeRequest, 
 
 use super::host::Call;
 use crate::channel::Denied;
-use crate::model::{Batch, Grant, News};
+use crate::model::{Batch, BatchKind, Grant};
 
 /// The command that waits for a [`Call`], and all that has come up behind it.
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub(super) struct InFlight {
     pub(super) waiting: Waiting,
     /// The commands that followed it, still encoded.
     pub(super) held: Bytes,
-    pub(super) controls: VecDeque<Arc<UserCommand>>,
+    pub(super) user_commands: VecDeque<Arc<UserCommand>>,
     pub(super) backlog: Backlog,
     /// The client's info has changed since the call began, so a join in that call has the old one.
     pub(super) has_stale_info: bool,
@@ -29,9 +29,9 @@ pub(super) struct InFlight {
 #[derive(Debug)]
 pub(super) enum Waiting {
     Credentials(Positions),
-    Login(Greeting),
+    Login(PendingConnect),
     Grant(SubscribeRequest),
-    Open(Vec<Opening>, Purpose),
+    Activate(Vec<PendingSubscription>, Purpose),
     Approval(PublishRequest),
     Refresh,
     SubRefresh(String),
@@ -48,18 +48,18 @@ pub(super) enum Outcome {
     NoReply,
 }
 
-pub(super) enum Failure {
+pub(super) enum CommandError {
     Reply(Denied),
     Close(Disconnect),
 }
 
-impl<T: Into<Denied>> From<T> for Failure {
+impl<T: Into<Denied>> From<T> for CommandError {
     fn from(denied: T) -> Self {
         Self::Reply(denied.into())
     }
 }
 
-impl From<Disconnect> for Failure {
+impl From<Disconnect> for CommandError {
     fn from(disconnect: Disconnect) -> Self {
         Self::Close(disconnect)
     }
@@ -75,7 +75,7 @@ pub(super) type Positions = BTreeMap<String, SubscribeRequest>;
 
 /// What the reply to `connect` is made from.
 #[derive(Debug)]
-pub(super) struct Greeting {
+pub(super) struct PendingConnect {
     pub(super) data: Bytes,
     pub(super) grants: BTreeMap<String, Grant>,
     /// The channels that the connection token names.
@@ -85,7 +85,7 @@ pub(super) struct Greeting {
 
 /// A subscription that waits for the engine, and as much of its result as is known before.
 #[derive(Debug)]
-pub(super) struct Opening {
+pub(super) struct PendingSubscription {
     pub(super) channel: Arc<str>,
     pub(super) result: SubscribeResult,
 }
@@ -101,31 +101,31 @@ pub(super) enum Purpose {
     },
     /// The control's sender waits until it is dropped.
     UserCommand {
-        _order: Arc<UserCommand>,
+        _command: Arc<UserCommand>,
     },
 }
 
 /// The batches that came for subscriptions of which the client has not been told yet.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
-    pub(super) batches: Vec<(News, Arc<Batch>)>,
+    pub(super) batches: Vec<(BatchKind, Arc<Batch>)>,
     bytes: usize,
     overflowed: bool,
 }
 
 impl Backlog {
-    pub(super) fn hold(&mut self, news: News, batch: &Arc<Batch>, max_bytes: usize) {
+    pub(super) fn hold(&mut self, kind: BatchKind, batch: &Arc<Batch>, max_bytes: usize) {
         self.bytes += batch.bytes().max(size_of::<Batch>());
         self.overflowed = self.bytes > max_bytes;
         if self.overflowed {
             self.batches.clear();
         } else {
-            self.batches.push((news, Arc::clone(batch)));
+            self.batches.push((kind, Arc::clone(batch)));
         }
     }
 
     /// Has the client try again if anything was lost.
-    pub(super) fn check(&self) -> Result<(), Failure> {
+    pub(super) fn check(&self) -> Result<(), CommandError> {
         if !self.overflowed {
             return Ok(());
         }

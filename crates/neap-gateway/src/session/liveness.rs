@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Reply};
 
-use super::in_flight::{Failure, Outcome};
+use super::in_flight::{CommandError, Outcome};
 use super::{Phase, Session, Step};
 
 /// Time to read what reached the socket during a call.
@@ -70,7 +70,7 @@ impl Session {
         }
     }
 
-    pub(super) fn pong(&mut self, step: &Step) -> Result<Outcome, Failure> {
+    pub(super) fn pong(&mut self, step: &Step) -> Result<Outcome, CommandError> {
         if !self.awaiting_pong {
             return Err(Disconnect::bad_request().into());
         }

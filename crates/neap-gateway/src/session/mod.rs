@@ -5,11 +5,11 @@
 //! key, the backend or the engine makes a [`Call`], and the rest wait for [`Session::answered`].
 //!
 //! The other inputs are [`receive`](Session::receive), [`deliver`](Session::deliver),
-//! [`control`](Session::control), [`renewed`](Session::renewed), [`timeout`](Session::timeout),
+//! [`user_command`](Session::user_command), [`renewed`](Session::renewed), [`timeout`](Session::timeout),
 //! [`drain`](Session::drain) and [`end`](Session::end).
 
+mod activation;
 mod connect;
-mod control;
 mod delivery;
 mod dispatch;
 mod expiry;
@@ -19,7 +19,6 @@ mod identity;
 mod in_flight;
 mod liveness;
 mod membership;
-mod opening;
 mod permission;
 mod rate_limit;
 mod refresh;
@@ -28,6 +27,7 @@ mod subscribe;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod user_command;
 
 use std::time::Instant;
 
@@ -37,8 +37,8 @@ use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Encoding, Push, Reply};
 use uuid::Uuid;
 
-pub(crate) use export::{Header, MovingSession};
-pub(crate) use host::{Answer, Call, Entry, Host, NotJson, Renewal, Renewed, Step};
+pub(crate) use export::{ExportedSession, Header};
+pub(crate) use host::{Activation, Answer, Call, Host, NotJson, Renewal, Renewed, Step};
 use identity::Identity;
 use in_flight::InFlight;
 use subscriptions::Subscriptions;

@@ -5,9 +5,9 @@ use neap_protocol::Error;
 use crate::channel::{Audience, Channel, Denied};
 
 /// Who decides on a subscription that comes without a token.
-pub(super) enum Gate {
-    Open,
-    Backend,
+pub(super) enum SubscribePolicy {
+    Allow,
+    AskBackend,
 }
 
 /// What a client may want besides subscribing.
@@ -32,27 +32,27 @@ macro_rules! options {
 
 impl Channel<'_> {
     /// Keeps others out of a personal channel. No option, token or backend overrules it.
-    pub(super) fn guard(&self, user: &str) -> Result<(), Denied> {
+    pub(super) fn check_owner(&self, user: &str) -> Result<(), Denied> {
         let foreign = matches!(self.audience, Audience::Owner(_)) && !self.audience.includes(user);
         require(!foreign, "clients.personal_channel", "a personal channel is another user's")
     }
 
-    pub(super) fn gate(&self, user: &str) -> Result<Gate, Denied> {
+    pub(super) fn subscribe_policy(&self, user: &str) -> Result<SubscribePolicy, Denied> {
         let options = self.options;
-        self.guard(user)?;
+        self.check_owner(user)?;
         if self.private {
             return Err(Error::permission_denied().into());
         }
         if self.audience != Audience::Anyone {
-            return self.check_list(user).map(|()| Gate::Open);
+            return self.check_list(user).map(|()| SubscribePolicy::Allow);
         }
         if options.subscribe_proxy_enabled {
-            return Ok(Gate::Backend);
+            return Ok(SubscribePolicy::AskBackend);
         }
         let cause = "a namespace forbids subscribing";
         require(options.allow_subscribe_for_client, "allow_subscribe_for_client", cause)?;
-        let welcome = !user.is_empty() || options.allow_subscribe_for_anonymous;
-        require(welcome, "allow_subscribe_for_anonymous", cause).map(|()| Gate::Open)
+        let is_allowed = !user.is_empty() || options.allow_subscribe_for_anonymous;
+        require(is_allowed, "allow_subscribe_for_anonymous", cause).map(|()| SubscribePolicy::Allow)
     }
 
     pub(super) fn permit(
@@ -90,7 +90,7 @@ impl Channel<'_> {
     /// Refuses a user whom the channel's name leaves out, unless a token or the server has
     /// subscribed that user. No option and no proxy overrules it.
     pub(super) fn check_audience(&self, user: &str, subscribed: bool) -> Result<(), Denied> {
-        self.guard(user)?;
+        self.check_owner(user)?;
         if subscribed { Ok(()) } else { self.check_list(user) }
     }
 

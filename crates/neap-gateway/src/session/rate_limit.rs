@@ -6,7 +6,7 @@ use neap::Rate;
 use neap_engine::Refusal;
 use neap_protocol::{Command, Disconnect, Error};
 
-use super::in_flight::Failure;
+use super::in_flight::CommandError;
 use super::{Session, Step};
 use crate::channel::Denied;
 
@@ -22,7 +22,7 @@ impl Session {
         &mut self,
         step: &mut Step,
         command: &Command,
-    ) -> Result<Duration, Failure> {
+    ) -> Result<Duration, CommandError> {
         let clients = &step.settings.clients;
         if clients.max_command_rate == 0 {
             return Ok(Duration::ZERO);

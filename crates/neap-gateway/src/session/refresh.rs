@@ -7,9 +7,9 @@ use neap_protocol::{
     Disconnect, Error, RefreshRequest, RefreshResult, Reply, SubRefreshRequest, SubRefreshResult,
 };
 
-use super::connect::{VERSION, refuse_token, server_side};
-use super::expiry::{announce, lifetime};
-use super::in_flight::{Failure, Outcome, Waiting, named};
+use super::connect::{VERSION, initial_grants, refuse_token};
+use super::expiry::{expires_and_ttl, lifetime};
+use super::in_flight::{CommandError, Outcome, Waiting, named};
 use super::subscriptions::Origin;
 use super::{Call, Session, Step};
 use crate::auth::{SubscriptionToken, TokenError};
@@ -21,7 +21,7 @@ impl Session {
         step: &Step,
         request: RefreshRequest,
         delay: Duration,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         if request.token.is_empty() || step.host.backend_has(backend::Call::Refresh) {
             return Err(Disconnect::bad_request().into());
         }
@@ -32,7 +32,7 @@ impl Session {
         &mut self,
         step: &mut Step,
         verdict: Result<Credentials, TokenError>,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let token = verdict.map_err(|error| match error {
             TokenError::Expired => Disconnect::connection_expired(),
             TokenError::Invalid => Disconnect::invalid_token(),
@@ -44,7 +44,7 @@ impl Session {
         }
         self.expiry = lifetime(step, token.expire_at).ok_or_else(Disconnect::connection_expired)?;
 
-        let mut grants = server_side(step, &token.user, token.subscriptions)?;
+        let mut grants = initial_grants(step, &token.user, token.subscriptions)?;
         grants.retain(|_, grant| lifetime(step, grant.expire_at).is_some());
         let has_other_device = !token.device.is_empty() && token.device != self.identity.device();
         if has_other_device || !self.is_subscribed_as_granted(step, &grants) {
@@ -62,7 +62,7 @@ impl Session {
         }
         self.describe(step, &token.info, &token.meta);
 
-        let (expires, ttl) = announce(step, self.expiry);
+        let (expires, ttl) = expires_and_ttl(step, self.expiry);
         let client = self.identity.client.to_string();
         let result =
             RefreshResult::default().client(client).version(VERSION).expires(expires).ttl(ttl);
@@ -86,7 +86,7 @@ impl Session {
             })
     }
 
-    pub(super) fn sub_refresh(&self, request: SubRefreshRequest) -> Result<Outcome, Failure> {
+    pub(super) fn sub_refresh(&self, request: SubRefreshRequest) -> Result<Outcome, CommandError> {
         let SubRefreshRequest { channel, token, r#type, .. } = request;
         match self.subscriptions.get(named(&channel)?) {
             _ if r#type != 0 => Err(Error::not_available().into()),
@@ -104,15 +104,16 @@ impl Session {
         step: &mut Step,
         channel: &str,
         verdict: Result<SubscriptionToken, TokenError>,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         // Unless it is temporary, an SDK gives the subscription up instead of fetching a new token.
         let stale = || Error::token_expired().temporary(true);
-        let grant = self.redeem(verdict.map_err(|error| refuse_token(error, stale()))?, channel)?;
+        let grant =
+            self.grant_from_token(verdict.map_err(|error| refuse_token(error, stale()))?, channel)?;
         let expiry = lifetime(step, grant.expire_at).ok_or_else(stale)?;
         self.subscriptions.get(channel).ok_or_else(Error::permission_denied)?;
         self.extend_subscription(step, channel, expiry, &grant.info);
 
-        let (expires, ttl) = announce(step, expiry);
+        let (expires, ttl) = expires_and_ttl(step, expiry);
         let sub_refresh = SubRefreshResult::default().expires(expires).ttl(ttl);
         Ok(Outcome::Reply(Reply::default().sub_refresh(sub_refresh)))
     }

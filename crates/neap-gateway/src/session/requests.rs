@@ -6,7 +6,7 @@ use neap_protocol::{
     Publication, PublishRequest, PublishResult, Reply, RpcRequest, RpcResult, SendRequest,
 };
 
-use super::in_flight::{Failure, Outcome, Waiting, named};
+use super::in_flight::{CommandError, Outcome, Waiting, named};
 use super::permission::Access;
 use super::subscriptions::Subscription;
 use super::{Answer, Call, Session, Step};
@@ -18,7 +18,11 @@ use crate::model::EventKind;
 const MAX_HISTORY: usize = 300;
 
 impl Session {
-    pub(super) fn publish(&self, step: &Step, request: PublishRequest) -> Result<Outcome, Failure> {
+    pub(super) fn publish(
+        &self,
+        step: &Step,
+        request: PublishRequest,
+    ) -> Result<Outcome, CommandError> {
         let channel = Channel::resolve(named(&request.channel)?, step.settings)?;
         // Taken as an ordinary publication, a map's entry would reach subscribers without its key.
         if request.r#type != 0 {
@@ -32,7 +36,7 @@ impl Session {
         channel.check_audience(&self.identity.user, is_subscribed)?;
         channel.check_format(&request.data)?;
         let PublishRequest { channel, data, .. } = request.clone();
-        channel::admit(&Publication::default().data(data.clone()), step.settings)?;
+        channel::check_publication(&Publication::default().data(data.clone()), step.settings)?;
         let question = backend::PublishRequest { caller: self.identity.caller(), channel, data };
         Ok(Outcome::Wait(Waiting::Approval(request), Call::Approve(question)))
     }
@@ -42,14 +46,14 @@ impl Session {
         step: &Step,
         PublishRequest { channel, data, .. }: PublishRequest,
         approval: Approval,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let Approval { skip_history, tags, idempotency_key, version, version_epoch, .. } = approval;
         let chan_info = self.subscriptions.get(&channel).map(Subscription::info);
         let publication = Publication::default()
             .data(if approval.data.is_empty() { data } else { approval.data })
             .info(self.identity.info(chan_info.unwrap_or_default()))
             .tags(tags);
-        channel::admit(&publication, step.settings)?;
+        channel::check_publication(&publication, step.settings)?;
         let rules = Channel::resolve(&channel, step.settings)?;
         rules.check_format(&publication.data)?;
         let history = rules.retention().filter(|_| !skip_history);
@@ -57,18 +61,18 @@ impl Session {
         Ok(Outcome::Wait(Waiting::Result, Call::Publish { channel: channel.into(), publish }))
     }
 
-    pub(super) fn presence(&self, step: &Step, name: &str) -> Result<Outcome, Failure> {
+    pub(super) fn presence(&self, step: &Step, name: &str) -> Result<Outcome, CommandError> {
         self.permit_presence(step, name)?;
         let max_bytes = step.settings.clients.max_queue.0;
         Ok(Outcome::Wait(Waiting::Result, Call::Presence { channel: name.into(), max_bytes }))
     }
 
-    pub(super) fn presence_stats(&self, step: &Step, name: &str) -> Result<Outcome, Failure> {
+    pub(super) fn presence_stats(&self, step: &Step, name: &str) -> Result<Outcome, CommandError> {
         self.permit_presence(step, name)?;
         Ok(Outcome::Wait(Waiting::Result, Call::PresenceStats { channel: name.into() }))
     }
 
-    fn permit_presence(&self, step: &Step, name: &str) -> Result<(), Failure> {
+    fn permit_presence(&self, step: &Step, name: &str) -> Result<(), CommandError> {
         let channel = Channel::resolve(named(name)?, step.settings)?;
         if !channel.options.presence {
             let cause = "a namespace keeps no presence";
@@ -77,7 +81,11 @@ impl Session {
         Ok(self.permit(&channel, name, Access::Presence)?)
     }
 
-    pub(super) fn history(&self, step: &Step, request: HistoryRequest) -> Result<Outcome, Failure> {
+    pub(super) fn history(
+        &self,
+        step: &Step,
+        request: HistoryRequest,
+    ) -> Result<Outcome, CommandError> {
         let HistoryRequest { channel: name, limit, since, reverse, .. } = request;
         let channel = Channel::resolve(named(&name)?, step.settings)?;
         let retention = channel.retention().ok_or_else(|| {
@@ -95,7 +103,7 @@ impl Session {
         Ok(Outcome::Wait(Waiting::Result, Call::History { channel: name.into(), retention, query }))
     }
 
-    pub(super) fn rpc(&self, step: &Step, request: RpcRequest) -> Result<Outcome, Failure> {
+    pub(super) fn rpc(&self, step: &Step, request: RpcRequest) -> Result<Outcome, CommandError> {
         if !step.host.backend_has(backend::Call::Rpc) {
             let cause = "nothing answers a client's rpc";
             return Err(Denied::by("backend.rpc", cause, Error::method_not_found()).into());
@@ -106,11 +114,11 @@ impl Session {
     }
 
     /// The `send` command.
-    pub(super) fn pass_on(
+    pub(super) fn record_message(
         &self,
         step: &mut Step,
         request: SendRequest,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         if !step.host.backend_has(backend::Call::Events) {
             step.host.refused(Refusal::new("nothing takes a client's send", "backend.events"));
             return Err(Disconnect::not_available().into());
@@ -130,7 +138,7 @@ impl Session {
 }
 
 /// The reply to one of these commands.
-pub(super) fn reply(step: &Step, answer: Answer) -> Result<Outcome, Failure> {
+pub(super) fn reply(step: &Step, answer: Answer) -> Result<Outcome, CommandError> {
     let mut reply = Reply::default();
     match answer {
         Answer::Publish => reply.publish = Some(PublishResult::default()),

@@ -4,8 +4,8 @@ use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Error, Reply, SubscribeRequest, UnsubscribeResult};
 
 use super::expiry::lifetime;
-use super::in_flight::{Failure, Outcome, Purpose, Waiting, named};
-use super::permission::Gate;
+use super::in_flight::{CommandError, Outcome, Purpose, Waiting, named};
+use super::permission::SubscribePolicy;
 use super::subscriptions::Origin;
 use super::{Call, Session, Step};
 use crate::auth::{SubscriptionToken, TokenError};
@@ -23,7 +23,7 @@ impl Session {
         &mut self,
         step: &mut Step,
         request: SubscribeRequest,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         if self.subscriptions.get(named(&request.channel)?).is_some() {
             return Err(Error::already_subscribed().into());
         }
@@ -37,12 +37,14 @@ impl Session {
         if request.r#type != 0 {
             return Err(Error::permission_denied().into());
         }
-        channel.guard(&self.identity.user)?;
+        channel.check_owner(&self.identity.user)?;
 
         let call = if request.token.is_empty() {
-            match channel.gate(&self.identity.user)? {
-                Gate::Open => return self.subscribe_as_granted(step, &request, Grant::default()),
-                Gate::Backend => Call::Authorize(backend::SubscribeRequest {
+            match channel.subscribe_policy(&self.identity.user)? {
+                SubscribePolicy::Allow => {
+                    return self.subscribe_as_granted(step, &request, Grant::default());
+                }
+                SubscribePolicy::AskBackend => Call::Authorize(backend::SubscribeRequest {
                     caller: self.identity.caller(),
                     channel: request.channel.clone(),
                     token: String::new(),
@@ -60,19 +62,23 @@ impl Session {
         step: &mut Step,
         request: &SubscribeRequest,
         verdict: Result<SubscriptionToken, TokenError>,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let token = verdict.map_err(|error| match error {
             TokenError::Expired => Error::token_expired(),
             TokenError::Invalid => Error::permission_denied(),
             TokenError::Unavailable => Error::internal(),
         })?;
-        let grant = self.redeem(token, &request.channel)?;
+        let grant = self.grant_from_token(token, &request.channel)?;
         lifetime(step, grant.expire_at).ok_or_else(Error::token_expired)?;
         self.subscribe_as_granted(step, request, grant)
     }
 
     /// What a token grants, provided that it was made for this client and channel.
-    pub(super) fn redeem(&self, token: SubscriptionToken, channel: &str) -> Result<Grant, Failure> {
+    pub(super) fn grant_from_token(
+        &self,
+        token: SubscriptionToken,
+        channel: &str,
+    ) -> Result<Grant, CommandError> {
         let fits = token.user == *self.identity.user
             && token.channel == channel
             && (token.client.is_empty() || token.client == self.identity.client.to_string());
@@ -84,14 +90,18 @@ impl Session {
         step: &mut Step,
         request: &SubscribeRequest,
         grant: Grant,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let prepared =
             self.prepare(step, request, grant, Origin::Client)?.ok_or_else(Error::expired)?;
         let must_recover = request.flag & MUST_RECOVER != 0;
-        Ok(Self::open(vec![prepared], Purpose::Command { must_recover }))
+        Ok(Self::activate(vec![prepared], Purpose::Command { must_recover }))
     }
 
-    pub(super) fn unsubscribe(&mut self, step: &mut Step, name: &str) -> Result<Outcome, Failure> {
+    pub(super) fn unsubscribe(
+        &mut self,
+        step: &mut Step,
+        name: &str,
+    ) -> Result<Outcome, CommandError> {
         self.subscriptions.remove(step, self.identity.client, named(name)?);
         Ok(Outcome::Reply(Reply::default().unsubscribe(UnsubscribeResult::default())))
     }

@@ -82,7 +82,7 @@ pub(super) struct Terms {
     expiry: Option<Instant>,
     info: Bytes,
     /// It has a gap, gets nothing more, and closes its connection at this time.
-    doom: Option<Instant>,
+    close_at: Option<Instant>,
     overridden: Overridden,
 }
 
@@ -98,9 +98,9 @@ impl Subscription {
     /// An empty `info` keeps the old one.
     pub(super) fn extend(&mut self, expiry: Option<Instant>, info: &[u8]) {
         let info = if info.is_empty() { self.info() } else { Bytes::copy_from_slice(info) };
-        let (doom, overridden) = (self.doom(), self.overridden());
-        let has_terms = expiry.is_some() || !info.is_empty() || doom.is_some();
-        self.terms = has_terms.then(|| Terms { expiry, info, doom, ..Terms::default() }.into());
+        let (close_at, overridden) = (self.close_at(), self.overridden());
+        let has_terms = expiry.is_some() || !info.is_empty() || close_at.is_some();
+        self.terms = has_terms.then(|| Terms { expiry, info, close_at, ..Terms::default() }.into());
         self.set_overridden(overridden);
     }
 
@@ -114,12 +114,12 @@ impl Subscription {
         }
     }
 
-    pub(super) fn doom(&self) -> Option<Instant> {
-        self.terms.as_ref()?.doom
+    pub(super) fn close_at(&self) -> Option<Instant> {
+        self.terms.as_ref()?.close_at
     }
 
-    pub(super) fn set_doom(&mut self, time: Instant) {
-        self.terms.get_or_insert_default().doom = Some(time);
+    pub(super) fn set_close_at(&mut self, time: Instant) {
+        self.terms.get_or_insert_default().close_at = Some(time);
     }
 
     fn release(&self, step: &mut Step, client: Uuid, leave_reason: LeaveReason) {

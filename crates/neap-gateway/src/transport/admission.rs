@@ -151,7 +151,7 @@ impl Admission {
     }
 
     /// Spaces closes as a drain does, so that the clients do not all come back at once.
-    pub(super) fn turn_to_close(&self, now: Instant) -> Instant {
+    pub(super) fn next_close_time(&self, now: Instant) -> Instant {
         let mut last = self.last_close.lock();
         let turn = last.map_or(now, |last| now.max(last + self.close_spacing));
         *last.insert(turn)

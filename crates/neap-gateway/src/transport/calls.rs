@@ -8,8 +8,8 @@ use neap_engine::{Login, Member, Subscribed, publication_bytes};
 use neap_protocol::Error;
 
 use super::worker::{Shared, Worker};
-use crate::backend::{BackendLink, RefreshRequest, Rejection, SubRefreshRequest};
-use crate::session::{Answer, Call, Entry, Renewal, Renewed};
+use crate::backend::{BackendClient, RefreshRequest, Rejection, SubRefreshRequest};
+use crate::session::{Activation, Answer, Call, Renewal, Renewed};
 
 /// `accepted` decides between two connections of one device.
 pub(super) async fn answer(worker: Rc<Worker>, accepted: SystemTime, call: Call) -> Answer {
@@ -40,13 +40,13 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
         Call::Rpc(request) => Ok(Answer::Rpc(backend.rpc(request).await?)),
 
         Call::Login { user, device, client } => {
-            let _place = worker.permits.recovery().await.map_err(Rejection::Error)?;
+            let _permit = worker.permits.recovery().await.map_err(Rejection::Error)?;
             engine
                 .call(|it| it.users.login(Login { user, device, client, accepted }))
                 .await
                 .map(Answer::Login)
         }
-        Call::Open(entries) => open(worker, entries).await.map(Answer::Open),
+        Call::Activate(activations) => activate(worker, activations).await.map(Answer::Activate),
         Call::Publish { channel, publish } => {
             engine.publish(channel, publish).await.map(|_| Answer::Publish)
         }
@@ -65,11 +65,11 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
 }
 
 /// One after the other, so that together they recover no more than one of them may.
-async fn open(worker: &Worker, entries: Vec<Entry>) -> Result<Vec<Subscribed>, Error> {
-    let recovers = entries.iter().flat_map(|it| &it.recovery).any(|it| it.since.is_some());
-    let _place = if recovers { Some(worker.permits.recovery().await?) } else { None };
+async fn activate(worker: &Worker, activations: Vec<Activation>) -> Result<Vec<Subscribed>, Error> {
+    let recovers = activations.iter().flat_map(|it| &it.recovery).any(|it| it.since.is_some());
+    let _permit = if recovers { Some(worker.permits.recovery().await?) } else { None };
     let (mut starts, mut spent) = (Vec::new(), 0);
-    for Entry { channel, mut recovery, member } in entries {
+    for Activation { channel, mut recovery, member } in activations {
         if let Some(recovery) = &mut recovery {
             recovery.max_bytes = recovery.max_bytes.saturating_sub(spent);
         }
@@ -87,7 +87,7 @@ async fn open(worker: &Worker, entries: Vec<Entry>) -> Result<Vec<Subscribed>, E
     Ok(starts)
 }
 
-pub(super) async fn renew(backend: BackendLink, Renewal { caller, channel }: Renewal) -> Renewed {
+pub(super) async fn renew(backend: BackendClient, Renewal { caller, channel }: Renewal) -> Renewed {
     let result = match channel.as_ref().map(Arc::to_string) {
         None => backend.refresh(RefreshRequest { caller }).await,
         Some(channel) => backend.sub_refresh(SubRefreshRequest { caller, channel }).await,

@@ -16,7 +16,7 @@ use super::peer::Peer;
 use super::stage::{self, Transport};
 use super::worker::Worker;
 use crate::hub::Event;
-use crate::model::{Batch, News};
+use crate::model::{Batch, BatchKind};
 use crate::session::{Session, Step};
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ impl Connection {
     pub(super) fn new(worker: Rc<Worker>, peer: Peer, now: Instant) -> Self {
         let encoding = peer.format.encoding();
         let session = Session::new(Uuid::new_v4(), encoding, now, &worker.shared.settings);
-        Self::resume(session, Client { seat: worker.hub.reserve(), worker, peer, call: None })
+        Self::resume(session, Client { hub_key: worker.hub.reserve(), worker, peer, call: None })
     }
 
     pub(super) fn resume(session: Session, client: Client) -> Self {
@@ -41,9 +41,9 @@ impl Connection {
 
     /// Whether a notice now would overtake publications that have been acknowledged.
     fn is_behind(&self) -> bool {
-        let Client { worker, seat, .. } = &self.client;
+        let Client { worker, hub_key, .. } = &self.client;
         self.session.is_only_listening()
-            && worker.hub.owes(*seat)
+            && worker.hub.has_undelivered(*hub_key)
             // A hurried drain asks once, in that phase, and then cuts off with or without a notice.
             && worker.shared.server.progress().phase < Phase::Settle
     }
@@ -72,8 +72,8 @@ impl Connection {
     }
 
     /// The hot path, which leaves the deadline alone if it can.
-    fn deliver(&mut self, cx: &mut Context<Self>, news: News, batch: &Arc<Batch>) -> Result {
-        let is_due_earlier = self.feed(cx, |session, step| session.deliver(step, news, batch))?;
+    fn deliver(&mut self, cx: &mut Context<Self>, kind: BatchKind, batch: &Arc<Batch>) -> Result {
+        let is_due_earlier = self.feed(cx, |session, step| session.deliver(step, kind, batch))?;
         if is_due_earlier { self.step(cx, |_, _| ()) } else { Ok(()) }
     }
 
@@ -98,7 +98,7 @@ impl Handler for Connection {
     type Event = Event;
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
-        self.client.worker.hub.occupy(self.client.seat, cx.handle());
+        self.client.worker.hub.set_handle(self.client.hub_key, cx.handle());
         self.step(cx, |_, _| ())
     }
 
@@ -107,12 +107,12 @@ impl Handler for Connection {
     }
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {
-        self.client.worker.hub.occupy(self.client.seat, cx.handle());
+        self.client.worker.hub.set_handle(self.client.hub_key, cx.handle());
         if self.session.login().is_none() {
             let handle = cx.handle();
             cx.stage().ticket().await_login(handle);
         }
-        self.step(cx, Session::arrive)
+        self.step(cx, Session::imported)
     }
 
     fn read(&mut self, cx: &mut Context<Self>, data: Cow<'_, [u8]>) -> Result {
@@ -125,10 +125,10 @@ impl Handler for Connection {
 
     fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
         match event {
-            Event::Publications(batch) => self.deliver(cx, News::Publications, &batch),
-            Event::Members(batch) => self.deliver(cx, News::Members, &batch),
-            Event::UserCommand(control) => {
-                self.step(cx, |session, step| session.control(step, control))
+            Event::Publications(batch) => self.deliver(cx, BatchKind::Publications, &batch),
+            Event::Members(batch) => self.deliver(cx, BatchKind::Members, &batch),
+            Event::UserCommand(command) => {
+                self.step(cx, |session, step| session.user_command(step, command))
             }
             Event::ConnectionsQuery(query) => {
                 query.answer(|| self.connection_info(&query.target));
@@ -142,7 +142,7 @@ impl Handler for Connection {
             Event::Renewed(renewed) => {
                 self.step(cx, |session, step| session.renewed(step, *renewed))
             }
-            Event::Cancelled | Event::Turn => Ok(()),
+            Event::Cancelled | Event::HandshakePermit => Ok(()),
         }
     }
 
@@ -167,7 +167,7 @@ impl Handler for Connection {
         let cause = cause(reason, cx.stage().ticket().awaits_login());
         // Ending writes nothing, and so cannot fail.
         let _ = self.feed(cx, |session, step| session.end(step, &cause));
-        self.client.worker.hub.leave(self.client.seat);
+        self.client.worker.hub.remove(self.client.hub_key);
     }
 }
 

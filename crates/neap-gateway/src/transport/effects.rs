@@ -16,7 +16,7 @@ use super::peer::Peer;
 use super::stage::{Outbound, Transport};
 use super::worker::{Shared, Worker};
 use crate::backend;
-use crate::hub::{Event, Seat};
+use crate::hub::{ConnectionKey, Event};
 use crate::metrics::Count;
 use crate::model::{Batch, EventKind, Subject};
 use crate::session::{Call, Host, NotJson, Renewal};
@@ -25,7 +25,7 @@ use crate::session::{Call, Host, NotJson, Renewal};
 #[derive(Debug)]
 pub(super) struct Client {
     pub(super) worker: Rc<Worker>,
-    pub(super) seat: Seat,
+    pub(super) hub_key: ConnectionKey,
     pub(super) peer: Peer,
     /// Cancels the call in flight.
     pub(super) call: Option<AbortHandle>,
@@ -76,8 +76,8 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         self.cx.close();
     }
 
-    fn turn_to_close(&mut self) -> Instant {
-        self.shared().admission.turn_to_close(self.cx.now())
+    fn next_close_time(&mut self) -> Instant {
+        self.shared().admission.next_close_time(self.cx.now())
     }
 
     fn call(&mut self, mut call: Call) {
@@ -108,7 +108,7 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
     }
 
     fn identify(&mut self, user: &str) {
-        self.client.worker.hub.identify(self.client.seat, user);
+        self.client.worker.hub.identify(self.client.hub_key, user);
     }
 
     fn logout(&mut self, user: &str, device: &str, client: Uuid) {
@@ -119,11 +119,11 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
     }
 
     fn attach(&mut self, channel: &str) -> Arc<str> {
-        self.client.worker.hub.attach(self.client.seat, channel)
+        self.client.worker.hub.attach(self.client.hub_key, channel)
     }
 
     fn detach(&mut self, channel: &Arc<str>) {
-        self.client.worker.hub.detach(self.client.seat, channel);
+        self.client.worker.hub.detach(self.client.hub_key, channel);
     }
 
     fn leave(&mut self, channel: &Arc<str>, client: Uuid, leave_reason: LeaveReason) {

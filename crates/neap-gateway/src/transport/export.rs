@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::peer::{Accepted, Peer};
 use crate::model::Format;
-use crate::session::{Header, MovingSession};
+use crate::session::{ExportedSession, Header};
 use crate::settings::Listener;
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -20,7 +20,7 @@ pub(super) struct Moving {
     pub(super) format: u32,
     /// Absent before admission.
     #[prost(message, optional, tag = "4")]
-    pub(super) session: Option<MovingSession>,
+    pub(super) session: Option<ExportedSession>,
     /// Before admission, the address that its listener has in the settings.
     #[prost(string, tag = "5")]
     pub(super) listener: String,
@@ -50,7 +50,7 @@ pub(super) fn export_pending(
     Moving { listener, ..Moving::new(is_proxied, accepted, format) }.encode_to_vec()
 }
 
-pub(super) fn export_client(session: MovingSession, peer: &Peer) -> Vec<u8> {
+pub(super) fn export_client(session: ExportedSession, peer: &Peer) -> Vec<u8> {
     let Peer { ip, format, accepted, headers, is_proxied } = peer;
     let ip = ip.map(|ip| ip.to_string()).unwrap_or_default();
     let blank = Moving::new(*is_proxied, *accepted, *format);

@@ -45,13 +45,13 @@ pub(crate) fn import(
         });
     };
 
-    let seat = worker.hub.reserve();
+    let hub_key = worker.hub.reserve();
     let session = Session::import(
         session,
         format.encoding(),
         Instant::now(),
         |client, name, at, is_member| {
-            let channel = worker.hub.attach(seat, name);
+            let channel = worker.hub.attach(hub_key, name);
             resumed.subscriber(worker.hub.feed(), &channel, at);
             if is_member {
                 resumed.member(client, &channel);
@@ -60,7 +60,7 @@ pub(crate) fn import(
         },
     )?;
     if let Some((user, device, client)) = session.login() {
-        worker.hub.identify(seat, user);
+        worker.hub.identify(hub_key, user);
         if !user.is_empty() && !device.is_empty() {
             resumed.login(Login {
                 user: user.into(),
@@ -83,7 +83,7 @@ pub(crate) fn import(
     Ok(behind(
         proxy,
         transport,
-        Connection::resume(session, Client { worker, seat, peer, call: None }),
+        Connection::resume(session, Client { worker, hub_key, peer, call: None }),
     ))
 }
 

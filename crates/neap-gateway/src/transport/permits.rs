@@ -29,7 +29,7 @@ impl Permits {
     /// Resolves when the loop has time for a handshake's cryptography. The place is held for one
     /// turn and not for the handshake, so no peer and no key server can keep it.
     pub(super) async fn handshake(&self) {
-        let _place = self.handshakes.acquire().await;
+        let _permit = self.handshakes.acquire().await;
         yield_now().await;
     }
 
@@ -37,7 +37,7 @@ impl Permits {
     /// time. Whoever has waited too long gets a temporary error, so a stalled engine leaves no backlog.
     pub(super) async fn recovery(&self) -> Result<SemaphorePermit<'_>, Error> {
         let deadline = Instant::now() + ENGINE_TIMEOUT;
-        let place = self.recoveries.acquire().await.ok();
-        place.filter(|_| Instant::now() < deadline).ok_or_else(Error::too_many_requests)
+        let permit = self.recoveries.acquire().await.ok();
+        permit.filter(|_| Instant::now() < deadline).ok_or_else(Error::too_many_requests)
     }
 }

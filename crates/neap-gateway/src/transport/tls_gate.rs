@@ -63,7 +63,7 @@ impl<P: Pipeline<Event = Event>, F: FnOnce() -> P + 'static> Handler for TlsGate
         let worker = Rc::clone(&self.worker);
         cx.wait(async move {
             worker.permits.handshake().await;
-            Event::Turn
+            Event::HandshakePermit
         });
         Ok(())
     }

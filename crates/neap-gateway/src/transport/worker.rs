@@ -11,7 +11,7 @@ use neap_engine::Engine;
 use super::admission::Admission;
 use super::permits::Permits;
 use crate::auth::Auth;
-use crate::backend::BackendLink;
+use crate::backend::BackendClient;
 use crate::events::Events;
 use crate::hub::Hub;
 use crate::metrics::ClientMetrics;
@@ -23,7 +23,7 @@ pub(crate) struct Shared {
     pub(crate) settings: Arc<Settings>,
     pub(crate) auth: Auth,
     pub(crate) engine: Engine,
-    pub(crate) backend: BackendLink,
+    pub(crate) backend: BackendClient,
     pub(crate) events: Events,
     pub(crate) admission: Arc<Admission>,
     pub(crate) server: ServerHandle,

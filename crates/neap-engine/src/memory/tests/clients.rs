@@ -71,7 +71,7 @@ fn presence_and_announcements_are_independent() {
             (MemberChange::Leave, 3),
         ];
         assert_eq!(rig.changes(), changes.map(|(change, number)| (change, id(number))));
-        assert!(rig.store.shards.each().all(|shard| shard.rooms.is_empty()));
+        assert!(rig.store.shards.each().all(|shard| shard.presence.is_empty()));
     });
 }
 

@@ -23,7 +23,7 @@ use super::{
     PublishRequest, RefreshRequest, Rejection, RpcRequest, SubRefreshRequest, SubscribeRequest,
 };
 use crate::http_error::explain_request;
-use crate::model::{Outcome, is_reserved, signing_key};
+use crate::model::{ResultFields, is_reserved, signing_key};
 use crate::settings::{self, Settings};
 
 /// A reply may be as large as a client's queue, and at least this.
@@ -60,7 +60,7 @@ impl HttpBackend {
         call: Call,
         caller: &Caller,
         details: Details<'_>,
-    ) -> Result<Option<Outcome>, Failure> {
+    ) -> Result<Option<ResultFields>, Failure> {
         let mut body = CallBody::new(caller, details, self.settings.binary);
         body.user = (call != Call::Connect).then_some(&caller.user);
         if self.settings.include_meta && !caller.meta.is_empty() {
@@ -144,12 +144,12 @@ impl Backend for HttpBackend {
         let ConnectRequest { caller, name, version, data, channels } = &request;
         let data = self.payload(data)?;
         let details = Details { name, version, channels, data, ..Details::default() };
-        Ok(self.call(Call::Connect, caller, details).await?.map(Outcome::credentials))
+        Ok(self.call(Call::Connect, caller, details).await?.map(ResultFields::credentials))
     }
 
     async fn refresh(&self, request: RefreshRequest) -> Result<Option<Extension>, Failure> {
         let outcome = self.call(Call::Refresh, &request.caller, Details::default()).await?;
-        Ok(outcome.and_then(Outcome::extension))
+        Ok(outcome.and_then(ResultFields::extension))
     }
 
     async fn subscribe(&self, request: SubscribeRequest) -> Result<Grant, Failure> {
@@ -161,7 +161,7 @@ impl Backend for HttpBackend {
     async fn sub_refresh(&self, request: SubRefreshRequest) -> Result<Option<Extension>, Failure> {
         let details = Details { channel: &request.channel, ..Details::default() };
         let outcome = self.call(Call::SubRefresh, &request.caller, details).await?;
-        Ok(outcome.and_then(Outcome::extension))
+        Ok(outcome.and_then(ResultFields::extension))
     }
 
     async fn publish(&self, request: PublishRequest) -> Result<Approval, Failure> {

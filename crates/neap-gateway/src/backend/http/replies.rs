@@ -6,10 +6,14 @@ use serde_json::value::RawValue;
 
 use crate::backend::{Call, Failure, Rejection};
 use crate::json::{self, Fields, Meaning, UnknownField, UnknownFields};
-use crate::model::Outcome;
+use crate::model::ResultFields;
 
 /// The `result` in a reply's body, if it has one. `strict` is the setting `backend.strict`.
-pub(super) fn parse(call: Call, body: &[u8], strict: bool) -> Result<Option<Outcome>, Failure> {
+pub(super) fn parse(
+    call: Call,
+    body: &[u8],
+    strict: bool,
+) -> Result<Option<ResultFields>, Failure> {
     #[derive(Deserialize)]
     struct Reply<'a> {
         disconnect: Option<Disconnect>,
@@ -59,7 +63,7 @@ fn fields(call: Call) -> Fields {
         ])
         .ignoring(&["labels"]),
         Call::Refresh => Fields::only(&["expired", "expire_at", "info", "b64info", "meta"]),
-        Call::Subscribe => Fields::only(Outcome::GRANT),
+        Call::Subscribe => Fields::only(ResultFields::GRANT),
         Call::SubRefresh => Fields::only(&["expired", "expire_at", "info", "b64info"]),
         Call::Publish => Fields::only(&[
             "data",
@@ -78,7 +82,7 @@ fn fields(call: Call) -> Fields {
 /// Fails if a reply that would allow something may have been meant to refuse or limit it.
 fn refuse_doubt(
     call: Call,
-    result: Option<&Outcome>,
+    result: Option<&ResultFields>,
     unknown: &UnknownFields,
 ) -> Result<(), String> {
     const REMEDY: &str = "allow with `result`, and refuse with `error` or `disconnect`";

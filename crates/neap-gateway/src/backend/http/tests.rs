@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::replies::parse;
 use crate::backend::*;
 
-fn outcome(call: Call, result: &str) -> super::Outcome {
+fn outcome(call: Call, result: &str) -> super::ResultFields {
     parse(call, format!(r#"{{"result":{result}}}"#).as_bytes(), false).unwrap().unwrap()
 }
 

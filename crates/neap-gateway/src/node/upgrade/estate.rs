@@ -103,7 +103,7 @@ impl Estate for GatewayEstate {
 
     fn pause(&mut self) -> neap::Result<Parcel> {
         let Shared { engine, events, .. } = &*self.node.shared;
-        events.settle(LAST_EVENTS);
+        events.wait_until_empty(LAST_EVENTS);
         self.pause.api = Some(self.wait("an API call", self.node.api.gate.pause())?);
         let FinalState { changes, lengths, redis, members } =
             self.wait("the engine", engine.pause())??;

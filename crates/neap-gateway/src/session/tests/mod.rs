@@ -1,9 +1,9 @@
 //! A session in a rig that plays the world and the clock.
 
 mod commands;
-mod controls;
 mod recovery;
 mod time;
+mod user_commands;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::{Answer, Call, Host, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
-use crate::model::{Batch, News};
+use crate::model::{Batch, BatchKind};
 use crate::model::{EventKind, Subject};
 use crate::settings::Settings;
 
@@ -70,7 +70,7 @@ impl Host for Recorder {
         assert_eq!(self.closed.replace(disconnect.code), None);
     }
 
-    fn turn_to_close(&mut self) -> Instant {
+    fn next_close_time(&mut self) -> Instant {
         self.turn.take().expect("a connection takes one turn")
     }
 
@@ -175,7 +175,9 @@ impl Rig {
     fn answer_as_engine(&mut self) -> bool {
         let answer = match &self.host.call {
             Some(Call::Login { .. }) => Answer::Login(LoginResult::Admitted),
-            Some(Call::Open(entries)) => Answer::Open(vec![start(0, None); entries.len()]),
+            Some(Call::Activate(activations)) => {
+                Answer::Activate(vec![start(0, None); activations.len()])
+            }
             Some(Call::Publish { .. }) => Answer::Publish,
             Some(Call::History { .. }) => Answer::History(Vec::new(), position(0)),
             Some(Call::Presence { .. }) => Answer::Presence(Vec::new()),
@@ -192,7 +194,7 @@ impl Rig {
 
     fn deliver(&mut self, channel: &str, offsets: impl IntoIterator<Item = u64>) {
         let batch = Batch::of(channel.into(), Some(epoch(1)), publications(offsets));
-        self.step(|session, step| session.deliver(step, News::Publications, &Arc::new(batch)));
+        self.step(|session, step| session.deliver(step, BatchKind::Publications, &Arc::new(batch)));
     }
 
     /// Runs a command to its end, and gives its [outcome](Self::outcome).

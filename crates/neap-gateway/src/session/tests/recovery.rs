@@ -15,7 +15,7 @@ fn wherever_the_top_falls_among_racing_publications_each_comes_once_and_after_th
         rig.receive(recover(1));
         batches[..early].iter().for_each(|batch| rig.deliver("a", batch.clone()));
         assert!(rig.host.replies.is_empty());
-        rig.answer(Answer::Open(vec![start(top, Some(publications(2..=top)))]));
+        rig.answer(Answer::Activate(vec![start(top, Some(publications(2..=top)))]));
         batches[early..].iter().for_each(|batch| rig.deliver("a", batch.clone()));
 
         let result = rig.host.replies[0].subscribe.as_ref().unwrap();
@@ -28,7 +28,7 @@ fn wherever_the_top_falls_among_racing_publications_each_comes_once_and_after_th
 fn a_failed_recovery_starts_at_the_top_or_is_an_error_on_request() {
     let mut rig = Rig::anonymous("");
     rig.receive(recover(1));
-    rig.answer(Answer::Open(vec![start(900, None)]));
+    rig.answer(Answer::Activate(vec![start(900, None)]));
     let result = rig.host.replies[0].subscribe.as_ref().unwrap();
     assert_eq!((result.was_recovering, result.recovered, result.offset), (true, false, 900));
 
@@ -38,7 +38,7 @@ fn a_failed_recovery_starts_at_the_top_or_is_an_error_on_request() {
 }
 
 #[test]
-fn a_gap_or_a_new_epoch_makes_the_sdk_recover_and_a_close_waits_for_its_turn() {
+fn a_gap_or_a_new_epoch_makes_the_sdk_recover_and_the_close_is_scheduled() {
     let revealing: [fn(Arc<str>) -> Batch; 4] = [
         |channel| Batch::of(channel, Some(epoch(1)), publications([2])),
         |channel| Batch::of(channel, Some(epoch(2)), publications([1])),
@@ -52,7 +52,11 @@ fn a_gap_or_a_new_epoch_makes_the_sdk_recover_and_a_close_waits_for_its_turn() {
         rig.host.turn = Some(rig.start + Duration::from_secs(3));
         for channel in ["a", "b", "#ann"] {
             let batch = Arc::new(batch(channel.into()));
-            assert!(rig.step(|session, step| session.deliver(step, News::Publications, &batch)));
+            assert!(rig.step(|session, step| session.deliver(
+                step,
+                BatchKind::Publications,
+                &batch
+            )));
             rig.deliver(channel, [1]);
         }
         assert_eq!(rig.last()["push"]["unsubscribe"]["code"], 2500);
@@ -68,7 +72,7 @@ fn a_top_that_the_client_has_reached_changes_nothing() {
     rig.deliver("a", [1]);
     for top in [0, 1] {
         let batch = Arc::new(Batch::of_top("a".into(), position(top)));
-        rig.step(|session, step| session.deliver(step, News::Publications, &batch));
+        rig.step(|session, step| session.deliver(step, BatchKind::Publications, &batch));
     }
     rig.deliver("a", [2]);
     assert_eq!((rig.host.replies.len(), rig.offsets()), (2, vec![1, 2]));

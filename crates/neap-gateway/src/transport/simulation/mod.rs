@@ -5,10 +5,10 @@
 //! `SIMULATION_SEEDS=100..5000 cargo test -p neap-gateway simulation` runs other seeds.
 
 mod allocation;
-mod app;
-mod machine;
+mod burst;
+mod client;
 mod model;
-mod stampede;
+mod node;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -16,9 +16,9 @@ use std::{env, thread};
 
 use fastrand::Rng;
 
-use app::App;
-use machine::{LOOPS, Machine};
+use client::SimulatedClient;
 use model::Model;
+use node::{LOOPS, SimulatedNode};
 
 const STEPS: usize = 1500;
 
@@ -52,80 +52,80 @@ fn all_channels() -> Vec<String> {
 
 struct World {
     rng: Rng,
-    apps: Vec<App>,
+    clients: Vec<SimulatedClient>,
     draining: Option<usize>,
     model: Model,
-    machine: Machine,
+    node: SimulatedNode,
 }
 
 impl World {
     fn step(&mut self) {
-        let Self { rng, apps, draining, model, machine } = self;
-        let app = &mut apps[rng.usize(..USERS.len())];
-        machine.witness(model);
+        let Self { rng, clients, draining, model, node } = self;
+        let client = &mut clients[rng.usize(..USERS.len())];
+        node.observe(model);
         match rng.u32(..1000) {
-            0..120 => machine.run_publishers(),
-            120..150 => machine.stall_engine(rng.u8(..3) == 0),
-            150..350 => machine.run_loop(rng.usize(..LOOPS)),
-            350..550 => app.read(model),
-            550..760 if app.is_online() => app.act(rng, model),
+            0..120 => node.run_publishers(),
+            120..150 => node.stall_engine(rng.u8(..3) == 0),
+            150..350 => node.run_loop(rng.usize(..LOOPS)),
+            350..550 => client.read(model),
+            550..760 if client.is_online() => client.act(rng, model),
             550..760 => {
                 let open = draining.map_or(rng.usize(..LOOPS), |draining| (draining + 1) % LOOPS);
-                app.connect(machine, open, rng);
+                client.connect(node, open, rng);
             }
             760..840 => {
                 let channel = if rng.u8(..4) == 0 {
-                    personal(app.user)
+                    personal(client.user)
                 } else {
                     SHARED[rng.usize(..3)].into()
                 };
                 for _ in 0..if rng.u8(..8) == 0 { 20 } else { 1 } {
-                    machine.publish(&channel, model.payload(rng));
+                    node.publish(&channel, model.payload(rng));
                 }
             }
-            840..910 if app.home() == *draining => app.be_drained(model),
-            910..970 => self.pass_up_to(40),
-            970..972 => self.pass_up_to(20_000),
-            972..982 => app.stall(rng.bool()),
-            982..988 => app.drop_connection(),
-            988..992 => machine.backend.set_outage(rng.u8(..3) == 0),
+            840..910 if client.loop_index() == *draining => client.drain(model),
+            910..970 => self.advance_up_to(40),
+            970..972 => self.advance_up_to(20_000),
+            972..982 => client.stall(rng.bool()),
+            982..988 => client.drop_connection(),
+            988..992 => node.backend.set_outage(rng.u8(..3) == 0),
             992..1000 if draining.is_none() => *draining = Some(rng.usize(..LOOPS)),
-            _ if apps.iter().all(|app| app.home() != *draining) => *draining = None,
+            _ if clients.iter().all(|client| client.loop_index() != *draining) => *draining = None,
             _ => {}
         }
     }
 
-    fn pass_up_to(&mut self, millis: u64) {
+    fn advance_up_to(&mut self, millis: u64) {
         let time = Duration::from_millis(self.rng.u64(..millis));
-        self.pass(time);
+        self.advance(time);
     }
 
-    fn pass(&mut self, time: Duration) {
-        self.machine.pass(time);
-        self.apps.iter_mut().for_each(|app| app.pass(time));
+    fn advance(&mut self, time: Duration) {
+        self.node.advance(time);
+        self.clients.iter_mut().for_each(|client| client.advance(time));
     }
 
     /// Once the trouble is over, everybody must end up with everything.
     fn settle(&mut self) {
-        self.machine.backend.set_outage(false);
-        self.machine.stall_engine(false);
-        self.apps.iter_mut().for_each(|app| app.stall(false));
+        self.node.backend.set_outage(false);
+        self.node.stall_engine(false);
+        self.clients.iter_mut().for_each(|client| client.stall(false));
         for _ in 0..300 {
-            self.pass(Duration::from_millis(100));
-            self.machine.run_publishers();
-            (0..LOOPS).for_each(|index| self.machine.run_loop(index));
-            for app in &mut self.apps {
-                self.machine.witness(&mut self.model);
-                app.read(&mut self.model);
-                match app.is_online() {
-                    true if app.is_told_to_go() => app.be_drained(&self.model),
-                    true => app.resubscribe(),
-                    false => app.connect(&self.machine, 0, &mut self.rng),
+            self.advance(Duration::from_millis(100));
+            self.node.run_publishers();
+            (0..LOOPS).for_each(|index| self.node.run_loop(index));
+            for client in &mut self.clients {
+                self.node.observe(&mut self.model);
+                client.read(&mut self.model);
+                match client.is_online() {
+                    true if client.is_draining() => client.drain(&self.model),
+                    true => client.resubscribe(),
+                    false => client.connect(&self.node, 0, &mut self.rng),
                 }
             }
         }
-        self.apps.iter().for_each(|app| app.assert_up_to_date(&self.model));
-        self.model.check_commands(&self.machine.backend.executed());
+        self.clients.iter().for_each(|client| client.assert_up_to_date(&self.model));
+        self.model.check_commands(&self.node.backend.executed());
     }
 }
 
@@ -152,10 +152,10 @@ fn the_promises_hold_whatever_happens_in_whatever_order() {
         let _name = NameOnFailure(seed);
         let mut world = World {
             rng: Rng::with_seed(seed),
-            apps: USERS.map(App::new).into(),
+            clients: USERS.map(SimulatedClient::new).into(),
             draining: None,
             model: Model::new(seen),
-            machine: Machine::new(seed),
+            node: SimulatedNode::new(seed),
         };
         (0..STEPS).for_each(|_| world.step());
         world.settle();
@@ -164,7 +164,7 @@ fn the_promises_hold_whatever_happens_in_whatever_order() {
     println!("{seen:#?}");
     // Few seeds may well miss some.
     if seeds().count() >= 40 {
-        let wanted = ["recovered", "not recovered", "trespass", "discarded", "error 100"];
+        let wanted = ["recovered", "not recovered", "forbidden", "discarded", "error 100"];
         let closes = ["error 111", "close 3001", "close 3008", "close 3013"];
         for what in wanted.into_iter().chain(closes) {
             assert!(seen.contains_key(what), "the simulation never came to `{what}`");

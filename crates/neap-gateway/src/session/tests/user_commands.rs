@@ -8,8 +8,10 @@ fn ann() -> Target {
     Target { user: "ann".into(), ..Target::default() }
 }
 
-fn order(rig: &mut Rig, target: Target, action: Action) {
-    rig.step(|session, step| session.control(step, Arc::new(UserCommand::new(target, action).0)));
+fn send_command(rig: &mut Rig, target: Target, action: Action) {
+    rig.step(|session, step| {
+        session.user_command(step, Arc::new(UserCommand::new(target, action).0))
+    });
 }
 
 fn subscription(channel: &str) -> Action {
@@ -28,20 +30,20 @@ fn a_kick_hits_only_its_target_and_does_not_wait_for_a_call() {
         Target { client: "other".into(), ..ann() },
         Target { whitelist: vec![client.as_str().unwrap().into()], ..ann() },
     ] {
-        order(&mut rig, target, kick());
+        send_command(&mut rig, target, kick());
     }
     assert_eq!(rig.host.closed, None);
-    order(&mut rig, Target { device: "phone".into(), ..ann() }, kick());
+    send_command(&mut rig, Target { device: "phone".into(), ..ann() }, kick());
     assert_eq!((rig.host.closed, rig.host.call), (Some(3503), None));
 }
 
 #[test]
-fn orders_keep_their_order_behind_a_call() {
+fn api_commands_keep_their_order_behind_a_call() {
     let mut rig = Rig::ann("");
     rig.receive(subscribe("a"));
-    order(&mut rig, ann(), Action::Unsubscribe { channel: "a".into() });
+    send_command(&mut rig, ann(), Action::Unsubscribe { channel: "a".into() });
     for channel in ["b", "#bob"] {
-        order(&mut rig, ann(), subscription(channel));
+        send_command(&mut rig, ann(), subscription(channel));
     }
     rig.settle();
     assert_eq!(rig.last()["push"]["channel"], "b");
@@ -50,22 +52,22 @@ fn orders_keep_their_order_behind_a_call() {
 }
 
 #[test]
-fn the_orders_that_wait_for_a_call_are_bounded() {
+fn the_api_commands_that_wait_for_a_call_are_bounded() {
     let mut rig = Rig::ann("");
     rig.receive(publish("a"));
-    (0..256).for_each(|_| order(&mut rig, ann(), subscription("b")));
+    (0..256).for_each(|_| send_command(&mut rig, ann(), subscription("b")));
     assert_eq!(rig.host.closed, None);
-    order(&mut rig, ann(), subscription("b"));
+    send_command(&mut rig, ann(), subscription("b"));
     assert_eq!(rig.host.closed, Some(3013));
 }
 
 #[test]
 fn a_superseded_or_blocked_login_is_closed_without_an_event() {
-    for (admission, code) in [(LoginResult::Superseded, 3504), (LoginResult::Blocked, 3503)] {
+    for (login, code) in [(LoginResult::Superseded, 3504), (LoginResult::Blocked, 3503)] {
         let mut rig = Rig::new("");
         rig.receive(json!({"id": 1, "connect": {"token": "t"}}));
         rig.answer(Answer::ConnectionToken(Ok(Credentials::new("ann").device("phone"))));
-        rig.answer(Answer::Login(admission));
+        rig.answer(Answer::Login(login));
         assert_eq!((rig.host.closed, rig.host.events.len(), rig.host.logouts), (Some(code), 0, 1));
     }
 }

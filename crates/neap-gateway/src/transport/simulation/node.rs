@@ -23,7 +23,7 @@ use super::model::{Model, number};
 use super::{SETTINGS, all_channels};
 use crate::auth::Auth;
 use crate::backend::{
-    Approval, Backend, BackendLink, Call, ConnectRequest, Credentials, Failure, Grant,
+    Approval, Backend, BackendClient, Call, ConnectRequest, Credentials, Failure, Grant,
     PublishRequest, RpcRequest, SubscribeRequest,
 };
 use crate::channel::Channel;
@@ -39,12 +39,12 @@ pub(super) type Socket = MemoryChannel<(Raw, TcpHandshake)>;
 
 type Task = LocalBoxFuture<'static, ()>;
 
-pub(super) struct Machine {
-    node: Arc<Shared>,
+pub(super) struct SimulatedNode {
+    shared: Arc<Shared>,
     pub(super) backend: Arc<FlakyBackend>,
     loops: [(Rc<Worker>, Task); LOOPS],
     /// Hears every channel, straight from the engine.
-    witness: Queue,
+    observer: Queue,
     publishers: Vec<Task>,
     runtime: &'static Runtime,
 }
@@ -64,17 +64,17 @@ fn poll(task: &mut Task) -> bool {
     task.poll_unpin(&mut Context::from_waker(Waker::noop())).is_ready()
 }
 
-impl Machine {
+impl SimulatedNode {
     pub(super) fn new(seed: u64) -> Self {
         let (runtime, settings) = (RUNTIME.with(|runtime| *runtime), Settings::for_test(SETTINGS));
         let backend = Arc::new(FlakyBackend {
             rng: Mutex::new(Rng::with_seed(seed)),
-            is_out: AtomicBool::new(false),
+            is_down: AtomicBool::new(false),
             executed: Mutex::default(),
         });
         let backends = [Arc::clone(&backend) as _];
-        let link =
-            BackendLink::new(backends, settings.backend.timeout, 2, runtime.handle().clone());
+        let backend_client =
+            BackendClient::new(backends, settings.backend.timeout, 2, runtime.handle().clone());
         let store = MemoryStore::new(
             Default::default(),
             1 << 30,
@@ -83,25 +83,29 @@ impl Machine {
         );
         let engine = store.engine();
         engine.start(None).now_or_never().unwrap().unwrap();
-        let node = Arc::new(Shared {
+        let shared = Arc::new(Shared {
             auth: Auth::new(&settings.auth, runtime.handle().clone()).unwrap(),
             engine,
-            events: Events::start(Default::default(), link.event_sink(), runtime.handle()),
-            backend: link,
+            events: Events::start(
+                Default::default(),
+                backend_client.event_sink(),
+                runtime.handle(),
+            ),
+            backend: backend_client,
             admission: Admission::new(&settings),
             server: Server::builder().handle(),
             metrics: Default::default(),
             settings: settings.into(),
         });
 
-        let (feed, witness) = node.engine.add_feed();
+        let (feed, observer) = shared.engine.add_feed();
         for channel in all_channels() {
-            node.engine.subscribe(&channel.into(), &feed, None).now_or_never().unwrap().unwrap();
+            shared.engine.subscribe(&channel.into(), &feed, None).now_or_never().unwrap().unwrap();
         }
         let loops = [(); LOOPS]
-            .map(|()| Worker::new(&node))
+            .map(|()| Worker::new(&shared))
             .map(|(worker, task)| (worker, task.boxed_local()));
-        Self { node, backend, loops, witness, publishers: Vec::new(), runtime }
+        Self { shared, backend, loops, observer, publishers: Vec::new(), runtime }
     }
 
     pub(super) fn accept(&self, index: usize) -> Socket {
@@ -117,19 +121,19 @@ impl Machine {
 
     /// As the API does.
     pub(super) fn publish(&mut self, channel: &str, data: Bytes) {
-        let history = Channel::resolve(channel, &self.node.settings).unwrap().retention();
+        let history = Channel::resolve(channel, &self.shared.settings).unwrap().retention();
         let publication = Publication::default().data(data);
         let publish = Publish { publication, history, ..Publish::default() };
-        let (engine, channel) = (self.node.engine.clone(), channel.into());
+        let (engine, channel) = (self.shared.engine.clone(), channel.into());
         self.publishers.push(Box::pin(async move { drop(engine.publish(channel, publish).await) }));
     }
 
     /// Makes the engine hold calls back, as in a hand-over's pause, or lets them through again.
     pub(super) fn stall_engine(&self, is_stalled: bool) {
         if is_stalled {
-            self.node.engine.pause().now_or_never();
+            self.shared.engine.pause().now_or_never();
         } else {
-            self.node.engine.cancel_hand_over();
+            self.shared.engine.cancel_hand_over();
         }
     }
 
@@ -138,8 +142,8 @@ impl Machine {
     }
 
     /// Tells the model of all that has been published.
-    pub(super) fn witness(&mut self, model: &mut Model) {
-        while let Some(item) = self.witness.try_next() {
+    pub(super) fn observe(&mut self, model: &mut Model) {
+        while let Some(item) = self.observer.try_next() {
             if let Item::Publication(channel, epoch, publication) = item {
                 model.published(&channel, &epoch.unwrap().to_string(), &publication);
             }
@@ -151,7 +155,7 @@ impl Machine {
     }
 
     /// Only the backend works meanwhile.
-    pub(super) fn pass(&self, time: Duration) {
+    pub(super) fn advance(&self, time: Duration) {
         self.runtime.block_on(tokio::time::sleep(time));
     }
 }
@@ -159,13 +163,13 @@ impl Machine {
 /// Takes its time, and in an outage fails or hangs.
 pub(super) struct FlakyBackend {
     rng: Mutex<Rng>,
-    is_out: AtomicBool,
+    is_down: AtomicBool,
     executed: Mutex<BTreeSet<u32>>,
 }
 
 impl FlakyBackend {
-    pub(super) fn set_outage(&self, is_out: bool) {
-        self.is_out.store(is_out, Relaxed);
+    pub(super) fn set_outage(&self, is_down: bool) {
+        self.is_down.store(is_down, Relaxed);
     }
 
     /// The numbers of the RPCs that reached it.
@@ -176,7 +180,7 @@ impl FlakyBackend {
     async fn answer<T>(&self, result: T) -> Result<T, Failure> {
         let delay = self.rng.lock().u64(..30);
         tokio::time::sleep(Duration::from_millis(delay)).await;
-        match self.is_out.load(Relaxed) {
+        match self.is_down.load(Relaxed) {
             true if delay < 5 => std::future::pending().await,
             true => Err("it is down".into()),
             false => Ok(result),

@@ -11,12 +11,12 @@ use neap_protocol::{
     Error, Push, Reply, StreamPosition, Subscribe, SubscribeRequest, SubscribeResult,
 };
 
-use super::expiry::{announce, lifetime};
-use super::in_flight::{Failure, Opening, Outcome, Purpose, Waiting};
+use super::expiry::{expires_and_ttl, lifetime};
+use super::in_flight::{CommandError, Outcome, PendingSubscription, Purpose, Waiting};
 use super::permission::Access;
 use super::requests::ensure_room;
 use super::subscriptions::{Followed, Origin, Overridden, Subscription};
-use super::{Call, Count, Entry, Session, Step};
+use super::{Activation, Call, Count, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Channel, Denied};
 
@@ -28,7 +28,7 @@ impl Session {
         request: &SubscribeRequest,
         Grant { expire_at, info, data, overrides }: Grant,
         origin: Origin,
-    ) -> Result<Option<(Opening, Entry)>, Denied> {
+    ) -> Result<Option<(PendingSubscription, Activation)>, Denied> {
         let rules = Channel::resolve(&request.channel, step.settings)?;
         let Some(expiry) = lifetime(step, expire_at) else { return Ok(None) };
         let options = rules.options;
@@ -62,7 +62,7 @@ impl Session {
         let backend_renews =
             options.sub_refresh_proxy_enabled && step.host.backend_has(backend::Call::SubRefresh);
         let (expires, ttl) =
-            announce(step, expiry.filter(|_| !backend_renews && origin == Origin::Client));
+            expires_and_ttl(step, expiry.filter(|_| !backend_renews && origin == Origin::Client));
         let result = SubscribeResult::default()
             .expires(expires)
             .ttl(ttl)
@@ -87,25 +87,28 @@ impl Session {
         let (presence, join_leave) = (overrides.presence, overrides.join_leave);
         subscription.set_overridden(Overridden { presence, join_leave });
         self.subscriptions.insert(subscription);
-        let opening = Opening { channel: Arc::clone(&channel), result };
-        Ok(Some((opening, Entry { channel, recovery, member })))
+        let pending = PendingSubscription { channel: Arc::clone(&channel), result };
+        Ok(Some((pending, Activation { channel, recovery, member })))
     }
 
-    pub(super) fn open(prepared: Vec<(Opening, Entry)>, purpose: Purpose) -> Outcome {
-        let (openings, entries) = prepared.into_iter().unzip();
-        Outcome::Wait(Waiting::Open(openings, purpose), Call::Open(entries))
+    pub(super) fn activate(
+        prepared: Vec<(PendingSubscription, Activation)>,
+        purpose: Purpose,
+    ) -> Outcome {
+        let (pending, activations) = prepared.into_iter().unzip();
+        Outcome::Wait(Waiting::Activate(pending, purpose), Call::Activate(activations))
     }
 
-    pub(super) fn opened(
+    pub(super) fn activated(
         &mut self,
         step: &mut Step,
-        mut openings: Vec<Opening>,
+        mut pending: Vec<PendingSubscription>,
         starts: Vec<Subscribed>,
         purpose: Purpose,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, CommandError> {
         let recovered = starts.iter().flat_map(|start| start.recovered.iter().flatten());
         let bytes = recovered.map(publication_bytes).sum();
-        for (Opening { channel, result }, start) in openings.iter_mut().zip(starts) {
+        for (PendingSubscription { channel, result }, start) in pending.iter_mut().zip(starts) {
             if let Some(subscription) = self.subscriptions.get_mut(channel) {
                 subscription.position = start.top;
             }
@@ -124,15 +127,15 @@ impl Session {
         if matches!(purpose, Purpose::Command { .. }) {
             ensure_room(step, bytes)?;
         }
-        for Opening { channel, .. } in &openings {
+        for PendingSubscription { channel, .. } in &pending {
             if let Some(subscription) = self.subscriptions.get_mut(channel) {
                 subscription.live = true;
             }
         }
 
-        let mut results = openings.into_iter().map(|it| (it.channel.to_string(), it.result));
+        let mut results = pending.into_iter().map(|it| (it.channel.to_string(), it.result));
         Ok(match purpose {
-            Purpose::Connect { data } => self.greet(step, data, results.collect()),
+            Purpose::Connect { data } => self.finish_connect(step, data, results.collect()),
             Purpose::Command { .. } => {
                 let subscribe = results.next().map(|(_, result)| result);
                 Outcome::Reply(Reply::default().subscribe(subscribe))

@@ -37,23 +37,23 @@ const BUSY: Refusal = Refusal::new("too many calls wait for the backend", "backe
 /// The futures run on any executor, and dropping one cancels its call. Every failure of the
 /// backend is logged here, and comes out as a temporary error.
 #[derive(Debug, Clone)]
-pub(crate) struct BackendLink(Arc<Shared>);
+pub(crate) struct BackendClient(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
     routes: HashMap<Call, Arc<dyn AnyBackend>>,
     runtime: Handle,
     timeout: Duration,
-    turns: Semaphore,
+    permits: Semaphore,
     /// A wave of arrivals may ask for three quarters of the turns, and waits here for the rest.
-    arrivals: Semaphore,
+    connect_permits: Semaphore,
     waiting_bytes: Arc<Semaphore>,
     /// When each call's failure may next be logged, and how many there were since the last.
     failures: Mutex<HashMap<Call, (Instant, u64)>>,
     metrics: BackendMetrics,
 }
 
-impl BackendLink {
+impl BackendClient {
     /// Each call goes to the last of `backends` that lists it.
     pub(crate) fn new(
         backends: impl IntoIterator<Item = Arc<dyn AnyBackend>>,
@@ -69,8 +69,8 @@ impl BackendLink {
             routes,
             runtime,
             timeout,
-            turns: Semaphore::new(max_in_flight.min(Semaphore::MAX_PERMITS)),
-            arrivals: Semaphore::new(
+            permits: Semaphore::new(max_in_flight.min(Semaphore::MAX_PERMITS)),
+            connect_permits: Semaphore::new(
                 (max_in_flight - max_in_flight / 4).min(Semaphore::MAX_PERMITS),
             ),
             waiting_bytes: Arc::new(Semaphore::new(MAX_WAITING)),
@@ -95,7 +95,7 @@ impl BackendLink {
     ) -> Result<Option<Credentials>, Rejection> {
         let ConnectRequest { caller, name, version, data, channels } = &request;
         let channels: usize = channels.iter().map(|name| size_of::<String>() + name.len()).sum();
-        let bytes = weight(caller) + name.len() + version.len() + data.len() + channels;
+        let bytes = caller_bytes(caller) + name.len() + version.len() + data.len() + channels;
         self.call(Call::Connect, bytes, |backend| backend.connect(request)).await
     }
 
@@ -104,11 +104,12 @@ impl BackendLink {
         &self,
         request: RefreshRequest,
     ) -> Result<Option<Extension>, Rejection> {
-        self.call(Call::Refresh, weight(&request.caller), |backend| backend.refresh(request)).await
+        self.call(Call::Refresh, caller_bytes(&request.caller), |backend| backend.refresh(request))
+            .await
     }
 
     pub(crate) async fn subscribe(&self, request: SubscribeRequest) -> Result<Grant, Rejection> {
-        let bytes = weight(&request.caller) + request.token.len() + request.data.len();
+        let bytes = caller_bytes(&request.caller) + request.token.len() + request.data.len();
         self.call(Call::Subscribe, bytes, |backend| backend.subscribe(request)).await
     }
 
@@ -117,17 +118,17 @@ impl BackendLink {
         &self,
         request: SubRefreshRequest,
     ) -> Result<Option<Extension>, Rejection> {
-        let bytes = weight(&request.caller);
+        let bytes = caller_bytes(&request.caller);
         self.call(Call::SubRefresh, bytes, |backend| backend.sub_refresh(request)).await
     }
 
     pub(crate) async fn publish(&self, request: PublishRequest) -> Result<Approval, Rejection> {
-        let bytes = weight(&request.caller) + request.data.len();
+        let bytes = caller_bytes(&request.caller) + request.data.len();
         self.call(Call::Publish, bytes, |backend| backend.publish(request)).await
     }
 
     pub(crate) async fn rpc(&self, request: RpcRequest) -> Result<Bytes, Rejection> {
-        let bytes = weight(&request.caller) + request.method.len() + request.data.len();
+        let bytes = caller_bytes(&request.caller) + request.method.len() + request.data.len();
         self.call(Call::Rpc, bytes, |backend| backend.rpc(request)).await
     }
 
@@ -153,16 +154,17 @@ impl BackendLink {
         let shared = Arc::clone(&self.0);
         let deadline = Instant::now() + shared.timeout;
         let bytes = bytes.min(MAX_WAITING) as u32;
-        let place = Arc::clone(&shared.waiting_bytes).try_acquire_many_owned(bytes);
-        let place = place.map_err(|_| shared.busy(call))?;
+        let queued_bytes = Arc::clone(&shared.waiting_bytes).try_acquire_many_owned(bytes);
+        let queued_bytes = queued_bytes.map_err(|_| shared.busy(call))?;
         let work = async move {
             // Under lasting overload, calls that began with no time left would all fail halfway.
-            let turn = timeout_at(deadline - shared.timeout / 4, shared.turn(call)).await;
-            if turn.is_err() {
+            let permit =
+                timeout_at(deadline - shared.timeout / 4, shared.acquire_permit(call)).await;
+            if permit.is_err() {
                 sleep_until(deadline).await;
                 return Err(shared.busy(call));
             }
-            drop(place);
+            drop(queued_bytes);
             shared.ask(call, deadline, method).await
         };
         let (mut answer, answered) = tokio::sync::oneshot::channel();
@@ -179,12 +181,12 @@ impl BackendLink {
 
 impl Shared {
     /// Dropping the result ends the turn.
-    async fn turn(&self, call: Call) -> impl Sized {
+    async fn acquire_permit(&self, call: Call) -> impl Sized {
         let share = match call {
-            Call::Connect | Call::Subscribe => self.arrivals.acquire().await.ok(),
+            Call::Connect | Call::Subscribe => self.connect_permits.acquire().await.ok(),
             _ => None,
         };
-        (share, self.turns.acquire().await)
+        (share, self.permits.acquire().await)
     }
 
     async fn ask<T>(
@@ -235,7 +237,7 @@ impl Shared {
     }
 }
 
-fn weight(caller: &Caller) -> usize {
+fn caller_bytes(caller: &Caller) -> usize {
     let headers: usize = caller.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
     CALL_OVERHEAD + headers + caller.meta.len()
 }

@@ -12,7 +12,7 @@ use crate::json::{Base64, Id, Tags};
 /// The fields of all the calls' results.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Outcome {
+pub(crate) struct ResultFields {
     user: Option<Id>,
     device: Option<Id>,
     expired: Option<bool>,
@@ -56,7 +56,7 @@ impl Terms {
     }
 }
 
-impl Outcome {
+impl ResultFields {
     /// The fields that [`grant`](Self::grant) uses.
     pub(crate) const GRANT: &[&str] =
         &["expire_at", "info", "b64info", "data", "b64data", "override"];

@@ -6,8 +6,8 @@ use neap_engine::{Action, ConnectionInfo, Refusal, Target, UserCommand};
 use neap_protocol::{Disconnect, Push, Refresh, SubscribeRequest};
 
 use super::delivery::Revocation;
-use super::expiry::{announce, lifetime};
-use super::in_flight::{Failure, Outcome, Purpose};
+use super::expiry::{expires_and_ttl, lifetime};
+use super::in_flight::{CommandError, Outcome, Purpose};
 use super::subscribe::TOO_MANY_CHANNELS;
 use super::subscriptions::Origin;
 use super::{Phase, Session, Step};
@@ -15,35 +15,37 @@ use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
 
 /// How many controls may wait for a call, beyond one for each channel that a client may have.
-const SPARE_CONTROLS: usize = 128;
+const SPARE_USER_COMMANDS: usize = 128;
 
 impl Session {
     /// Handles a control for any client. Whatever takes something away does so at once, and the
     /// rest waits for the command in flight.
-    pub(crate) fn control(&mut self, step: &mut Step, control: Arc<UserCommand>) {
-        if !self.is_among(&control.target) {
+    pub(crate) fn user_command(&mut self, step: &mut Step, user_command: Arc<UserCommand>) {
+        if !self.is_among(&user_command.target) {
             return;
         }
-        let can_wait = match &control.action {
+        let can_wait = match &user_command.action {
             Action::Disconnect(_) | Action::Refresh { expired: true, .. } => false,
             Action::Refresh { .. } => self.phase == Phase::Identified,
             Action::Subscribe { .. } => true,
             // It also waits, in case the command in flight is what subscribes.
             Action::Unsubscribe { channel } => {
-                self.unsubscribe_as_ordered(step, channel);
+                self.unsubscribe_for_api(step, channel);
                 true
             }
         };
         match &mut self.in_flight {
             Some(in_flight) if can_wait => {
-                in_flight.controls.push_back(control);
-                if in_flight.controls.len() > step.settings.clients.max_channels + SPARE_CONTROLS {
+                in_flight.user_commands.push_back(user_command);
+                if in_flight.user_commands.len()
+                    > step.settings.clients.max_channels + SPARE_USER_COMMANDS
+                {
                     let cause = "too many API calls wait for one client";
                     step.host.refused(Refusal::new(cause, "clients.max_channels"));
                     self.close(step, Disconnect::too_many_requests());
                 }
             }
-            _ => self.carry_out(step, control),
+            _ => self.apply_user_command(step, user_command),
         }
     }
 
@@ -63,17 +65,17 @@ impl Session {
             && target.matches(&identity.user, identity.device(), identity.client)
     }
 
-    pub(super) fn carry_out(&mut self, step: &mut Step, control: Arc<UserCommand>) {
-        match &control.action {
+    pub(super) fn apply_user_command(&mut self, step: &mut Step, user_command: Arc<UserCommand>) {
+        match &user_command.action {
             Action::Disconnect(disconnect) => self.close(step, disconnect.clone()),
-            Action::Unsubscribe { channel } => self.unsubscribe_as_ordered(step, channel),
+            Action::Unsubscribe { channel } => self.unsubscribe_for_api(step, channel),
             Action::Refresh { expired, expire_at, info } => {
                 let Some(expiry) = lifetime(step, *expire_at).filter(|_| !expired) else {
                     return self.close(step, Disconnect::connection_expired());
                 };
                 self.expiry = expiry;
                 self.describe(step, info, &[]);
-                let (expires, ttl) = announce(step, expiry);
+                let (expires, ttl) = expires_and_ttl(step, expiry);
                 self.push(
                     step,
                     Push::default().refresh(Refresh::default().expires(expires).ttl(ttl)),
@@ -91,25 +93,25 @@ impl Session {
                 if recover {
                     grant.overrides.force_recovery.get_or_insert(true);
                 }
-                let outcome = self.subscribe_as_ordered(step, &request, grant, control);
+                let outcome = self.subscribe_for_api(step, &request, grant, user_command);
                 self.conclude(step, 0, outcome);
             }
             Action::Subscribe { .. } => {}
         }
     }
 
-    fn subscribe_as_ordered(
+    fn subscribe_for_api(
         &mut self,
         step: &mut Step,
         request: &SubscribeRequest,
         grant: Grant,
-        _order: Arc<UserCommand>,
-    ) -> Result<Outcome, Failure> {
+        _command: Arc<UserCommand>,
+    ) -> Result<Outcome, CommandError> {
         if self.subscriptions.get(&request.channel).is_some() {
             return Ok(Outcome::NoReply);
         }
         let rules = Channel::resolve(&request.channel, step.settings);
-        if let Err(Denied(_, refusal)) = rules.and_then(|it| it.guard(&self.identity.user)) {
+        if let Err(Denied(_, refusal)) = rules.and_then(|it| it.check_owner(&self.identity.user)) {
             refusal.into_iter().for_each(|refusal| step.host.refused(refusal));
             return Ok(Outcome::NoReply);
         }
@@ -118,19 +120,19 @@ impl Session {
             return Err(Disconnect::channel_limit().into());
         }
         Ok(match self.prepare(step, request, grant, Origin::Server)? {
-            Some(prepared) => Self::open(vec![prepared], Purpose::UserCommand { _order }),
+            Some(prepared) => Self::activate(vec![prepared], Purpose::UserCommand { _command }),
             None => Outcome::NoReply,
         })
     }
 
     /// An empty `channel` means all of them.
-    fn unsubscribe_as_ordered(&mut self, step: &mut Step, channel: &str) {
+    fn unsubscribe_for_api(&mut self, step: &mut Step, channel: &str) {
         if !channel.is_empty() {
-            return self.revoke(step, channel, Revocation::Ordered);
+            return self.revoke(step, channel, Revocation::Api);
         }
         let all: Vec<_> = self.subscriptions.live().map(|it| Arc::clone(&it.channel)).collect();
         for channel in all {
-            self.revoke(step, &channel, Revocation::Ordered);
+            self.revoke(step, &channel, Revocation::Api);
         }
     }
 }

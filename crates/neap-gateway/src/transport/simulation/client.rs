@@ -11,12 +11,12 @@ use neap_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::machine::{Machine, Socket};
 use super::model::{Model, number};
+use super::node::{SimulatedNode, Socket};
 use super::{HISTORY, SHARED, USERS, personal};
 use crate::auth::sign;
 
-pub(super) struct App {
+pub(super) struct SimulatedClient {
     pub(super) user: &'static str,
     /// The channels that it wants, with its place in each.
     channels: BTreeMap<String, Subscription>,
@@ -43,10 +43,10 @@ enum State {
 
 struct Connection {
     socket: Socket,
-    home: usize,
+    loop_index: usize,
     unanswered: BTreeMap<u32, Asked>,
     /// Each channel's top when the drain first came to this connection.
-    owed: Option<BTreeMap<String, u64>>,
+    tops_at_drain: Option<BTreeMap<String, u64>>,
 }
 
 enum Asked {
@@ -56,7 +56,7 @@ enum Asked {
     Publish(u32),
     Rpc(u32),
     /// Anything on another user's personal channel.
-    Trespass,
+    Forbidden,
 }
 
 fn token(claims: &Value) -> String {
@@ -64,7 +64,7 @@ fn token(claims: &Value) -> String {
 }
 
 /// What an app does.
-impl App {
+impl SimulatedClient {
     pub(super) fn new(user: &'static str) -> Self {
         let channels = [(personal(user), Subscription::default())].into();
         Self { user, channels, connection: None, last_id: 0 }
@@ -74,17 +74,18 @@ impl App {
         self.connection.is_some()
     }
 
-    pub(super) fn home(&self) -> Option<usize> {
-        self.connection.as_ref().map(|connection| connection.home)
+    pub(super) fn loop_index(&self) -> Option<usize> {
+        self.connection.as_ref().map(|connection| connection.loop_index)
     }
 
-    pub(super) fn is_told_to_go(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| connection.owed.is_some())
+    pub(super) fn is_draining(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| connection.tops_at_drain.is_some())
     }
 
-    pub(super) fn connect(&mut self, machine: &Machine, home: usize, rng: &mut Rng) {
-        let socket = machine.accept(home);
-        self.connection = Some(Connection { socket, home, unanswered: [].into(), owed: None });
+    pub(super) fn connect(&mut self, node: &SimulatedNode, loop_index: usize, rng: &mut Rng) {
+        let socket = node.accept(loop_index);
+        self.connection =
+            Some(Connection { socket, loop_index, unanswered: [].into(), tops_at_drain: None });
         self.stall(false);
         let own = personal(self.user);
         let mut request = ConnectRequest::default().name(self.user);
@@ -147,7 +148,7 @@ impl App {
                         command.subscribe = Some(request);
                     }
                 }
-                Asked::Trespass
+                Asked::Forbidden
             }
         };
         self.send(asked, command);
@@ -166,14 +167,14 @@ impl App {
         self.channels.values_mut().for_each(|subscription| subscription.state = State::Wanted);
     }
 
-    pub(super) fn be_drained(&mut self, model: &Model) {
+    pub(super) fn drain(&mut self, model: &Model) {
         let Some(connection) = &mut self.connection else { return };
         let tops = self.channels.keys().map(|channel| (channel.clone(), model.top(channel)));
-        connection.owed.get_or_insert_with(|| tops.collect());
+        connection.tops_at_drain.get_or_insert_with(|| tops.collect());
         connection.socket.drain();
     }
 
-    pub(super) fn pass(&mut self, time: Duration) {
+    pub(super) fn advance(&mut self, time: Duration) {
         if let Some(connection) = &mut self.connection {
             connection.socket.advance(time);
         }
@@ -202,7 +203,7 @@ impl App {
 }
 
 /// What it checks.
-impl App {
+impl SimulatedClient {
     pub(super) fn read(&mut self, model: &mut Model) {
         let Some(Connection { socket, .. }) = &mut self.connection else { return };
         let (output, has_ended) = (socket.take_output(), socket.close_reason().is_some());
@@ -244,7 +245,7 @@ impl App {
         assert!(!disconnect.is_terminal(), "{disconnect:?}");
         assert_ne!(disconnect.code, 3010, "one engine leaves no gaps");
         model.count(format!("close {}", disconnect.code));
-        let Connection { unanswered, owed, .. } = self.connection.as_ref().unwrap();
+        let Connection { unanswered, tops_at_drain, .. } = self.connection.as_ref().unwrap();
         if disconnect.code == 3001 {
             for asked in unanswered.values() {
                 if let Asked::Publish(number) | Asked::Rpc(number) = asked {
@@ -252,7 +253,7 @@ impl App {
                     model.count("discarded");
                 }
             }
-            for (channel, top) in owed.as_ref().unwrap() {
+            for (channel, top) in tops_at_drain.as_ref().unwrap() {
                 let live = self.channels.get(channel).filter(|it| it.state == State::Live);
                 assert!(live.is_none_or(|it| it.offset >= *top), "the notice overtook {channel}");
             }
@@ -264,9 +265,9 @@ impl App {
         let (id, asked) = self.connection.as_mut().unwrap().unanswered.pop_first().unwrap();
         assert_eq!(reply.id, id, "commands are answered in order");
         match (asked, reply.error) {
-            (Asked::Trespass, error) => {
+            (Asked::Forbidden, error) => {
                 assert_eq!(error, Some(Error::permission_denied()));
-                model.count("trespass");
+                model.count("forbidden");
             }
             (asked, Some(error)) => self.failed(id, asked, &error, model),
             (Asked::Connect, None) => {
@@ -293,7 +294,7 @@ impl App {
                     subscription.state = State::Wanted;
                 }
             }
-            Asked::Rpc(_) | Asked::Unsubscribe | Asked::Trespass => {}
+            Asked::Rpc(_) | Asked::Unsubscribe | Asked::Forbidden => {}
         }
     }
 
