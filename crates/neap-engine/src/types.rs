@@ -89,6 +89,8 @@ pub struct Recovery {
     pub max_bytes: usize,
     /// The subscriber's user, who is charged if the channel has to be given a position.
     pub user: String,
+    /// It is the user's personal channel. Nobody is charged for that, since each user has only one.
+    pub is_personal: bool,
 }
 
 /// Where a subscription begins.

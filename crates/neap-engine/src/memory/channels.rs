@@ -48,14 +48,14 @@ impl ChannelStore for MemoryStore {
     }
 
     async fn subscribe(&self, channel: Arc<str>, recovery: Option<Recovery>) -> Result<Subscribed> {
-        let Some(Recovery { retention, since, max_bytes, user }) = recovery else {
+        let Some(Recovery { retention, since, max_bytes, user, is_personal }) = recovery else {
             self.visit(&channel, |_| ());
             return Ok(Subscribed::default());
         };
         let (top, recovered) = self.open(&channel, retention, |stream| {
             (stream.top, since.and_then(|since| stream.recover(&since, max_bytes)))
         });
-        if top.offset == 0 {
+        if top.offset == 0 && !is_personal {
             self.charge_blank(&channel, retention, Some(&user));
         }
         Ok(Subscribed { top: Some(top), recovered })

@@ -18,7 +18,7 @@ use super::requests::ensure_room;
 use super::subscriptions::{Followed, Origin, Overridden, Subscription};
 use super::{Activation, Call, Count, Session, Step};
 use crate::backend::{self, Grant};
-use crate::channel::{Channel, Denied};
+use crate::channel::{Audience, Channel, Denied};
 
 impl Session {
     /// Settles the terms and attaches the channel, unless the grant has already expired.
@@ -45,6 +45,7 @@ impl Session {
             since: (recoverable && request.recover).then_some(since),
             max_bytes: step.settings.clients.max_queue.0,
             user: self.identity.user.to_string(),
+            is_personal: matches!(rules.audience, Audience::Owner(_)),
         });
 
         let visibility = Visibility {

@@ -78,8 +78,13 @@ impl Rig {
     }
 
     async fn subscribe(&self, channel: &str, since: Option<StreamPosition>) -> Subscribed {
-        let recovery =
-            Recovery { retention: RETENTION, since, max_bytes: 1000, user: String::new() };
+        let recovery = Recovery {
+            retention: RETENTION,
+            since,
+            max_bytes: 1000,
+            user: String::new(),
+            is_personal: false,
+        };
         self.engine.subscribe(&channel.into(), &self.feed, Some(recovery)).await.unwrap()
     }
 

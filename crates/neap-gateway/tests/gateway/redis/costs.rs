@@ -155,3 +155,21 @@ fn one_user_keeps_only_a_share_of_the_unused_positions_in_memory() {
     let node = Gateway::start(&format!("{QUIET}engine.max_history = '256KiB'"));
     check_that_one_user_cannot_push_out_positions(&node, &node);
 }
+
+fn check_that_a_personal_channel_is_outside_its_users_share(node: &Gateway) {
+    let (mut ann, _) = signed_in(node, "ann", "");
+    // The second push tells the epoch.
+    let pushes = ["unsubscribe", "subscribe", "unsubscribe"].map(|method| {
+        call(node, method, json!({"user": "ann", "channel": "#ann"}));
+        next(&mut ann)["push"][method].take()
+    });
+    name_channels(&mut ann, 0..1200);
+    assert_eq!(call(node, "history", json!({"channel": "#ann"}))["epoch"], pushes[1]["epoch"]);
+}
+
+#[test]
+fn a_personal_channel_is_outside_its_users_share_in_memory() {
+    let settings =
+        QUIET.replace("clients.personal_channel = false", "engine.max_history = '256KiB'");
+    check_that_a_personal_channel_is_outside_its_users_share(&Gateway::start(&settings));
+}
