@@ -8,9 +8,9 @@ use std::{io, thread};
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::expiring::Digest;
+use super::expiring::{Digest, Expiring};
 use super::snapshot::{self, Moment};
-use super::{Contents, MemoryStore};
+use super::{Contents, MemoryStore, SHARDS, Shard};
 use crate::hand_over::Lifecycle;
 use crate::{FinalState, InitialState, Login, Member, Position, Retention};
 
@@ -23,6 +23,17 @@ impl Lifecycle for MemoryStore {
     async fn start(&self) {
         self.budget.enforce();
         self.evict();
+    }
+
+    /// Frees the contents, since an embedding program may keep a handle of the engine for long.
+    async fn stop(&self) -> crate::Result<()> {
+        for index in 0..SHARDS {
+            self.edit_shard(index, |shard| {
+                *shard = Shard { charged: shard.charged, ..Shard::default() };
+            });
+        }
+        self.keys.each().for_each(|mut keys| *keys = Expiring::new(0));
+        Ok(())
     }
 
     async fn initial_state(&self) -> anyhow::Result<InitialState> {

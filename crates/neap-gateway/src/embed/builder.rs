@@ -83,7 +83,7 @@ impl GatewayBuilder {
 
     /// The handle of the gateway to come, for a backend or a hook that needs it.
     pub fn handle(&self) -> GatewayHandle {
-        GatewayHandle { node: Arc::clone(&self.parts.node), server: self.parts.server.handle() }
+        GatewayHandle::new(Arc::clone(&self.parts.node), self.parts.server.handle())
     }
 
     /// Binds the addresses and starts the threads. It may be called inside a tokio runtime.

@@ -4,22 +4,31 @@ use bytes::Bytes;
 use neap::{DrainReport, ServerHandle};
 use neap_protocol::{Error, StreamPosition};
 
-use crate::methods::{self, PublishRequest};
+use crate::methods::{self, Context, PublishRequest};
 use crate::node::Node;
 
 /// Publishes, calls the API and drains from any thread. It does not keep the gateway running.
 #[derive(Debug, Clone)]
 pub struct GatewayHandle {
-    pub(super) node: Arc<OnceLock<Weak<Node>>>,
-    pub(super) server: ServerHandle,
+    node: Arc<OnceLock<Weak<Node>>>,
+    /// It is kept after its first use, or all threads that publish would contend for the node's
+    /// reference count. Its engine refuses calls once the gateway has stopped.
+    context: OnceLock<Context>,
+    server: ServerHandle,
 }
 
 impl GatewayHandle {
-    fn running(&self) -> Result<Arc<Node>, ApiError> {
-        self.node
-            .get()
-            .and_then(Weak::upgrade)
-            .ok_or_else(|| ApiError(Error::new(100, "the gateway is not running")))
+    pub(super) fn new(node: Arc<OnceLock<Weak<Node>>>, server: ServerHandle) -> Self {
+        Self { node, context: OnceLock::new(), server }
+    }
+
+    fn context(&self) -> Result<&Context, ApiError> {
+        if let Some(context) = self.context.get() {
+            return Ok(context);
+        }
+        let node = self.node.get().and_then(Weak::upgrade);
+        let node = node.ok_or_else(|| ApiError(Error::new(100, "the gateway is not running")))?;
+        Ok(self.context.get_or_init(|| node.api.methods.clone()))
     }
 
     /// Publishes as the API does. The future runs on any executor.
@@ -34,9 +43,8 @@ impl GatewayHandle {
         channel: impl Into<String>,
         data: impl Into<Bytes>,
     ) -> Result<Published, ApiError> {
-        let node = self.running()?;
         let published =
-            methods::publish(&node.api.methods, PublishRequest::new(channel.into(), data.into()))
+            methods::publish(self.context()?, PublishRequest::new(channel.into(), data.into()))
                 .await;
         let StreamPosition { offset, epoch, .. } = published.map_err(ApiError)?;
         Ok(Published { offset, epoch })
@@ -71,7 +79,7 @@ impl GatewayHandle {
     /// As that method, error 107 for a malformed request, and error 100 if the gateway is not
     /// running.
     pub async fn call(&self, method: &str, request: impl AsRef<[u8]>) -> Result<String, ApiError> {
-        let called = methods::call(&self.running()?.api.methods, method, request.as_ref()).await;
+        let called = methods::call(self.context()?, method, request.as_ref()).await;
         let json = called.map_err(|failure| ApiError(failure.into_error()))?;
         String::from_utf8(json).map_err(|_| ApiError(Error::internal()))
     }
