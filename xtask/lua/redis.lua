@@ -13,8 +13,8 @@ ARGV = {}
 redis = {}
 
 ---@class Struct
----@field pack fun(format: string, ...: number): string
----@field unpack fun(format: string, bytes: string): integer
+---@field pack fun(format: string, ...: number|string): string
+---@field unpack fun(format: string, bytes: string): any, ...
 struct = {}
 
 ---@class MessagePack
