@@ -15,8 +15,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 pub(super) fn close(until: Instant) {
     let worker = Worker::current();
     let guard = CountGuard::admin_work(&worker.status);
-    let mut tables = worker.tables();
-    tables.retain(|table| table.is_admin());
+    let tables = worker.tables_of(true);
     spawn_local(async move {
         loop {
             // Sleeping first lets the loop read the requests that have arrived.
@@ -38,7 +37,11 @@ pub(super) fn close(until: Instant) {
 
 fn count_busy(table: &dyn Drainable) -> usize {
     table.deliver_mail();
-    let is_busy =
-        |&key: &u32| table.request_notice(key) == Some(Drain::Busy) || table.has_queued_output(key);
+    // A peer in a TLS handshake is about to send a request, which a notice now would lose.
+    let is_busy = |&key: &u32| {
+        table.is_in_handshake(key)
+            || table.request_notice(key) == Some(Drain::Busy)
+            || table.has_queued_output(key)
+    };
     table.seal().into_iter().filter(is_busy).count()
 }

@@ -76,7 +76,7 @@ pub(super) fn end(plan: &Plan) {
 }
 
 fn connections() -> impl Iterator<Item = Target> {
-    Worker::current().tables().into_iter().filter(|table| !table.is_admin()).flat_map(|table| {
+    Worker::current().tables_of(false).into_iter().flat_map(|table| {
         table.seal().into_iter().map(move |key| Target { table: table.clone(), key })
     })
 }

@@ -147,10 +147,14 @@ impl Attempt<'_> {
         self.link.lock().expect(Message::Ready(()))?;
         self.link.lock().timeout = STEP_TIMEOUT;
 
-        self.exporter.run_on([acceptor], acceptors::pause)?;
-        self.exporter.run_on(workers.iter(), || Worker::current().set_frozen(true))?;
-        tracing::debug!("reading has stopped for a hand-over");
-        self.let_futures_finish()?;
+        // Admin connections stop last. A client's future may be waiting for a service that calls
+        // this server back through an admin listener.
+        for is_admin in [false, true] {
+            self.exporter.run_on([acceptor], move || acceptors::pause(is_admin))?;
+            self.exporter.run_on(workers.iter(), move || Worker::current().freeze(is_admin))?;
+            tracing::debug!(is_admin, "reading has stopped for a hand-over");
+            self.let_futures_finish(is_admin)?;
+        }
         let rest = self.estate.pause().map_err(HandOverError::State)?;
         let mut workload = Workload::of_state(rest.bytes());
         let (rest, descriptors) = rest.pack();
@@ -182,9 +186,9 @@ impl Attempt<'_> {
         self.link.lock().send(Message::Offer(offer), &descriptors)
     }
 
-    fn let_futures_finish(&self) -> Outcome {
+    fn let_futures_finish(&self, is_admin: bool) -> Outcome {
         let Exporter { status, workers, futures_timeout, .. } = self.exporter;
-        let (start, is_busy) = (Instant::now(), || Worker::current().has_awaiting());
+        let (start, is_busy) = (Instant::now(), move || Worker::current().has_awaiting(is_admin));
         while start.elapsed() < *futures_timeout
             && self.exporter.run_on(workers.iter(), is_busy)?.contains(&true)
         {
@@ -232,7 +236,7 @@ impl Attempt<'_> {
 
     fn unfreeze(&self) {
         for executor in self.exporter.workers.iter() {
-            _ = execute_when_free(executor, || Worker::current().set_frozen(false));
+            _ = execute_when_free(executor, || Worker::current().unfreeze());
         }
     }
 }

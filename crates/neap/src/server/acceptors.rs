@@ -100,12 +100,14 @@ pub(crate) fn abandon() {
     SOCKETS.take();
 }
 
-/// Leaves new clients in the kernel's queues. A second successor is still heard, and refused.
-pub(crate) fn pause() {
+/// Leaves new connections in the kernel's queues, for either the admin listeners or the clients'.
+/// A second successor is still heard, and refused.
+pub(crate) fn pause(is_admin: bool) {
+    let purpose = if is_admin { Purpose::Admin } else { Purpose::Clients };
     SOCKETS.with_borrow_mut(|sockets| {
         sockets
             .iter_mut()
-            .filter(|socket| socket.purpose != Purpose::Successors)
+            .filter(|socket| socket.purpose == purpose)
             .for_each(|socket| socket.acceptor = None)
     });
 }

@@ -51,12 +51,14 @@ impl Listener {
     /// `max_connections` are open on all admin listeners together.
     ///
     /// They get [`Handler::drain`](crate::Handler::drain) in
-    /// [`Phase::StopLoops`](crate::Phase::StopLoops), all at once. Busy ones are given 100 ms or, after
-    /// a hand-over, the drain's [`stop`](crate::DrainSettings::stop) time. If a handler gives notice
+    /// [`Phase::StopLoops`](crate::Phase::StopLoops), all at once. Those that are busy or in a
+    /// handshake are given 100 ms or, after a hand-over,
+    /// the drain's [`stop`](crate::DrainSettings::stop) time. If a handler gives notice
     /// without closing, its socket stays open until the stop hooks have run, so that the peer can
     /// wait for the server's end.
     ///
-    /// In a hand-over they move like clients, unless the successor's release has no admin listeners.
+    /// In a hand-over they are served until the clients' futures have finished. Then they move like
+    /// clients, unless the successor's release has no admin listeners.
     #[must_use]
     pub fn admin(self, max_connections: usize) -> Self {
         Self { max_admin_connections: Some(max_connections), ..self }

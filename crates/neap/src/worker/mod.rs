@@ -131,12 +131,21 @@ impl Worker {
         inherited.chain(listener_tables.iter().map(|it| it.table.clone())).collect()
     }
 
-    pub(crate) fn set_frozen(&self, is_frozen: bool) {
-        self.tables().iter().for_each(|table| table.set_frozen(is_frozen));
+    /// The tables of either the admin connections or the clients.
+    pub(crate) fn tables_of(&self, is_admin: bool) -> Vec<Rc<dyn Drainable>> {
+        self.tables().into_iter().filter(|table| table.is_admin() == is_admin).collect()
     }
 
-    pub(crate) fn has_awaiting(&self) -> bool {
-        self.tables().iter().any(|table| table.has_awaiting())
+    pub(crate) fn freeze(&self, is_admin: bool) {
+        self.tables_of(is_admin).iter().for_each(|table| table.set_frozen(true));
+    }
+
+    pub(crate) fn unfreeze(&self) {
+        self.tables().iter().for_each(|table| table.set_frozen(false));
+    }
+
+    pub(crate) fn has_awaiting(&self, is_admin: bool) -> bool {
+        self.tables_of(is_admin).iter().any(|table| table.has_awaiting())
     }
 
     /// Delivers the mail that has arrived, and says whether there was any.

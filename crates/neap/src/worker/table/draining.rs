@@ -25,6 +25,8 @@ pub(crate) trait Drainable: Movable {
     /// Whether anything that was written to the peer is still here or in the kernel.
     fn has_undelivered_output(&self, key: u32) -> bool;
 
+    fn is_in_handshake(&self, key: u32) -> bool;
+
     /// Whether the kernel has yet to take some of the output.
     fn has_queued_output(&self, key: u32) -> bool;
 
@@ -55,6 +57,13 @@ impl<P: Pipeline> Drainable for Table<P> {
 
     fn abort(&self, key: u32, reason: CloseReason) {
         self.serve(key, |round, _| round.abort(reason));
+    }
+
+    fn is_in_handshake(&self, key: u32) -> bool {
+        let connections = self.connections.borrow();
+        connections
+            .get(key as usize)
+            .is_some_and(|it| !it.channel.is_active() && !it.channel.is_closing())
     }
 
     fn has_queued_output(&self, key: u32) -> bool {
