@@ -1,38 +1,30 @@
 //! The operator's routes. They ask nothing of the engine, so they answer while it cannot.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use axum::body::Body;
-use axum::extract::State;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use bytes::Bytes;
-use futures::{StreamExt, stream};
-use http::{StatusCode, header};
 use neap::Phase;
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
 
 use super::context::Api;
+use super::reply::{Reply, Whole, to_json};
+use super::request::ApiRequest;
 use super::status::Status;
 use crate::json::{self, Fields, UnknownFields};
 use crate::methods::Empty;
 use crate::settings::Drain;
 
-/// The pause between the lines that a follower gets.
-const PULSE: Duration = Duration::from_millis(100);
+/// The pause between the lines of a followed drain.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What is left out comes from the `drain` settings.
+/// A field that is left out comes from the `drain` settings.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct DrainRequest {
     #[serde(with = "humantime_serde")]
     pub(crate) deadline: Option<Duration>,
     pub(crate) rate: Option<u32>,
-    /// Repeats the answer, a line at a time, for as long as the node lives.
+    /// Whether to repeat the answer, a line at a time, until the last client has gone.
     pub(crate) follow: bool,
 }
 
@@ -51,56 +43,36 @@ pub(crate) enum UpgradeAnswer {
     Failed { reason: String },
 }
 
-#[derive(Debug, Clone)]
-struct Admin {
-    api: Arc<Api>,
-    since: Instant,
+pub(super) fn status(api: &Api) -> Whole {
+    Whole::json(200, &Status::of(api))
 }
 
-impl Admin {
-    fn status(&self) -> Status {
-        Status::of(&self.api, self.since.elapsed())
-    }
+pub(super) async fn rebuild_selectors(api: &Api) -> Reply {
+    let rebuilt = api.server.rebuild_selectors().await;
+    rebuilt.map_or_else(Whole::failure, |()| Whole::json(200, &Empty {})).into()
 }
 
-pub(super) fn routes(api: Arc<Api>) -> Router<Arc<Api>> {
-    Router::new()
-        .route("/admin/status", get(async |State(admin): State<Admin>| Json(admin.status())))
-        .route("/admin/drain", post(drain))
-        .route("/admin/upgrade", post(upgrade))
-        .route("/admin/rebuild-selectors", post(rebuild_selectors))
-        .with_state(Admin { api, since: Instant::now() })
+pub(super) fn upgrade(api: &Arc<Api>) -> Reply {
+    let api = Arc::clone(api);
+    Reply::Blocking(Box::new(move || {
+        let answer = match api.node().and_then(|node| node.upgrade()) {
+            Ok(process) => {
+                let connections = api.server.progress().handed_over.unwrap_or_default();
+                UpgradeAnswer::Upgraded { process, connections }
+            }
+            Err(error) => UpgradeAnswer::Failed { reason: format!("{error:#}") },
+        };
+        // The caller's next request is for the successor.
+        Whole::json(200, &answer).closing()
+    }))
 }
 
-async fn rebuild_selectors(State(Admin { api, .. }): State<Admin>) -> Response {
-    match api.server.rebuild_selectors().await {
-        Ok(()) => Json(Empty {}).into_response(),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
-    }
-}
-
-async fn upgrade(State(Admin { api, .. }): State<Admin>) -> impl IntoResponse {
-    let attempt = move || {
-        let process = api.node()?.upgrade()?;
-        let connections = api.server.progress().handed_over.unwrap_or_default();
-        anyhow::Ok(UpgradeAnswer::Upgraded { process, connections })
-    };
-    let outcome = spawn_blocking(attempt).await.unwrap_or_else(|panic| Err(panic.into()));
-    let answer =
-        outcome.unwrap_or_else(|error| UpgradeAnswer::Failed { reason: format!("{error:#}") });
-    // The caller's next request is for the successor.
-    ([(header::CONNECTION, "close")], Json(answer))
-}
-
-async fn drain(State(admin): State<Admin>, body: Bytes) -> Response {
-    let request = match parse(&body) {
+pub(super) async fn drain(api: &Arc<Api>, request: &ApiRequest) -> Reply {
+    let request = match parse(&request.body) {
         Ok(request) => request,
-        Err(problem) => {
-            return (StatusCode::BAD_REQUEST, format!("bad request body: {problem}\n"))
-                .into_response();
-        }
+        Err(problem) => return Whole::bad_body(problem).into(),
     };
-    let Api { settings, server, .. } = &*admin.api;
+    let Api { settings, server, .. } = &**api;
     let drain = Drain {
         deadline: request.deadline.unwrap_or(settings.drain.deadline),
         rate: request.rate.unwrap_or(settings.drain.rate),
@@ -112,10 +84,14 @@ async fn drain(State(admin): State<Admin>, body: Bytes) -> Response {
         tracing::info!(%deadline, rate = drain.rate, "the API was asked for a drain");
     }
     server.reached(Phase::Announce).await;
-    if request.follow {
-        return follow(admin, started);
+    let api = Arc::clone(api);
+    let answer = move || DrainAnswer { started, status: Status::of(&api) };
+    if !request.follow {
+        return Whole::json(200, &answer()).into();
     }
-    Json(DrainAnswer { started, status: admin.status() }).into_response()
+    // The last line tells a finished drain from a crash. The body's breaking off tells that the node
+    // has gone, even if a successor takes the address at once.
+    Reply::Repeated(FOLLOW_INTERVAL, Box::new(move || [to_json(&answer()), b"\n".into()].concat()))
 }
 
 fn parse(body: &[u8]) -> Result<DrainRequest, String> {
@@ -133,22 +109,4 @@ fn parse(body: &[u8]) -> Result<DrainRequest, String> {
         Some(Duration::ZERO) => Err("deadline: must be above zero".into()),
         _ => Ok(request),
     }
-}
-
-/// The body has no end, so its breaking off tells that the node has gone, even if a successor takes
-/// the address at once. The last line then tells a finished drain from a crash.
-fn follow(admin: Admin, started: bool) -> Response {
-    let pulses = stream::unfold((admin.api.server.clone(), false), async |(server, is_last)| {
-        if is_last {
-            sleep(PULSE).await;
-            return Some(((), (server, true)));
-        }
-        // The API stops in that phase, which may be over before the next pulse.
-        let is_last = timeout(PULSE, server.reached(Phase::StopDependencies)).await.is_ok();
-        Some(((), (server, is_last)))
-    });
-    let lines = stream::iter([()]).chain(pulses).map(move |()| {
-        serde_json::to_string(&DrainAnswer { started, status: admin.status() }).map(|it| it + "\n")
-    });
-    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }

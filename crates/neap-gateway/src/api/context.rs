@@ -2,11 +2,14 @@
 
 use std::fmt::Debug;
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 use neap::ServerHandle;
-use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockReadGuard, watch};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockReadGuard};
 
+use super::keyless::KeylessSockets;
 use crate::methods;
 use crate::settings::Settings;
 
@@ -15,9 +18,13 @@ pub(crate) struct Api {
     pub(crate) settings: Arc<Settings>,
     pub(crate) methods: methods::Context,
     pub(crate) server: ServerHandle,
-    /// With the port that the system chose for port 0.
+    /// The bound address, with the port that the system chose for port 0.
     pub(crate) address: SocketAddr,
     pub(crate) gate: Gate,
+    pub(crate) keyless: Arc<KeylessSockets>,
+    /// The tokio thread, for work that needs it or would delay a loop.
+    pub(crate) runtime: Handle,
+    pub(crate) started: Instant,
     pub(crate) node: Weak<dyn NodeControl>,
 }
 
@@ -36,13 +43,13 @@ impl Api {
     }
 }
 
-/// Holds API calls back during a hand-over's pause.
+/// Holds API requests back while the node starts, and during a hand-over's pause.
 #[derive(Debug, Default)]
 pub(crate) struct Gate {
-    /// Each call holds it shared, and a pause alone.
+    /// Each request holds it for reading, and a pause for writing.
     lock: Arc<RwLock<()>>,
     /// The process that has taken over.
-    successor: watch::Sender<Option<u32>>,
+    successor: OnceLock<u32>,
 }
 
 impl Gate {
@@ -52,21 +59,15 @@ impl Gate {
     }
 
     pub(crate) fn set_successor(&self, process: u32) {
-        self.successor.send_replace(Some(process));
+        self.successor.get_or_init(|| process);
     }
 
     pub(crate) fn successor(&self) -> Option<u32> {
-        *self.successor.borrow()
+        self.successor.get().copied()
     }
 
     /// Waits out a pause. Returns nothing if the engine has been handed over.
     pub(super) async fn enter(&self) -> Option<RwLockReadGuard<'_, ()>> {
         Some(self.lock.read().await).filter(|_| self.successor().is_none())
-    }
-
-    /// Resolves once another process has taken over.
-    pub(super) fn superseded(&self) -> impl Future<Output = ()> + Send + use<> {
-        let mut successor = self.successor.subscribe();
-        async move { drop(successor.wait_for(Option::is_some).await) }
     }
 }

@@ -1,41 +1,25 @@
-//! Admits only the callers that have the API key.
+//! Finds the API key in a request's head.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::borrow::Cow;
 
-use axum::extract::{Query, Request, State};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use http::{StatusCode, header};
-use neap_engine::Refusal;
-use serde::Deserialize;
+use neap::codec::http::Request;
+use url::form_urlencoded;
 
-use super::context::Api;
+use crate::settings::Settings;
 
-/// Runs before the body is read.
-pub(super) async fn require(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    if is_presented(&api, &request) {
-        return next.run(request).await;
-    }
-    Refusal::new("an API call has no key, or a wrong one", "api.key").log(Instant::now());
-    (StatusCode::UNAUTHORIZED, "the API key is missing or wrong\n").into_response()
+pub(super) fn is_presented(settings: &Settings, request: &Request) -> bool {
+    presented(request).is_some_and(|key| settings.api.key.matches(key.as_bytes()))
 }
 
-pub(super) fn is_presented(api: &Api, request: &Request) -> bool {
-    presented(request).is_some_and(|key| api.settings.api.key.matches(&key))
-}
-
-fn presented(request: &Request) -> Option<Vec<u8>> {
-    #[derive(Deserialize)]
-    struct Parameters {
-        api_key: String,
-    }
-
-    let headers = request.headers();
+fn presented<'a>(request: &'a Request) -> Option<Cow<'a, str>> {
     let authorization = || {
-        let (scheme, key) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("apikey").then(|| key.trim_start().into())
+        let (scheme, key) = request.header("authorization")?.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("apikey").then(|| key.trim_start())
     };
-    let query = || Some(Query::<Parameters>::try_from_uri(request.uri()).ok()?.0.api_key.into());
-    headers.get("x-api-key").map(|key| key.as_bytes().into()).or_else(authorization).or_else(query)
+    let query = || {
+        let pairs = form_urlencoded::parse(request.query()?.as_bytes());
+        let mut keys = pairs.filter(|(name, _)| name == "api_key").map(|(_, key)| key);
+        keys.next().filter(|_| keys.next().is_none())
+    };
+    request.header("x-api-key").or_else(authorization).map(Cow::from).or_else(query)
 }

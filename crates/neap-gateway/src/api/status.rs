@@ -27,7 +27,7 @@ pub(crate) enum NodeState {
     Starting,
     Serving,
     Draining,
-    /// The last phase: no client is left.
+    /// No client is left.
     Stopping,
 }
 
@@ -54,16 +54,16 @@ pub(crate) struct DrainStatus {
 }
 
 impl Status {
-    pub(super) fn of(api: &Api, uptime: Duration) -> Self {
+    pub(super) fn of(api: &Api) -> Self {
         let progress = api.server.progress();
         Self {
             node: api.settings.node.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
-            uptime: uptime.as_secs(),
+            uptime: api.started.elapsed().as_secs(),
             state: match progress.phase {
                 Phase::Starting => NodeState::Starting,
                 Phase::Serving => NodeState::Serving,
-                phase if phase < Phase::StopDependencies => NodeState::Draining,
+                phase if phase < Phase::StopLoops => NodeState::Draining,
                 _ => NodeState::Stopping,
             },
             connections: progress.open,

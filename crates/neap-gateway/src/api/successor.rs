@@ -1,78 +1,45 @@
-//! The API of a process that has handed over: it accepts no more, and passes calls on.
+//! Passes a request on to the process that has taken over, for a connection that could not move.
 
-use std::future::pending;
-use std::net::SocketAddr;
-
-use axum::Json;
-use axum::response::{IntoResponse, Response};
-use axum::serve::Listener;
-use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use http::request::Parts;
-use http::{HeaderValue, header};
+use http::{Method, header};
 use neap_engine::ENGINE_TIMEOUT;
 use neap_protocol::Error;
-use tokio::net::{TcpListener, TcpStream};
+use reqwest::RequestBuilder;
 
+use super::calls;
 use super::context::Api;
-use crate::methods::{Answer, Empty};
+use super::reply::Whole;
+use super::request::{ApiRequest, ERROR_MODE, Verb};
 
-/// Accepts until another process has taken over.
-pub(crate) struct ApiListener {
-    socket: Option<TcpListener>,
-    address: SocketAddr,
-    superseded: BoxFuture<'static, ()>,
+/// The answer ends the connection, so that the caller's next request goes to the successor.
+pub(super) async fn forward(api: &Api, verb: Verb, request: ApiRequest) -> Whole {
+    let as_status = api.settings.api.transport_errors || request.wants_error_status;
+    let answer =
+        async { api.runtime.spawn(send(prepare(api, verb, request).ok()?)).await.ok()?.ok() };
+    answer.await.unwrap_or_else(|| calls::refusal(Error::internal(), as_status)).closing()
 }
 
-impl ApiListener {
-    pub(crate) fn new(socket: TcpListener, api: &Api) -> Self {
-        let superseded = api.gate.superseded().boxed();
-        Self { socket: Some(socket), address: api.address, superseded }
+/// The request has passed this process's check of the key, or its route needs none.
+fn prepare(api: &Api, verb: Verb, request: ApiRequest) -> reqwest::Result<RequestBuilder> {
+    // The peer is the very socket that this process has handed over, so it need not prove who it is.
+    let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+    let client = client.timeout(ENGINE_TIMEOUT).build()?;
+    let method = if verb == Verb::Get { Method::GET } else { Method::POST };
+    let url = format!("{}://{}{}", api.settings.api.scheme(), api.address, request.path);
+    let mut builder =
+        client.request(method, url).header("x-api-key", api.settings.api.key.expose());
+    if request.wants_error_status {
+        builder = builder.header(ERROR_MODE.0, ERROR_MODE.1);
     }
+    Ok(builder.body(request.body))
 }
 
-impl Listener for ApiListener {
-    type Io = TcpStream;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (TcpStream, SocketAddr) {
-        if let Some(socket) = &mut self.socket {
-            // In this order, so that it never accepts a call that it has passed on itself.
-            tokio::select! {
-                biased;
-                () = &mut self.superseded => self.socket = None,
-                accepted = Listener::accept(socket) => return accepted,
-            }
+async fn send(request: RequestBuilder) -> reqwest::Result<Whole> {
+    let answer = request.send().await?;
+    let mut whole = Whole::empty(answer.status().as_u16());
+    for (name, value) in answer.headers() {
+        if ![header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::DATE].contains(name) {
+            whole = whole.header(name.to_string(), value.to_str().unwrap_or_default().to_owned());
         }
-        pending().await
     }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        Ok(self.address)
-    }
-}
-
-/// For a request on a connection that was kept alive. The answer ends that connection.
-pub(super) async fn forward(api: &Api, request: Parts, body: Bytes) -> Response {
-    let refusal = |_| Json(Answer::<Empty>::Error(Error::internal())).into_response();
-    let mut response = relay(api.address, request, body).await.unwrap_or_else(refusal);
-    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    response
-}
-
-async fn relay(api: SocketAddr, request: Parts, body: Bytes) -> reqwest::Result<Response> {
-    let Parts { method, uri, mut headers, .. } = request;
-    headers.remove(header::TRANSFER_ENCODING);
-    // With no roots, it does not read the system's.
-    let client =
-        reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(ENGINE_TIMEOUT).build()?;
-    let path = uri.path_and_query().map_or("/", |path| path.as_str());
-    let answer = client
-        .request(method, format!("http://{api}{path}"))
-        .headers(headers)
-        .body(body)
-        .send()
-        .await?;
-    Ok((answer.status(), answer.headers().clone(), answer.bytes().await?).into_response())
+    Ok(whole.body(answer.bytes().await?))
 }

@@ -1,7 +1,7 @@
 //! `neap-gateway drain`.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
@@ -24,7 +24,7 @@ pub(super) struct Request {
     rate: Option<u32>,
 }
 
-/// Returns when the node has gone. It is an error if that was before the drain's last phase.
+/// Returns when the node has gone. It is an error if that was before its last client had gone.
 pub(super) fn drain(settings: &Settings, request: Request) -> anyhow::Result<()> {
     let Request { deadline, rate } = request;
     let request = DrainRequest { deadline, rate, follow: true };
@@ -41,11 +41,17 @@ pub(super) fn drain(settings: &Settings, request: Request) -> anyhow::Result<()>
         }
     }
 
+    let began = Instant::now();
     let mut display = Display::new();
     display.show(&status, &drain);
     for line in lines {
         match line {
             Ok(line) => (_, status, drain) = parse(&line)?,
+            // A node that is stopping writes no more lines. It has until the drain's deadline.
+            Err(error)
+                if is_timeout(&error)
+                    && status.state == NodeState::Stopping
+                    && began.elapsed().as_secs_f64() < drain.deadline => {}
             Err(error) if is_timeout(&error) => {
                 bail!("{node} has said nothing for {:?}, and may still be running", remote::TIMEOUT)
             }

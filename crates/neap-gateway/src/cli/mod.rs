@@ -3,6 +3,7 @@
 mod arguments;
 mod drain;
 mod logging;
+mod pinning;
 mod publish;
 mod remote;
 mod signals;

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use http::StatusCode;
+use neap_engine::tls_error;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde::Serialize;
 
+use super::pinning;
 use crate::settings::Settings;
 
 /// For an answer to begin, and then for each read of it.
@@ -39,12 +41,17 @@ fn send(
     request: impl FnOnce(&Client, String) -> RequestBuilder,
 ) -> anyhow::Result<Response> {
     let address = settings.api.address;
-    let client = Client::builder().no_proxy().timeout(TIMEOUT).build()?;
-    let response = request(&client, format!("http://{address}"))
+    let mut client = Client::builder().no_proxy().timeout(TIMEOUT);
+    if let Some(files) = &settings.api.tls {
+        client = client.tls_backend_preconfigured(pinning::client_config(files)?);
+    }
+    let response = request(&client.build()?, format!("{}://{address}", settings.api.scheme()))
         .header("x-api-key", settings.api.key.expose())
         .send()
         .map_err(|error| {
-            anyhow!("cannot reach the API at {address}: {}", anyhow!(error).root_cause())
+            let tls = tls_error::find(&error).map(|cause| cause.to_string());
+            let cause = tls.unwrap_or_else(|| anyhow!(error).root_cause().to_string());
+            anyhow!("cannot reach the API at {address}: {cause}")
         })?;
     let status = response.status();
     ensure!(status != StatusCode::UNAUTHORIZED, "the API at {address} has another api.key");

@@ -27,7 +27,7 @@ impl Gateway {
 
     /// The addresses of the `listeners`, in order, with the ports that the system chose for port 0.
     pub fn local_addrs(&self) -> &[SocketAddr] {
-        self.server.local_addrs()
+        node::client_addresses(&self.server)
     }
 
     /// The address of the HTTP API.

@@ -21,6 +21,8 @@ pub(crate) enum Event {
     Cancelled,
     /// The loop has time for its TLS handshake.
     HandshakePermit,
+    /// The reply to its API request is ready.
+    ApiReply,
 }
 
 impl Event {

@@ -45,6 +45,7 @@ pub(super) async fn batch(context: &Context, text: &[u8]) -> Result<Vec<u8>, Met
         .buffered(if parallel == Some(true) { CONCURRENCY } else { 1 });
     let mut answer = br#"{"replies":["#.to_vec();
     while let Some(reply) = replies.next().await {
+        budget.count_call().await;
         if !answer.ends_with(b"[") {
             answer.push(b',');
         }

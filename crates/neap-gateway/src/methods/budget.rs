@@ -15,6 +15,9 @@ const MAX_ANSWER: usize = 64 << 20;
 /// About the most that a reply without payloads takes, such as a position or an error.
 const SHORT_REPLY: usize = 128;
 
+/// How many calls of one request run before its thread turns to other work.
+const CALLS_PER_TURN: usize = 256;
+
 /// The room that is left in an answer.
 ///
 /// A call that changes something has its room reserved before it runs, so its reply is never lost.
@@ -23,11 +26,25 @@ pub(super) struct Budget {
     bytes: AtomicUsize,
     /// Reads take turns. Otherwise each call of a parallel batch would fetch all that is left.
     read_lock: Mutex<()>,
+    /// How many calls of the request have finished.
+    calls: AtomicUsize,
 }
 
 impl Budget {
     pub(super) fn new() -> Self {
-        Self { bytes: AtomicUsize::new(MAX_ANSWER), read_lock: Mutex::new(()) }
+        Self {
+            bytes: AtomicUsize::new(MAX_ANSWER),
+            read_lock: Mutex::new(()),
+            calls: AtomicUsize::new(0),
+        }
+    }
+
+    /// Counts one call of a batch or broadcast. Now and then it lets the thread serve others, since
+    /// calls to the memory engine never wait by themselves.
+    pub(super) async fn count_call(&self) {
+        if self.calls.fetch_add(1, Ordering::Relaxed) % CALLS_PER_TURN == CALLS_PER_TURN - 1 {
+            neap::executor::yield_now().await;
+        }
     }
 
     /// Reserves room for this many short replies.

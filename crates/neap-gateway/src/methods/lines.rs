@@ -31,6 +31,7 @@ pub(crate) async fn call_each(context: &Context, text: &[u8]) -> Result<Vec<u8>,
     let (budget, mut answer) = (Budget::new(), Vec::new());
     budget.reserve(lines.len())?;
     for Line { id, method, params } in lines {
+        budget.count_call().await;
         let (key, mut value) = match run(context, method, params, &budget).await {
             Ok(result) => ("result", result),
             Err(error) => ("error", super::common::encode(error)?),

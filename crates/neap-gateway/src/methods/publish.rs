@@ -135,6 +135,9 @@ pub(super) async fn broadcast(
     let responses = stream::iter(channels)
         .map(|channel| checked.clone().send(context, channel))
         .buffered(at_once)
-        .map(|sent| sent.map_or_else(Answer::Error, Answer::Result));
+        .then(|sent| async {
+            budget.count_call().await;
+            sent.map_or_else(Answer::Error, Answer::Result)
+        });
     Ok(Broadcast { responses: responses.collect().await })
 }

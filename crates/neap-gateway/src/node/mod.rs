@@ -1,7 +1,9 @@
 //! Start-up, reload, drain and upgrade. It is the only module that knows every part of a gateway.
 
 mod bind;
+mod certificates;
 mod data_dir;
+mod listeners;
 mod reload;
 mod runtime;
 mod scrape;
@@ -16,14 +18,15 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use certificates::Certificates;
 pub(crate) use reload::{check, reload};
-pub(crate) use start::{Parts, Upgrades, start};
+pub(crate) use start::{Parts, Upgrades, client_addresses, start};
 pub(crate) use stop::wait;
 use upgrade::UpgradeState;
 
 use crate::api::{Api, NodeControl};
 use crate::settings::Settings;
-use crate::transport::{Certificates, Shared};
+use crate::transport::Shared;
 
 /// A gateway that runs.
 #[derive(Debug)]

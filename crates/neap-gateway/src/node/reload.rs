@@ -3,9 +3,9 @@
 use neap_engine::redis;
 
 use super::Node;
+use super::certificates::Certificates;
 use crate::auth::configured_keys;
 use crate::settings::{Settings, Source};
-use crate::transport::Certificates;
 
 /// Fails if a node could not use a certificate or a key that `settings` names.
 pub(crate) fn check(settings: &Settings) -> anyhow::Result<()> {

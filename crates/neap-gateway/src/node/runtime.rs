@@ -1,4 +1,4 @@
-//! The tokio thread, for what needs one: backend calls, Redis, timers and the HTTP API.
+//! The tokio thread, for what needs one: backend calls, Redis and timers.
 
 use std::io;
 use std::thread::{self, JoinHandle};

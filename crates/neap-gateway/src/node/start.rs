@@ -3,29 +3,32 @@
 use std::net::SocketAddr;
 use std::os::unix::net::SocketAddr as UnixAddr;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 use anyhow::Context;
+use futures::FutureExt;
 use neap::{Predecessor, Server, ServerBuilder, ServerHandle};
 use neap_engine::redis::EventStream;
 use neap_engine::{ENGINE_TIMEOUT, NodeId};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use super::Node;
 use super::bind::{bind_api, bind_listeners};
+use super::certificates::Certificates;
 use super::data_dir::{DataDir, OpenError};
 use super::runtime::{self, TokioThread};
 use super::stop::{flush_events, stop_engine};
 use super::storage::Storage;
 use super::systemd::PassedSockets;
 use super::upgrade::{self, Bulk, GatewayEstate, Launcher};
-use crate::api::{Api, ApiServer, Gate};
+use super::{Node, listeners};
+use crate::api::{Api, Gate, KeylessSockets};
 use crate::auth::Auth;
 use crate::backend::{AnyBackend, BackendClient, HttpBackend, StreamBackend};
 use crate::events::Events;
 use crate::methods;
 use crate::settings::{self, EngineKind, Settings};
-use crate::transport::{self, Admission, Certificates, Shared};
+use crate::transport::{self, Admission, Shared};
 
 type StopHook = Box<dyn FnOnce() -> neap::Result + Send>;
 
@@ -82,6 +85,11 @@ pub(crate) fn start(
     })
 }
 
+/// The addresses of the client listeners. The server's last listener is the API's.
+pub(crate) fn client_addresses(server: &Server) -> &[SocketAddr] {
+    server.local_addrs().split_last().map_or(&[], |(_, clients)| clients)
+}
+
 struct Assembly {
     settings: Settings,
     admission: Arc<Admission>,
@@ -100,6 +108,11 @@ impl Assembly {
         let bulk = predecessor.as_mut().map(|it| Bulk::open(it.parcel())).transpose()?;
         let (data_dir, api, uid, inherited) = match bulk {
             Some(Bulk { engine, identity, lock, api }) => {
+                // A predecessor may offer the API's socket among its listeners too. No client
+                // listener on port 0 must get that copy.
+                drop(
+                    predecessor.as_mut().zip(api.local_addr().ok()).map(|(it, at)| it.listener(at)),
+                );
                 let (dir, (uid, name)) =
                     (DataDir::inherit(&self.settings.data_dir, lock)?, identity.unzip());
                 (dir, Some(api), uid, Some((engine, name)))
@@ -130,7 +143,7 @@ impl Assembly {
             builder = builder.threads(node.settings.threads);
         }
         let sockets = bind_listeners(&node.settings, passed, predecessor.as_mut())?;
-        builder = transport::listen(builder, &node.shared, &node.certificates, sockets);
+        builder = listeners::listen(builder, &node, sockets, api.try_clone()?);
 
         // Every address is bound, and nothing is served yet.
         storage.connect(&node.settings, &data_dir, &runtime)?;
@@ -138,21 +151,16 @@ impl Assembly {
         if node.upgrades.launcher.is_ok() {
             // A backend call, and then the engine, may each take their time over one command.
             let patience = node.settings.backend.timeout + ENGINE_TIMEOUT;
-            let estate = GatewayEstate::new(
-                Arc::clone(&node),
-                Arc::clone(&data_dir),
-                api.try_clone()?,
-                runtime.handle(),
-            );
+            let estate =
+                GatewayEstate::new(Arc::clone(&node), Arc::clone(&data_dir), api, runtime.handle());
             let hand_over = upgrade::hand_over(&node).patience(patience).estate(estate);
             builder = builder.hand_over(hand_over.predecessor(predecessor.take()));
         }
-        let (serve_api, go) = oneshot::channel();
-        let api = ApiServer::start(&node.api, api, go, &runtime.handle())?;
+        let api_paused = node.api.gate.pause().now_or_never();
         // The last runs first: the events may need what a hook closes, both may publish, and all
         // need the tokio thread.
         let runtime_handle = runtime.handle();
-        builder = stop_engine(builder, &node, runtime, api, Arc::clone(&data_dir), storage);
+        builder = stop_engine(builder, &node, runtime, Arc::clone(&data_dir), storage);
         for (name, hook) in parts.hooks {
             builder = builder.on_stop(name, hook);
         }
@@ -163,9 +171,9 @@ impl Assembly {
         node.shared.events.restore(events);
         let engine = node.shared.engine.clone();
         runtime::run_on(&runtime_handle, async move { engine.start(resuming).await })??;
-        _ = serve_api.send(());
+        drop(api_paused);
 
-        log_start(&node, server.local_addrs());
+        log_start(&node, client_addresses(&server));
         Ok((node, server))
     }
 
@@ -196,6 +204,8 @@ impl Assembly {
         let backend = link_backend(&settings, storage.event_stream.take(), backend, runtime)?;
         let (uid, settings, engine) = (id.uid, Arc::new(settings), storage.engine.clone());
         let methods = methods::Context { settings: Arc::clone(&settings), engine: engine.clone() };
+        let keyless =
+            KeylessSockets::new(admission.descriptors(), admission.max_sockets(), server.clone());
         let shared = Arc::new(Shared {
             settings: Arc::clone(&settings),
             events: Events::start(id, backend.event_sink(), &runtime.handle()),
@@ -214,6 +224,9 @@ impl Assembly {
                 server,
                 address: api_address,
                 gate,
+                keyless,
+                runtime: runtime.handle(),
+                started: Instant::now(),
                 node,
             });
             Node {

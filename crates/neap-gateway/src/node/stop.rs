@@ -10,7 +10,6 @@ use super::runtime::TokioThread;
 use super::storage::Storage;
 use super::upgrade::Launcher;
 use super::{Node, snapshot_file};
-use crate::api::ApiServer;
 use crate::settings::EngineKind;
 
 /// Blocks until a signal or a handle has started a drain, and that is over.
@@ -27,7 +26,6 @@ pub(super) fn stop_engine(
     builder: ServerBuilder,
     node: &Arc<Node>,
     runtime: TokioThread,
-    api: ApiServer,
     data_dir: Arc<DataDir>,
     Storage { engine, memory, .. }: Storage,
 ) -> ServerBuilder {
@@ -35,10 +33,7 @@ pub(super) fn stop_engine(
     let builder = builder.on_stop("API and engine", move || {
         let _locked = locked;
         node.upgrades.launcher.iter().for_each(Launcher::wait_until_idle);
-        let stopped = runtime.run(async move {
-            api.stop().await;
-            node.shared.engine.stop().await
-        })?;
+        let stopped = runtime.run(async move { node.shared.engine.stop().await })?;
         runtime.stop()?;
         Ok(stopped
             .map_err(|_| "Redis was not told that this node stops; its presence will expire")?)

@@ -130,6 +130,8 @@ pub(crate) struct Listener {
     #[serde(deserialize_with = "values::networks")]
     pub(crate) trusted_proxies: Vec<IpNet>,
     pub(crate) tls: Option<Tls>,
+    /// Whether it also serves `/api`.
+    pub(crate) api: bool,
 }
 
 impl Default for Listener {
@@ -140,6 +142,7 @@ impl Default for Listener {
             proxy_protocol: false,
             trusted_proxies: Vec::new(),
             tls: None,
+            api: false,
         }
     }
 }
@@ -169,12 +172,19 @@ pub(crate) struct Api {
     pub(crate) transport_errors: bool,
     /// A request with an unknown field is refused, and not only logged.
     pub(crate) strict: bool,
+    pub(crate) tls: Option<Tls>,
+}
+
+impl Api {
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
 }
 
 impl Default for Api {
     fn default() -> Self {
         let address = (Ipv4Addr::LOCALHOST, 9000).into();
-        Self { address, key: Secret::default(), transport_errors: false, strict: false }
+        Self { address, key: Secret::default(), transport_errors: false, strict: false, tls: None }
     }
 }
 

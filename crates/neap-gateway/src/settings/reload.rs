@@ -33,11 +33,10 @@ impl Settings {
             Some(("backend", "secret")) => false,
             _ => true,
         });
-        // Other files can be loaded, but a listener cannot gain or lose TLS.
-        for (index, listener) in self.listeners.iter().enumerate() {
-            let tls = format!("listeners[{index}].tls");
+        // Other files can be loaded, but an address cannot gain or lose TLS.
+        for (tls, _, files) in self.tls_files() {
             values.retain(|key, _| !key.starts_with(&tls));
-            values.extend(listener.tls.as_ref().map(|_| (tls, true.into())));
+            values.extend(files.map(|_| (tls, true.into())));
         }
         // The mask would hide a new password.
         values.insert("engine.url".into(), self.engine.url.expose().into());

@@ -7,7 +7,9 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue};
 
 use super::values::{HOW_TO_ENCODE, MASK, has_late_at_sign};
-use super::{Auth, EngineKind, Namespace, PersonalChannel, Secret, Settings, SettingsError, Size};
+use super::{
+    Auth, EngineKind, Namespace, PersonalChannel, Secret, Settings, SettingsError, Size, Tls,
+};
 use crate::model::{Call, signing_key};
 
 const MAX_THREADS: usize = 1024;
@@ -33,6 +35,14 @@ impl Settings {
         listeners
             .map(|(index, listener)| (format!("listeners[{index}].address"), listener.address))
             .chain([("api.address".into(), self.api.address)])
+    }
+
+    /// The `tls` of each listener and then of the API, with its key and its address.
+    pub(crate) fn tls_files(&self) -> impl Iterator<Item = (String, SocketAddr, Option<&Tls>)> {
+        let listeners = self.listeners.iter().enumerate();
+        listeners
+            .map(|(index, it)| (format!("listeners[{index}].tls"), it.address, it.tls.as_ref()))
+            .chain([("api.tls".into(), self.api.address, self.api.tls.as_ref())])
     }
 
     /// Every secret, with its key.

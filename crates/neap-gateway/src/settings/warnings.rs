@@ -43,7 +43,7 @@ impl Settings {
         for (index, listener) in listeners.iter().enumerate() {
             warnings.no_effect(
                 &format!("listeners[{index}]"),
-                &[("trusted_proxies", !listener.trusted_proxies.is_empty())],
+                &[("trusted_proxies", !listener.trusted_proxies.is_empty()), ("api", listener.api)],
                 listener.transport == Transport::Tcp,
                 "on bare TCP, which has no headers",
             );

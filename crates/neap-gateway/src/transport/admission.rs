@@ -40,6 +40,8 @@ const BACKLOG: Refusal =
 
 #[derive(Debug)]
 pub(crate) struct Admission {
+    /// The process's limit on file descriptors.
+    descriptors: usize,
     max_connections: usize,
     /// With more sockets than this on the loops, the oldest that has not logged in is closed.
     evict_above: usize,
@@ -118,6 +120,7 @@ impl Admission {
         }
         let spare = HANDSHAKE_DESCRIPTORS.min((descriptors - room) / 4);
         Arc::new(Self {
+            descriptors,
             evict_above: room + spare / 2,
             max_sockets: room + spare,
             next_serial: AtomicU64::new(0),
@@ -137,12 +140,16 @@ impl Admission {
         })
     }
 
+    pub(crate) fn descriptors(&self) -> usize {
+        self.descriptors
+    }
+
     pub(crate) fn max_connections(&self) -> usize {
         self.max_connections
     }
 
     /// The most sockets that the client ports may hold, whatever their state.
-    pub(super) fn max_sockets(&self) -> usize {
+    pub(crate) fn max_sockets(&self) -> usize {
         self.max_sockets
     }
 

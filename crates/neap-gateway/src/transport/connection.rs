@@ -142,7 +142,7 @@ impl Handler for Connection {
             Event::Renewed(renewed) => {
                 self.step(cx, |session, step| session.renewed(step, *renewed))
             }
-            Event::Cancelled | Event::HandshakePermit => Ok(()),
+            Event::Cancelled | Event::HandshakePermit | Event::ApiReply => Ok(()),
         }
     }
 

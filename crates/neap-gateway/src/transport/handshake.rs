@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use neap::codec::http::{Http, Request, Response};
 use neap::codec::websocket::Handshake;
-use neap::{CloseReason, Context, Handler, Raw, Result};
+use neap::{CloseReason, Context, Handle, Handler, Outgoing, Raw, Result};
 use neap_protocol::{Disconnect, Encoding};
 
 use super::admission::{Pending, Ticket};
@@ -121,25 +121,71 @@ impl Handler for TcpHandshake {
 
 /// The first handler on a WebSocket listener. It answers one HTTP request.
 #[derive(Debug)]
-pub(super) struct HttpHandshake(pub(super) Box<PendingClient>);
+pub(crate) struct HttpHandshake(pub(super) Box<PendingClient>);
+
+/// A WebSocket handshake that has passed every check.
+struct Admitted {
+    response: Response<'static>,
+    ticket: Ticket,
+    pings: Pings,
+    peer: Peer,
+}
 
 impl HttpHandshake {
-    fn open_websocket(&self, cx: &mut Context<Self>, request: &Request) -> Result {
+    /// Either upgrades the connection to a session, or writes a response that ends it.
+    pub(crate) fn answer<H>(&self, cx: &mut Context<H>, request: &Request) -> Result
+    where
+        H: Handler<Event = Event>,
+        Outgoing<'static, H>: From<Response<'static>>,
+    {
+        // A URL that was joined from parts often has a slash too many at either end.
+        let response = match (request.method(), request.path().trim_matches('/')) {
+            (_, "connection/websocket") => match self.admit_websocket(cx, request) {
+                Ok(Admitted { response, ticket, pings, peer }) => {
+                    cx.write(response)?;
+                    self.0.enter(cx, ticket, pings, peer);
+                    return Ok(());
+                }
+                Err(refusal) => *refusal,
+            },
+            // HAProxy's checks use OPTIONS unless told otherwise.
+            ("GET" | "HEAD" | "OPTIONS", path) => self.page(path),
+            _ => Response::new(405).header("Allow", "GET, HEAD, OPTIONS"),
+        };
+        cx.write(response.header("Connection", "close"))
+    }
+
+    /// Counts a predecessor's connection among those that are not admitted yet.
+    pub(crate) fn track(&self, connection: Handle<Event>) {
+        self.0.pending.tracker()(connection);
+    }
+
+    /// For a connection that has carried other requests before its handshake. The time of its
+    /// accept decides which of a device's connections is the newest.
+    pub(crate) fn count_as_new(&mut self) {
+        self.0.accepted = Accepted::now();
+    }
+
+    fn admit_websocket(
+        &self,
+        cx: &mut Context<impl Handler<Event = Event>>,
+        request: &Request,
+    ) -> Result<Admitted, Box<Response<'static>>> {
         let settings = &self.0.worker.shared.settings;
         let mut handshake = match Handshake::new(request) {
             Ok(handshake) => handshake,
             Err(error) => {
                 proxies::log_lost_upgrade(request, cx.now());
-                return cx.write(error.response());
+                return Err(error.response().into());
             }
         };
         if !origin::is_allowed(request, &settings.clients.allowed_origins) {
             origin::log_refusal(request, cx.now());
-            return cx.write(Response::new(403).text("this origin is not allowed\n"));
+            return Err(Response::new(403).text("this origin is not allowed\n").into());
         }
         let Some(ticket) = self.0.admit(cx) else {
             let response = Response::new(503).header("Retry-After", "1");
-            return cx.write(response.text("this node takes no more clients at the moment\n"));
+            return Err(response.text("this node takes no more clients at the moment\n").into());
         };
 
         let asks = |pair| request.query().unwrap_or_default().split('&').any(|it| it == pair);
@@ -159,9 +205,7 @@ impl HttpHandshake {
             request.values(name.as_str()).map(move |value| (name.to_string(), value.to_owned()))
         });
         peer.headers = Headers::new(forwarded.collect());
-        cx.write(handshake.response())?;
-        self.0.enter(cx, ticket, pings, peer);
-        Ok(())
+        Ok(Admitted { response: handshake.response(), ticket, pings, peer })
     }
 
     fn page(&self, path: &str) -> Response<'static> {
@@ -186,13 +230,7 @@ impl Handler for HttpHandshake {
     type Event = Event;
 
     fn read(&mut self, cx: &mut Context<Self>, request: Request<'_>) -> Result {
-        // A URL that was joined from parts often has a slash too many at either end.
-        match (request.method(), request.path().trim_matches('/')) {
-            (_, "connection/websocket") => self.open_websocket(cx, &request),
-            // HAProxy's checks use OPTIONS unless told otherwise.
-            ("GET" | "HEAD" | "OPTIONS", path) => cx.write(self.page(path)),
-            _ => cx.write(Response::new(405).header("Allow", "GET, HEAD, OPTIONS")),
-        }
+        self.answer(cx, &request)
     }
 
     fn export(&self, _: Instant) -> Option<Vec<u8>> {
@@ -200,7 +238,7 @@ impl Handler for HttpHandshake {
     }
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {
-        self.0.pending.tracker()(cx.handle());
+        self.track(cx.handle());
         Ok(())
     }
 

@@ -22,10 +22,13 @@ use crate::model::Format;
 use crate::session::{Header, Session};
 
 /// It runs on the loop that will serve the connection, and notes in `resumed` what the engine must know.
-pub(crate) fn import(
+///
+/// `with_api` is as in [`listen`](super::listen).
+pub(crate) fn import<H: Handler<Event = Event>>(
     shared: &Arc<Shared>,
     state: &[u8],
     resumed: &mut ResumedClients,
+    with_api: impl FnOnce(HttpHandshake) -> (H::Stage, H),
 ) -> anyhow::Result<BoxPipeline<Event>> {
     let worker = Worker::local(shared);
     let Moving { is_proxied, accepted, format, session, listener, ip, headers } =
@@ -41,6 +44,10 @@ pub(crate) fn import(
         let client = Box::new(PendingClient { worker, listener, accepted, is_proxied, pending });
         return Ok(match format {
             Format::Tcp => behind(proxy, Raw, TcpHandshake(client)),
+            _ if client.listener().is_some_and(|listener| listener.api) => {
+                let (stage, handler) = with_api(HttpHandshake(client));
+                behind(proxy, stage, handler)
+            }
             _ => behind(proxy, listeners::http(&shared.settings), HttpHandshake(client)),
         });
     };

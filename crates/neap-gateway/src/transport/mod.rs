@@ -19,8 +19,10 @@ mod tls_gate;
 mod worker;
 
 pub(crate) use admission::Admission;
+pub(crate) use handshake::HttpHandshake;
 pub(crate) use import::import;
 #[cfg(feature = "__fuzz")]
 pub use import::reexport_client;
-pub(crate) use listeners::{Certificates, listen, log_listeners};
+pub(crate) use listeners::{limits, listen, log_listeners, max_queued};
+pub(crate) use proxies::log_wrong_protocol;
 pub(crate) use worker::Shared;

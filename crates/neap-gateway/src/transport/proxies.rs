@@ -74,7 +74,7 @@ pub(super) fn log_lost_upgrade(request: &Request, now: Instant) {
 }
 
 /// Call it for a connection that ended before it was admitted.
-pub(super) fn log_wrong_protocol(reason: &CloseReason, now: Instant) {
+pub(crate) fn log_wrong_protocol(reason: &CloseReason, now: Instant) {
     let CloseReason::Error(error) = reason else { return };
     if let Some(ProxyError::Missing) = error.downcast_ref() {
         NO_PROXY_HEADER.log(now);

@@ -126,7 +126,7 @@ fn max_total_queue_drops_the_longest_queue_and_no_other() {
 }
 
 /// A gateway whose hard limit on descriptors is `limit`.
-fn with_descriptors(limit: usize, settings: &str) -> (Gateway, SocketAddr) {
+pub(crate) fn with_descriptors(limit: usize, settings: &str) -> (Gateway, SocketAddr) {
     let (plain, _file) = command(&format!("clients.login_timeout = '10m'\n{settings}"));
     let mut limited = Command::new("/bin/sh");
     let script = format!(r#"ulimit -S -n 64 && ulimit -H -n {limit} && exec "$@""#);

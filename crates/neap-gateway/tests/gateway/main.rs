@@ -4,6 +4,7 @@ mod activation;
 mod addresses;
 mod admin;
 mod api;
+mod api_connections;
 mod api_input;
 mod backend;
 mod backend_replies;

@@ -5,6 +5,7 @@
 //! | The engine's contents, members and identity; undelivered events | [`parcels`] |
 //! | The `data_dir` lock, and the API's listener | descriptors in the first parcel |
 //! | Each connection | `transport::export` and `session::export`, of [`VERSIONS`] |
+//! | Each idle API connection | `api::listener` |
 
 mod estate;
 mod launcher;
@@ -25,9 +26,8 @@ pub use parcels::repack_last_parcel;
 
 pub(crate) use takeover::Takeover;
 
-use super::Node;
+use super::{Node, listeners};
 use crate::settings::Settings;
-use crate::transport;
 
 /// The versions of a connection's state that this build reads. It writes the last. Added fields need
 /// no new one, as long as an older build may ignore them.
@@ -41,10 +41,7 @@ pub(crate) fn socket_path(settings: &Settings) -> PathBuf {
 /// How connections come from a predecessor, and go to a successor.
 pub(super) fn hand_over(node: &Arc<Node>) -> HandOver {
     let (path, node) = (socket_path(&node.settings), Arc::clone(node));
-    let import = move |state: &[u8]| {
-        Ok(transport::import(&node.shared, state, node.upgrades.takeover.lock().clients()?)?)
-    };
-    HandOver::new(path, import).versions(VERSIONS)
+    HandOver::new(path, move |state| Ok(listeners::import(&node, state)?)).versions(VERSIONS)
 }
 
 /// Where this process stands between its predecessor and its successor.

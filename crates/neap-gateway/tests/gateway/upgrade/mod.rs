@@ -1,5 +1,6 @@
 //! Upgrades in place, with the real binary.
 
+mod api;
 mod broadcasts;
 mod failures;
 mod launching;

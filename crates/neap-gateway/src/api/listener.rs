@@ -1,0 +1,117 @@
+//! The API's own address: its listener, and the handler of its connections.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use neap::codec::http::{HttpServer, RequestPart};
+use neap::codec::tls::TlsAcceptor;
+use neap::{BoxPipeline, Context, Drain, Handler, Limits, Listener, Result, ServerBuilder};
+
+use super::context::Api;
+use super::exchange::Exchange;
+use super::keyless::KeylessEntry;
+use crate::hub::Event;
+
+/// The most output that a connection may have queued. It is well above the largest answer.
+pub(crate) const MAX_QUEUED: usize = 256 << 20;
+
+/// Longer than HTTP clients and balancers keep an idle connection, so that they close it first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// Begins a connection's exported state. A client's state is Protobuf, and cannot begin with a zero.
+/// The next byte is 1 if the connection has shown the key, and any further bytes are ignored.
+const STATE_PREFIX: &[u8] = b"\0api";
+
+/// The stage of a connection that may carry API calls.
+pub(crate) fn stage() -> HttpServer {
+    HttpServer::new().idle_timeout(IDLE_TIMEOUT)
+}
+
+pub(crate) fn listen(
+    server: ServerBuilder,
+    api: &Arc<Api>,
+    socket: TcpListener,
+    tls: Option<TlsAcceptor>,
+) -> ServerBuilder {
+    let listener = Listener::from(socket).admin(api.keyless.max_api_sockets);
+    let listener = listener.limits(Limits::default().max_queued(MAX_QUEUED));
+    let api = Arc::clone(api);
+    let open = move || {
+        let (entry, track) = api.keyless.entry();
+        (ApiConnection::new(&api, Some(entry)), track)
+    };
+    match tls {
+        None => server.listen_with_handle(listener, move || {
+            let (connection, track) = open();
+            ((stage(), connection), track)
+        }),
+        Some(tls) => server.listen_with_handle(listener, move || {
+            let (connection, track) = open();
+            ((tls.accept(), stage(), connection), track)
+        }),
+    }
+}
+
+/// The pipeline for a predecessor's connection, or `None` if `state` is not an API connection's.
+pub(crate) fn import(api: &Arc<Api>, state: &[u8]) -> Option<BoxPipeline<Event>> {
+    let has_shown_key = state.strip_prefix(STATE_PREFIX)?.first() == Some(&1);
+    let exchange = Exchange::new(Arc::clone(api), has_shown_key);
+    let connection = ApiConnection { exchange, ..ApiConnection::new(api, None) };
+    Some(BoxPipeline::new((stage(), connection)))
+}
+
+struct ApiConnection {
+    api: Arc<Api>,
+    exchange: Exchange,
+    /// Held until a request has shown the key.
+    keyless: Option<KeylessEntry>,
+}
+
+impl ApiConnection {
+    fn new(api: &Arc<Api>, keyless: Option<KeylessEntry>) -> Self {
+        Self { api: Arc::clone(api), exchange: Exchange::new(Arc::clone(api), false), keyless }
+    }
+}
+
+impl Handler for ApiConnection {
+    type Stage = HttpServer;
+    type Event = Event;
+
+    fn read(&mut self, cx: &mut Context<Self>, part: RequestPart) -> Result {
+        self.exchange.read(cx, part)?;
+        self.keyless.take_if(|_| self.exchange.has_shown_key());
+        Ok(())
+    }
+
+    fn event(&mut self, cx: &mut Context<Self>, _: Event) -> Result {
+        self.exchange.event(cx)
+    }
+
+    fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
+        self.exchange.timeout(cx)
+    }
+
+    fn writability(&mut self, cx: &mut Context<Self>) -> Result {
+        self.exchange.writability(cx);
+        Ok(())
+    }
+
+    fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
+        self.exchange.drain(cx)
+    }
+
+    fn export(&self, _: Instant) -> Option<Vec<u8>> {
+        let has_shown_key = self.exchange.has_shown_key().into();
+        self.exchange.can_move().then(|| [STATE_PREFIX, &[has_shown_key]].concat())
+    }
+
+    fn imported(&mut self, cx: &mut Context<Self>) -> Result {
+        if !self.exchange.has_shown_key() {
+            let (entry, track) = self.api.keyless.entry();
+            self.keyless = Some(entry);
+            track(cx.handle());
+        }
+        Ok(())
+    }
+}
