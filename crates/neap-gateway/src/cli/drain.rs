@@ -72,9 +72,9 @@ pub(super) fn drain(settings: &Settings, request: Request) -> anyhow::Result<()>
 }
 
 fn parse(line: &str) -> anyhow::Result<(bool, Status, DrainStatus)> {
-    const STRANGE: &str = "the API's answer is not a drain's status";
-    let DrainAnswer { started, mut status } = serde_json::from_str(line).context(STRANGE)?;
-    let drain = status.drain.take().context(STRANGE)?;
+    const NOT_A_STATUS: &str = "the API's answer is not a drain's status";
+    let DrainAnswer { started, mut status } = serde_json::from_str(line).context(NOT_A_STATUS)?;
+    let drain = status.drain.take().context(NOT_A_STATUS)?;
     Ok((started, status, drain))
 }
 

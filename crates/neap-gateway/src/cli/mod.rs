@@ -29,7 +29,7 @@ use crate::settings::{Settings, SettingsError, Source};
 const BAD_SETTINGS: u8 = 2;
 
 /// The longest that the exit waits for one write to standard output or error.
-const LAST_WRITE: Duration = Duration::from_secs(2);
+const EXIT_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs the `neap-gateway` command with this process's arguments and environment.
 ///
@@ -74,26 +74,26 @@ fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<E
     let is_clean = report.is_clean();
 
     // Three writes may each meet a full pipe, and the last quarter is for exiting.
-    let patience =
-        (report.totals.deadline.saturating_sub(report.totals.elapsed) / 4).min(LAST_WRITE);
-    within(patience, move || drop(log));
+    let timeout =
+        (report.totals.deadline.saturating_sub(report.totals.elapsed) / 4).min(EXIT_WRITE_TIMEOUT);
+    within(timeout, move || drop(log));
     // Whoever read the output may have gone with the same Ctrl-C, which is no failure of the drain.
-    within(patience, move || _ = writeln!(io::stdout(), "{report}"));
+    within(timeout, move || _ = writeln!(io::stdout(), "{report}"));
     if is_clean {
         return Ok(ExitCode::SUCCESS);
     }
-    within(patience, || _ = fail("a step of the drain did not finish", ExitCode::FAILURE));
+    within(timeout, || _ = fail("a step of the drain did not finish", ExitCode::FAILURE));
     Ok(ExitCode::FAILURE)
 }
 
 /// Runs `write` on a thread of its own, which is left behind if it takes too long.
-fn within(patience: Duration, write: impl FnOnce() + Send + 'static) {
+fn within(timeout: Duration, write: impl FnOnce() + Send + 'static) {
     let (running, ended) = mpsc::channel::<()>();
     let _ = thread::Builder::new().name("neap-exit".into()).spawn(move || {
         write();
         drop(running);
     });
-    let _ = ended.recv_timeout(patience);
+    let _ = ended.recv_timeout(timeout);
 }
 
 fn check(settings: &Settings) -> anyhow::Result<()> {

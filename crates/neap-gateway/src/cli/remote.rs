@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::pinning;
 use crate::settings::Settings;
 
-/// For an answer to begin, and then for each read of it.
+/// How long an answer may take to begin, and then how long each read of it may take.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) fn get(settings: &Settings, path: &str) -> anyhow::Result<Response> {
@@ -30,9 +30,9 @@ pub(super) fn post(
 pub(super) fn post_slow(
     settings: &Settings,
     path: &str,
-    patience: Duration,
+    timeout: Duration,
 ) -> anyhow::Result<Response> {
-    send(settings, |client, origin| client.post(origin + path).timeout(patience))
+    send(settings, |client, origin| client.post(origin + path).timeout(timeout))
 }
 
 /// Any status but a success is an error.

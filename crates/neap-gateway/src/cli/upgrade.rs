@@ -10,10 +10,10 @@ use crate::api::UpgradeAnswer;
 use crate::settings::Settings;
 
 /// Longer than the node waits for a successor.
-const PATIENCE: Duration = Duration::from_secs(200);
+const UPGRADE_TIMEOUT: Duration = Duration::from_secs(200);
 
 pub(super) fn upgrade(settings: &Settings) -> anyhow::Result<()> {
-    let answer = remote::post_slow(settings, "/admin/upgrade", PATIENCE)?;
+    let answer = remote::post_slow(settings, "/admin/upgrade", UPGRADE_TIMEOUT)?;
     match answer.json().context("the API's answer is not an upgrade's outcome")? {
         UpgradeAnswer::Upgraded { process, connections } => Ok(writeln!(
             io::stdout(),

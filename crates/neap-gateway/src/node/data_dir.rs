@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 
 const LOCK: &str = "lock";
 const SNAPSHOT: &str = "snapshot";
-const DRAFT: &str = "snapshot.new";
+const NEW_SNAPSHOT: &str = "snapshot.new";
 
 /// A directory that this node has locked, and can write to.
 #[derive(Debug)]
@@ -62,7 +62,7 @@ impl DataDir {
         })?;
         let dir = Self { path: path.clone(), lock: Some(lock).into(), is_owner: true.into() };
         // The lock file may be older than the directory's permissions, so it proves nothing.
-        dir.create_draft().and_then(|_| dir.remove(DRAFT)).map_err(unwritable)?;
+        dir.create_new_snapshot().and_then(|_| dir.remove(NEW_SNAPSHOT)).map_err(unwritable)?;
         Ok(dir)
     }
 
@@ -85,7 +85,7 @@ impl DataDir {
         self.is_owner.store(self.lock.lock().is_some(), SeqCst);
     }
 
-    /// Leaves the lock to the successor alone.
+    /// Closes this process's copy of the lock, so that only the successor holds it.
     pub(crate) fn disown(&self) {
         self.lock.lock().take();
         self.is_owner.store(false, SeqCst);
@@ -108,13 +108,13 @@ impl DataDir {
         &self,
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<()> {
-        let draft = self.create_draft()?;
-        if let Err(error) = write(&draft).and_then(|()| draft.sync_all()) {
+        let file = self.create_new_snapshot()?;
+        if let Err(error) = write(&file).and_then(|()| file.sync_all()) {
             // A disk that is full needs the room back.
-            let _ = self.remove(DRAFT);
+            let _ = self.remove(NEW_SNAPSHOT);
             return Err(error);
         }
-        fs::rename(self.path.join(DRAFT), self.snapshot_path())?;
+        fs::rename(self.path.join(NEW_SNAPSHOT), self.snapshot_path())?;
         self.sync()
     }
 
@@ -124,7 +124,7 @@ impl DataDir {
         self.sync()
     }
 
-    /// The same, but keeps the file with `extension`. Returns its new path, if there was one.
+    /// Renames the snapshot to have `extension`, durably. Returns its new path, if there was one.
     pub(crate) fn set_snapshot_aside(&self, extension: &str) -> io::Result<Option<PathBuf>> {
         let aside = self.snapshot_path().with_extension(extension);
         let moved = if_found(fs::rename(self.snapshot_path(), &aside))?;
@@ -133,9 +133,9 @@ impl DataDir {
     }
 
     /// Always a new file, since one that was left behind would keep its permissions.
-    fn create_draft(&self) -> io::Result<File> {
-        self.remove(DRAFT)?;
-        private().create_new(true).open(self.path.join(DRAFT))
+    fn create_new_snapshot(&self) -> io::Result<File> {
+        self.remove(NEW_SNAPSHOT)?;
+        private().create_new(true).open(self.path.join(NEW_SNAPSHOT))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

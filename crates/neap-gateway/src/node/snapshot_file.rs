@@ -48,7 +48,7 @@ pub(crate) fn retire(dir: &DataDir, found: Found) -> anyhow::Result<()> {
             "the snapshot is damaged, so history is lost and channels get new epochs: {how}"
         );
     } else {
-        // Also if there was none: the last process may have died before its removal was synced.
+        // This is done even without a snapshot: the last process may have died before its removal was synced.
         dir.remove_snapshot().with_context(failed)?;
     }
     if let Found::Snapshot { channels } = found {

@@ -20,7 +20,7 @@ use super::runtime::{self, TokioThread};
 use super::stop::{flush_events, stop_engine};
 use super::storage::Storage;
 use super::systemd::PassedSockets;
-use super::upgrade::{self, Bulk, GatewayEstate, Launcher};
+use super::upgrade::{self, FirstParcel, HandOverSteps, Launcher};
 use super::{Node, listeners};
 use crate::api::{Api, Gate, KeylessSockets};
 use crate::auth::Auth;
@@ -46,7 +46,7 @@ const EMBEDDED: &str = "this gateway is embedded";
 
 /// Whether a gateway takes part in upgrades.
 pub(crate) enum Upgrades {
-    /// Its program has more to it than a successor could take over.
+    /// It is embedded in a program, whose own state a successor could not take over.
     Never,
     HandsOver(Launcher),
     TakesOver(Launcher),
@@ -59,7 +59,7 @@ pub(crate) fn start(
     parts: Parts,
     upgrades: Upgrades,
 ) -> anyhow::Result<(Arc<Node>, Server)> {
-    // First, since it raises the limit on descriptors.
+    // FirstMessage, since it raises the limit on descriptors.
     let admission = Admission::new(&settings);
     let certificates = Certificates::load(&settings)?;
     let socket = upgrade::socket_path(&settings);
@@ -74,9 +74,9 @@ pub(crate) fn start(
             Predecessor::find(socket, upgrade::VERSIONS).context("cannot take over")?,
         ),
     };
-    let assembly = Assembly { settings, admission, certificates, launcher };
+    let startup = Startup { settings, admission, certificates, launcher };
     let node = Arc::clone(&parts.node);
-    assembly.start(parts, passed, &mut predecessor).inspect_err(|error| {
+    startup.start(parts, passed, &mut predecessor).inspect_err(|error| {
         // An embedding program may already be waiting in a call.
         node.get().and_then(Weak::upgrade).inspect(|node| node.shared.engine.refuse_calls());
         if let Some(predecessor) = predecessor {
@@ -90,24 +90,25 @@ pub(crate) fn client_addresses(server: &Server) -> &[SocketAddr] {
     server.local_addrs().split_last().map_or(&[], |(_, clients)| clients)
 }
 
-struct Assembly {
+struct Startup {
     settings: Settings,
     admission: Arc<Admission>,
     certificates: Certificates,
-    /// Or the reason why upgrades in place are off.
+    /// What starts a successor, or the reason why upgrades in place are off.
     launcher: Result<Launcher, String>,
 }
 
-impl Assembly {
+impl Startup {
     fn start(
         mut self,
         parts: Parts,
         mut passed: PassedSockets,
         predecessor: &mut Option<Predecessor>,
     ) -> anyhow::Result<(Arc<Node>, Server)> {
-        let bulk = predecessor.as_mut().map(|it| Bulk::open(it.parcel())).transpose()?;
-        let (data_dir, api, uid, inherited) = match bulk {
-            Some(Bulk { engine, identity, lock, api }) => {
+        let first_parcel =
+            predecessor.as_mut().map(|it| FirstParcel::open(it.parcel())).transpose()?;
+        let (data_dir, api, uid, inherited) = match first_parcel {
+            Some(FirstParcel { engine, identity, lock, api }) => {
                 // A predecessor may offer the API's socket among its listeners too. No client
                 // listener on port 0 must get that copy.
                 drop(
@@ -150,15 +151,15 @@ impl Assembly {
         runtime.handle().spawn(run_engine(Arc::clone(&node), deaths));
         if node.upgrades.launcher.is_ok() {
             // A backend call, and then the engine, may each take their time over one command.
-            let patience = node.settings.backend.timeout + ENGINE_TIMEOUT;
-            let estate =
-                GatewayEstate::new(Arc::clone(&node), Arc::clone(&data_dir), api, runtime.handle());
-            let hand_over = upgrade::hand_over(&node).patience(patience).estate(estate);
+            let timeout = node.settings.backend.timeout + ENGINE_TIMEOUT;
+            let steps =
+                HandOverSteps::new(Arc::clone(&node), Arc::clone(&data_dir), api, runtime.handle());
+            let hand_over = upgrade::hand_over(&node).patience(timeout).estate(steps);
             builder = builder.hand_over(hand_over.predecessor(predecessor.take()));
         }
         let api_paused = node.api.gate.pause().now_or_never();
-        // The last runs first: the events may need what a hook closes, both may publish, and all
-        // need the tokio thread.
+        // Stop hooks run in reverse order: the events, the program's hooks, and then the engine.
+        // The events may need what a hook closes, both may publish, and all need the tokio thread.
         let runtime_handle = runtime.handle();
         builder = stop_engine(builder, &node, runtime, Arc::clone(&data_dir), storage);
         for (name, hook) in parts.hooks {

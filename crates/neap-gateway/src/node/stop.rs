@@ -40,7 +40,7 @@ pub(super) fn stop_engine(
     });
     let Some(store) = memory else { return builder };
     builder.on_stop("snapshot", move || {
-        // Otherwise a successor has the contents.
+        // After a hand-over, the successor has the contents.
         if !data_dir.is_owner() {
             return Ok(());
         }
@@ -54,7 +54,7 @@ pub(super) fn flush_events(builder: ServerBuilder, node: &Node) -> ServerBuilder
         return builder;
     }
     let events = node.shared.events.clone();
-    let patience = node.settings.drain.stop.max(node.settings.backend.timeout);
+    let timeout = node.settings.drain.stop.max(node.settings.backend.timeout);
     // A backend that is down must leave the snapshot its time.
     let has_snapshot = node.settings.engine.kind == EngineKind::Memory;
     let kept = if has_snapshot { node.settings.drain.stop * 3 / 4 } else { Duration::ZERO };
@@ -62,6 +62,6 @@ pub(super) fn flush_events(builder: ServerBuilder, node: &Node) -> ServerBuilder
     builder.on_stop("events", move || {
         let Progress { deadline, elapsed, .. } = server.progress();
         let left = deadline.saturating_sub(elapsed);
-        events.flush(patience, Instant::now() + left.saturating_sub(kept).max(left / 4))
+        events.flush(timeout, Instant::now() + left.saturating_sub(kept).max(left / 4))
     })
 }

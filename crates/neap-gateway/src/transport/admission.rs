@@ -22,7 +22,7 @@ const RESERVED_DESCRIPTORS: usize = 256;
 /// loop, or have been told to close: when that is used up, accepting waits.
 const HANDSHAKE_DESCRIPTORS: usize = 64;
 
-/// Queues are counted in whole steps, so that few writes have to take the ledger's lock.
+/// Queues are counted in whole steps, so that few writes have to take the lock of `OutputQueues`.
 const QUEUE_STEP: usize = 4096;
 
 const FULL: Refusal = Refusal::new("the node is full", "clients.max_connections");
@@ -49,8 +49,8 @@ pub(crate) struct Admission {
     next_serial: AtomicU64,
     connect_rate: Option<Rate>,
     max_total_queue: usize,
-    gate: Mutex<Gate>,
-    ledger: Mutex<Ledger>,
+    sockets: Mutex<Sockets>,
+    output: Mutex<OutputQueues>,
     /// The time between two paced closes, and the latest that has been given out.
     close_spacing: Duration,
     last_close: Mutex<Option<Instant>>,
@@ -58,7 +58,7 @@ pub(crate) struct Admission {
 
 /// Counts each client socket once. One that is told to close leaves the count at once.
 #[derive(Debug, Default)]
-struct Gate {
+struct Sockets {
     /// Those that have not been admitted, by the order of their accepts.
     handshaking: BTreeMap<u64, Handle<Event>>,
     /// Those that have been admitted and have not logged in, by the same order.
@@ -69,14 +69,14 @@ struct Gate {
 
 /// A socket's place in the count from its accept until it is admitted, or this is dropped.
 #[derive(Debug)]
-pub(super) struct Pending {
+pub(super) struct HandshakeGuard {
     admission: Arc<Admission>,
     serial: u64,
 }
 
 /// The connections that have output queued. One that keeps up never appears here.
 #[derive(Debug, Default)]
-struct Ledger {
+struct OutputQueues {
     queues: BTreeMap<Entry, Handle<Event>>,
     total: usize,
     serial: u64,
@@ -91,7 +91,7 @@ struct Entry {
 
 /// One connection's share of the node, which it gives back by being dropped.
 #[derive(Debug)]
-pub(super) struct Ticket {
+pub(super) struct AdmissionGuard {
     admission: Arc<Admission>,
     /// Absent for a client that has logged in and keeps up, so that an idle one costs one word.
     details: Option<Box<Details>>,
@@ -99,9 +99,9 @@ pub(super) struct Ticket {
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 struct Details {
-    /// Its key in [`Gate::logging_in`], until it has logged in.
+    /// Its key in [`Sockets::logging_in`], until it has logged in.
     serial: Option<u64>,
-    /// Its key in the ledger, while it has output queued.
+    /// Its key in `OutputQueues`, while it has output queued.
     entry: Option<Entry>,
 }
 
@@ -131,8 +131,8 @@ impl Admission {
             connect_rate: (clients.max_connect_rate > 0)
                 .then(|| Rate::per_second(clients.max_connect_rate)),
             max_total_queue: clients.max_total_queue.0,
-            gate: Mutex::default(),
-            ledger: Mutex::default(),
+            sockets: Mutex::default(),
+            output: Mutex::default(),
             close_spacing: Duration::from_secs(1)
                 .checked_div(settings.drain.rate)
                 .unwrap_or_default(),
@@ -154,7 +154,7 @@ impl Admission {
     }
 
     pub(crate) fn queued_bytes(&self) -> usize {
-        self.ledger.lock().total
+        self.output.lock().total
     }
 
     /// Spaces closes as a drain does, so that the clients do not all come back at once.
@@ -164,14 +164,14 @@ impl Admission {
         *last.insert(turn)
     }
 
-    pub(super) fn pending(self: &Arc<Self>) -> Pending {
-        Pending { admission: Arc::clone(self), serial: self.serial() }
+    pub(super) fn pending(self: &Arc<Self>) -> HandshakeGuard {
+        HandshakeGuard { admission: Arc::clone(self), serial: self.serial() }
     }
 
     /// For a predecessor's client, which stays whatever the limits are now.
-    pub(super) fn inherit(self: &Arc<Self>) -> Ticket {
-        self.gate.lock().logged_in += 1;
-        Ticket { admission: Arc::clone(self), details: None }
+    pub(super) fn inherit(self: &Arc<Self>) -> AdmissionGuard {
+        self.sockets.lock().logged_in += 1;
+        AdmissionGuard { admission: Arc::clone(self), details: None }
     }
 
     fn serial(&self) -> u64 {
@@ -179,7 +179,7 @@ impl Admission {
     }
 }
 
-impl Gate {
+impl Sockets {
     fn admitted(&self) -> usize {
         self.logged_in + self.logging_in.len()
     }
@@ -190,16 +190,16 @@ impl Gate {
     }
 }
 
-impl Pending {
+impl HandshakeGuard {
     /// A function that counts the socket, given its handle, and closes older ones to make room.
     /// It must be called while this is alive.
     pub(super) fn tracker(&self) -> impl FnOnce(Handle<Event>) + use<> {
         let (admission, serial) = (Arc::clone(&self.admission), self.serial);
         move |connection| {
-            let mut gate = admission.gate.lock();
-            gate.handshaking.insert(serial, connection);
-            while gate.admitted() + gate.handshaking.len() > admission.evict_above
-                && let Some(oldest) = gate.remove_oldest_unfinished()
+            let mut sockets = admission.sockets.lock();
+            sockets.handshaking.insert(serial, connection);
+            while sockets.admitted() + sockets.handshaking.len() > admission.evict_above
+                && let Some(oldest) = sockets.remove_oldest_unfinished()
             {
                 // A graceful close would let the peer keep the descriptor for the linger time.
                 oldest.abort();
@@ -210,38 +210,42 @@ impl Pending {
 
     /// On a full node it takes the place of the oldest client that has not logged in. A client
     /// that is refused uses up nothing.
-    pub(super) fn admit(&self, connection: Handle<Event>, now: Instant) -> Result<Ticket, Refusal> {
+    pub(super) fn admit(
+        &self,
+        connection: Handle<Event>,
+        now: Instant,
+    ) -> Result<AdmissionGuard, Refusal> {
         let Self { admission, serial } = self;
-        let mut gate = admission.gate.lock();
-        if gate.logged_in >= admission.max_connections {
+        let mut sockets = admission.sockets.lock();
+        if sockets.logged_in >= admission.max_connections {
             return Err(FULL);
         }
         if let Some(rate) = admission.connect_rate {
-            if gate.limiter.available(rate, now) == 0 {
+            if sockets.limiter.available(rate, now) == 0 {
                 return Err(TOO_FAST);
             }
-            gate.limiter.take(rate, 1, now);
+            sockets.limiter.take(rate, 1, now);
         }
-        while gate.admitted() >= admission.max_connections
-            && let Some((_, oldest)) = gate.logging_in.pop_first()
+        while sockets.admitted() >= admission.max_connections
+            && let Some((_, oldest)) = sockets.logging_in.pop_first()
         {
             oldest.abort();
             NO_LOGIN.log(now);
         }
-        gate.handshaking.remove(serial);
-        gate.logging_in.insert(*serial, connection);
+        sockets.handshaking.remove(serial);
+        sockets.logging_in.insert(*serial, connection);
         let details = Details { serial: Some(*serial), entry: None };
-        Ok(Ticket { admission: Arc::clone(admission), details: Some(details.into()) })
+        Ok(AdmissionGuard { admission: Arc::clone(admission), details: Some(details.into()) })
     }
 }
 
-impl Drop for Pending {
+impl Drop for HandshakeGuard {
     fn drop(&mut self) {
-        self.admission.gate.lock().handshaking.remove(&self.serial);
+        self.admission.sockets.lock().handshaking.remove(&self.serial);
     }
 }
 
-impl Ledger {
+impl OutputQueues {
     fn insert(&mut self, bytes: usize, connection: Handle<Event>) -> Entry {
         self.serial += 1;
         self.total += bytes;
@@ -259,51 +263,51 @@ impl Ledger {
     }
 }
 
-impl Ticket {
+impl AdmissionGuard {
     pub(super) fn awaits_login(&self) -> bool {
         self.details().serial.is_some()
     }
 
-    /// From now on the connection gives way to no other.
+    /// From now on the connection is never closed to make room for another.
     pub(super) fn log_in(&mut self) {
         let Details { serial: Some(serial), entry } = self.details() else { return };
         self.set_details(Details { serial: None, entry });
-        let mut gate = self.admission.gate.lock();
-        gate.logging_in.remove(&serial);
-        gate.logged_in += 1;
+        let mut sockets = self.admission.sockets.lock();
+        sockets.logging_in.remove(&serial);
+        sockets.logged_in += 1;
     }
 
-    /// For an [inherited](Admission::inherit) ticket whose client has not logged in yet.
+    /// For an [inherited](Admission::inherit) guard whose client has not logged in yet.
     pub(super) fn await_login(&mut self, connection: Handle<Event>) {
         let serial = self.admission.serial();
         self.set_details(Details { serial: Some(serial), ..self.details() });
-        let mut gate = self.admission.gate.lock();
-        gate.logged_in -= 1;
-        gate.logging_in.insert(serial, connection);
+        let mut sockets = self.admission.sockets.lock();
+        sockets.logged_in -= 1;
+        sockets.logging_in.insert(serial, connection);
     }
 
-    /// Whether the ledger already has the right figure for a queue of this length.
+    /// Whether `OutputQueues` already has the right figure for a queue of this length.
     pub(super) fn covers(&self, queued: usize) -> bool {
         self.details().entry.map_or(0, |entry| entry.bytes) == queued.next_multiple_of(QUEUE_STEP)
     }
 
     pub(super) fn report(&mut self, queued: usize, connection: Handle<Event>, now: Instant) {
         let Details { serial, entry } = self.details();
-        let mut ledger = self.admission.ledger.lock();
-        if entry.is_some_and(|entry| ledger.remove(entry).is_none()) {
+        let mut output = self.admission.output.lock();
+        if entry.is_some_and(|entry| output.remove(entry).is_none()) {
             // Its abort is on the way. Counting it again would cost another client its connection.
             return;
         }
         let bytes = queued.next_multiple_of(QUEUE_STEP);
-        let entry = (bytes > 0).then(|| ledger.insert(bytes, connection));
-        while ledger.total > self.admission.max_total_queue
-            && let Some(longest) = ledger.remove_longest()
+        let entry = (bytes > 0).then(|| output.insert(bytes, connection));
+        while output.total > self.admission.max_total_queue
+            && let Some(longest) = output.remove_longest()
         {
             // A close frame would wait behind the very bytes that have to be freed.
             longest.abort();
             BACKLOG.log(now);
         }
-        drop(ledger);
+        drop(output);
         self.set_details(Details { serial, entry });
     }
 
@@ -316,16 +320,16 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for AdmissionGuard {
     fn drop(&mut self) {
         let Details { serial, entry } = self.details();
         if let Some(entry) = entry {
-            self.admission.ledger.lock().remove(entry);
+            self.admission.output.lock().remove(entry);
         }
-        let mut gate = self.admission.gate.lock();
+        let mut sockets = self.admission.sockets.lock();
         match serial {
-            Some(serial) => _ = gate.logging_in.remove(&serial),
-            None => gate.logged_in -= 1,
+            Some(serial) => _ = sockets.logging_in.remove(&serial),
+            None => sockets.logged_in -= 1,
         }
     }
 }

@@ -65,8 +65,8 @@ impl Connection {
             session.deadline(step)
         })?;
         cx.set_deadline(deadline);
-        if cx.stage().ticket().awaits_login() && self.session.login().is_some() {
-            cx.stage().ticket().log_in();
+        if cx.stage().admission().awaits_login() && self.session.login().is_some() {
+            cx.stage().admission().log_in();
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Handler for Connection {
         self.client.worker.hub.set_handle(self.client.hub_key, cx.handle());
         if self.session.login().is_none() {
             let handle = cx.handle();
-            cx.stage().ticket().await_login(handle);
+            cx.stage().admission().await_login(handle);
         }
         self.step(cx, Session::imported)
     }
@@ -164,7 +164,7 @@ impl Handler for Connection {
     }
 
     fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
-        let cause = cause(reason, cx.stage().ticket().awaits_login());
+        let cause = cause(reason, cx.stage().admission().awaits_login());
         // Ending writes nothing, and so cannot fail.
         let _ = self.feed(cx, |session, step| session.end(step, &cause));
         self.client.worker.hub.remove(self.client.hub_key);

@@ -8,7 +8,7 @@ use crate::session::{ExportedSession, Header};
 use crate::settings::Listener;
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct Moving {
+pub(super) struct ExportedConnection {
     /// A stage for the PROXY protocol comes first.
     #[prost(bool, tag = "1")]
     pub(super) is_proxied: bool,
@@ -32,7 +32,7 @@ pub(super) struct Moving {
 
 pub(super) const FORMATS: [Format; 3] = [Format::Json, Format::Protobuf, Format::Tcp];
 
-impl Moving {
+impl ExportedConnection {
     fn new(is_proxied: bool, Accepted(accepted): Accepted, format: Format) -> Self {
         let format = FORMATS.iter().position(|known| *known == format).expect("all are listed");
         Self { is_proxied, accepted, format: format as u32, ..Self::default() }
@@ -47,13 +47,19 @@ pub(super) fn export_pending(
     listener: Option<&Listener>,
 ) -> Vec<u8> {
     let listener = listener.map(|it| it.address.to_string()).unwrap_or_default();
-    Moving { listener, ..Moving::new(is_proxied, accepted, format) }.encode_to_vec()
+    ExportedConnection { listener, ..ExportedConnection::new(is_proxied, accepted, format) }
+        .encode_to_vec()
 }
 
 pub(super) fn export_client(session: ExportedSession, peer: &Peer) -> Vec<u8> {
     let Peer { ip, format, accepted, headers, is_proxied } = peer;
     let ip = ip.map(|ip| ip.to_string()).unwrap_or_default();
-    let blank = Moving::new(*is_proxied, *accepted, *format);
-    Moving { session: Some(session), ip, headers: Header::list(headers.pairs()), ..blank }
-        .encode_to_vec()
+    let blank = ExportedConnection::new(*is_proxied, *accepted, *format);
+    ExportedConnection {
+        session: Some(session),
+        ip,
+        headers: Header::list(headers.pairs()),
+        ..blank
+    }
+    .encode_to_vec()
 }

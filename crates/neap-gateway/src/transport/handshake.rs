@@ -8,7 +8,7 @@ use neap::codec::websocket::Handshake;
 use neap::{CloseReason, Context, Handle, Handler, Outgoing, Raw, Result};
 use neap_protocol::{Disconnect, Encoding};
 
-use super::admission::{Pending, Ticket};
+use super::admission::{AdmissionGuard, HandshakeGuard};
 use super::connection::Connection;
 use super::peer::{Accepted, Headers, Peer};
 use super::stage::{self, Pings, Transport};
@@ -36,7 +36,7 @@ pub(super) struct PendingClient {
     pub(super) listener: Option<usize>,
     pub(super) accepted: Accepted,
     pub(super) is_proxied: bool,
-    pub(super) pending: Pending,
+    pub(super) pending: HandshakeGuard,
 }
 
 impl PendingClient {
@@ -55,7 +55,7 @@ impl PendingClient {
         export::export_pending(self.is_proxied, self.accepted, format, self.listener())
     }
 
-    fn admit(&self, cx: &mut Context<impl Handler<Event = Event>>) -> Option<Ticket> {
+    fn admit(&self, cx: &mut Context<impl Handler<Event = Event>>) -> Option<AdmissionGuard> {
         self.pending.admit(cx.handle(), cx.now()).inspect_err(|refusal| refusal.log(cx.now())).ok()
     }
 
@@ -74,12 +74,12 @@ impl PendingClient {
     fn enter(
         &self,
         cx: &mut Context<impl Handler<Event = Event>>,
-        ticket: Ticket,
+        guard: AdmissionGuard,
         pings: Pings,
         peer: Peer,
     ) {
         let max_message = self.worker.shared.settings.clients.max_message.0;
-        let transport = Transport::new(peer.format, pings, max_message, ticket);
+        let transport = Transport::new(peer.format, pings, max_message, guard);
         let connection = Connection::new(Rc::clone(&self.worker), peer, cx.now());
         cx.upgrade((transport, connection));
     }
@@ -94,9 +94,9 @@ impl Handler for TcpHandshake {
     type Event = Event;
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
-        if let Some(ticket) = self.0.admit(cx) {
+        if let Some(guard) = self.0.admit(cx) {
             let peer = self.0.peer(cx, Format::Tcp);
-            self.0.enter(cx, ticket, Pings::Messages, peer);
+            self.0.enter(cx, guard, Pings::Messages, peer);
             return Ok(());
         }
         let mut bytes = Vec::new();
@@ -126,7 +126,7 @@ pub(crate) struct HttpHandshake(pub(super) Box<PendingClient>);
 /// A WebSocket handshake that has passed every check.
 struct Admitted {
     response: Response<'static>,
-    ticket: Ticket,
+    guard: AdmissionGuard,
     pings: Pings,
     peer: Peer,
 }
@@ -141,9 +141,9 @@ impl HttpHandshake {
         // A URL that was joined from parts often has a slash too many at either end.
         let response = match (request.method(), request.path().trim_matches('/')) {
             (_, "connection/websocket") => match self.admit_websocket(cx, request) {
-                Ok(Admitted { response, ticket, pings, peer }) => {
+                Ok(Admitted { response, guard, pings, peer }) => {
                     cx.write(response)?;
-                    self.0.enter(cx, ticket, pings, peer);
+                    self.0.enter(cx, guard, pings, peer);
                     return Ok(());
                 }
                 Err(refusal) => *refusal,
@@ -183,7 +183,7 @@ impl HttpHandshake {
             origin::log_refusal(request, cx.now());
             return Err(Response::new(403).text("this origin is not allowed\n").into());
         }
-        let Some(ticket) = self.0.admit(cx) else {
+        let Some(guard) = self.0.admit(cx) else {
             let response = Response::new(503).header("Retry-After", "1");
             return Err(response.text("this node takes no more clients at the moment\n").into());
         };
@@ -205,7 +205,7 @@ impl HttpHandshake {
             request.values(name.as_str()).map(move |value| (name.to_string(), value.to_owned()))
         });
         peer.headers = Headers::new(forwarded.collect());
-        Ok(Admitted { response: handshake.response(), ticket, pings, peer })
+        Ok(Admitted { response: handshake.response(), guard, pings, peer })
     }
 
     fn page(&self, path: &str) -> Response<'static> {

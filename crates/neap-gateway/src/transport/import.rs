@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::connection::Connection;
 use super::effects::Client;
-use super::export::{FORMATS, Moving};
+use super::export::{ExportedConnection, FORMATS};
 use super::handshake::{HttpHandshake, PendingClient, TcpHandshake};
 use super::listeners;
 use super::peer::{Accepted, Headers, Peer};
@@ -31,8 +31,8 @@ pub(crate) fn import<H: Handler<Event = Event>>(
     with_api: impl FnOnce(HttpHandshake) -> (H::Stage, H),
 ) -> anyhow::Result<BoxPipeline<Event>> {
     let worker = Worker::local(shared);
-    let Moving { is_proxied, accepted, format, session, listener, ip, headers } =
-        Moving::decode(state)?;
+    let ExportedConnection { is_proxied, accepted, format, session, listener, ip, headers } =
+        ExportedConnection::decode(state)?;
     let accepted = Accepted(accepted);
     let format = *FORMATS.get(format as usize).context("a client has an unknown encoding")?;
     let proxy = is_proxied.then(|| listeners::proxy(&shared.settings));
@@ -108,12 +108,12 @@ fn behind<H: Handler<Event = Event>>(
 /// For the fuzz targets: imports a client's session, and exports it at the same moment.
 #[cfg(feature = "__fuzz")]
 pub fn reexport_client(state: &[u8]) -> Option<Vec<u8>> {
-    let (moving, now) = (Moving::decode(state).ok()?, Instant::now());
-    let encoding = FORMATS.get(moving.format as usize)?.encoding();
+    let (exported, now) = (ExportedConnection::decode(state).ok()?, Instant::now());
+    let encoding = FORMATS.get(exported.format as usize)?.encoding();
     let session =
-        Session::import(moving.session?, encoding, now, |_, name, _, _| name.into()).ok()?;
+        Session::import(exported.session?, encoding, now, |_, name, _, _| name.into()).ok()?;
     let session = Some(session.export(now).expect("what has just arrived can move"));
-    Some(Moving { session, ..moving }.encode_to_vec())
+    Some(ExportedConnection { session, ..exported }.encode_to_vec())
 }
 
 #[cfg(test)]
@@ -127,23 +127,25 @@ mod tests {
 
     const SAMPLE: &[u8] = include_bytes!("../node/upgrade/samples/connection-1.bin");
 
-    fn session(moving: &Moving, now: Instant) -> anyhow::Result<Session> {
-        let state = moving.session.clone().context("it has no session")?;
+    fn session(exported: &ExportedConnection, now: Instant) -> anyhow::Result<Session> {
+        let state = exported.session.clone().context("it has no session")?;
         Session::import(state, Encoding::Json, now, |_, name, _, _| name.into())
     }
 
     #[test]
     fn the_sample_of_version_1_comes_back_whole_also_with_a_field_added() {
-        let (moving, now) =
-            (Moving::decode(&[SAMPLE, b"\xf8\x07\x2a"].concat()[..]).unwrap(), Instant::now());
-        let session = session(&moving, now).unwrap();
+        let (exported, now) = (
+            ExportedConnection::decode(&[SAMPLE, b"\xf8\x07\x2a"].concat()[..]).unwrap(),
+            Instant::now(),
+        );
+        let session = session(&exported, now).unwrap();
         assert_eq!(session.login().map(|(user, device, _)| (user, device)), Some(("ann", "phone")));
         let peer = Peer {
-            ip: moving.ip.parse().ok(),
+            ip: exported.ip.parse().ok(),
             format: Format::Protobuf,
-            is_proxied: moving.is_proxied,
-            accepted: Accepted(moving.accepted),
-            headers: Headers::new(Header::pairs(moving.headers)),
+            is_proxied: exported.is_proxied,
+            accepted: Accepted(exported.accepted),
+            headers: Headers::new(Header::pairs(exported.headers)),
         };
         assert_eq!(export_client(session.export(now).unwrap(), &peer), SAMPLE);
     }
@@ -155,7 +157,7 @@ mod tests {
         fn a_damaged_session_is_refused_or_can_move_again(at: prop::sample::Index, byte: u8) {
             let (mut bytes, now) = (SAMPLE.to_vec(), Instant::now());
             *at.get_mut(&mut bytes) = byte;
-            if let Some(session) = Moving::decode(&bytes[..]).ok().and_then(|it| session(&it, now).ok()) {
+            if let Some(session) = ExportedConnection::decode(&bytes[..]).ok().and_then(|it| session(&it, now).ok()) {
                 prop_assert!(session.export(now).is_some());
             }
         }

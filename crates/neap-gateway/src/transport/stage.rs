@@ -10,7 +10,7 @@ use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Push, Reply};
 use serde::de::IgnoredAny;
 
-use super::admission::Ticket;
+use super::admission::AdmissionGuard;
 use crate::hub::Event;
 use crate::model::{Format, Frames};
 
@@ -34,7 +34,7 @@ pub(super) struct Transport {
     framing: Framing,
     format: Format,
     pings: Pings,
-    ticket: Ticket,
+    guard: AdmissionGuard,
 }
 
 const _: () = assert!(size_of::<Transport>() <= 64, "every idle client costs one");
@@ -61,26 +61,31 @@ const PINGS: [Pings; 3] = [
 ];
 
 impl Transport {
-    pub(super) fn new(format: Format, pings: Pings, max_message: usize, ticket: Ticket) -> Self {
+    pub(super) fn new(
+        format: Format,
+        pings: Pings,
+        max_message: usize,
+        guard: AdmissionGuard,
+    ) -> Self {
         let framing = match format {
             Format::Tcp => Framing::Tcp(Varint::new(max_message.clamp(1, 1 << 30))),
             _ => Framing::WebSocket(WebSocket::server().max_message_bytes(max_message)),
         };
-        Self { framing, format, pings, ticket }
+        Self { framing, format, pings, guard }
     }
 
     /// Counts the connection's queue towards `max_total_queue`, which may abort it or another.
     /// Call it after writing, and when writability changes.
     pub(super) fn report_queue(cx: &mut Context<impl Handler<Stage = Self, Event = Event>>) {
         let (queued, now) = (cx.queued(), cx.now());
-        if !cx.stage().ticket.covers(queued) {
+        if !cx.stage().guard.covers(queued) {
             let connection = cx.handle();
-            cx.stage().ticket.report(queued, connection, now);
+            cx.stage().guard.report(queued, connection, now);
         }
     }
 
-    pub(super) fn ticket(&mut self) -> &mut Ticket {
-        &mut self.ticket
+    pub(super) fn admission(&mut self) -> &mut AdmissionGuard {
+        &mut self.guard
     }
 
     fn write_reply(&mut self, reply: &Reply, wire: &mut Wire) -> Result {

@@ -11,13 +11,14 @@ use parking_lot::Mutex;
 use crate::node::Node;
 use crate::settings::Source;
 
-/// The hand-over bounds each of its steps. This is for a program that never asks for one.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// How long a new process may run without taking over. The hand-over limits its own steps, so this
+/// matters only for a program that never asks for one.
+const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// How long the hand-over may take to say why a successor has exited.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const FAILURE_REPORT_WAIT: Duration = Duration::from_millis(200);
 
-const POLL: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Blocks until a successor has taken over, and returns its id.
 pub(crate) fn upgrade(node: &Node) -> Result<u32> {
@@ -29,7 +30,7 @@ pub(crate) fn upgrade(node: &Node) -> Result<u32> {
 
 #[derive(Debug)]
 pub(crate) struct Launcher {
-    /// As this process was called, so that a symbolic link is followed afresh.
+    /// The path by which this process was started, so that a symbolic link is followed again.
     program: OsString,
     settings: Vec<OsString>,
     /// Locked for the length of an upgrade.
@@ -78,7 +79,7 @@ impl Launcher {
             successor.stays = true;
             return Ok(id);
         }
-        thread::sleep(LAST_WORDS);
+        thread::sleep(FAILURE_REPORT_WAIT);
         let status = successor.child.wait()?;
         match node.upgrades.failure.lock().take() {
             Some(cause) => bail!("{cause}"),
@@ -125,8 +126,11 @@ fn follow(started: &mut Started, node: &Node) -> Result<()> {
         let is_stopping =
             !node.shared.server.is_ready() && node.shared.server.progress().handed_over.is_none();
         ensure!(!is_stopping, "the node is draining");
-        ensure!(start.elapsed() < PATIENCE, "the new process did nothing for {PATIENCE:?}");
-        thread::sleep(POLL);
+        ensure!(
+            start.elapsed() < SUCCESSOR_TIMEOUT,
+            "the new process did nothing for {SUCCESSOR_TIMEOUT:?}"
+        );
+        thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }

@@ -2,14 +2,14 @@
 //!
 //! | What moves | Its format |
 //! |---|---|
-//! | The engine's contents, members and identity; undelivered events | [`parcels`] |
+//! | The engine's contents, members and identity; undelivered events | [`messages`] |
 //! | The `data_dir` lock, and the API's listener | descriptors in the first parcel |
 //! | Each connection | `transport::export` and `session::export`, of [`VERSIONS`] |
 //! | Each idle API connection | `api::listener` |
 
-mod estate;
+mod hand_over;
 mod launcher;
-mod parcels;
+mod messages;
 mod takeover;
 
 use std::ops::RangeInclusive;
@@ -19,10 +19,10 @@ use std::sync::Arc;
 use neap::HandOver;
 use parking_lot::Mutex;
 
-pub(crate) use estate::{Bulk, GatewayEstate};
+pub(crate) use hand_over::{FirstParcel, HandOverSteps};
 pub(crate) use launcher::{Launcher, upgrade};
 #[cfg(feature = "__fuzz")]
-pub use parcels::repack_last_parcel;
+pub use messages::repack_last_parcel;
 
 pub(crate) use takeover::Takeover;
 

@@ -14,7 +14,7 @@ use crate::model::{self, EventKind};
 /// Sent while the node still serves, with the descriptors `lock` and `api`. The memory engine adds
 /// `snapshot`, a pipe from which one can be read.
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct First {
+pub(super) struct FirstMessage {
     /// The node's id. An older build leaves it empty unless its engine is Redis.
     #[prost(string, tag = "1")]
     pub(super) uid: String,
@@ -27,7 +27,7 @@ pub(super) struct First {
 
 /// Sent in the pause.
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct Last {
+pub(super) struct LastMessage {
     /// A snapshot of what the memory engine has gained since the first.
     #[prost(bytes = "bytes", tag = "1")]
     pub(super) changes: Bytes,
@@ -149,10 +149,10 @@ impl From<Event> for model::Event {
 pub fn repack_last_parcel(bytes: &[u8]) -> Option<Vec<u8>> {
     use prost::Message;
 
-    let last = Last::decode(bytes).ok()?;
+    let last = LastMessage::decode(bytes).ok()?;
     let members = last.members.into_iter().map(|it| neap_engine::Member::from(it).into()).collect();
     let events = last.events.into_iter().map(|it| model::Event::from(it).into()).collect();
-    Some(Last { members, events, ..last }.encode_to_vec())
+    Some(LastMessage { members, events, ..last }.encode_to_vec())
 }
 
 #[cfg(test)]
@@ -163,11 +163,11 @@ mod tests {
 
     #[test]
     fn the_samples_of_version_1_are_understood() {
-        let first = First::decode(&include_bytes!("samples/first-1.bin")[..]).unwrap();
+        let first = FirstMessage::decode(&include_bytes!("samples/first-1.bin")[..]).unwrap();
         assert_eq!((first.uid.len(), &*first.name), (36, "node"));
 
         let sample = include_bytes!("samples/last-1.bin");
-        let mut last = Last::decode(&sample[..]).unwrap();
+        let mut last = LastMessage::decode(&sample[..]).unwrap();
         assert_eq!((&last.changes[..], last.lengths["news"]), (&b"snap"[..], 3));
         let member = neap_engine::Member::from(last.members.remove(0));
         assert_eq!(

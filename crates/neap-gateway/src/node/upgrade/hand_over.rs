@@ -16,7 +16,7 @@ use tokio::sync::OwnedRwLockWriteGuard;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::parcels::{First, Last};
+use super::messages::{FirstMessage, LastMessage};
 use crate::model::Event;
 use crate::node::data_dir::DataDir;
 use crate::node::{Node, systemd};
@@ -27,10 +27,10 @@ const API: &str = "api";
 const SNAPSHOT: &str = "snapshot";
 
 /// How long the backend gets to accept the last events, so that it is not sent a batch twice.
-const LAST_EVENTS: Duration = Duration::from_millis(250);
+const EVENT_DELIVERY_WAIT: Duration = Duration::from_millis(250);
 
 /// What a successor is given before anything pauses.
-pub(crate) struct Bulk {
+pub(crate) struct FirstParcel {
     pub(crate) engine: InitialState,
     /// The id and the name that the node has had so far.
     pub(crate) identity: Option<(Uuid, String)>,
@@ -38,11 +38,12 @@ pub(crate) struct Bulk {
     pub(crate) api: TcpListener,
 }
 
-impl Bulk {
+impl FirstParcel {
     pub(crate) fn open(mut parcel: Parcel) -> anyhow::Result<Self> {
-        let strange = "the running process is no gateway";
-        let First { uid, name, redis } = First::decode(parcel.bytes().clone()).context(strange)?;
-        let (lock, api) = parcel.take(LOCK).zip(parcel.take(API)).context(strange)?;
+        let not_a_gateway = "the running process is no gateway";
+        let FirstMessage { uid, name, redis } =
+            FirstMessage::decode(parcel.bytes().clone()).context(not_a_gateway)?;
+        let (lock, api) = parcel.take(LOCK).zip(parcel.take(API)).context(not_a_gateway)?;
         let snapshot = parcel.take(SNAPSHOT).map(PipeReader::from);
         Ok(Self {
             engine: InitialState { snapshot, redis },
@@ -53,7 +54,7 @@ impl Bulk {
     }
 }
 
-pub(crate) struct GatewayEstate {
+pub(crate) struct HandOverSteps {
     node: Arc<Node>,
     data_dir: Arc<DataDir>,
     api: TcpListener,
@@ -68,7 +69,7 @@ struct Pause {
     events: Vec<Event>,
 }
 
-impl GatewayEstate {
+impl HandOverSteps {
     pub(crate) fn new(
         node: Arc<Node>,
         data_dir: Arc<DataDir>,
@@ -78,7 +79,8 @@ impl GatewayEstate {
         Self { node, data_dir, api, runtime, pause: Pause::default() }
     }
 
-    /// Whatever the engine or an API call has begun ends within its patience.
+    /// Whatever the engine or an API call has begun ends within `ENGINE_TIMEOUT`, so this waits a
+    /// little longer than that.
     fn wait<T>(&self, what: &str, future: impl Future<Output = T>) -> neap::Result<T> {
         let waited = self
             .runtime
@@ -87,13 +89,16 @@ impl GatewayEstate {
     }
 }
 
-impl Estate for GatewayEstate {
+impl Estate for HandOverSteps {
     fn bulk(&mut self) -> neap::Result<Parcel> {
         systemd::check_successor_would_live()?;
         let InitialState { snapshot, redis } =
             self.wait("the engine", self.node.shared.engine.initial_state())??;
-        let first =
-            First { uid: self.node.uid.to_string(), name: self.node.settings.node.clone(), redis };
+        let first = FirstMessage {
+            uid: self.node.uid.to_string(),
+            name: self.node.settings.node.clone(),
+            redis,
+        };
         let mut parcel = Parcel::new(first.encode_to_vec());
         if let Some(snapshot) = snapshot {
             parcel = parcel.with(SNAPSHOT, snapshot);
@@ -103,12 +108,12 @@ impl Estate for GatewayEstate {
 
     fn pause(&mut self) -> neap::Result<Parcel> {
         let Shared { engine, events, .. } = &*self.node.shared;
-        events.wait_until_empty(LAST_EVENTS);
+        events.wait_until_empty(EVENT_DELIVERY_WAIT);
         self.pause.api = Some(self.wait("an API call", self.node.api.gate.pause())?);
         let FinalState { changes, lengths, redis, members } =
             self.wait("the engine", engine.pause())??;
         self.pause.events = events.withdraw();
-        let last = Last {
+        let last = LastMessage {
             changes,
             lengths,
             members: members.into_iter().map(Into::into).collect(),
@@ -134,7 +139,8 @@ impl Estate for GatewayEstate {
     }
 
     fn inherit(&mut self, rest: Parcel) -> neap::Result {
-        let Last { changes, lengths, members, events, redis } = Last::decode(rest.bytes().clone())?;
+        let LastMessage { changes, lengths, members, events, redis } =
+            LastMessage::decode(rest.bytes().clone())?;
         let members = members.into_iter().map(Into::into).collect();
         let state = FinalState { changes, lengths, redis, members };
         let events = events.into_iter().map(Into::into).collect();
