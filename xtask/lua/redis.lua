@@ -4,6 +4,9 @@
 ---@type string[]
 ARGV = {}
 
+---@type string[]
+KEYS = {}
+
 ---@class Redis
 ---@field acl_check_cmd fun(command: string, ...: string): boolean
 ---@field call fun(command: string, ...: string|number): any

@@ -12,7 +12,7 @@ const ENGINE: &str = "crates/neap-engine/src/redis";
 
 pub(super) fn lint(sh: &Shell) -> Result<()> {
     let script = join(sh)?.join("script.lua");
-    Ok(cmd!(sh, "luacheck {script} --std lua51 --read-globals ARGV redis struct cmsgpack").run()?)
+    Ok(cmd!(sh, "luacheck {script} --std lua51 --read-globals ARGV KEYS redis struct cmsgpack").run()?)
 }
 
 pub(super) fn types(sh: &Shell) -> Result<()> {
@@ -24,10 +24,10 @@ pub(super) fn types(sh: &Shell) -> Result<()> {
 
 /// Joins the files as the gateway does, since they share their locals. Returns the directory.
 fn join(sh: &Shell) -> Result<PathBuf> {
-    let source = sh.read_file(Path::new(ENGINE).join("connection.rs"))?;
+    let source = sh.read_file(Path::new(ENGINE).join("script.rs"))?;
     let parts: Vec<_> = source.split('"').filter(|text| text.ends_with(".lua")).collect();
     let present = sh.read_dir(Path::new(ENGINE).join("script"))?;
-    ensure!(parts.len() == present.len(), "connection.rs does not include every file of script/");
+    ensure!(parts.len() == present.len(), "script.rs does not include every file of script/");
     let texts = parts.iter().map(|part| sh.read_file(Path::new(ENGINE).join(part)));
     let home = target_dir(sh).join("lua");
     sh.write_file(home.join("script.lua"), texts.collect::<Result<String, _>>()?)?;

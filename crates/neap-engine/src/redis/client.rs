@@ -1,14 +1,13 @@
-//! The queue of operations that wait for the connection.
+//! The way from any thread to the dispatcher.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::convert::Infallible;
 
 use neap_protocol::Error;
 use redis::{FromRedisValue, Value};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::subscriptions::Topic;
 use crate::Result;
 use crate::timer::Timer;
 
@@ -33,34 +32,28 @@ pub(super) use op;
 pub(super) enum Job {
     /// It is skipped if nobody waits for it any more.
     Run(Op, oneshot::Sender<Value>),
-    /// The channel has gained its first subscriber on this node, or lost its last.
-    Review(Arc<str>),
+    Review(Review),
 }
 
-/// Usable from any thread. Each job has a caller that waits for it, or undoes one that had.
+/// Subscribes to a topic or unsubscribes, whichever is due when its turn comes.
+#[derive(Debug)]
+pub(super) struct Review {
+    pub(super) topic: Topic,
+    /// It is dropped when the review is over.
+    _held: Option<mpsc::Sender<Infallible>>,
+}
+
+/// Each job has a caller that waits for it, or undoes one that had. That bounds the queue.
 #[derive(Debug, Clone)]
 pub(super) struct Client {
     jobs: mpsc::UnboundedSender<Job>,
-    is_connected: Arc<AtomicBool>,
     timer: Timer,
 }
 
-/// The connection's end of a [`Client`].
-#[derive(Debug)]
-pub(super) struct Jobs(pub(super) mpsc::UnboundedReceiver<Job>);
-
 impl Client {
-    pub(super) fn new(timer: Timer) -> (Self, Jobs) {
+    pub(super) fn new(timer: Timer) -> (Self, mpsc::UnboundedReceiver<Job>) {
         let (jobs, receiver) = mpsc::unbounded_channel();
-        (Self { jobs, is_connected: Arc::default(), timer }, Jobs(receiver))
-    }
-
-    pub(super) fn is_connected(&self) -> bool {
-        self.is_connected.load(Relaxed)
-    }
-
-    pub(super) fn set_connected(&self, is_connected: bool) {
-        self.is_connected.store(is_connected, Relaxed);
+        (Self { jobs, timer }, receiver)
     }
 
     /// Queues `op` at once. Every error is temporary, and in an outage immediate.
@@ -69,21 +62,28 @@ impl Client {
         op: Op,
         deadline: Instant,
     ) -> impl Future<Output = Result<T>> + Send + use<T> {
-        let (answer, answered) = oneshot::channel();
-        if self.is_connected() {
-            // If the engine has stopped, the answer is dropped with the job.
-            _ = self.jobs.send(Job::Run(op, answer));
-        }
-        let timer = self.timer.clone();
+        let reply = self.reply_to(op, deadline);
         async move {
-            let value = timer.timeout_at(deadline, answered).await.ok().and_then(Result::ok);
+            let value = reply.await.filter(|value| !matches!(value, Value::ServerError(_)));
             value.and_then(|value| T::from_redis_value(value).ok()).ok_or_else(Error::internal)
         }
     }
 
-    /// Redis subscribes or unsubscribes before it runs any later operation.
-    pub(super) fn review_subscription(&self, channel: Arc<str>) {
-        // It fails only if the engine has stopped.
-        let _ = self.jobs.send(Job::Review(channel));
+    /// The same, but with Redis's own error. `None` if there was no reply.
+    pub(super) fn reply_to(
+        &self,
+        op: Op,
+        deadline: Instant,
+    ) -> impl Future<Output = Option<Value>> + Send + use<> {
+        let (answer, answered) = oneshot::channel();
+        // If the engine has stopped, the answer is dropped with the job.
+        _ = self.jobs.send(Job::Run(op, answer));
+        let timer = self.timer.clone();
+        async move { timer.timeout_at(deadline, answered).await.ok()?.ok() }
+    }
+
+    /// It comes before any later operation on the topic's slot.
+    pub(super) fn review(&self, topic: Topic, held: Option<mpsc::Sender<Infallible>>) {
+        _ = self.jobs.send(Job::Review(Review { topic, _held: held }));
     }
 }

@@ -4,13 +4,14 @@
 //! node reads the log when that shows a gap, and after it has lost messages.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
 use neap_protocol::Disconnect;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::RedisStore;
@@ -35,6 +36,10 @@ pub(super) struct Commands {
 enum Step {
     CarryOut(Question),
     ReadLog,
+    /// It is dropped once all steps before it are done.
+    Mark {
+        _held: oneshot::Sender<Infallible>,
+    },
 }
 
 impl Commands {
@@ -47,9 +52,16 @@ impl Commands {
         self.queue.send(Step::CarryOut(command)).expect("the store has both ends");
     }
 
-    /// To be called after messages may have been lost, once the missed publications are delivered.
+    /// To be called after messages may have been lost.
     pub(super) fn catch_up(&self) {
         self.queue.send(Step::ReadLog).expect("the store has both ends");
+    }
+
+    /// Waits until the loops have been given all commands that have arrived.
+    pub(super) async fn flushed(&self) {
+        let (_held, dropped) = oneshot::channel();
+        self.queue.send(Step::Mark { _held }).expect("the store has both ends");
+        _ = dropped.await;
     }
 
     fn has_gap_before(&self, command: &Question) -> bool {
@@ -66,19 +78,28 @@ impl RedisStore {
     pub(super) async fn carry_out_commands(&self) {
         // The ids of the commands that came from the log, whose messages may still arrive.
         let mut replayed = BTreeSet::new();
-        while let Some(step) = poll_fn(|cx| self.commands.queued.lock().poll_recv(cx)).await {
-            let command = match step {
-                Step::CarryOut(command) => Some(command),
-                Step::ReadLog => None,
-            };
-            if command.as_ref().is_none_or(|command| self.commands.has_gap_before(command)) {
-                while self.replay(&mut replayed).await.is_err() {
-                    sleep(RETRY).await;
-                }
+        let mut steps = Vec::new();
+        loop {
+            poll_fn(|cx| self.commands.queued.lock().poll_recv_many(cx, &mut steps, usize::MAX))
+                .await;
+            if steps.iter().any(|step| matches!(step, Step::CarryOut(_))) {
+                self.await_earlier_publications().await;
             }
-            if let Some(command) = command.filter(|command| !replayed.contains(&command.id)) {
-                replayed = replayed.split_off(&command.id);
-                self.carry_out(command, |item| self.fanout.offer_to_all(item));
+            for step in steps.drain(..) {
+                let command = match step {
+                    Step::CarryOut(command) => Some(command),
+                    Step::ReadLog => None,
+                    Step::Mark { .. } => continue,
+                };
+                if command.as_ref().is_none_or(|command| self.commands.has_gap_before(command)) {
+                    while self.replay(&mut replayed).await.is_err() {
+                        sleep(RETRY).await;
+                    }
+                }
+                if let Some(command) = command.filter(|command| !replayed.contains(&command.id)) {
+                    replayed = replayed.split_off(&command.id);
+                    self.carry_out(command, |item| self.fanout.offer_to_all(item));
+                }
             }
         }
     }
@@ -92,6 +113,9 @@ impl RedisStore {
             };
             let (newest, messages): (u64, Vec<Vec<u8>>) =
                 self.client.run(op!("commands_after", last), default_deadline()).await?;
+            if !messages.is_empty() {
+                self.await_earlier_publications().await;
+            }
             for message in messages {
                 match News::parse(message.into()) {
                     Some(News::Question(command)) if !self.commands.has_gap_before(&command) => {

@@ -1,16 +1,17 @@
-//! The messages that Redis has pushed and the loops have yet to be given.
+//! The messages of all shards that the loops have yet to be given, in the order of their arrival.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use redis::aio::AsyncPushSender;
-use redis::{PushInfo, PushKind, Value};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
+use super::catch_up::Fetched;
+use super::connection::ConnectionId;
 use super::wire;
 use crate::Refusal;
 
@@ -29,24 +30,40 @@ pub(super) enum Inbound {
         topic: Vec<u8>,
         payload: Bytes,
     },
-    /// Messages may be missing at this place.
-    CatchUp,
+    /// Messages of these channels may be missing at this place.
+    Gaps(Vec<Arc<str>>),
+    /// Any messages may be missing at this place.
+    GapEverywhere,
+    Fetched(Fetched),
+    /// It is dropped once all before it has been handled.
+    Mark {
+        _held: oneshot::Sender<Infallible>,
+    },
 }
 
 impl Inbound {
     fn bytes(&self) -> usize {
         match self {
             Self::Message { topic, payload } => size_of::<Self>() + topic.len() + payload.len(),
-            Self::CatchUp => 0,
+            _ => 0,
         }
     }
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Inbox(Arc<Shared>);
+/// Which messages this process delivers. In an upgrade, a cut divides each connection's messages.
+#[derive(Debug, Default)]
+enum Share {
+    #[default]
+    All,
+    /// A successor drops what comes before the cut.
+    AfterCut,
+    /// A predecessor keeps what comes after it, in case the upgrade fails.
+    BeforeCut(Vec<Inbound>),
+    Nothing,
+}
 
 #[derive(Debug, Default)]
-struct Shared {
+pub(super) struct Inbox {
     queue: Mutex<Queue>,
     filled: Notify,
     probed: Notify,
@@ -58,50 +75,47 @@ struct Queue {
     bytes: usize,
     /// Channels' messages are dropped until all that is queued has been taken.
     has_overflowed: bool,
+    share: Share,
+    /// The connections on which the cut has arrived.
+    cut: HashSet<ConnectionId>,
 }
 
 impl Inbox {
-    pub(super) fn new() -> Self {
-        Self(Arc::default())
-    }
-
-    /// Where one connection puts its messages.
-    pub(super) fn opening(&self, closed: Arc<Notify>) -> impl AsyncPushSender {
-        let inbox = self.clone();
-        move |PushInfo { kind, data }| {
-            match (kind, <[_; 2]>::try_from(data)) {
-                (PushKind::Disconnection, _) => closed.notify_one(),
-                (PushKind::Message, Ok([Value::BulkString(topic), Value::BulkString(payload)])) => {
-                    inbox.put(topic, payload.into());
-                }
-                _ => {}
-            }
-            Ok::<_, ()>(())
-        }
-    }
-
-    fn put(&self, topic: Vec<u8>, payload: Bytes) {
+    pub(super) fn put_message(&self, connection: ConnectionId, topic: Vec<u8>, payload: Bytes) {
         if payload == wire::PROBE {
-            return self.0.probed.notify_one();
+            return self.probed.notify_one();
         }
-        let mut queue = self.0.queue.lock();
+        let Queue { items, bytes, has_overflowed, share, cut } = &mut *self.queue.lock();
+        let withheld = match share {
+            Share::Nothing => return,
+            Share::AfterCut if !cut.contains(&connection) => return,
+            Share::BeforeCut(withheld) if cut.contains(&connection) => Some(withheld),
+            _ => None,
+        };
         let limit = if wire::is_for_node(&payload) { 2 * MAX_BYTES } else { MAX_BYTES };
-        if queue.bytes >= limit || (queue.has_overflowed && limit == MAX_BYTES) {
-            queue.has_overflowed = true;
+        if *bytes >= limit || (*has_overflowed && limit == MAX_BYTES) {
+            *has_overflowed = true;
             return OVERFLOW.log(Instant::now());
         }
         let message = Inbound::Message { topic, payload };
-        queue.bytes += message.bytes();
-        queue.items.push_back(message);
-        self.0.filled.notify_one();
+        *bytes += message.bytes();
+        match withheld {
+            Some(withheld) => withheld.push(message),
+            None => items.push_back(message),
+        }
+        self.filled.notify_one();
     }
 
-    pub(super) fn ask_to_catch_up(&self) {
-        let mut queue = self.0.queue.lock();
-        if !matches!(queue.items.back(), Some(Inbound::CatchUp)) {
-            queue.items.push_back(Inbound::CatchUp);
-        }
-        self.0.filled.notify_one();
+    pub(super) fn push(&self, item: Inbound) {
+        self.queue.lock().items.push_back(item);
+        self.filled.notify_one();
+    }
+
+    /// Waits until all that is in the inbox now has been handled.
+    pub(super) async fn flushed(&self) {
+        let (_held, dropped) = oneshot::channel();
+        self.push(Inbound::Mark { _held });
+        _ = dropped.await;
     }
 
     pub(super) async fn next(&self) -> Inbound {
@@ -109,15 +123,20 @@ impl Inbox {
             if let Some(item) = self.take() {
                 return item;
             }
-            self.0.filled.notified().await;
+            self.filled.notified().await;
         }
     }
 
     fn take(&self) -> Option<Inbound> {
-        let mut queue = self.0.queue.lock();
+        let mut queue = self.queue.lock();
+        // The messages that were kept have all been taken, though other items may keep coming.
+        if queue.has_overflowed && queue.bytes == 0 && matches!(queue.share, Share::All) {
+            queue.has_overflowed = false;
+            return Some(Inbound::GapEverywhere);
+        }
         let Some(item) = queue.items.pop_front() else {
             queue.items.shrink_to(1024);
-            return std::mem::take(&mut queue.has_overflowed).then_some(Inbound::CatchUp);
+            return None;
         };
         queue.bytes -= item.bytes();
         Some(item)
@@ -125,6 +144,48 @@ impl Inbox {
 
     /// Ends when the probes have stopped coming.
     pub(super) async fn silence(&self) {
-        while timeout(SILENCE, self.0.probed.notified()).await.is_ok() {}
+        while timeout(SILENCE, self.probed.notified()).await.is_ok() {}
+    }
+}
+
+/// The steps of an upgrade.
+impl Inbox {
+    pub(super) fn accept_only_after_cut(&self) {
+        self.queue.lock().share = Share::AfterCut;
+    }
+
+    pub(super) fn accept_only_before_cut(&self) {
+        let mut queue = self.queue.lock();
+        queue.cut.clear();
+        queue.share = Share::BeforeCut(Vec::new());
+    }
+
+    pub(super) fn note_cut(&self, connection: ConnectionId) {
+        self.queue.lock().cut.insert(connection);
+    }
+
+    /// Whether the cut has arrived on each of `connections`, and no message was dropped.
+    pub(super) fn is_cut_cleanly(
+        &self,
+        mut connections: impl Iterator<Item = ConnectionId>,
+    ) -> bool {
+        let queue = self.queue.lock();
+        !queue.has_overflowed && connections.all(|it| queue.cut.contains(&it))
+    }
+
+    /// With `has_gap`, messages may be missing before those that the inbox has.
+    pub(super) fn accept_all(&self, has_gap: bool) {
+        let mut queue = self.queue.lock();
+        if let Share::BeforeCut(withheld) = std::mem::take(&mut queue.share) {
+            queue.items.extend(withheld);
+        }
+        if has_gap {
+            queue.items.push_front(Inbound::GapEverywhere);
+        }
+        self.filled.notify_one();
+    }
+
+    pub(super) fn accept_nothing(&self) {
+        *self.queue.lock() = Queue { share: Share::Nothing, ..Queue::default() };
     }
 }

@@ -1,55 +1,83 @@
 //! The engine of nodes that share a Redis or Valkey server.
 //!
-//! One connection carries a node's operations and its subscriptions, so all of them have one order.
-//! Whatever is waiting goes to Redis as a batch, which one script runs atomically.
+//! Each master of a Cluster is a shard. A lone Redis is treated as one shard with one slot.
+//!
+//! ```text
+//! stores --> client --> dispatch --> batch --> a shard's connection --> script
+//! script --> a shard's connection --> inbox --> delivery --> the loops
+//! ```
+//!
+//! Callers on any thread queue operations. All I/O happens on the tokio thread.
 
+mod batch;
 mod blank_positions;
+mod catch_up;
 mod client;
+mod cluster_nodes;
+mod cluster_roster;
 mod commands;
 mod connection;
+mod data_loss;
 mod delivery;
+mod discovery;
+mod dispatch;
 mod events;
+mod hand_over;
 mod heartbeat;
 mod inbox;
+mod keys;
 mod lifecycle;
 mod names;
 mod peers;
+mod presence;
+mod progress;
 mod roster;
+mod script;
 mod server;
+mod shard;
+mod slots;
 mod stores;
 mod streams;
+mod subscriptions;
+mod topology;
 mod wire;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use crossbeam_utils::atomic::AtomicCell;
+use neap::LogThrottle;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::blank_positions::BlankPositions;
 pub use ::redis::parse_redis_url as parse_url;
-use client::{Client, Jobs};
+use catch_up::CatchUps;
+use client::{Client, Job};
 use commands::Commands;
-use connection::Connection;
-use delivery::Followed;
+use data_loss::Doubts;
 pub use events::EventStream;
+use hand_over::HandOver;
 use inbox::Inbox;
 use names::Names;
 use peers::Peers;
 use roster::Roster;
 pub use server::{Server, ServerSettings};
-use streams::Acknowledged;
+use shard::NewShard;
+use subscriptions::Subscriptions;
+use topology::Topology;
 
+use crate::blank_positions::BlankPositions;
 use crate::timer::Timer;
 use crate::{Engine, Fanout, NodeId};
 
 #[derive(Debug)]
 pub struct RedisSettings {
     pub server: Server,
-    /// The beginning of every key and topic.
+    /// The beginning of every key and topic. It has no braces, which would make a hash tag.
     pub prefix: String,
     pub node: NodeId,
     /// The longest `history_ttl` of all namespaces.
@@ -69,43 +97,71 @@ pub struct Predecessor {
     /// The name that the node has had so far, if the predecessor said.
     pub name: Option<String>,
     /// From [`InitialState::redis`](crate::InitialState::redis).
-    pub state: bytes::Bytes,
+    pub state: Bytes,
 }
+
+/// This process's role in its node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    /// It has not started, or a predecessor is still the node.
+    Standby,
+    Serving,
+    /// A successor is the node now, and this process only delivers its last events.
+    Superseded,
+}
+
+type Receivers = (mpsc::UnboundedReceiver<Job>, mpsc::UnboundedReceiver<NewShard>);
 
 #[derive(Debug)]
 pub struct RedisStore {
+    this: Weak<Self>,
     fanout: Arc<Fanout>,
-    dead_nodes: mpsc::UnboundedSender<NodeId>,
-    client: Client,
-    server: Server,
     names: Names,
-    inbox: Inbox,
-    followed: Mutex<Followed>,
-    /// How many slices of channels have been caught up.
-    catch_ups: AtomicCell<u64>,
-    acknowledged: Mutex<Acknowledged>,
-    roster: Arc<Mutex<Roster>>,
-    peers: Peers,
-    commands: Commands,
-    blank_positions: Mutex<BlankPositions>,
-    /// Has the heartbeat bring Redis in line with this node again.
-    out_of_step: Arc<Notify>,
-    connected: AtomicCell<Instant>,
-    /// For `run` to take.
-    first_connection: Mutex<Option<Connection>>,
-    jobs: Mutex<Option<Jobs>>,
-    is_successor: bool,
-    has_started: Notify,
-    /// A successor is the node now, and this process only delivers its last events.
-    is_superseded: watch::Sender<bool>,
-    /// The name under which a predecessor entered the node, until it has been replaced.
-    former_name: Mutex<Option<String>>,
+    name: String,
+    started: Instant,
     /// How long the position of a channel outlives its last use if nothing was published to it.
     blank_lease: Duration,
     max_fill: usize,
     events_stream: Option<String>,
-    name: String,
-    started: Instant,
+
+    server: Server,
+    client: Client,
+    topology: watch::Sender<Arc<Topology>>,
+    survey_wanted: Notify,
+    new_shards: mpsc::UnboundedSender<NewShard>,
+    /// The other ends of `client` and `new_shards`, until the tasks take them.
+    receivers: Mutex<Option<Receivers>>,
+    /// The tasks that `connect` has spawned, until `run` takes them.
+    connection_tasks: Mutex<JoinSet<()>>,
+    refusal_log: LogThrottle,
+
+    subscriptions: Mutex<Subscriptions>,
+    /// Starts a search for subscriptions that have been lost.
+    subscriptions_changed: Notify,
+    inbox: Inbox,
+    catch_ups: CatchUps,
+    blank_positions: Mutex<BlankPositions>,
+    doubts: Mutex<Doubts>,
+
+    roster: Arc<Mutex<Roster>>,
+    /// Each change to the roster that no caller waits for holds a receiver.
+    roster_changes: watch::Sender<()>,
+    /// Has Redis brought in line with this node again.
+    out_of_step: Arc<Notify>,
+    beat_wanted: Notify,
+    /// When Redis was last out of reach, or refused the heartbeat.
+    last_outage: AtomicCell<Instant>,
+    dead_nodes: mpsc::UnboundedSender<NodeId>,
+    peers: Peers,
+    commands: Commands,
+
+    phase: watch::Sender<Phase>,
+    hand_over: HandOver,
+    is_successor: bool,
+    /// The predecessor's, until `connect` takes it.
+    initial_state: Mutex<Option<Bytes>>,
+    /// The name under which a predecessor entered the node, until it has been replaced.
+    former_name: Mutex<Option<String>>,
 }
 
 impl RedisStore {
@@ -113,35 +169,55 @@ impl RedisStore {
     pub fn new(settings: RedisSettings, runtime: Handle) -> Arc<Self> {
         let RedisSettings { server, node: NodeId { uid, name }, predecessor, .. } = settings;
         let (client, jobs) = Client::new(Timer(runtime.clone()));
+        let (new_shards, shards_to_keep) = mpsc::unbounded_channel();
         let blank_lease = settings.max_history_ttl.max(Duration::from_hours(1));
-        Arc::new(Self {
+        let (former_name, initial_state) = predecessor.map(|it| (it.name, it.state)).unzip();
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             fanout: Fanout::new(Timer(runtime)),
-            dead_nodes: settings.dead_nodes,
-            client,
             names: Names::new(&settings.prefix, server.database(), uid),
-            server,
-            inbox: Inbox::new(),
-            followed: Mutex::default(),
-            catch_ups: AtomicCell::new(0),
-            acknowledged: Mutex::default(),
-            roster: Arc::default(),
-            peers: Peers::new(),
-            commands: Commands::new(),
-            blank_positions: blank_positions::kept_for(blank_lease).into(),
-            out_of_step: Arc::default(),
-            connected: AtomicCell::new(Instant::now()),
-            first_connection: Mutex::default(),
-            jobs: Some(jobs).into(),
-            is_successor: predecessor.is_some(),
-            has_started: Notify::new(),
-            is_superseded: watch::Sender::new(false),
-            former_name: predecessor.and_then(|it| it.name).filter(|it| *it != name).into(),
+            former_name: former_name.flatten().filter(|it| *it != name).into(),
+            name,
+            started: Instant::now(),
             blank_lease,
             max_fill: settings.max_fill,
             events_stream: settings.events_stream,
-            name,
-            started: Instant::now(),
+            server,
+            client,
+            topology: watch::Sender::default(),
+            survey_wanted: Notify::new(),
+            new_shards,
+            receivers: Some((jobs, shards_to_keep)).into(),
+            connection_tasks: Mutex::default(),
+            refusal_log: LogThrottle::new(1, shard::LOG_PERIOD),
+            subscriptions: Mutex::default(),
+            subscriptions_changed: Notify::new(),
+            inbox: Inbox::default(),
+            catch_ups: CatchUps::new(),
+            blank_positions: blank_positions::kept_for(blank_lease).into(),
+            doubts: Mutex::default(),
+            roster: Arc::default(),
+            roster_changes: watch::Sender::new(()),
+            out_of_step: Arc::default(),
+            beat_wanted: Notify::new(),
+            last_outage: AtomicCell::new(Instant::now()),
+            dead_nodes: settings.dead_nodes,
+            peers: Peers::new(),
+            commands: Commands::new(),
+            phase: watch::Sender::new(Phase::Standby),
+            hand_over: HandOver::default(),
+            is_successor: initial_state.is_some(),
+            initial_state: initial_state.into(),
         })
+    }
+
+    fn topology(&self) -> Arc<Topology> {
+        Arc::clone(&self.topology.borrow())
+    }
+
+    /// Waits until the process is in `phase`, or past it.
+    async fn reached(&self, phase: Phase) {
+        drop(self.phase.subscribe().wait_for(|&current| current >= phase).await);
     }
 
     /// The engine that this store is behind. Make only one.

@@ -1,34 +1,39 @@
 //! The members and devices that this node has entered in Redis. Its own list is the true one.
+//!
+//! Redis has a copy of the list, by which another node clears up if this one dies. On a lone Redis,
+//! one operation changes both a claim and that copy. `cluster_roster.rs` has the steps on a Cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use neap_protocol::{ClientInfo, Disconnect, Error};
 use prost::Message;
+use tokio::time::Instant;
 
 use super::RedisStore;
 use super::client::{Op, op};
 use super::names::tag;
 use super::streams::SLICE;
-use crate::default_deadline;
-use crate::{LeaveReason, Login, LoginResult, Member, MemberUpdate, Result, member_bytes};
+use crate::{LeaveReason, Login, LoginResult, Member, MemberUpdate, Result, default_deadline};
 
 #[derive(Debug, Default)]
 pub(super) struct Roster {
-    /// By their fields in Redis. A device's is its client's id.
-    claims: BTreeMap<String, Claim>,
-    /// The fields of the members whose latest change Redis may not have.
-    unsent: BTreeSet<String>,
+    /// By their fields. A device's is its client's id.
+    pub(super) claims: BTreeMap<String, Claim>,
+    /// The fields of the claims whose latest change Redis may not have.
+    pub(super) unsent: BTreeSet<String>,
+    /// On a Cluster: the entries of released claims that are still in Redis's copy, and since when.
+    pub(super) released: BTreeMap<String, Instant>,
     /// The node is stopping, and its heartbeat must not enter it again.
     pub(super) is_retired: bool,
 }
 
 #[derive(Debug, Clone)]
-enum Claim {
-    /// With the operation that enters it.
-    Member(Op, Box<Member>),
+pub(super) enum Claim {
+    /// With its identity: its user and device, by which a moving member is found again.
+    Member(Box<Member>, String),
     Device(Login),
 }
 
@@ -36,15 +41,32 @@ pub(super) fn member_field(client: &str, channel: &str) -> String {
     format!("{client}:{channel}")
 }
 
-fn login_op(Login { user, device, client, accepted }: &Login) -> Op {
-    let accepted = accepted.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    // Padded, so that the script can compare it as text.
-    let (client, accepted) = (client.to_string(), format!("{:020}", accepted.as_nanos()));
-    op!("login", client, user, tag(user), device, client, accepted)
+/// `name` is `join` or `put_member`.
+pub(super) fn member_op(name: &'static str, member: &Member, identity: &str) -> Op {
+    let Member { channel, info, visibility: shown } = member;
+    // Protobuf merges messages that follow each other, so the script can swap the id alone.
+    let id = ClientInfo::default().client(info.client.clone()).encode_to_vec();
+    let about = info.clone().client(String::new()).encode_to_vec();
+    let (field, tag) = (member_field(&info.client, channel), tag(channel));
+    Op {
+        name,
+        ..op!("", field, tag, id, about, info.user, identity, shown.presence, shown.announce)
+    }
+}
+
+/// Padded, so that the script can compare it as text.
+pub(super) fn accepted_at(login: &Login) -> String {
+    let accepted = login.accepted.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    format!("{:020}", accepted.as_nanos())
+}
+
+fn login_op(login: &Login) -> Op {
+    let (Login { user, device, .. }, client) = (login, login.client.to_string());
+    op!("login", client, user, tag(user), device, client, accepted_at(login))
 }
 
 /// Only the script's own word for it lets a client in.
-fn parse_admission(reply: &str) -> Result<LoginResult> {
+pub(super) fn parse_login_result(reply: &str) -> Result<LoginResult> {
     match reply {
         "admitted" => Ok(LoginResult::Admitted),
         "blocked" => Ok(LoginResult::Blocked),
@@ -53,162 +75,205 @@ fn parse_admission(reply: &str) -> Result<LoginResult> {
     }
 }
 
+/// An anonymous user's device does not count.
+pub(super) fn claims_device(login: &Login) -> bool {
+    !login.user.is_empty() && !login.device.is_empty()
+}
+
 impl Roster {
     pub(super) fn members(&self) -> Vec<Member> {
         let member = |claim: &Claim| match claim {
-            Claim::Member(_, member) => Some(Member::clone(member)),
+            Claim::Member(member, _) => Some(Member::clone(member)),
             Claim::Device(_) => None,
         };
         self.claims.values().filter_map(member).collect()
     }
 
-    pub(super) fn add_member(&mut self, member: Member) -> Op {
-        let Member { ref channel, info, visibility: shown } = member.clone();
-        let device = match self.claims.get(&info.client) {
+    /// Returns its field.
+    pub(super) fn add_member(&mut self, member: Member) -> String {
+        let ClientInfo { client, user, .. } = &member.info;
+        let device = match self.claims.get(client) {
             Some(Claim::Device(login)) => &login.device,
             _ => "",
         };
-        let (field, user) = (member_field(&info.client, channel), info.user.clone());
         let identity =
-            if user.is_empty() { String::new() } else { format!("{{{}}}{device}", tag(&user)) };
-        // Protobuf merges messages that follow each other, so the script can swap the id alone.
-        let id = ClientInfo::default().client(info.client.clone()).encode_to_vec();
-        let about = info.client(String::new()).encode_to_vec();
-        let op = op!(
-            "join",
-            field,
-            tag(channel),
-            id,
-            about,
-            user,
-            identity,
-            shown.presence,
-            shown.announce
-        );
-        self.claims.insert(field, Claim::Member(op.clone(), member.into()));
-        op
+            if user.is_empty() { String::new() } else { format!("{{{}}}{device}", tag(user)) };
+        let field = member_field(client, &member.channel);
+        self.claims.insert(field.clone(), Claim::Member(member.into(), identity));
+        field
     }
 
-    pub(super) fn add_login(&mut self, login: Login) -> Op {
-        let op = login_op(&login);
-        if !login.user.is_empty() && !login.device.is_empty() {
+    pub(super) fn add_login(&mut self, login: Login) {
+        if claims_device(&login) {
             self.claims.insert(login.client.to_string(), Claim::Device(login));
         }
-        op
     }
 }
 
+/// Each operation is queued under the roster's lock, so that it cannot undo a later change.
 impl RedisStore {
-    /// Each change to the roster is queued under the roster's lock, so Redis gets them in order.
-    pub(super) fn add_member(&self, member: Member) -> impl Future<Output = Result<()>> + use<> {
-        let mut roster = self.roster.lock();
-        self.client.run(roster.add_member(member), default_deadline())
+    pub(super) async fn add_member(&self, member: Member) -> Result<()> {
+        let field = self.roster.lock().add_member(member);
+        self.enter_member(&field, "join").await
+    }
+
+    async fn enter_member(&self, field: &str, op_name: &'static str) -> Result<()> {
+        if self.names.is_cluster() {
+            self.add_entry(field).await?;
+        }
+        let sent = self.send_member(&self.roster.lock(), field, op_name);
+        sent.await
+    }
+
+    /// Does nothing if the member has left meanwhile.
+    fn send_member(
+        &self,
+        roster: &Roster,
+        field: &str,
+        op_name: &'static str,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let sent = match roster.claims.get(field) {
+            Some(Claim::Member(member, identity)) => {
+                Some(self.client.run(member_op(op_name, member, identity), default_deadline()))
+            }
+            _ => None,
+        };
+        async move {
+            let Some(sent) = sent else { return Ok(()) };
+            sent.await
+        }
     }
 
     pub(super) async fn admit(&self, login: Login) -> Result<LoginResult> {
-        let reply = {
-            let mut roster = self.roster.lock();
-            self.client.run::<String>(roster.add_login(login), default_deadline())
-        };
-        parse_admission(&reply.await?)
+        self.roster.lock().add_login(login.clone());
+        self.enter_login(&login).await
+    }
+
+    async fn enter_login(&self, login: &Login) -> Result<LoginResult> {
+        if self.names.is_cluster() {
+            return self.log_in_on_cluster(login).await;
+        }
+        let sent = self.send_login::<String>(login, login_op(login))?;
+        parse_login_result(&sent.await?)
+    }
+
+    /// Fails if the client has logged out meanwhile.
+    pub(super) fn send_login<T: redis::FromRedisValue>(
+        &self,
+        login: &Login,
+        op: Op,
+    ) -> Result<impl Future<Output = Result<T>> + use<T>> {
+        let roster = self.roster.lock();
+        let is_wanted =
+            !claims_device(login) || roster.claims.contains_key(&login.client.to_string());
+        is_wanted.then(|| self.client.run(op, default_deadline())).ok_or_else(Error::internal)
     }
 
     pub(super) fn change_member(&self, update: MemberUpdate) {
         let field = member_field(&update.info.client, &update.channel);
         let mut roster = self.roster.lock();
         let before = match roster.claims.get(&field) {
-            Some(Claim::Member(_, member)) => Some(member.visibility),
+            Some(Claim::Member(member, _)) => Some(member.visibility),
             _ => None,
         };
-        if let Some(member) = update.apply(before) {
-            self.send_or_repair(field, Op { name: "put_member", ..roster.add_member(member) });
+        let Some(member) = update.apply(before) else { return };
+        roster.add_member(member);
+        if before.is_none() && self.names.is_cluster() {
+            self.repair_if_failed(field.clone(), self.add_entry(&field));
         }
+        let sent = self.send_member(&roster, &field, "put_member");
+        self.repair_if_failed(field, sent);
     }
 
     pub(super) fn release(&self, field: String, reason: LeaveReason) {
         let mut roster = self.roster.lock();
-        if roster.claims.remove(&field).is_some() {
-            let op = op!("release", field, reason == LeaveReason::Moving);
-            self.send_or_repair(field, op);
+        let Some(claim) = roster.claims.remove(&field) else { return };
+        if self.names.is_cluster() {
+            return self.release_on_cluster(&mut roster, &field, &claim, reason);
         }
+        let release = op!("release", field, reason == LeaveReason::Moving);
+        self.repair_if_failed(field, self.client.run(release, default_deadline()));
     }
 
-    /// Queues a change that no caller waits for. If it fails, the field is sent again later.
-    fn send_or_repair(&self, field: String, op: Op) {
-        let sent = self.client.run::<()>(op, default_deadline());
+    /// For a change that no caller waits for.
+    pub(super) fn repair_if_failed(
+        &self,
+        entry: String,
+        sent: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
         let (roster, out_of_step) = (Arc::clone(&self.roster), Arc::clone(&self.out_of_step));
+        let in_flight = self.roster_changes.subscribe();
         self.fanout.timer().0.spawn(async move {
             if sent.await.is_err() {
-                roster.lock().unsent.insert(field);
+                roster.lock().unsent.insert(entry);
                 out_of_step.notify_one();
             }
+            drop(in_flight);
         });
     }
 
-    /// Reads one page after the other. A member who joins or leaves meanwhile may be listed or not.
-    pub(super) async fn members(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
-        let limit = max_bytes / member_bytes(&ClientInfo::default());
-        let (mut members, mut room, mut cursor) = (BTreeMap::new(), max_bytes, 0_u64);
-        loop {
-            let op = op!("members", tag(channel), cursor, limit, max_bytes);
-            let page: Option<(u64, Vec<_>)> = self.client.run(op, default_deadline()).await?;
-            let (next, entries) = page.ok_or_else(Error::limit_exceeded)?;
-            for (id, about) in entries {
-                let info = ClientInfo::decode(&<[Vec<u8>]>::concat(&[id, about])[..])
-                    .map_err(|_| Error::internal())?;
-                let bytes = member_bytes(&info);
-                // A scan may return a member twice.
-                if members.insert(info.client.clone(), info).is_none() {
-                    room = room.checked_sub(bytes).ok_or_else(Error::limit_exceeded)?;
-                }
-            }
-            if next == 0 {
-                return Ok(members.into_values().collect());
-            }
-            cursor = next;
-        }
+    /// Waits for the changes that no caller waits for.
+    pub(super) async fn roster_changes_sent(&self) {
+        self.roster_changes.closed().await;
     }
 
     /// Removes from Redis what this node no longer has, and enters what Redis no longer has.
     pub(super) async fn reconcile_roster(&self) -> Result<()> {
         let (mut entered, mut cursor) = (BTreeSet::new(), 0);
         loop {
-            let (next, fields): (u64, Vec<String>) =
+            let (next, entries): (u64, Vec<String>) =
                 self.client.run(op!("roster", cursor), default_deadline()).await?;
-            entered.extend(fields);
+            entered.extend(entries);
             cursor = next;
             if cursor == 0 {
                 break;
             }
         }
-        let claimed: BTreeSet<_> = self.roster.lock().claims.keys().cloned().collect();
-        let unsent = self.roster.lock().unsent.clone();
-        let differing: Vec<_> = claimed.symmetric_difference(&entered).chain(&unsent).collect();
-        for slice in differing.chunks(SLICE) {
-            try_join_all(slice.iter().map(|field| self.restate(field))).await?;
+        let differing: Vec<_> = match self.names.is_cluster() {
+            true => self.entries_to_restate(&entered),
+            false => {
+                let claimed: BTreeSet<_> = self.roster.lock().claims.keys().cloned().collect();
+                claimed.symmetric_difference(&entered).cloned().collect()
+            }
+        };
+        let mut entries = self.roster.lock().unsent.clone();
+        entries.extend(differing);
+        let mut outcome = Ok(());
+        for slice in Vec::from_iter(entries).chunks(SLICE) {
+            let results = join_all(slice.iter().map(|entry| self.restate(entry))).await;
+            outcome = outcome.and(results.into_iter().collect());
         }
-        Ok(())
+        outcome
     }
 
-    /// Looks at the claim and queues its operation in one step, so it cannot undo a later change.
-    async fn restate(&self, field: &str) -> Result<()> {
-        let (claim, was_unsent, sent) = {
+    /// Brings Redis in line with this node for one entry. If that fails, it counts as unsent.
+    async fn restate(&self, entry: &str) -> Result<()> {
+        let field = super::cluster_roster::field_of(entry);
+        let (claim, was_unsent, released) = {
             let mut roster = self.roster.lock();
-            let (claim, was_unsent) =
-                (roster.claims.get(field).cloned(), roster.unsent.remove(field));
-            let op = match claim.clone() {
-                None => op!("release", field, false),
-                Some(Claim::Member(join, _)) if was_unsent => Op { name: "put_member", ..join },
-                Some(Claim::Member(join, _)) => join,
-                Some(Claim::Device(login)) => login_op(&login),
-            };
-            (claim, was_unsent, self.client.run::<Option<String>>(op, default_deadline()))
+            let claim = roster.claims.get(field).cloned();
+            let released = claim.is_none().then(|| {
+                let release = match self.names.is_cluster() {
+                    true => self.note_release(&mut roster, entry),
+                    false => op!("release", field, false),
+                };
+                self.client.run::<()>(release, default_deadline())
+            });
+            (claim, roster.unsent.remove(entry), released)
         };
-        let reply = sent.await.inspect_err(|_| {
-            self.roster.lock().unsent.extend(was_unsent.then(|| field.to_owned()));
-        })?;
-        let Some(Claim::Device(login)) = claim else { return Ok(()) };
-        let cause = match parse_admission(&reply.unwrap_or_default())? {
+        let outcome = match (claim, released) {
+            (Some(Claim::Member(..)), _) => match self.enter_member(field, "join").await {
+                Ok(()) if was_unsent => self.enter_member(field, "put_member").await,
+                joined => joined,
+            },
+            (Some(Claim::Device(login)), _) => self.restate_login(login).await,
+            (None, released) => released.expect("it was sent above").await,
+        };
+        outcome.inspect_err(|_| _ = self.roster.lock().unsent.insert(entry.into()))
+    }
+
+    async fn restate_login(&self, login: Login) -> Result<()> {
+        let cause = match self.enter_login(&login).await? {
             LoginResult::Admitted => return Ok(()),
             LoginResult::Superseded => Disconnect::connection_limit(),
             LoginResult::Blocked => Disconnect::force_disconnect(),
@@ -224,9 +289,9 @@ mod tests {
 
     #[test]
     fn an_unknown_reply_to_a_login_is_a_temporary_error() {
-        assert_eq!(parse_admission("admitted"), Ok(LoginResult::Admitted));
+        assert_eq!(parse_login_result("admitted"), Ok(LoginResult::Admitted));
         for reply in ["", "OK", "revoked"] {
-            assert!(parse_admission(reply).unwrap_err().temporary, "{reply}");
+            assert!(parse_login_result(reply).unwrap_err().temporary, "{reply}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where the master is, and how to connect to it.
+//! Where Redis is, by the settings or the sentinels, and how to connect to a server.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -34,8 +34,9 @@ pub(super) type Address = ConnectionAddr;
 /// Where Redis is, and how to reach it. It has no `Debug`, since its URLs may hold passwords.
 #[expect(missing_debug_implementations)]
 pub struct ServerSettings {
-    /// With sentinels, all of it counts but the host and the port.
-    pub url: Url,
+    /// A lone server, or any nodes of a Cluster. All but the host and the port is taken from the
+    /// first. With sentinels, only that part counts.
+    pub urls: Vec<Url>,
     pub sentinels: Vec<Url>,
     /// The name under which the sentinels know the master.
     pub master: String,
@@ -50,6 +51,8 @@ pub struct ServerSettings {
 #[derive(Debug)]
 pub struct Server {
     info: ConnectionInfo,
+    /// The servers that the settings name. There are none with sentinels.
+    seeds: Vec<Address>,
     /// The name under which the sentinels know the master.
     master: String,
     sentinels: Vec<Sentinel>,
@@ -71,7 +74,16 @@ impl Server {
     /// It reads the certificates, and connects to nothing.
     pub fn new(settings: &ServerSettings) -> Result<Self> {
         let tls = certificates(settings)?;
-        let info = connection_info(&settings.url, &tls).context("engine.url")?;
+        let infos = settings.urls.iter().map(|url| connection_info(url, &tls));
+        let infos: Vec<_> = infos.collect::<Result<_>>().context("engine.url")?;
+        let info = infos.first().context("engine.url is an empty list")?.clone();
+        let seeds =
+            infos.iter().filter(|_| settings.sentinels.is_empty()).map(|it| match it.addr() {
+                Address::Tcp(host, port) | Address::TcpTls { host, port, .. } => {
+                    moved(info.addr(), host, *port)
+                }
+                other => other.clone(),
+            });
         let (master, addresses) = (settings.master.clone(), &settings.sentinels);
         let sentinels = addresses.iter().map(|url| {
             let client = Client::open(connection_info(url, &tls)?)?;
@@ -82,6 +94,7 @@ impl Server {
             })
         });
         Ok(Self {
+            seeds: seeds.collect(),
             info,
             master,
             sentinels: sentinels.collect::<Result<_>>().context("engine.sentinel.addresses")?,
@@ -93,6 +106,15 @@ impl Server {
 
     pub(super) fn database(&self) -> i64 {
         self.info.redis_settings().db()
+    }
+
+    pub(super) fn seeds(&self) -> &[Address] {
+        &self.seeds
+    }
+
+    /// How to reach a server that a sentinel or a Cluster has named.
+    pub(super) fn address_of(&self, host: &str, port: u16) -> Address {
+        moved(self.info.addr(), host, port)
     }
 
     pub(super) async fn connect(
@@ -168,10 +190,7 @@ impl Server {
             questions.query_async(&mut connection).await.map_err(explain)?;
         sentinel.connection.lock().replace(connection);
 
-        let mut address = self.info.addr().clone();
-        if let Address::Tcp(host, port) | Address::TcpTls { host, port, .. } = &mut address {
-            (*host, *port) = (new_host, new_port);
-        }
+        let address = self.address_of(&new_host, new_port);
         Ok((facts.get("config-epoch").context("it gave no config-epoch")?.parse()?, address))
     }
 
@@ -204,14 +223,26 @@ impl Server {
     }
 }
 
+/// The same kind of address, for another server. An empty host means the same host.
+fn moved(address: &Address, new_host: &str, new_port: u16) -> Address {
+    let mut address = address.clone();
+    if let Address::Tcp(host, port) | Address::TcpTls { host, port, .. } = &mut address {
+        *port = new_port;
+        if !new_host.is_empty() {
+            new_host.clone_into(host);
+        }
+    }
+    address
+}
+
 async fn connect(
     client: &Client,
-    patience: Duration,
+    limit: Duration,
     pushes: impl AsyncPushSender,
 ) -> redis::RedisResult<MultiplexedConnection> {
     let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(patience))
-        .set_response_timeout(Some(patience))
+        .set_connection_timeout(Some(limit))
+        .set_response_timeout(Some(limit))
         .set_push_sender(pushes);
     client.get_multiplexed_async_connection_with_config(&config).await
 }
@@ -233,7 +264,7 @@ fn connection_info(url: &Url, tls: &TlsCertificates) -> Result<ConnectionInfo> {
 }
 
 fn certificates(settings: &ServerSettings) -> Result<TlsCertificates> {
-    let ServerSettings { url, sentinels, ca, cert, key, .. } = settings;
+    let ServerSettings { urls, sentinels, ca, cert, key, .. } = settings;
     let [ca, cert, key] = [ca, cert, key].map(|path| path.as_ref().map(Pem::file));
     let read = |name: &str, pem: &Option<Pem>| {
         pem.as_ref().map(Pem::read).transpose().with_context(|| format!("engine.tls.{name}"))
@@ -246,7 +277,7 @@ fn certificates(settings: &ServerSettings) -> Result<TlsCertificates> {
     let root_cert = read("ca", &ca)?;
 
     // The Redis client would find a bad file only when it connects, and would not name it.
-    if sentinels.iter().chain([url]).any(|url| matches!(url.scheme(), "rediss" | "valkeys")) {
+    if sentinels.iter().chain(urls).any(|url| matches!(url.scheme(), "rediss" | "valkeys")) {
         if let Some(ca) = ca {
             TlsConnector::builder(ca).build().context("engine.tls.ca")?;
         }
@@ -258,7 +289,7 @@ fn certificates(settings: &ServerSettings) -> Result<TlsCertificates> {
 }
 
 /// The client's own messages show the names of Rust's enum variants.
-fn explain(error: RedisError) -> anyhow::Error {
+pub(super) fn explain(error: RedisError) -> anyhow::Error {
     if let Some(failure) = tls_error::find(&error) {
         return anyhow!("{failure} (the certificates for Redis are set in engine.tls)");
     }

@@ -8,7 +8,10 @@ use neap_protocol::{ClientInfo, Publication};
 use uuid::Uuid;
 
 use super::client::op;
+use super::inbox::Inbound;
 use super::names::tag;
+use super::progress::Progress;
+use super::subscriptions::Topic;
 use super::{RedisStore, millis, roster};
 use crate::{
     Action, ChannelStore, ClusterBus, ConnectionInfo, Gathered, HistoryQuery, LeaveReason, Login,
@@ -23,33 +26,32 @@ impl ChannelStore for RedisStore {
     }
 
     async fn subscribe(&self, channel: Arc<str>, recovery: Option<Recovery>) -> Result<Subscribed> {
-        {
+        let last_gap = {
             // Under the lock, or another loop's read could overtake the subscription.
-            let mut followed = self.followed.lock();
-            if followed.add(&channel) {
-                self.client.review_subscription(Arc::clone(&channel));
-            }
-        }
-        let Some(Recovery { since, max_bytes, user, .. }) = recovery else {
-            self.client.run::<()>(op!("nothing"), default_deadline()).await?;
+            let mut subscriptions = self.subscriptions.lock();
+            self.client.review(Topic::Channel(Arc::clone(&channel)), None);
+            subscriptions.add(&channel, self.slot_of_channel(&channel)).last_gap
+        };
+        let Some(Recovery { since, max_bytes, user, is_personal, .. }) = recovery else {
+            self.client.run::<()>(op!("nothing", tag(&channel)), default_deadline()).await?;
             return Ok(Subscribed::default());
         };
-        let catch_ups = self.catch_ups.load();
-        let charge = self.charge_blank(&channel, Some(&user));
+        let charge = (!is_personal).then(|| self.charge_blank(&channel, Some(&user)));
         let (top, recovered) = self.recover(&channel, since, max_bytes).await?;
-        charge.settle(top);
-        // One that has begun meanwhile may have passed the channel over, as it had no position.
-        if self.followed.lock().begin_at(&channel, top) && self.catch_ups.load() != catch_ups {
-            self.inbox.ask_to_catch_up();
+        charge.into_iter().for_each(|charge| charge.settle(top));
+        // A catch-up that has begun meanwhile has passed the channel over, as it had no position.
+        let was_passed_over = |it: &mut Progress| it.begin_at(top) && it.last_gap != last_gap;
+        if self.subscriptions.lock().progress(&channel).is_some_and(was_passed_over) {
+            self.inbox.push(Inbound::Gaps(vec![channel]));
         }
         Ok(Subscribed { top: Some(top), recovered })
     }
 
     fn unsubscribe(&self, channel: &Arc<str>) {
-        let mut followed = self.followed.lock();
+        let mut subscriptions = self.subscriptions.lock();
         if !self.fanout.wants(channel) {
-            followed.remove(channel);
-            self.client.review_subscription(Arc::clone(channel));
+            subscriptions.remove(channel);
+            self.client.review(Topic::Channel(Arc::clone(channel)), None);
             self.release_blank(channel);
         }
     }
@@ -124,6 +126,6 @@ impl ClusterBus for RedisStore {
     }
 
     fn is_reachable(&self) -> bool {
-        self.client.is_connected()
+        self.topology().is_reachable()
     }
 }

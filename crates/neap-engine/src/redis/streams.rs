@@ -1,10 +1,7 @@
-//! Publishing and reading, and the doubts that a change of master raises.
+//! Publishing, and reading history.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::future::try_join_all;
 use neap_protocol::{Error, Publication, StreamPosition};
 use prost::Message;
 use tokio::time::Instant;
@@ -15,45 +12,8 @@ use super::{RedisStore, millis, wire};
 use crate::default_deadline;
 use crate::{HistoryQuery, Position, Publish, Result, publication_bytes};
 
-/// How long a master may have been deposed when it was last confirmed. One was seen to go on
-/// acknowledging writes for 11 s.
-const DOUBT: Duration = Duration::from_secs(30);
-
-/// While no sentinels confirm it, what it acknowledged longer ago than this counts as safe.
-const LONGEST_DOUBT: Duration = Duration::from_hours(1);
-
 /// How many operations of its own the engine queues at once.
 pub(super) const SLICE: usize = 256;
-
-/// When each channel last had a publication acknowledged.
-#[derive(Debug, Default)]
-pub(super) struct Acknowledged {
-    replid: Option<Vec<u8>>,
-    /// By the present master, which might yet turn out to have been deposed.
-    recent: HashMap<Arc<str>, Instant>,
-    /// By a former one. They may be lost, even to subscribers who have the new master's epoch.
-    doubtful: Vec<(Arc<str>, Instant)>,
-}
-
-impl Acknowledged {
-    /// Returns whether it is another than before.
-    pub(super) fn note_master(&mut self, replid: Vec<u8>) -> bool {
-        let has_changed = self.replid.as_ref().is_some_and(|known| *known != replid);
-        if has_changed {
-            self.doubtful.extend(self.recent.drain());
-        }
-        self.replid = Some(replid);
-        has_changed
-    }
-
-    pub(super) fn confirm(&mut self, confirmed: Instant) {
-        if confirmed.elapsed() > DOUBT {
-            tracing::warn!("no majority of the sentinels has confirmed the master lately");
-        }
-        self.recent.retain(|_, at| *at + DOUBT > confirmed && at.elapsed() < LONGEST_DOUBT);
-        self.recent.shrink_to(2 * self.recent.len());
-    }
-}
 
 /// The arguments of the script's `read`.
 struct Range<'a> {
@@ -105,9 +65,6 @@ impl RedisStore {
         if position.is_none() && !place.is_empty() {
             return Err(Error::internal());
         }
-        if position.is_some() {
-            self.acknowledged.lock().recent.insert(channel, Instant::now());
-        }
         Ok(position)
     }
 
@@ -158,7 +115,7 @@ impl RedisStore {
 
     /// Returns the top, and the publications or the reason why they cannot be had.
     ///
-    /// It reads one page after the other, since Redis closes a subscriber that has too long a reply.
+    /// It reads one page after the other, so that other calls get their turn in between.
     async fn read(
         &self,
         channel: &str,
@@ -207,22 +164,5 @@ impl RedisStore {
             offsets: first..first + count,
             publications: bodies.map(decode).transpose()?,
         })
-    }
-
-    /// Gives each channel a new epoch if a former master acknowledged something during its present one.
-    pub(super) async fn settle_doubts(&self) -> Result<()> {
-        loop {
-            let doubtful =
-                self.acknowledged.lock().doubtful.iter().take(SLICE).cloned().collect::<Vec<_>>();
-            if doubtful.is_empty() {
-                return Ok(());
-            }
-            let ops = doubtful.iter().map(|(channel, acknowledged)| {
-                let age = acknowledged.elapsed().as_millis() as u64;
-                self.client.run::<()>(op!("distrust", tag(channel), age), default_deadline())
-            });
-            try_join_all(ops).await?;
-            self.acknowledged.lock().doubtful.drain(..doubtful.len());
-        }
     }
 }

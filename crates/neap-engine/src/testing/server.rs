@@ -123,7 +123,7 @@ impl Redis {
 
     /// One field of `INFO`.
     pub fn info(&self, name: &str) -> String {
-        self.ask::<redis::InfoDict>("INFO").get(name).unwrap_or_default()
+        self.ask::<redis::InfoDict>("INFO ALL").get(name).unwrap_or_default()
     }
 }
 

@@ -143,7 +143,7 @@ impl Deployment {
 
 fn redis_engine(address: SocketAddr, prefix: &str, name: &str) -> Engine {
     let server = ServerSettings {
-        url: format!("redis://{address}").parse().unwrap(),
+        urls: vec![format!("redis://{address}").parse().unwrap()],
         sentinels: Vec::new(),
         master: String::new(),
         ca: None,

@@ -44,7 +44,6 @@ fn a_lone_redis_gives_the_results_of_the_memory_engine() {
 }
 
 #[test]
-#[ignore = "the engine does not run on a Cluster yet"]
 fn a_redis_cluster_gives_the_results_of_the_memory_engine() {
     let cluster = Cluster::start(3, false, "");
     compare_with_memory(cluster.address());

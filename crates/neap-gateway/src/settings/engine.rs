@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use neap_engine::redis::ServerSettings;
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use url::Url;
 
@@ -15,7 +16,7 @@ pub(crate) struct Engine {
     pub(crate) kind: EngineKind,
     pub(crate) max_history: Size,
     /// With Sentinel, all of it counts but the host and port.
-    pub(crate) url: RedisUrl,
+    pub(crate) url: RedisUrls,
     pub(crate) prefix: String,
     pub(crate) sentinel: Option<Sentinel>,
     #[serde(skip_serializing_if = "RedisTls::is_empty")]
@@ -27,7 +28,9 @@ impl Default for Engine {
         Self {
             kind: EngineKind::Memory,
             max_history: Size(256 << 20),
-            url: RedisUrl(Url::parse("redis://127.0.0.1:6379").expect("it is a URL")),
+            url: RedisUrls(vec![RedisUrl(
+                Url::parse("redis://127.0.0.1:6379").expect("it is a URL"),
+            )]),
             prefix: "neap".into(),
             sentinel: None,
             tls: RedisTls::default(),
@@ -40,7 +43,8 @@ impl Engine {
         let Sentinel { master, addresses } = self.sentinel.clone().unwrap_or_default();
         let RedisTls { ca, cert, key } = self.tls.clone();
         let sentinels = addresses.into_iter().map(|url| url.0).collect();
-        ServerSettings { url: self.url.0.clone(), sentinels, master, ca, cert, key }
+        let urls = self.url.0.iter().map(|url| url.0.clone()).collect();
+        ServerSettings { urls, sentinels, master, ca, cert, key }
     }
 
     /// The key that says where Redis is.
@@ -75,6 +79,30 @@ pub(crate) struct RedisTls {
 impl RedisTls {
     pub(crate) fn is_empty(&self) -> bool {
         self.ca.is_none() && self.cert.is_none() && self.key.is_none()
+    }
+}
+
+/// One URL, or a list with several nodes of a Cluster. It is never empty.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct RedisUrls(pub(crate) Vec<RedisUrl>);
+
+impl Serialize for RedisUrls {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0[..] {
+            [url] => url.serialize(serializer),
+            urls => urls.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for RedisUrls {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let values = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Array(values) if !values.is_empty() => values,
+            value => vec![value],
+        };
+        let urls = values.into_iter().map(RedisUrl::deserialize).collect::<Result<_, _>>();
+        urls.map(Self).map_err(|error| D::Error::custom(error.message()))
     }
 }
 

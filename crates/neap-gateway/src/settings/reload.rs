@@ -39,7 +39,8 @@ impl Settings {
             values.extend(files.map(|_| (tls, true.into())));
         }
         // The mask would hide a new password.
-        values.insert("engine.url".into(), self.engine.url.expose().into());
+        let urls: Vec<_> = self.engine.url.0.iter().map(|url| url.expose()).collect();
+        values.insert("engine.url".into(), urls.into());
         if let Some(sentinel) = &self.engine.sentinel {
             let urls: Vec<_> = sentinel.addresses.iter().map(|url| url.expose()).collect();
             values.insert("engine.sentinel.addresses".into(), urls.into());

@@ -118,7 +118,7 @@ impl Settings {
         warnings.no_effect(
             "engine",
             &[("tls", !engine.tls.is_empty())],
-            !sentinels.chain([&engine.url]).any(|url| url.is_tls()),
+            !sentinels.chain(&engine.url.0).any(|url| url.is_tls()),
             "without a rediss:// URL",
         );
     }

@@ -1,5 +1,5 @@
--- Returns the replication id, and each operation's result or error. It stops early once the
--- reply is long, and the node sends the rest again.
+-- Returns each operation's result or error, and then the replication id and the time if it has read
+-- that id. It stops early once the reply is long, and the node sends the rest again.
 
 local results, at = {}, FIRST_OPERATION
 while at <= #ARGV and reply_room > 0 do
@@ -8,7 +8,11 @@ while at <= #ARGV and reply_room > 0 do
     if not succeeded then
         result = redis.error_reply(type(result) == 'table' and result.err or tostring(result))
     end
+    -- Only reads take room, so it is safe to run this one again in a large call.
+    if reply_room < 0 and not is_large then
+        break
+    end
     results[#results + 1] = result or false
     at = last + 1
 end
-return { replid, results }
+return has_read_replid and { results, replid, now } or { results }

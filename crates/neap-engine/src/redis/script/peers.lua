@@ -14,15 +14,15 @@ local command_log_key = key('command-log', 'all')
 -- Returns the nodes that hold a lease, each with whether it is subscribed, and the least number of
 -- answers to wait for.
 function operations.ask_nodes(topic, question)
-    notify(topic, question)
+    notify(node_topic(topic), question)
     local nodes, has_lease = {}, false
     for index, node in ipairs(redis.call('ZRANGEBYSCORE', nodes_key, now, '+inf')) do
         local uid = string.sub(node, 1, UID_LENGTH)
-        nodes[index] = { node, math.min(count_subscribers('node:' .. uid), 1) }
+        nodes[index] = { node, math.min(count_subscribers(node_topic('node:' .. uid)), 1) }
         has_lease = has_lease or uid == own_uid
     end
     -- If even the asker has no lease, Redis has lost the leases or refuses to renew them.
-    return { nodes, has_lease and 0 or count_subscribers(topic) }
+    return { nodes, has_lease and 0 or count_subscribers(node_topic(topic)) }
 end
 
 ---@param question string

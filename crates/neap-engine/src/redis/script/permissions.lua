@@ -1,5 +1,10 @@
--- A script of its own, which fails if the user's ACL lacks something that the other needs.
--- ARGV holds a key and a topic of the engine's, and the stream for events if there is one.
+-- A script of its own, which fails if the server or the user's ACL lacks something that neap needs.
+
+local is_cluster, any_key, any_topic, events_stream = ARGV[1] == '1', ARGV[2], ARGV[3], ARGV[4]
+
+if not redis.acl_check_cmd then
+    return redis.error_reply('ERR neap needs Redis 7.0 or later, or Valkey')
+end
 
 ---@param words string A command, and its subcommand after a bar.
 ---@param kind string
@@ -13,7 +18,10 @@ local function demand(words, kind, subject, count)
     for _ = 1, count do
         call[#call + 1] = subject
     end
-    if not redis.acl_check_cmd(unpack(call)) then
+    local exists, is_allowed = pcall(redis.acl_check_cmd, unpack(call))
+    if not exists then
+        error({ err = 'ERR the server lacks the command ' .. words })
+    elseif not is_allowed then
         error({ err = 'NOPERM the user may not run ' .. words .. ' on the ' .. kind .. ' ' .. subject })
     end
 end
@@ -28,13 +36,23 @@ demand('info', 'server', 'itself', 0)
 demand('time', 'server', 'itself', 0)
 for count, commands in ipairs(KEY_COMMANDS) do
     for command in string.gmatch(commands, '%l+') do
-        demand(command, 'key', ARGV[1], count)
+        demand(command, 'key', any_key, count)
     end
 end
-demand('publish', 'channel', ARGV[2], 2)
-for _, command in ipairs({ 'subscribe', 'unsubscribe', 'pubsub|numsub' }) do
-    demand(command, 'channel', ARGV[2], 1)
+demand('publish', 'channel', any_topic, 2)
+demand('subscribe', 'channel', any_topic, 1)
+if is_cluster then
+    demand('spublish', 'channel', any_topic, 2)
+    for command in string.gmatch('ssubscribe sunsubscribe pubsub|shardnumsub', '%S+') do
+        demand(command, 'channel', any_topic, 1)
+    end
+    demand('cluster|nodes', 'server', 'itself', 0)
+    demand('asking', 'server', 'itself', 0)
+    demand('client|reply', 'server', 'itself', 1)
+else
+    demand('unsubscribe', 'channel', any_topic, 1)
+    demand('pubsub|numsub', 'channel', any_topic, 1)
 end
-if ARGV[3] then
-    demand('xadd', 'key', ARGV[3], 4)
+if events_stream then
+    demand('xadd', 'key', events_stream, 4)
 end

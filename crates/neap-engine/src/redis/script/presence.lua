@@ -3,6 +3,7 @@
 local PARKING_TIME = 10 * 1000
 local MEMBERS_SLICE = 32
 
+-- The parked members, by when their time is up. On a Cluster it has only notes of where they are.
 local parked_key = key('parked', 'all')
 
 ---@class Member
@@ -31,7 +32,7 @@ end
 ---@param change string
 local function announce(member, change)
     if member.announced then
-        notify('channel:' .. member.tag, change .. member.id .. member.about)
+        notify(channel_topic(member.tag), change .. member.id .. member.about)
     end
 end
 
@@ -56,7 +57,9 @@ end
 local function add_member(member)
     local parked = member.identity ~= '' and redis.call('LPOP', parking_place(member))
     if parked then
-        redis.call('ZREM', parked_key, parked)
+        if not is_cluster then
+            redis.call('ZREM', parked_key, parked)
+        end
         ---@type Member
         local former = cmsgpack.unpack(parked)
         if former.listed == member.listed and former.announced == member.announced then
@@ -74,7 +77,9 @@ end
 local function park(member)
     local packed = cmsgpack.pack(member)
     redis.call('RPUSH', parking_place(member), packed)
-    redis.call('ZADD', parked_key, now + PARKING_TIME, packed)
+    if not is_cluster then
+        redis.call('ZADD', parked_key, now + PARKING_TIME, packed)
+    end
 end
 
 ---@param limit integer

@@ -7,6 +7,37 @@ local UID_LENGTH = 36
 local nodes_key = key('nodes', 'all')
 local own_roster = key('roster', own_uid)
 
+-- The hash that has a member's claim. On a Cluster it must be in the channel's slot.
+---@param tag string
+---@return string
+local function claims_key(tag)
+    return is_cluster and key('claims', tag) or own_roster
+end
+
+---@param name string
+---@param client string
+local function free_device(name, client)
+    if redis.call('HGET', name, 'client') == client then
+        redis.call('DEL', name)
+    end
+end
+
+-- Tells the node of a device's holder to close it, unless the holder outranks the newcomer.
+---@param node string
+---@param holder string
+---@param user string
+---@param is_later boolean Whether the holder was accepted later than the newcomer.
+---@return boolean has_evicted
+local function evict(node, holder, user, is_later)
+    local topic = node_topic('node:' .. node)
+    -- A node that has died no longer listens, and its connections outrank nobody.
+    if is_later and count_subscribers(topic) > 0 then
+        return false
+    end
+    notify(topic, 'R' .. holder .. user)
+    return true
+end
+
 ---@param roster string
 ---@param field string
 ---@param is_moving boolean
@@ -18,9 +49,7 @@ local function release(roster, field, is_moving)
     redis.call('HDEL', roster, field)
     local claim = cmsgpack.unpack(packed)
     if claim.device then
-        if redis.call('HGET', claim.device, 'client') == claim.client then
-            redis.call('DEL', claim.device)
-        end
+        free_device(claim.device, claim.client)
     elseif is_moving and claim.identity ~= '' then
         park(claim)
     else
@@ -53,18 +82,21 @@ local function new_member(tag, id, about, user, identity, listed, announced)
 end
 
 function operations.join(field, ...)
-    if redis.call('HEXISTS', own_roster, field) == 0 then
-        local member = new_member(...)
+    local member = new_member(...)
+    local claims = claims_key(member.tag)
+    if redis.call('HEXISTS', claims, field) == 0 then
         -- A join that has been announced must get onto the roster, or no leave would follow.
         begin_writing()
         add_member(member)
-        redis.call('HSET', own_roster, field, cmsgpack.pack(member))
+        redis.call('HSET', claims, field, cmsgpack.pack(member))
     end
 end
 
 -- Adds or replaces a member, and tells no subscriber.
 function operations.put_member(field, ...)
-    local member, packed = new_member(...), redis.call('HGET', own_roster, field)
+    local member = new_member(...)
+    local claims = claims_key(member.tag)
+    local packed = redis.call('HGET', claims, field)
     begin_writing()
     if packed then
         ---@type Member
@@ -73,7 +105,7 @@ function operations.put_member(field, ...)
         unlist(former)
     end
     list(member)
-    redis.call('HSET', own_roster, field, cmsgpack.pack(member))
+    redis.call('HSET', claims, field, cmsgpack.pack(member))
 end
 
 function operations.login(field, user, user_tag, device, client, accepted)
@@ -85,11 +117,9 @@ function operations.login(field, user, user_tag, device, client, accepted)
     end
     local holder, since, node = unpack(redis.call('HMGET', name, 'client', 'accepted', 'node'))
     if holder and holder ~= client then
-        -- A node that has died no longer listens, and its connections outrank nobody.
-        if since > accepted and count_subscribers('node:' .. node) > 0 then
+        if not evict(node, holder, user, since > accepted) then
             return 'superseded'
         end
-        notify('node:' .. node, 'R' .. holder .. user)
         -- A node that has missed this finds its roster short, and logs the holder in again.
         redis.call('HDEL', key('roster', node), holder)
     end
@@ -112,11 +142,16 @@ function operations.roster(cursor)
     return { next_cursor, fields }
 end
 
+---@return string|nil node Its id and its name.
+local function find_dead_node()
+    return redis.call('ZRANGEBYSCORE', nodes_key, '-inf', now, 'LIMIT', 0, 1)[1]
+end
+
 -- Clears up part of what one dead node has left.
 ---@return boolean has_more
 ---@return string|false node Its id and its name, once it is finished.
 local function bury_node()
-    local dead = redis.call('ZRANGEBYSCORE', nodes_key, '-inf', now, 'LIMIT', 0, 1)[1]
+    local dead = find_dead_node()
     if not dead then
         return false, false
     end
@@ -132,16 +167,16 @@ local function bury_node()
 end
 
 -- Returns whether this node's lease still held, whether more is left to clear up, and the id and
--- the name of a node that has died.
+-- the name of a node that has died. On a Cluster, clearing up takes operations of its own.
 function operations.beat(name, may_bury)
     local lease = redis.call('ZSCORE', nodes_key, own_uid .. name)
     -- First, so that a Redis that refuses writes is not taken for a dead connection.
-    notify('node:' .. own_uid, 'B')
+    notify(node_topic('node:' .. own_uid), 'B')
     begin_writing()
     redis.call('ZADD', nodes_key, now + NODE_LEASE, own_uid .. name)
     ---@type boolean, string|false
-    local has_more, dead = expire_parked(SWEEP_SLICE), false
-    if may_bury == '1' and not has_more then
+    local has_more, dead = not is_cluster and expire_parked(SWEEP_SLICE), false
+    if not is_cluster and may_bury == '1' and not has_more then
         has_more, dead = bury_node()
     end
     return { lease and lease + 0 > now and 1 or 0, has_more and 1 or 0, dead }
@@ -153,10 +188,16 @@ function operations.forget_name(name)
 end
 
 -- If anything is still on the roster, the lease ends now, and another node clears up.
-function operations.retire(name)
-    if redis.call('EXISTS', own_roster) == 0 then
+---@param name string
+---@param is_roster_empty boolean
+local function end_lease(name, is_roster_empty)
+    if is_roster_empty then
         redis.call('ZREM', nodes_key, own_uid .. name)
     else
         redis.call('ZADD', nodes_key, now - 1, own_uid .. name)
     end
+end
+
+function operations.retire(name)
+    end_lease(name, redis.call('EXISTS', own_roster) == 0)
 end

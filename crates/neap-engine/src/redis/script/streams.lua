@@ -3,6 +3,11 @@
 local POSITION_LEASE = 30 * 24 * 60 * 60 * 1000
 local IDEMPOTENCY_LEASE = 300 * 1000
 local READ_SLICE = 16
+local SHORT_REPLID = 12
+
+-- An entry of a history begins with its expiry. On a Cluster its position follows, since a broken
+-- migration can pair a channel's top with an older copy of its history.
+local ENTRY_HEADER = is_cluster and 24 or 8
 
 ---@class Top
 ---@field epoch string
@@ -25,8 +30,23 @@ local function begin_epoch(tag)
     redis.call('HSET', name, 'epoch', fresh_epoch, 'offset', 0, 'replid', replid, 'since', now)
     redis.call('PEXPIRE', name, blank_lease)
     local top = { epoch = fresh_epoch, offset = 0, since = now, version = false, version_epoch = false }
-    notify('channel:' .. tag, 'T' .. position(top))
+    notify(channel_topic(tag), 'T' .. position(top))
     return top
+end
+
+-- Whether a position that is stamped with another id keeps its epoch. See `data_loss.rs`.
+---@param tag string
+---@param stamp string
+---@return boolean
+local function adopt(tag, stamp)
+    if not has_read_replid then
+        read_replid()
+    end
+    if replid == known_replid and string.find(live_replids, string.sub(stamp, 1, SHORT_REPLID), 1, true) then
+        redis.call('HSET', key('top', tag), 'replid', replid)
+        return true
+    end
+    return stamp == replid
 end
 
 ---@param tag string
@@ -34,7 +54,7 @@ end
 local function open(tag)
     local stored =
         redis.call('HMGET', key('top', tag), 'replid', 'epoch', 'offset', 'since', 'version', 'version_epoch')
-    if stored[1] ~= replid then
+    if stored[1] ~= replid and not (stored[1] and adopt(tag, stored[1])) then
         return begin_epoch(tag)
     end
     return {
@@ -65,13 +85,13 @@ local function store(tag, body, bytes, size, ttl, version, version_epoch)
     end
     top.offset = redis.call('HINCRBY', name, 'offset', '1')
     redis.call('PEXPIRE', name, POSITION_LEASE)
-    if redis.call('RPUSH', log, struct.pack('>I8', now + ttl) .. body) > size then
+    local place = position(top)
+    if redis.call('RPUSH', log, struct.pack('>I8', now + ttl) .. (is_cluster and place or '') .. body) > size then
         redis.call('LTRIM', log, -size, '-1')
     end
     redis.call('PEXPIRE', log, ttl)
     record_size(tag, top.epoch, top.offset, bytes, size, ttl)
-    local place = position(top)
-    notify('channel:' .. tag, 'P' .. place .. body)
+    notify(channel_topic(tag), 'P' .. place .. body)
     return place
 end
 
@@ -88,7 +108,7 @@ function operations.publish(tag, body, bytes, size, ttl, version, version_epoch,
     end
     if size == '0' then
         place = ''
-        notify('channel:' .. tag, 'U' .. body)
+        notify(channel_topic(tag), 'U' .. body)
     else
         place = store(tag, body, bytes + 0, size + 0, ttl, version, version_epoch)
     end
@@ -98,16 +118,21 @@ function operations.publish(tag, body, bytes, size, ttl, version, version_epoch,
     return place
 end
 
+-- Drops the oldest entries while they have expired, or do not belong to this top.
 ---@param log string
----@return integer remaining
-local function drop_expired(log)
-    while true do
+---@param top Top
+---@return integer offset That of the oldest entry that is left.
+local function drop_invalid(log, top)
+    for offset = top.offset - redis.call('LLEN', log) + 1, top.offset do
         local oldest = redis.call('LINDEX', log, 0)
-        if not oldest or struct.unpack('>I8', oldest) > now then
-            return redis.call('LLEN', log)
+        local belongs = not is_cluster
+            or offset > 0 and string.sub(oldest, 9, ENTRY_HEADER) == top.epoch .. struct.pack('>I8', offset)
+        if belongs and struct.unpack('>I8', oldest) > now then
+            return offset
         end
         redis.call('LPOP', log)
     end
+    return top.offset + 1
 end
 
 -- Copies entries until they fill a page.
@@ -124,7 +149,7 @@ local function copy_page(log, first, last, max_bytes)
             if bytes > max_bytes then
                 return false
             end
-            bodies[#bodies + 1] = string.sub(entry, 9)
+            bodies[#bodies + 1] = string.sub(entry, ENTRY_HEADER + 1)
             if bytes > PAGE_BYTES then
                 return bodies
             end
@@ -143,7 +168,7 @@ function operations.read(tag, epoch, after, until_, limit, which, max_bytes)
     if limit == '0' or first > last or (epoch ~= '' and epoch ~= top.epoch) then
         return { position(top), 0, 0, {} }
     end
-    local oldest = top.offset - drop_expired(log) + 1
+    local oldest = drop_invalid(log, top)
     if which == 'whole' and first < oldest then
         return { position(top), 0, 0, {} }
     end
@@ -164,7 +189,7 @@ end
 
 -- Removes a position that has had no publication, unless some node has subscribers of the channel.
 function operations.forget_blank(tag)
-    if redis.call('HGET', key('top', tag), 'offset') == '0' and count_subscribers('channel:' .. tag) == 0 then
+    if redis.call('HGET', key('top', tag), 'offset') == '0' and count_subscribers(channel_topic(tag)) == 0 then
         redis.call('DEL', key('top', tag))
     end
 end

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use neap_engine::testing::Cluster;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
 use tempfile::TempDir;
@@ -21,6 +22,10 @@ const RULES: &str = "~neap:* &neap:* +script|load +evalsha +subscribe +unsubscri
     +hexists +hincrby +hlen +hscan +hrandfield +rpush +lpop +lindex +llen +lrange +lrem +ltrim \
     +zadd +zrem +zscore +zrangebyscore";
 
+/// What a Cluster needs besides.
+const CLUSTER_RULES: &str =
+    "+cluster|nodes +asking +client|reply +ssubscribe +sunsubscribe +spublish +pubsub|shardnumsub";
+
 /// The log of a start that fails.
 #[track_caller]
 fn refusal(settings: &str) -> String {
@@ -36,7 +41,8 @@ fn refusal(settings: &str) -> String {
 
 #[test]
 fn the_manual_lists_the_same_rules() {
-    assert!(include_str!("../../../../../docs/deploying.md").contains(RULES));
+    let manual = include_str!("../../../../../docs/deploying.md");
+    assert!(manual.contains(RULES) && manual.contains(CLUSTER_RULES));
 }
 
 fn assert_delivers(node: &Gateway) {
@@ -116,6 +122,52 @@ fn an_acl_user_needs_exactly_the_listed_rules_and_a_missing_one_fails_the_start(
     drop(client);
     eventually(|| present(&node, "room:1").unwrap().is_empty() && redis.events().len() == 4);
     assert_eq!(redis.ask::<Vec<redis::Value>>("ACL LOG"), []);
+}
+
+#[test]
+fn a_cluster_needs_the_further_rules_on_every_master() {
+    let cluster = Cluster::start(2, false, "cluster-node-timeout 30000");
+    let engine = engine_at(format!("gateway:{PASSWORD}@{}", cluster.address()));
+    let settings = format!("{engine}backend.events_stream = 'events'\n{ROOMS}");
+    let allow = format!("ACL SETUSER gateway on >{PASSWORD} {RULES} {CLUSTER_RULES} +xadd ~events");
+    cluster.nodes.iter().for_each(|master| master.run(&allow));
+    for command in CLUSTER_RULES.split(' ').map(|rule| &rule[1..]) {
+        cluster.nodes[1].run(&format!("ACL SETUSER gateway -{command}"));
+        assert_plain(&settings, command);
+        cluster.nodes[1].run(&allow);
+    }
+
+    cluster.nodes[1].run("ACL LOG RESET");
+    let node = Gateway::start(&settings);
+    assert_delivers(&node);
+    let (client, id) = member(&node, "ann", "room:1");
+    assert_eq!(present(&node, "room:1").unwrap(), [id]);
+    call(&node, "disconnect", json!({"user": "ann", "block_for": 1}));
+    drop(client);
+    let events = || cluster.nodes[cluster.owner(cluster.slot("events"))].ask::<u32>("XLEN events");
+    eventually(|| present(&node, "room:1").unwrap().is_empty() && events() == 4);
+    for master in &cluster.nodes {
+        assert_eq!(master.ask::<Vec<redis::Value>>("ACL LOG"), []);
+    }
+}
+
+#[test]
+fn a_command_that_the_server_lacks_is_named_at_the_start() {
+    let redis = Redis::start("rename-command HRANDFIELD ''");
+    assert_plain(&engine_at(redis.address()), "lacks the command hrandfield");
+}
+
+#[test]
+fn a_list_of_urls_may_name_any_nodes_of_a_cluster() {
+    let (cluster, nobody) =
+        (Cluster::start(1, true, "cluster-node-timeout 30000"), Port::reserve());
+    let listing = |last| {
+        format!("engine.kind = 'redis'\nengine.url = ['redis://{}', '{last}']\n", nobody.address)
+    };
+    let replica = cluster.nodes[1].address();
+    assert_delivers(&Gateway::start(&listing(replica)));
+    let lone = Redis::start("");
+    assert_plain(&listing(lone.address()), "is no Cluster");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A node of a cluster is upgraded in place.
 
+use neap_engine::testing::Cluster;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -91,4 +92,31 @@ fn a_node_without_a_writable_directory_starts_and_says_that_it_cannot_be_upgrade
     assert!(answer.text().unwrap().contains("cannot write to data_dir"));
     node.signal(Signal::TERM);
     node.report();
+}
+
+#[test]
+fn no_publication_without_history_is_missed_or_repeated() {
+    let (redis, cluster) =
+        (Redis::start(""), Cluster::start(3, false, "cluster-node-timeout 30000"));
+    for address in [redis.address(), cluster.address()] {
+        let (site, settings) = (Site::new(), engine_at(address) + ROOMS);
+        let (other, mut node) = (Gateway::start(&settings), site.serve(&settings));
+        let (mut client, _) = member(&node, "ann", "room:1");
+        let (mut published, mut received) = (0, 0);
+        for _ in 0..3 {
+            node = std::thread::scope(|scope| {
+                let replacing = scope.spawn(|| site.replace(node, &settings, 1));
+                while !replacing.is_finished() {
+                    published += 1;
+                    other.publish("room:1", json!(published));
+                }
+                replacing.join().unwrap()
+            });
+            while received < published {
+                let Some(number) = data(&next(&mut client)).cloned() else { continue };
+                received += 1;
+                assert_eq!(number, received);
+            }
+        }
+    }
 }

@@ -1,0 +1,93 @@
+//! The keys that each operation declares on a Cluster. A new operation needs a line here.
+//!
+//! While a slot migrates, its keys are on two masters, and its subscribers stay with the old one.
+//! So an operation that has several keys, or publishes, must not run before the move is over. It
+//! declares a key that never exists, for which the old master answers TRYAGAIN or ASK.
+
+use sha1_smol::Sha1;
+
+use super::client::Op;
+use super::names::{Names, SHARED_TAG, cluster_tag};
+use super::slots::{Slot, slot_of};
+
+/// On a lone Redis it is empty, since one call there has the keys of many channels.
+#[derive(Debug, Default)]
+pub(super) struct Keys {
+    pub(super) slot: Slot,
+    /// The key that never exists.
+    pub(super) guard: Option<Vec<u8>>,
+    pub(super) used: Vec<Vec<u8>>,
+}
+
+impl Keys {
+    pub(super) fn may_follow_ask(&self) -> bool {
+        self.guard.is_none()
+    }
+
+    fn single(key: Vec<u8>) -> Self {
+        Self { slot: slot_of(&key), guard: None, used: vec![key] }
+    }
+}
+
+impl Names {
+    pub(super) fn keys_of(&self, Op { name, arguments }: &Op) -> Keys {
+        if !self.is_cluster() {
+            return Keys::default();
+        }
+        let arg = |index: usize| &arguments[index][..];
+        let channel =
+            |tag, kinds: &[&str]| self.guarded(tag, kinds.iter().map(|it| (*it, &[][..])));
+        let presence = |tag, identity| {
+            let keys =
+                [("claims", &[][..]), ("members", &[]), ("users", &[]), ("parked", identity)];
+            self.guarded(tag, keys)
+        };
+        match *name {
+            "nothing" => channel(arg(0), &[]),
+            "publish" if !arg(7).is_empty() => {
+                let hash = Sha1::from(arg(7)).digest().to_string();
+                let mut keys = channel(arg(0), &["top", "log", "sizes"]);
+                keys.used.push(self.key("receipt", arg(0), hash.as_bytes()));
+                keys
+            }
+            "publish" | "read" | "forget" | "forget_blank" | "distrust" => {
+                channel(arg(0), &["top", "log", "sizes"])
+            }
+            "members" | "count" => channel(arg(0), &["members", "users"]),
+            "join" | "put_member" => presence(arg(1), arg(5)),
+            "remove_claim" | "unpark" => presence(arg(0), arg(1)),
+            "take_device" | "free_device" => {
+                self.guarded(arg(0), [("block", &[][..]), ("block", arg(1)), ("device", arg(1))])
+            }
+            "block" => Keys::single(self.key("block", arg(0), arg(1))),
+            "roster" => Keys::single(self.key("roster", self.uid.to_string().as_bytes(), &[])),
+            "add_entry" | "remove_entries" | "sample_roster" => {
+                Keys::single(self.key("roster", arg(0), &[]))
+            }
+            "swap_sightings" => Keys::single(self.key("sightings", arg(0), &[])),
+            "record" => Keys::single(arg(0).into()),
+            "notify" | "begin_writing" | "evict" => channel(SHARED_TAG, &[]),
+            "beat" | "forget_name" | "end_lease" | "forget_node" | "ask_nodes" => {
+                channel(SHARED_TAG, &["nodes"])
+            }
+            "command_nodes" | "newest_command" | "commands_after" => {
+                channel(SHARED_TAG, &["nodes", "commands", "command-log"])
+            }
+            "overdue" | "note_parked" | "forget_parked" => {
+                channel(SHARED_TAG, &["nodes", "parked"])
+            }
+            _ => unreachable!("the operation {name} declares no keys"),
+        }
+    }
+
+    /// Each of `keys` is a kind, and the text after the tag.
+    fn guarded<'a>(&self, tag: &[u8], keys: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Keys {
+        let used = keys.into_iter().map(|(kind, suffix)| self.key(kind, tag, suffix)).collect();
+        Keys { slot: self.slot_of_tag(tag), guard: Some(self.key("trial", tag, &[])), used }
+    }
+
+    fn key(&self, kind: &str, tag: &[u8], suffix: &[u8]) -> Vec<u8> {
+        [self.key_prefix.as_bytes(), kind.as_bytes(), b":{", cluster_tag(tag), b"}", suffix]
+            .concat()
+    }
+}
