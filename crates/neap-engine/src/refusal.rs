@@ -1,8 +1,8 @@
 //! Tells the operator why clients are turned away, without letting them flood the log.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
+
+use neap::LogThrottle;
 
 /// Each thread logs each cause at most this often.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -15,8 +15,7 @@ pub struct Refusal {
 }
 
 thread_local! {
-    /// When each cause may next be logged, and how often it has come up since it last was.
-    static RECENT: RefCell<HashMap<Refusal, (Instant, u64)>> = RefCell::default();
+    static THROTTLE: LogThrottle<Refusal> = const { LogThrottle::new(1, PERIOD) };
 }
 
 impl Refusal {
@@ -25,13 +24,9 @@ impl Refusal {
     }
 
     pub fn log(self, now: Instant) {
-        RECENT.with_borrow_mut(|recent| {
-            let (next, count) = recent.entry(self).or_insert((now, 0));
-            *count += 1;
-            if now >= *next {
-                tracing::warn!(setting = self.setting, count, "refused: {}", self.cause);
-                (*next, *count) = (now + PERIOD, 0);
-            }
-        });
+        if let Some(suppressed) = THROTTLE.with(|throttle| throttle.admit(self, now)) {
+            let count = suppressed + 1;
+            tracing::warn!(setting = self.setting, count, "refused: {}", self.cause);
+        }
     }
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use neap::LogThrottle;
 use neap_engine::Refusal;
 use neap_protocol::Error;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -48,8 +48,7 @@ struct Shared {
     /// A wave of arrivals may ask for three quarters of the turns, and waits here for the rest.
     connect_permits: Semaphore,
     waiting_bytes: Arc<Semaphore>,
-    /// When each call's failure may next be logged, and how many there were since the last.
-    failures: Mutex<HashMap<Call, (Instant, u64)>>,
+    log_throttle: LogThrottle<Call>,
     metrics: BackendMetrics,
 }
 
@@ -74,7 +73,7 @@ impl BackendClient {
                 (max_in_flight - max_in_flight / 4).min(Semaphore::MAX_PERMITS),
             ),
             waiting_bytes: Arc::new(Semaphore::new(MAX_WAITING)),
-            failures: Mutex::default(),
+            log_throttle: LogThrottle::new(1, LOG_PERIOD),
             metrics: BackendMetrics::default(),
         }))
     }
@@ -223,16 +222,11 @@ impl Shared {
     }
 
     fn log(&self, call: Call, cause: &dyn StdError) {
-        let now = Instant::now();
-        let mut failures = self.failures.lock();
-        let (next, count) = failures.entry(call).or_insert((now, 0));
-        *count += 1;
-        if now >= *next {
+        if let Some(suppressed) = self.log_throttle.admit(call, Instant::now().into_std()) {
             let causes = std::iter::successors(Some(cause), |&cause| cause.source());
             // Quoted, since it may repeat a client's text.
             let cause = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-            tracing::warn!(count, ?cause, "the backend's {call} call failed");
-            (*next, *count) = (now + LOG_PERIOD, 0);
+            tracing::warn!(count = suppressed + 1, ?cause, "the backend's {call} call failed");
         }
     }
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use neap_engine::NodeId;
-use neap_engine::Refusal;
+use neap::Backoff;
+use neap_engine::{NodeId, Refusal};
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
@@ -18,9 +18,9 @@ use queue::Queue;
 
 use crate::model::{Event, EventKind, Subject};
 
-/// The pause before a retry doubles from the first to the second. In a flush it stays at the first.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// The shortest pause before a retry. The first pause is at most twice as long.
+const MIN_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 const OVERFLOW: Refusal =
     Refusal::new("the queue of events overflowed, and lost some", "backend.events");
@@ -155,13 +155,13 @@ impl Shared {
                 self.recorded.notified().await;
                 continue;
             }
-            let mut pause = FIRST_PAUSE;
+            let mut backoff = Backoff::new(MIN_PAUSE, MAX_PAUSE);
             while self.queue.lock().has_batch() && !sink(batch.clone()).await {
-                // Nodes that lost the backend together should not come back together.
-                let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-                let _ = tokio::time::timeout(jittered, flushing.changed()).await;
-                let longest = if *flushing.borrow() { FIRST_PAUSE } else { LONGEST_PAUSE };
-                pause = longest.min(pause * 2);
+                let _ = tokio::time::timeout(backoff.next_delay(), flushing.changed()).await;
+                // A flush has little time, so its pauses stay short.
+                if *flushing.borrow() {
+                    backoff.reset();
+                }
             }
             // A backend that never waits must not keep the thread from its other work.
             tokio::task::yield_now().await;

@@ -1,11 +1,9 @@
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use super::unknown::LogLimit;
 use super::*;
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -80,14 +78,6 @@ fn a_well_formed_text_allocates_no_more_than_with_serde_json_alone() {
     });
     assert!(plain.count_total > 0);
     assert_eq!(ours.count_total, plain.count_total);
-}
-
-#[test]
-fn the_log_names_a_field_once_a_minute_and_few_fields_in_all() {
-    let (mut limit, start) = (LogLimit::new(), Instant::now());
-    assert!(limit.admit("a", start) && !limit.admit("a", start + Duration::from_secs(59)));
-    assert_eq!((0..100).filter(|n| limit.admit(&n.to_string(), start)).count(), 31);
-    assert!(limit.admit("a", start + Duration::from_secs(60)));
 }
 
 /// A sample as serde_json reads it, and the same as some other encoder would write it.

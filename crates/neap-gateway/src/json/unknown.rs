@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use neap::LogThrottle;
 use serde_json::value::RawValue;
 
 use super::shorten;
@@ -15,11 +15,11 @@ pub(super) const MAX_NAME: usize = 64;
 /// The most different unknown fields in one text.
 const MAX_FIELDS: usize = 1000;
 
-/// In each period, the log names a field once, and at most `MAX_LOGGED` fields in all.
-const LOG_PERIOD: Duration = Duration::from_secs(60);
+/// The most fields of one text that are logged.
 const MAX_LOGGED: usize = 32;
 
-static LOGGED: Mutex<LogLimit> = Mutex::new(LogLimit::new());
+/// Lets the same line into the log once a minute.
+static LOG_THROTTLE: LogThrottle<String> = LogThrottle::new(1, Duration::from_secs(60));
 
 /// What an unknown field's value seems to say.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,29 +127,10 @@ impl UnknownFields {
         let (now, outcome) = (Instant::now(), if strict { "refused" } else { "ignored" });
         for field in self.iter().take(MAX_LOGGED) {
             let line = format!("{outcome}: unknown field {field} in {source}");
-            if LOGGED.lock().admit(&line, now) {
+            if LOG_THROTTLE.admit(line.clone(), now).is_some() {
                 tracing::warn!(setting, "{line}");
             }
         }
         if strict { Err(format!("unknown field {first}, and `{setting}` is on")) } else { Ok(()) }
-    }
-}
-
-/// The lines that were logged in the current period.
-pub(super) struct LogLimit {
-    period_end: Option<Instant>,
-    lines: BTreeSet<String>,
-}
-
-impl LogLimit {
-    pub(super) const fn new() -> Self {
-        Self { period_end: None, lines: BTreeSet::new() }
-    }
-
-    pub(super) fn admit(&mut self, line: &str, now: Instant) -> bool {
-        if self.period_end.is_none_or(|end| now >= end) {
-            *self = Self { period_end: Some(now + LOG_PERIOD), ..Self::new() };
-        }
-        self.lines.len() < MAX_LOGGED && self.lines.insert(line.into())
     }
 }
