@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::effects::{Client, Effects};
 use super::export;
 use super::peer::Peer;
-use super::stage::{self, Transport};
+use super::stage::Transport;
 use super::worker::Worker;
 use crate::hub::Event;
 use crate::model::{Batch, BatchKind};
@@ -164,7 +164,7 @@ impl Handler for Connection {
     }
 
     fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
-        let cause = cause(reason, cx.stage().admission().awaits_login());
+        let cause = cause(reason, cx.stage());
         // Ending writes nothing, and so cannot fail.
         let _ = self.feed(cx, |session, step| session.end(step, &cause));
         self.client.worker.hub.remove(self.client.hub_key);
@@ -172,16 +172,18 @@ impl Handler for Connection {
 }
 
 /// What the backend is told of an end that the session did not choose.
-fn cause(reason: &CloseReason, awaits_login: bool) -> Disconnect {
+fn cause(reason: &CloseReason, transport: &mut Transport) -> Disconnect {
     match reason {
         CloseReason::Drained | CloseReason::Forced | CloseReason::Shutdown => {
             Disconnect::shutdown()
         }
         // It gave way to a newer connection.
-        CloseReason::Aborted if awaits_login => Disconnect::too_many_requests(),
+        CloseReason::Aborted if transport.admission().awaits_login() => {
+            Disconnect::too_many_requests()
+        }
         // After the login, only `max_total_queue` aborts.
         CloseReason::Overflow | CloseReason::Aborted => Disconnect::slow(),
-        CloseReason::Error(error) => stage::refusal(error),
+        CloseReason::Error(error) => transport.disconnect_for(error),
         CloseReason::Panicked => Disconnect::internal(),
         _ => Disconnect::new(3000, "connection closed"),
     }

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::{AbortHandle, abortable};
 use neap::{Context, Handler, Result};
 use neap_engine::{LeaveReason, MemberUpdate, Refusal};
-use neap_protocol::{Disconnect, Reply, json};
+use neap_protocol::{Disconnect, Reply};
 use uuid::Uuid;
 
 use super::calls;
@@ -44,13 +44,10 @@ impl<H: Handler<Stage = Transport, Event = Event>> Effects<'_, '_, H> {
         &self.client.worker.shared
     }
 
-    fn write<'m>(&mut self, message: impl Into<Outbound<'m>>) -> Result<(), NotJson> {
-        match self.cx.write(message) {
-            Err(error) if error.is::<json::Error>() => return Err(NotJson),
-            Err(error) => self.outcome = Err(error),
-            Ok(()) => {}
+    fn write<'m>(&mut self, message: impl Into<Outbound<'m>>) {
+        if let Err(error) = self.cx.write(message) {
+            self.outcome = Err(error);
         }
-        Ok(())
     }
 }
 
@@ -64,15 +61,17 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
     }
 
     fn send(&mut self, reply: &Reply) -> Result<(), NotJson> {
-        self.write(reply)
+        let message = self.cx.stage().encode_reply(reply).map_err(|_| NotJson)?;
+        self.write(message);
+        Ok(())
     }
 
     fn forward(&mut self, batch: &Batch) {
-        self.write(batch.frames(self.client.peer.format)).expect("frames are encoded already");
+        self.write(batch.frames(self.client.peer.format));
     }
 
     fn close(&mut self, disconnect: Disconnect) {
-        self.write(&disconnect).expect("a disconnect has no payload");
+        self.write(&disconnect);
         self.cx.close();
     }
 

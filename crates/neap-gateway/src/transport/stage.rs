@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::mem;
 
-use neap::codec::framing::{FrameError, Varint};
+use neap::codec::framing::Varint;
 use neap::codec::websocket::{self, Close, Message, ProtocolError, WebSocket};
 use neap::{ChannelError, CloseReason, Context, Handler, Input, Result, Stage, Wire};
 use neap_engine::Refusal;
-use neap_protocol::{Disconnect, Push, Reply};
+use neap_protocol::{Disconnect, Push, Reply, json};
 use serde::de::IgnoredAny;
 
 use super::admission::AdmissionGuard;
@@ -20,9 +20,10 @@ const MAX_REASON_BYTES: usize = 123;
 /// What a connection writes.
 #[derive(Debug)]
 pub(super) enum Outbound<'a> {
-    /// An empty one is a ping. The write fails with a [`json::Error`](neap_protocol::json::Error) if
-    /// the client needs JSON and a payload is not.
-    Reply(&'a Reply),
+    /// A reply from [`Transport::encode_reply`].
+    Reply(Vec<u8>),
+    /// A WebSocket ping frame.
+    Ping,
     Frames(&'a Frames),
     /// The last words. Closing is left to the handler.
     Disconnect(&'a Disconnect),
@@ -34,6 +35,8 @@ pub(super) struct Transport {
     framing: Framing,
     format: Format,
     pings: Pings,
+    /// Whether a TCP frame was refused for its length.
+    has_long_frame: bool,
     guard: AdmissionGuard,
 }
 
@@ -71,7 +74,7 @@ impl Transport {
             Format::Tcp => Framing::Tcp(Varint::new(max_message.clamp(1, 1 << 30))),
             _ => Framing::WebSocket(WebSocket::server().max_message_bytes(max_message)),
         };
-        Self { framing, format, pings, guard }
+        Self { framing, format, pings, has_long_frame: false, guard }
     }
 
     /// Counts the connection's queue towards `max_total_queue`, which may abort it or another.
@@ -88,14 +91,14 @@ impl Transport {
         &mut self.guard
     }
 
-    fn write_reply(&mut self, reply: &Reply, wire: &mut Wire) -> Result {
+    /// Encodes `reply` for this client. An empty reply is a ping.
+    ///
+    /// It fails if the client speaks JSON and a payload is not JSON.
+    pub(super) fn encode_reply(&self, reply: &Reply) -> Result<Outbound<'static>, json::Error> {
         let mut reply = Cow::Borrowed(reply);
-        if let (Pings::Frames { is_outstanding }, Framing::WebSocket(socket)) =
-            (&mut self.pings, &mut self.framing)
-        {
+        if let (Pings::Frames { .. }, Framing::WebSocket(_)) = (self.pings, &self.framing) {
             if *reply == Reply::default() {
-                *is_outstanding = true;
-                return socket.encode(websocket::Outbound::ping(b""), wire);
+                return Ok(Outbound::Ping);
             }
             // The client must not wait for pings that it will never see.
             if let Some(terms) = reply.connect.clone() {
@@ -104,14 +107,25 @@ impl Transport {
         }
         let mut bytes = Vec::with_capacity(128);
         self.format.encoding().encode(&*reply, &mut bytes)?;
-        match (&mut self.framing, self.format) {
-            (Framing::WebSocket(socket), Format::Json) => {
-                socket.encode(websocket::Outbound::text(bytes), wire)?;
-            }
-            (Framing::WebSocket(socket), _) => socket.encode(bytes.into(), wire)?,
-            (Framing::Tcp(_), _) => wire.write(bytes),
+        Ok(Outbound::Reply(bytes))
+    }
+
+    /// The close code and reason for a connection that `error` has ended.
+    pub(super) fn disconnect_for(&self, error: &neap::Error) -> Disconnect {
+        match self.is_too_long(error) {
+            true => Disconnect::new(Close::TOO_BIG.into(), "message too big"),
+            false => Disconnect::bad_request(),
         }
-        Ok(())
+    }
+
+    fn is_too_long(&self, error: &neap::Error) -> bool {
+        match self.framing {
+            // `WebSocket` reports why it refused a message only through the close reason.
+            Framing::WebSocket(_) => {
+                matches!(error.downcast_ref(), Some(ProtocolError::MessageTooLong(_)))
+            }
+            Framing::Tcp(_) => self.has_long_frame,
+        }
     }
 
     fn write_disconnect(&mut self, disconnect: &Disconnect, wire: &mut Wire) -> Result {
@@ -120,13 +134,14 @@ impl Transport {
                 socket.encode(Close::new(code, &safe_reason(&disconnect.reason)).into(), wire)
             }
             // Bare TCP has no close frame, and a close frame cannot hold every code.
-            _ => self.write_reply(&push(disconnect), wire),
+            _ => self.encode(self.encode_reply(&push(disconnect))?, wire),
         }
     }
 
     /// Ends a bare stream whose framing is broken, with the code that a WebSocket would get.
-    fn refuse(&mut self, error: neap::Error, wire: &mut Wire) -> Result {
-        let disconnect = refusal(&error);
+    fn refuse(&mut self, BadFrame { error, is_too_long }: BadFrame, wire: &mut Wire) -> Result {
+        self.has_long_frame |= is_too_long;
+        let disconnect = self.disconnect_for(&error);
         wire.fail(error);
         self.write_disconnect(&disconnect, wire)
     }
@@ -158,14 +173,25 @@ impl Stage for Transport {
             }),
             Framing::Tcp(varint) => match take_with_prefix(varint, input, wire) {
                 Ok(item) => Ok(item.map(Cow::Borrowed)),
-                Err(error) => self.refuse(error, wire).map(|()| None),
+                Err(frame) => self.refuse(frame, wire).map(|()| None),
             },
         }
     }
 
     fn encode(&mut self, message: Outbound<'_>, wire: &mut Wire) -> Result {
         match (message, &mut self.framing) {
-            (Outbound::Reply(reply), _) => self.write_reply(reply, wire),
+            (Outbound::Reply(bytes), Framing::WebSocket(socket)) => match self.format {
+                Format::Json => socket.encode(websocket::Outbound::text(bytes), wire),
+                Format::Protobuf | Format::Tcp => socket.encode(bytes.into(), wire),
+            },
+            (Outbound::Reply(bytes), Framing::Tcp(_)) => {
+                wire.write(bytes);
+                Ok(())
+            }
+            (Outbound::Ping, Framing::WebSocket(socket)) => {
+                self.pings = Pings::Frames { is_outstanding: true };
+                socket.encode(websocket::Outbound::ping(b""), wire)
+            }
             (Outbound::Disconnect(disconnect), _) => self.write_disconnect(disconnect, wire),
             (Outbound::Frames(Frames::WebSocket(frame)), Framing::WebSocket(socket)) => {
                 socket.encode(frame.into(), wire)
@@ -174,12 +200,14 @@ impl Stage for Transport {
                 wire.write(bytes);
                 Ok(())
             }
-            (Outbound::Frames(_), _) => Err("the frames are for another transport".into()),
+            (Outbound::Frames(_) | Outbound::Ping, _) => {
+                Err("the frames are for another transport".into())
+            }
         }
     }
 
     fn close(&mut self, reason: &CloseReason, wire: &mut Wire) -> Result {
-        if matches!(reason, CloseReason::Error(error) if is_too_long(error)) {
+        if matches!(reason, CloseReason::Error(error) if self.is_too_long(error)) {
             Refusal::new("a client's message is too long", "clients.max_message").log(wire.now());
         }
         match &mut self.framing {
@@ -215,32 +243,28 @@ impl Stage for Transport {
     }
 }
 
+/// Why a TCP frame was refused.
+struct BadFrame {
+    error: neap::Error,
+    is_too_long: bool,
+}
+
 /// The next frame with its length still in front, as it would be inside a WebSocket message.
 fn take_with_prefix<'a>(
     varint: &mut Varint,
     input: &mut Input<'a>,
     wire: &mut Wire,
-) -> Result<Option<&'a [u8]>> {
+) -> Result<Option<&'a [u8]>, BadFrame> {
     let bytes = input.take_all();
+    let available = bytes.len();
     let mut rest = Input::new(bytes);
-    let is_whole = varint.decode(&mut rest, wire)?.is_some();
+    let decoded = varint.decode(&mut rest, wire).map(|frame| frame.is_some());
     let left = rest.len();
-    let (frame, rest) = bytes.split_at_mut(bytes.len() - left);
+    // `Varint` consumes a length that is too large, and leaves a malformed one in the input.
+    let is_whole = decoded.map_err(|error| BadFrame { error, is_too_long: left < available })?;
+    let (frame, rest) = bytes.split_at_mut(available - left);
     *input = Input::new(rest);
     Ok(is_whole.then_some(frame))
-}
-
-/// The code for input that the framing refused.
-pub(super) fn refusal(error: &neap::Error) -> Disconnect {
-    match is_too_long(error) {
-        true => Disconnect::new(Close::TOO_BIG.into(), "message too big"),
-        false => Disconnect::bad_request(),
-    }
-}
-
-fn is_too_long(error: &neap::Error) -> bool {
-    matches!(error.downcast_ref(), Some(ProtocolError::MessageTooLong(_)))
-        || matches!(error.downcast_ref(), Some(FrameError::TooLong(_)))
 }
 
 /// A disconnect as a message of the protocol.
@@ -258,12 +282,6 @@ fn safe_reason(reason: &str) -> String {
             cut(&format!("disconnected: {reason}"))
         }
         reason => reason,
-    }
-}
-
-impl<'a> From<&'a Reply> for Outbound<'a> {
-    fn from(reply: &'a Reply) -> Self {
-        Self::Reply(reply)
     }
 }
 
