@@ -15,16 +15,18 @@ use tokio::time::Instant;
 /// API or several users have asked for.
 type Owner = Option<NonZeroU64>;
 
-/// The blank positions that this node has handed out. Its methods return those to forget.
+/// The blank positions that this node has handed out. Its methods return the channels whose
+/// positions the store must forget.
 #[derive(Debug)]
 pub(super) struct BlankPositions {
     max_unused: usize,
     max_unused_per_user: usize,
     /// After this long without use, the store forgets a position by itself.
     ttl: Duration,
-    /// Each with its key in `unused`, unless it has subscribers.
+    /// Each channel's owner and its key in `unused`. A channel with subscribers has no key.
     channels: BTreeMap<Arc<str>, (Owner, Option<NonZeroU64>)>,
-    /// In the order of their last use, each with the time of that.
+    /// The channels without subscribers, in the order of their last use, each with the time of that
+    /// use.
     unused: BTreeMap<NonZeroU64, (Arc<str>, Instant)>,
     /// Each user's keys in `unused`.
     shares: BTreeMap<NonZeroU64, BTreeSet<NonZeroU64>>,
@@ -47,7 +49,7 @@ impl BlankPositions {
         }
     }
 
-    /// For a store that keeps its blank positions for `ttl` from now on, if that is longer.
+    /// Raises the time for which the store keeps blank positions to `ttl`.
     pub(super) fn extend_ttl(&mut self, ttl: Duration) {
         self.ttl = self.ttl.max(ttl);
     }
@@ -77,7 +79,7 @@ impl BlankPositions {
             .unwrap_or_default()
     }
 
-    /// For a position that is no longer blank. Returns its owner, if it was counted.
+    /// Stops counting a position that is no longer blank. Returns its owner, if it was counted.
     pub(super) fn remove(&mut self, channel: &str) -> Option<Owner> {
         let (owner, key) = self.channels.remove(channel)?;
         if let Some(key) = key {
@@ -122,7 +124,8 @@ impl BlankPositions {
         evicted
     }
 
-    /// The oldest of all or of the owner's, if it is over a limit, and whether it has expired.
+    /// The next position to remove, and whether it has expired. That is the node's oldest if it has
+    /// expired or the node is over its limit, or else the oldest of an owner who is over theirs.
     fn next_to_go(&self, owner: Owner, now: Instant) -> Option<(Arc<str>, bool)> {
         let (oldest, used) = self.unused.values().next()?;
         let is_expired = now.saturating_duration_since(*used) >= self.ttl;

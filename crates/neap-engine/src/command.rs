@@ -15,7 +15,7 @@ pub struct Target {
     pub device: String,
     /// The ids of clients to spare.
     pub whitelist: Vec<String>,
-    /// It stands for every user. Only a node's commands to its own connections have this.
+    /// Whether it targets every user. Only a node's commands to its own connections do.
     pub is_everyone: bool,
 }
 
@@ -62,7 +62,7 @@ pub struct UserCommand {
 }
 
 impl UserCommand {
-    /// The receiver ends when the command is dropped.
+    /// Returns the command, and a receiver that resolves when the command is dropped.
     pub fn new(target: Target, action: Action) -> (Self, oneshot::Receiver<Infallible>) {
         let (_held, dropped) = oneshot::channel();
         (Self { target, action, _held }, dropped)

@@ -1,4 +1,4 @@
-//! Finding a user's connections by asking them, so that none pays for a list that is seldom wanted.
+//! Finds a user's connections by asking them, which costs no memory between queries.
 
 use tokio::sync::mpsc;
 
@@ -7,7 +7,7 @@ use crate::Target;
 /// The most connections that one node reports. A load test may give all its clients one user.
 pub(crate) const MAX_CONNECTIONS: usize = 100;
 
-/// A request to the target's connections. It is over when the last of them has let go of it.
+/// A request to the target's connections. It is over when the last of them has dropped it.
 #[derive(Debug)]
 pub struct ConnectionsQuery {
     pub target: Target,

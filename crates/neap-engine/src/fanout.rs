@@ -22,10 +22,11 @@ use crate::{
 /// The publishers of one channel that wait for room. The lock is fair, which keeps them in order.
 type WaitQueue = Arc<tokio::sync::Mutex<()>>;
 
-/// A store may call it while it holds a lock of its own, since it never calls a store.
+/// Routes items to the loops. It never calls a store, so a store may call it while holding its own
+/// lock.
 #[derive(Debug)]
 pub(crate) struct Fanout {
-    /// Every loop's, by id.
+    /// Every loop's feed, indexed by id.
     feeds: Mutex<Vec<Feed>>,
     shards: Shards<Routes>,
     timer: Timer,
@@ -45,7 +46,7 @@ impl Routes {
     }
 
     fn full_feed(&self, channel: &str) -> Option<Feed> {
-        // There are few feeds, and many routes to search.
+        // There are few feeds and many routes, so the feeds are checked first.
         self.feeds.iter().find(|feed| feed.is_full())?;
         self.feeds_of(channel).find(|feed| feed.is_full()).cloned()
     }
@@ -68,12 +69,12 @@ impl Fanout {
         (feed, queue)
     }
 
-    /// Returns the route's own copy of the name.
+    /// Routes `channel` to a feed, and returns the route's own copy of the name.
     pub(crate) fn add(&self, channel: Arc<str>, feed: u32) -> Arc<str> {
         self.routes(&channel).wanted.insert(channel, feed)
     }
 
-    /// Returns whether that was the last loop to want the channel.
+    /// Removes a route, and returns whether it was the channel's last.
     pub(crate) fn remove(&self, channel: &str, feed: u32) -> bool {
         self.routes(channel).wanted.remove(channel, feed)
     }
@@ -88,8 +89,9 @@ impl Fanout {
 
     /// Waits for room on every loop that wants `channel`, for up to the engine's timeout.
     ///
-    /// A caller that then does not wait before its [`push`](Self::push) is not overtaken by a later
-    /// one on its thread. Each other thread may put one more item into a feed that has become full.
+    /// If the caller then calls [`push`](Self::push) without awaiting, no later caller on its
+    /// thread overtakes it. Each other thread may put one more item into a feed that has become
+    /// full.
     pub(crate) async fn room(&self, channel: &Arc<str>) -> Result<()> {
         let wait_queue = {
             let mut routes = self.routes(channel);
@@ -159,7 +161,7 @@ impl Fanout {
     }
 }
 
-/// A publisher in a channel's line. The last to leave removes the line.
+/// A publisher in a channel's wait queue. The last to leave removes the queue.
 struct Waiter<'a> {
     fanout: &'a Fanout,
     channel: &'a str,
@@ -168,7 +170,8 @@ struct Waiter<'a> {
 }
 
 impl Waiter<'_> {
-    /// Holds no room on one loop while it waits for another, so other channels go on.
+    /// Waits until none of the channel's feeds is full. It reserves nothing meanwhile, so other
+    /// channels go on.
     async fn wait(self) {
         let Some(wait_queue) = &self.wait_queue else { return };
         // Otherwise tokio may make it yield before it has joined the lock's queue.

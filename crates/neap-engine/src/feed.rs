@@ -17,10 +17,10 @@ use crate::{
     ConnectionsQuery, Epoch, Position, StatsQuery, UserCommand, info_bytes, publication_bytes,
 };
 
-/// A feed is full at this many items,
+/// A feed is full at this many items.
 pub(crate) const CAPACITY: usize = 1024;
 
-/// or at this many bytes. It is passed by at most one publication, so that any size fits.
+/// A feed is full at this many bytes. A feed with any room takes an item of any size.
 pub(crate) const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum MemberChange {
 
 #[derive(Debug, Clone)]
 pub enum Item {
-    /// It has an epoch if it has an offset.
+    /// A publication, with its channel's epoch if it has an offset.
     Publication(Arc<str>, Option<Epoch>, Arc<Publication>),
     /// Where a channel stands. A subscriber who is elsewhere has missed something.
     Top(Arc<str>, Position),
@@ -39,14 +39,14 @@ pub enum Item {
     UserCommand(Arc<UserCommand>),
     StatsQuery(Arc<StatsQuery>),
     ConnectionsQuery(Arc<ConnectionsQuery>),
-    /// It is dropped once all before it is in the connections' mailboxes.
+    /// The loop drops this item once all earlier ones are in the connections' mailboxes.
     Barrier {
         _held: mpsc::Sender<Infallible>,
     },
 }
 
 impl Item {
-    /// About what it takes to hold, or to send.
+    /// The item's approximate size, in memory or encoded.
     pub fn bytes(&self) -> usize {
         const PUSH: usize = r#"{"push":{"channel":"","leave":{}}}"#.len();
         match self {
@@ -58,7 +58,8 @@ impl Item {
         }
     }
 
-    /// The least cost makes one sum enforce both limits.
+    /// What the item adds to a feed's load. Its minimum makes the limit on bytes enforce `CAPACITY`
+    /// too.
     fn cost(&self) -> usize {
         self.bytes().max(MAX_BYTES / CAPACITY)
     }
@@ -67,13 +68,13 @@ impl Item {
 #[derive(Debug, Default)]
 struct FeedState {
     pushed: AtomicU64,
-    /// The cost of what is waiting.
+    /// The total cost of the items in the queue.
     load: AtomicUsize,
     room_freed: Notify,
     reader: AtomicWaker,
 }
 
-/// The sending end.
+/// The engine's end of the queue to one loop.
 #[derive(Debug, Clone)]
 pub struct Feed {
     pub(crate) id: u32,
@@ -88,7 +89,7 @@ impl Feed {
         (Self { id, sender, state: Arc::clone(&state) }, Queue { receiver, state, taken: 0 })
     }
 
-    /// How many items it has ever been given. Each counts before it is acknowledged.
+    /// How many items were ever pushed. A publication is counted before it is acknowledged.
     pub fn pushed(&self) -> u64 {
         self.state.pushed.load(SeqCst)
     }
@@ -97,17 +98,18 @@ impl Feed {
         self.holds(MAX_BYTES)
     }
 
-    /// Commands have as much room again, so that no flood of publications keeps a kick out.
+    /// Commands may fill a feed to twice its size, so that a flood of publications cannot keep a
+    /// disconnect out.
     pub(crate) fn is_full_for_commands(&self) -> bool {
         self.holds(2 * MAX_BYTES)
     }
 
-    /// A loop that has stopped needs no room.
+    /// Whether the load is at least `load`. The feed of a loop that has stopped is never full.
     fn holds(&self, load: usize) -> bool {
         self.state.load.load(SeqCst) >= load && !self.sender.is_closed()
     }
 
-    /// Waits until it may no longer be full. That reserves nothing.
+    /// Waits until the feed may have room. It reserves nothing.
     pub(crate) async fn wait_for_room(&self) {
         let room_freed = self.state.room_freed.notified();
         if self.is_full() {
@@ -118,7 +120,8 @@ impl Feed {
         }
     }
 
-    /// The caller has seen that it is not full, or the item undoes one that was let in.
+    /// Queues `item` even if the feed is full. Callers check for room first, except for items that
+    /// must not be lost, such as a leave.
     pub(crate) fn push(&self, item: Item) {
         self.state.pushed.fetch_add(1, SeqCst);
         self.state.load.fetch_add(item.cost(), SeqCst);
@@ -147,9 +150,10 @@ fn wake_or_defer(waker: Waker) {
     undeferred.into_iter().for_each(Waker::wake);
 }
 
-/// Wakes the loops that `work` has fed only when it returns, and so holds none of its locks.
+/// Runs `work`, and only then wakes the loops that it has fed, so that none of its locks is held by
+/// then.
 pub(crate) fn batch_wakes<T>(work: impl FnOnce() -> T) -> T {
-    /// Wakes them also if `work` panics.
+    /// Wakes the loops when it is dropped, also if `work` panics.
     struct Outermost;
 
     impl Drop for Outermost {
@@ -167,7 +171,7 @@ pub(crate) fn batch_wakes<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Wakes the loops that `future` has fed each time that it has done all it can.
+/// Runs `future`, and wakes the loops that it has fed at the end of each poll.
 ///
 /// A loop that was woken for the first publication of a burst would write to every subscriber twice.
 pub async fn with_batched_wakes<T>(future: impl Future<Output = T>) -> T {
@@ -175,7 +179,7 @@ pub async fn with_batched_wakes<T>(future: impl Future<Output = T>) -> T {
     poll_fn(|cx| batch_wakes(|| future.as_mut().poll(cx))).await
 }
 
-/// The loop's end.
+/// The loop's end of the queue from the engine.
 #[derive(Debug)]
 pub struct Queue {
     receiver: mpsc::UnboundedReceiver<Item>,
@@ -196,7 +200,7 @@ impl Queue {
         self.receiver.try_recv().ok().inspect(|item| self.count(item))
     }
 
-    /// How many of [`Feed::pushed`] have come out.
+    /// How many items were ever taken, to compare with [`Feed::pushed`].
     pub fn taken(&self) -> u64 {
         self.taken
     }

@@ -15,13 +15,14 @@ use crate::{Result, Stores, check_deadline};
 type Deferred = Box<dyn FnOnce(&Stores) + Send>;
 
 enum State {
-    /// Calls wait. Those that cannot wait are kept here, in order.
+    /// Calls wait. Calls without a result are kept here in order, to run when the gate opens.
     Holding(Vec<Deferred>),
     Open,
     Closed,
 }
 
-/// It begins by holding calls back. While it is open, two threads write to no common memory.
+/// A new gate holds calls back. While it is open, calls on different threads write to no shared
+/// memory.
 pub(crate) struct Gate {
     state: Mutex<State>,
     /// Repeats whether the state is `Open`, so that a call needs no lock.
@@ -38,7 +39,7 @@ pub(crate) struct InFlight<'a> {
 }
 
 impl Gate {
-    /// Refuses a call that was held back beyond its `deadline`.
+    /// Waits until the gate is open. It fails if the gate closes, or opens only after `deadline`.
     pub(crate) async fn enter(&self, deadline: Instant) -> Result<InFlight<'_>> {
         if let Some(in_flight) = self.try_enter() {
             return Ok(in_flight);
@@ -71,7 +72,8 @@ impl Gate {
         }
     }
 
-    /// Runs the deferred calls before any other. It does nothing unless the gate is holding.
+    /// Runs the deferred calls, and then lets others through. It does nothing unless the gate is
+    /// holding.
     pub(crate) fn open(&self, stores: &Stores) {
         let mut state = self.state.lock();
         if let State::Holding(deferred) = &mut *state {
@@ -106,7 +108,8 @@ impl Gate {
         self.in_flight.iter().map(|count| count.load(SeqCst)).sum()
     }
 
-    /// It counts the call before it looks, so either `idle` sees the call or the call is held.
+    /// Counts the call before it checks the gate, so either `idle` sees the call or the call is
+    /// held back.
     fn try_enter(&self) -> Option<InFlight<'_>> {
         let count = self.in_flight.local();
         count.fetch_add(1, SeqCst);

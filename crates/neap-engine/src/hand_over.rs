@@ -28,25 +28,27 @@ use crate::{
 /// What an engine gives a successor while it still serves.
 #[derive(Debug, Default)]
 pub struct InitialState {
-    /// The memory engine's contents. A pipe spares both processes holding them whole.
+    /// The memory engine's contents. They go through a pipe, so that neither process holds the
+    /// whole snapshot.
     pub snapshot: Option<PipeReader>,
     /// What one Redis engine tells the next. An older build leaves it empty, and ignores it.
     pub redis: Bytes,
 }
 
-/// The rest, which it gives in the pause.
+/// What an engine gives a successor during the pause.
 #[derive(Debug, Default)]
 pub struct FinalState {
     /// A snapshot of what the memory engine has gained since the initial state.
     pub changes: Bytes,
-    /// The channels that it has used since then, each with the length of its history now.
+    /// The channels that were used since the initial state, each with the present length of its
+    /// history.
     pub lengths: BTreeMap<String, u64>,
-    /// As in [`InitialState::redis`].
+    /// What one Redis engine tells the next during the pause.
     pub redis: Bytes,
     pub members: Vec<Member>,
 }
 
-/// A store's part in the steps above.
+/// A store's part in starting, stopping and handing over.
 #[async_trait]
 pub(crate) trait Lifecycle: Debug + Send + Sync {
     /// Reaches what the store depends on, or says why it cannot.
@@ -54,40 +56,43 @@ pub(crate) trait Lifecycle: Debug + Send + Sync {
         Ok(())
     }
 
-    /// The work that nobody asks for, such as forgetting what has expired. It never ends.
+    /// Does background work, such as forgetting what has expired. It never ends.
     async fn run(&self);
 
-    /// From now on this process is the node. No call has been made yet.
+    /// Makes this process the node. It runs before the first call.
     async fn start(&self);
 
-    /// The node's last call. Everything before it has been passed on when it returns.
+    /// Stops the store. All earlier calls have been passed on when it returns.
     async fn stop(&self) -> Result<()> {
         Ok(())
     }
 
     async fn initial_state(&self) -> anyhow::Result<InitialState>;
 
-    /// No call is in flight, and none begins before the hand-over is committed or cancelled.
+    /// Gives the final state. No call is in flight, and none begins before the hand-over is
+    /// committed or cancelled.
     async fn final_state(&self) -> anyhow::Result<FinalState>;
 
-    /// The successor has failed, before or after `final_state`.
+    /// Discards what was prepared for a successor that has failed. It may be called before or after
+    /// `final_state`.
     fn cancel_hand_over(&self) {}
 
-    /// The successor is the node from now on. No call follows.
+    /// Tells the store that the successor is the node from now on. No call follows.
     fn commit_hand_over(&self) {}
 
-    /// Takes up the final state, apart from its members. It is the last step that may fail.
+    /// Loads the final state, apart from its members. It is the last step that may fail.
     fn restore(&self, state: FinalState) -> anyhow::Result<()>;
 
-    /// Takes up a channel whose subscribers stand at `position`, and tells nobody. Returns the top,
-    /// if they are known to have missed something.
+    /// Resumes a channel whose subscribers stand at `position`, and notifies nobody. Returns the
+    /// top, if they are known to have missed something.
     fn resume_channel(&self, channel: &Arc<str>, position: Option<Position>) -> Option<Position>;
 
-    /// Takes up the predecessor's devices and members, and tells nobody.
+    /// Restores the predecessor's devices and members, and notifies nobody.
     fn resume_clients(&self, logins: Vec<Login>, members: Vec<Member>);
 }
 
-/// What the connections that have come from a predecessor had told its engine.
+/// The subscriptions, memberships and logins of the connections that were imported from a
+/// predecessor.
 #[derive(Debug, Default)]
 pub struct ResumedClients {
     /// By the feed's id: each channel, with the earliest position of its subscribers there.
@@ -112,7 +117,7 @@ impl ResumedClients {
     }
 }
 
-/// The resumed clients, while the stores take them up.
+/// The thread that restores the resumed clients in the stores.
 #[derive(Debug)]
 pub struct Resuming(JoinHandle<Announcements>);
 
@@ -126,12 +131,13 @@ struct Announcements {
 }
 
 impl Engine {
-    /// It must run on the engine's tokio runtime, as must `run`, `start`, `stop` and `pause`.
+    /// Connects to what the store depends on. It must run on the engine's tokio runtime, as must
+    /// `run`, `start`, `stop` and `pause`.
     pub async fn connect(&self) -> anyhow::Result<()> {
         self.0.lifecycle.connect().await
     }
 
-    /// Does the engine's own work, and never ends.
+    /// Does the engine's background work, and never ends.
     pub async fn run(&self) {
         with_batched_wakes(self.0.lifecycle.run()).await;
     }
@@ -213,7 +219,7 @@ impl Engine {
     fn resume_clients(&self, clients: ResumedClients, members: Vec<Member>) -> Announcements {
         let mut announcements = Announcements::default();
         for (feed, channels) in clients.loops {
-            // In order, the trees are walked and not searched.
+            // Inserting in sorted order keeps the B-trees' nodes in the cache.
             for (channel, position) in BTreeMap::from_iter(channels) {
                 let channel = self.0.fanout.add(channel, feed);
                 let top = self.0.lifecycle.resume_channel(&channel, position);

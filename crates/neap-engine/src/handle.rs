@@ -85,7 +85,8 @@ impl Engine {
         self.call(|it| it.channels.subscribe(route(), recovery)).await
     }
 
-    /// Ends that route, once the loop has no subscriber of the channel left.
+    /// Removes the route from `channel` to `feed`. Call it once the loop has no subscriber of the
+    /// channel left.
     pub fn unsubscribe(&self, channel: Arc<str>, feed: &Feed) {
         let (fanout, feed) = (Arc::clone(&self.0.fanout), feed.id);
         self.notify(move |stores| {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-/// A set of ids that is never empty. A personal channel's allocates nothing.
+/// A set of ids that is never empty. A single id, as in a personal channel, needs no allocation.
 #[derive(Debug)]
 enum Ids {
     One(u32),
@@ -41,7 +41,7 @@ impl Ids {
 pub struct IdsByChannel(BTreeMap<Arc<str>, Ids>);
 
 impl IdsByChannel {
-    /// Returns the table's own copy of the name.
+    /// Adds `id` to the channel, and returns the table's own copy of the name.
     pub fn insert(&mut self, channel: Arc<str>, id: u32) -> Arc<str> {
         let entry = self.0.entry(channel);
         let name = Arc::clone(entry.key());
@@ -49,7 +49,7 @@ impl IdsByChannel {
         name
     }
 
-    /// Returns whether that was the channel's last.
+    /// Removes `id`, and returns whether it was the channel's last.
     pub fn remove(&mut self, channel: &str, id: u32) -> bool {
         let Some(ids) = self.0.get_mut(channel) else { return false };
         match ids {
@@ -68,7 +68,7 @@ impl IdsByChannel {
         self.0.contains_key(channel)
     }
 
-    /// In ascending order.
+    /// The channel's ids, in ascending order.
     pub fn get(&self, channel: &str) -> impl Iterator<Item = u32> {
         self.0.get(channel).into_iter().flat_map(Ids::iter)
     }

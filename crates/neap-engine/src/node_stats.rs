@@ -1,4 +1,4 @@
-//! Counting by asking the loops, so that no connection pays for counts that are seldom wanted.
+//! Counts clients and channels by asking the loops, which costs nothing between queries.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub struct NodeStats {
     pub subscriptions: usize,
     /// A hash of each user's id, sorted.
     pub users: Vec<u64>,
-    /// Each with its number of subscribers, sorted.
+    /// The channels that match, sorted, each with its number of subscribers.
     pub channels: Vec<(Arc<str>, usize)>,
 }
 

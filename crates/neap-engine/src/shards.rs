@@ -30,7 +30,7 @@ impl<T> Shards<T> {
         self.0[index].lock()
     }
 
-    /// Locks one after the other.
+    /// Locks the shards one after the other.
     pub(crate) fn each(&self) -> impl Iterator<Item = MutexGuard<'_, T>> {
         self.0.iter().map(|shard| shard.lock())
     }

@@ -6,8 +6,8 @@
 //!
 //! # Order
 //!
-//! A call takes its place when its future is first polled, or at once if it returns no future.
-//! Nothing is promised between two channels. These orders hold:
+//! A call is ordered by when its future is first polled, or by when it is made if it returns no
+//! future. Nothing is promised between two channels. These orders hold:
 //!
 //! - One thread's calls about one channel take effect in that order. So a client's `join` comes
 //!   before its `leave`, and the publications of a batch keep their order.
@@ -59,15 +59,16 @@ pub trait ChannelStore: Debug + Send + Sync {
         query: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)>;
 
-    /// The publications go, and the position stays.
+    /// Removes the channel's publications, and keeps its position.
     async fn history_remove(&self, channel: &str) -> Result<()>;
 
-    /// More than about `max_bytes` is error 106.
+    /// Lists the channel's members. A list of more than about `max_bytes` is error 106.
     async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>>;
 
     async fn presence_stats(&self, channel: &str) -> Result<PresenceStats>;
 
-    /// A `leave` must follow, also if this fails. The future must not be polled after that.
+    /// Adds a member. A `leave` must follow, also if this fails, and the future must not be polled
+    /// after the `leave`.
     async fn join(&self, member: Member) -> Result<()>;
 
     /// Changes a member whose `join` has been answered.
@@ -80,7 +81,8 @@ pub trait ChannelStore: Debug + Send + Sync {
 /// Each user's devices and blocks.
 #[async_trait]
 pub trait UserStore: Debug + Send + Sync {
-    /// A `logout` must follow, also if this fails. The future must not be polled after that.
+    /// Registers a connection. A `logout` must follow, also if this fails, and the future must not
+    /// be polled after the `logout`.
     async fn login(&self, login: Login) -> Result<LoginResult>;
 
     /// Undoes a `login`, however far that got. It is never lost.

@@ -57,7 +57,8 @@ pub struct Retention {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Publish {
     pub publication: Publication,
-    /// Without it, the publication gets no position, and its version is not looked at.
+    /// What the history keeps. With `None`, the publication gets no position, and its version is
+    /// ignored.
     pub history: Option<Retention>,
     pub idempotency_key: String,
     pub version: u64,
@@ -67,9 +68,10 @@ pub struct Publish {
 /// Which part of a channel's history to read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HistoryQuery {
-    /// Exclusive. Another epoch is error 112, and offset 0 in reverse is error 107.
+    /// The position to read from, which is itself left out. Another epoch is error 112, and offset
+    /// 0 in reverse is error 107.
     pub since: Option<StreamPosition>,
-    /// Zero reads only the top.
+    /// The most publications to read. Zero reads only the top.
     pub limit: usize,
     /// Newest first.
     pub reverse: bool,
@@ -83,7 +85,7 @@ pub struct HistoryQuery {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Recovery {
     pub retention: Retention,
-    /// Without it, only the top is read.
+    /// The subscriber's last position. With `None`, only the top is read.
     pub since: Option<StreamPosition>,
     /// More than this is not recovered.
     pub max_bytes: usize,
@@ -96,7 +98,8 @@ pub struct Recovery {
 /// Where a subscription begins.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Subscribed {
-    /// Every later publication is delivered, perhaps before this answer. So may earlier ones be.
+    /// The channel's top. Every later publication is delivered, perhaps before this answer arrives.
+    /// Some earlier ones may be delivered too.
     pub top: Option<Position>,
     /// Everything between the subscriber's position and the top, if all of it could be had.
     pub recovered: Option<Vec<Publication>>,
@@ -147,7 +150,8 @@ impl MemberUpdate {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LeaveReason {
     ForGood,
-    /// A drain has sent it to another node, where it may take its place again unnoticed.
+    /// A drain has sent the client to another node, where it may join again without subscribers
+    /// being told.
     Moving,
 }
 
@@ -165,14 +169,14 @@ pub struct Login {
     /// Empty if there is none. An anonymous user's does not count.
     pub device: String,
     pub client: Uuid,
-    /// By the wall clock, since nodes compare it.
+    /// When the socket was accepted. It is by the wall clock, since nodes compare it.
     pub accepted: SystemTime,
 }
 
 /// The answer to a [`Login`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LoginResult {
-    /// An earlier connection of its device has been told to close with 3504.
+    /// The client may stay. Any earlier connection of its device has been told to close with 3504.
     Admitted,
     /// Its device has a connection that was accepted later.
     Superseded,
@@ -221,13 +225,13 @@ pub fn publication_bytes(publication: &Publication) -> usize {
     SYNTAX + chosen_bytes(publication) + publication.info.as_ref().map_or(0, info_bytes)
 }
 
-/// The same for a client's description.
+/// About what a client's description takes in a reply.
 pub fn info_bytes(info: &ClientInfo) -> usize {
     const SYNTAX: usize = r#""info":{"user":"","client":"","conn_info":,"chan_info":},"#.len();
     SYNTAX + info.user.len() + info.client.len() + info.conn_info.len() + info.chan_info.len()
 }
 
-/// The same for an entry of a channel's presence, which also has the client's id as its key.
+/// About what a presence entry takes in a reply, where the client's id is also its key.
 pub fn member_bytes(info: &ClientInfo) -> usize {
     info.client.len() + info_bytes(info)
 }

@@ -28,7 +28,7 @@ impl From<Error> for Denied {
 #[derive(Debug)]
 pub(crate) struct Channel<'a> {
     pub(crate) options: &'a Namespace,
-    /// Named `$...`: subscribing takes a token.
+    /// Whether the name begins with `$`, so that subscribing needs a token.
     pub(crate) private: bool,
     pub(crate) audience: Audience<'a>,
 }
@@ -89,7 +89,7 @@ impl<'a> Channel<'a> {
         }
     }
 
-    /// What its history keeps, if it has one.
+    /// What the channel's history keeps, if it has one.
     pub(crate) fn retention(&self) -> Option<Retention> {
         let Namespace { history_size: size, history_ttl: ttl, .. } = *self.options;
         self.options.has_history().then_some(Retention { size, ttl })

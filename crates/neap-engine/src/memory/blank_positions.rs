@@ -7,8 +7,9 @@ use super::streams::BLANK_POSITION_TTL;
 use crate::Retention;
 use crate::blank_positions::BlankPositions;
 
-/// The budget gives blank positions a quarter of `max_history`, and each takes over 256 bytes. So
-/// the budget is what limits the node, and one user gets about a tenth of that.
+/// The limits for a store with `max_history` bytes. Blank positions may take a quarter of those, at
+/// over 256 bytes each, so the budget limits the node. One user gets about a tenth of the node's
+/// positions.
 pub(super) fn within(max_history: usize) -> BlankPositions {
     let max_unused = max_history / 4 / 256;
     BlankPositions::new(max_unused, max_unused / 16, BLANK_POSITION_TTL)

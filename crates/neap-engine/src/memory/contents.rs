@@ -10,11 +10,11 @@ use super::snapshot::{self, Moment, ReadError};
 use super::streams::Streams;
 use crate::Position;
 
-/// Keys may take as much memory again as history, at this much each,
+/// The memory that one idempotency key takes. All keys together may take as much as history.
 const KEY_BYTES: usize = heap::tree_entry::<(Digest, Instant, Option<Position>)>()
     + heap::tree_entry::<(Instant, Digest)>();
 
-/// and there is always room for this many.
+/// There is room for this many idempotency keys, however small the history is.
 const MIN_KEYS: usize = 100_000;
 
 pub(super) const MAX_BLOCKS: usize = 1_000_000;

@@ -58,7 +58,7 @@ impl<V: Copy> Expiring<V> {
         self.entries.get(&key).and_then(|&(end, value)| (now < end).then_some(value))
     }
 
-    /// Returns whether `key` may be inserted. Nothing goes before its time.
+    /// Returns whether `key` may be inserted. Only an expired entry is removed to make room.
     pub(super) fn make_room(&mut self, key: Digest, now: Instant) -> bool {
         self.entries.len() < self.capacity
             || self.entries.contains_key(&key)
@@ -77,7 +77,7 @@ impl<V: Copy> Expiring<V> {
         self.ends.first().map(|&(end, _)| end)
     }
 
-    /// Returns whether there was one to forget.
+    /// Removes the entry that expired first, and returns whether there was one.
     pub(super) fn expire_one(&mut self, now: Instant) -> bool {
         self.next_expiry().is_some_and(|end| end <= now)
             && self.ends.pop_first().and_then(|(_, key)| self.entries.remove(&key)).is_some()

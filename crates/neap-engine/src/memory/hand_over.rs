@@ -72,7 +72,8 @@ impl Lifecycle for MemoryStore {
         Ok(())
     }
 
-    /// Subscribers stand at the top, unless the predecessor had another engine or more room.
+    /// Subscribers stand at the top, unless the predecessor had another engine or a larger
+    /// `max_history`.
     fn resume_channel(&self, channel: &Arc<str>, position: Option<Position>) -> Option<Position> {
         let top = self.visit(channel, |stream| stream.top);
         (position.is_some() && position != top)
@@ -127,7 +128,7 @@ impl MemoryStore {
             let length = lengths.remove(&*channel).unwrap_or_default() as usize;
             self.with_shard(&channel, |it| it.streams.continue_with(&channel, later, length, now));
         }
-        // These have been forgotten, perhaps after further publications.
+        // The predecessor has forgotten the remaining channels since the initial state.
         for channel in lengths.keys() {
             self.with_shard(channel, |shard| shard.streams.remove(channel));
         }

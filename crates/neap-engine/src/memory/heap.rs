@@ -45,7 +45,7 @@ pub(super) fn own_publication(mut publication: Publication) -> Publication {
     publication.data(data).info(info)
 }
 
-/// The same for a client's description.
+/// Copies the payloads of a client's description, which may be slices of a whole message.
 pub(super) fn own_info(info: ClientInfo) -> ClientInfo {
     let conn_info = Bytes::copy_from_slice(&info.conn_info);
     let chan_info = Bytes::copy_from_slice(&info.chan_info);

@@ -18,13 +18,13 @@ pub(super) struct Entry {
 
 #[derive(Debug, Default)]
 struct ChannelPresence {
-    /// By client id, in the order of a reply, which so needs no sorting.
+    /// The members by client id. A reply lists them in this order, and so needs no sorting.
     members: BTreeMap<Box<str>, Entry>,
-    /// How many listed members each user has,
+    /// How many listed members each user has.
     users: HashMap<Box<str>, usize>,
-    /// all of them have,
+    /// How many members are listed.
     listed: usize,
-    /// and what they take in a reply.
+    /// The bytes that the listed members take in a reply.
     bytes: usize,
 }
 
@@ -32,7 +32,7 @@ struct ChannelPresence {
 pub(super) struct PresenceTable(BTreeMap<Arc<str>, ChannelPresence>);
 
 impl PresenceTable {
-    /// The client must not be a member.
+    /// Adds a member. The client must not be one already.
     pub(super) fn add(&mut self, channel: &Arc<str>, member: Entry) {
         let presence = self.0.entry(Arc::clone(channel)).or_default();
         if member.listed {

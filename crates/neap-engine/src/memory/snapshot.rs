@@ -100,7 +100,8 @@ pub(super) fn write(contents: &Contents, output: impl Write, now: Moment) -> io:
     writer.output.flush()
 }
 
-/// Leaves out what has expired by `now`, and the history that does not fit in `max_history`.
+/// Reads a snapshot, without what has expired by `now` and the history that does not fit in
+/// `max_history`.
 ///
 /// The file is never in memory as a whole, so the checksum comes last, and no length is trusted.
 pub(super) fn read(

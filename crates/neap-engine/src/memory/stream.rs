@@ -18,15 +18,16 @@ pub(super) struct Version(pub(super) u64, pub(super) Option<Digest>);
 #[derive(Debug, Clone)]
 pub(super) struct Stream {
     pub(super) top: Position,
-    /// A subscribed channel without history, as most personal ones are, has none.
+    /// `None` for a subscribed channel without history, as most personal ones are.
     details: Option<Box<Details>>,
 }
 
 #[derive(Debug, Clone, Default)]
 struct Details {
-    /// Each with when it was stored. The offsets are consecutive, and the last is the top.
+    /// The publications, each with when it was stored. The offsets are consecutive, and the last is
+    /// the top.
     log: VecDeque<(Instant, Arc<Publication>)>,
-    /// What the log's publications take.
+    /// The memory that the log's publications take.
     bytes: usize,
     ttl: Duration,
     version: Option<Version>,
@@ -37,9 +38,9 @@ struct Details {
 /// What the table of streams keeps track of for one.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Summary {
-    /// When the oldest publication was stored,
+    /// When the oldest publication was stored.
     pub(super) oldest: Option<Instant>,
-    /// and when it expires.
+    /// When the oldest publication expires.
     pub(super) expiry: Option<Instant>,
     /// When to forget a stream that has neither publications nor subscribers.
     pub(super) end: Option<Instant>,
@@ -54,7 +55,7 @@ impl Stream {
         Self { top: Position { epoch, offset: 0 }, details: None }
     }
 
-    /// One that goes on from `top`, and has no subscriber.
+    /// A stream that continues from `top`, and has no subscriber.
     pub(super) fn resume(top: Position, version: Option<Version>, lease: Instant) -> Self {
         Self {
             top,
@@ -96,7 +97,7 @@ impl Stream {
         self.details.as_ref().map(|details| details.log.iter()).unwrap_or_default()
     }
 
-    /// How long each of those is kept.
+    /// How long each publication is kept.
     pub(super) fn ttl(&self) -> Duration {
         self.details
             .as_ref()
@@ -112,7 +113,8 @@ impl Stream {
         self.details.as_ref().and_then(|details| details.lease)
     }
 
-    /// The bare position of a subscribed channel is the subscription's cost, not history's.
+    /// A subscribed channel with only a position counts as zero bytes, since that memory belongs to
+    /// the subscription.
     pub(super) fn summary(&self, name: &str) -> Summary {
         const FIXED: usize = heap::tree_entry::<(Arc<str>, Stream)>()
             + 2 * heap::tree_entry::<(Instant, Arc<str>)>()
@@ -169,7 +171,7 @@ impl Stream {
         publication
     }
 
-    /// Returns whether there was one.
+    /// Drops the oldest publication, and returns whether there was one.
     pub(super) fn drop_oldest(&mut self) -> bool {
         let Some(details) = &mut self.details else { return false };
         let oldest = details.log.pop_front();
@@ -184,7 +186,7 @@ impl Stream {
         }
     }
 
-    /// Everything after `since`, or nothing.
+    /// All publications after `since`, or `None` if some are gone or they exceed `max_bytes`.
     pub(super) fn recover(
         &self,
         since: &StreamPosition,
@@ -236,7 +238,7 @@ impl Stream {
     }
 }
 
-/// Copies nothing if they take more than `max_bytes`.
+/// Copies the publications, unless they take more than `max_bytes`.
 fn copy<'a>(
     publications: impl Iterator<Item = &'a Publication> + Clone,
     max_bytes: usize,

@@ -13,7 +13,7 @@ use super::{MemoryStore, ORIGIN, SHARDS, micros};
 /// What has expired is ignored at once, but freed this much later, so that one wake-up frees a lot.
 pub(super) const SWEEP_DELAY: Duration = Duration::from_secs(1);
 
-/// How many things are freed under one lock, before callers get a turn.
+/// How many entries are freed under one lock, before callers may take it.
 pub(super) const SWEEP_SLICE: usize = 256;
 
 const NEVER: u64 = u64::MAX;
@@ -26,7 +26,7 @@ pub(super) struct Alarm {
 }
 
 impl Alarm {
-    /// To be called after storing something that expires.
+    /// Brings the alarm forward to `expiry`. Call it after storing something that expires.
     pub(super) fn advance(&self, expiry: Option<Instant>) {
         // It reads first, so that most publications write nothing that other threads read.
         if let Some(expiry) = expiry.map(micros).filter(|&it| it < self.micros.load(SeqCst)) {
@@ -66,7 +66,8 @@ impl MemoryStore {
         }
     }
 
-    /// Returns whether more may be left.
+    /// Frees a limited number of expired entries from each table, and returns whether more may be
+    /// left.
     fn sweep_slice(&self, now: Instant) -> bool {
         let slice = |expire_one: &mut dyn FnMut() -> bool| (0..SWEEP_SLICE).all(|_| expire_one());
         let mut has_more = false;

@@ -1,4 +1,4 @@
-//! The keys of a key server, which the side thread keeps fresh.
+//! The keys of a key server, which a task on the tokio thread keeps fresh.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,16 +18,16 @@ use crate::http_error::explain_request;
 use crate::json::{self, Fields, UnknownFields};
 use crate::settings::Endpoint;
 
-/// From one fetch to the next, which is how long a withdrawn key may still work.
+/// The time between two fetches, which is how long a withdrawn key may still work.
 const REFRESH: Duration = Duration::from_secs(5 * 60);
-/// The same, after a failure.
+/// The time until the next fetch after one has failed.
 const RETRY: Duration = Duration::from_secs(15);
 /// The least time from the start of one fetch to that of the next, whatever clients send.
 const SPACING: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_BYTES: usize = 256 << 10;
 
-/// The fetching stops when the last clone is dropped.
+/// A key server's keys. Fetching stops when the last clone is dropped.
 #[derive(Debug, Clone)]
 pub(super) struct Jwks {
     url: Endpoint,
@@ -41,7 +41,7 @@ struct State {
     /// How many fetches have begun, and how many have ended.
     begun: u64,
     ended: u64,
-    /// Whether the last one to end brought no keys.
+    /// Whether the last fetch to end brought no keys.
     failed: bool,
 }
 
@@ -85,8 +85,9 @@ impl Jwks {
         self.wanted.notify_one();
     }
 
-    /// The key may be new, even under an old id. So only a fetch that began after the token came
-    /// can show that it is invalid.
+    /// Checks the token's signature, and fetches the keys again if none fits. The key may be new,
+    /// even under an old id, so only a fetch that began after the token came can show that it is
+    /// invalid.
     pub(super) async fn verify(&self, token: &Token<'_>) -> Result<(), TokenError> {
         let is_signed = |state: &State| state.keys.iter().any(|key| key.has_signed(token));
         let mut states = self.state.clone();
@@ -128,13 +129,13 @@ async fn keep_fresh<F: Future<Output = anyhow::Result<Vec<u8>>>>(
     let mut reported = None;
     loop {
         let began = Instant::now();
-        // Silently: those who wait have no use for this.
+        // Waiters are not woken, since they wait for a fetch to end.
         state.send_if_modified(|state| {
             state.begun += 1;
             false
         });
         let fetched = download().await.and_then(|body| parse(&body)).map(|(keys, skipped)| {
-            // The same set comes again with every fetch.
+            // A skipped key is logged only once, since the same set comes with every fetch.
             if let Some(cause) = skipped.as_ref().filter(|_| skipped != reported) {
                 tracing::warn!(%url, "auth.jwks_url has a key that cannot be used: {cause}");
             }
@@ -177,7 +178,7 @@ pub(super) fn parse(body: &[u8]) -> anyhow::Result<(Vec<Key>, Option<String>)> {
     #[derive(Deserialize)]
     struct Set {
         keys: Option<Vec<Box<RawValue>>>,
-        /// An OpenID discovery document has this instead.
+        /// An OpenID discovery document has this field in place of `keys`.
         jwks_uri: Option<String>,
     }
 

@@ -53,7 +53,7 @@ pub(super) fn parse_pem(text: &str) -> anyhow::Result<DecodingKey> {
         "holds several keys or certificates; keep only the one that signs tokens"
     );
 
-    // The library would take these, and then refuse every token.
+    // `jsonwebtoken` would accept a key that fails the checks below, and then refuse every token.
     let bytes = key.try_get_as_bytes()?;
     match key.family() {
         AlgorithmFamily::Rsa => ensure!(
@@ -93,7 +93,8 @@ impl Key {
             && self.algorithm.is_none_or(|algorithm| algorithm == token.algorithm)
             && self.id.as_ref().zip(token.key_id.as_ref()).is_none_or(|(own, named)| own == named);
         fits && match token.algorithm {
-            // Named, since the default is ambiguous in a program that enables a second provider.
+            // The provider is named, since the default is ambiguous in a program that enables a
+            // second one.
             Algorithm::Common(algorithm) => {
                 (DEFAULT_PROVIDER.verifier_factory)(&algorithm, &self.material)
                     .is_ok_and(|key| key.verify(token.signed, &token.signature).is_ok())

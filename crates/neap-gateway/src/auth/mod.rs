@@ -27,10 +27,11 @@ pub(crate) use token::sign;
 /// Why a token was refused. The cause has been logged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TokenError {
-    /// Past its time, well before it, or of a key that the key server does not list. A fresh token would do.
+    /// The token has expired, is not valid yet, or has a key that the key server does not list. A
+    /// fresh token may work.
     Expired,
     Invalid,
-    /// The key server is out, so the token may well be good.
+    /// The key server is unreachable, so the token may well be good.
     Unavailable,
 }
 
@@ -51,7 +52,7 @@ pub(crate) struct SubscriptionToken {
     pub(crate) grant: Grant,
 }
 
-/// Usable from any thread. Its futures run on any executor, and wait only for a key server.
+/// Verifies tokens on any thread. Its futures run on any executor, and wait only for a key server.
 #[derive(Debug)]
 pub(crate) struct Auth {
     verifier: RwLock<Arc<Verifier>>,

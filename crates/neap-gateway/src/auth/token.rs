@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::TokenError;
 use crate::json::{self, Fields, Id, UnknownFields};
 
-/// There is no variant for `none`.
+/// A signature algorithm. `none` is left out on purpose.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Algorithm {
     Common(jsonwebtoken::Algorithm),

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::metrics::BackendMetrics;
 
-/// The most that the calls which wait for a turn may hold, in bytes.
+/// The most bytes that the calls which wait for a permit may hold.
 const MAX_WAITING: usize = 64 << 20;
 
 /// What a waiting call holds besides the client's own bytes.
@@ -34,8 +34,8 @@ const LOG_PERIOD: Duration = Duration::from_secs(1);
 
 const BUSY: Refusal = Refusal::new("too many calls wait for the backend", "backend.max_in_flight");
 
-/// The futures run on any executor, and dropping one cancels its call. Every failure of the
-/// backend is logged here, and comes out as a temporary error.
+/// Calls the backend. Its futures run on any executor, and dropping one cancels its call. Every
+/// failure of the backend is logged here, and becomes a temporary error.
 #[derive(Debug, Clone)]
 pub(crate) struct BackendClient(Arc<Shared>);
 
@@ -45,7 +45,8 @@ struct Shared {
     runtime: Handle,
     timeout: Duration,
     permits: Semaphore,
-    /// A wave of arrivals may ask for three quarters of the turns, and waits here for the rest.
+    /// Limits connect and subscribe calls to three quarters of `permits`, so that connected clients
+    /// keep the rest.
     connect_permits: Semaphore,
     waiting_bytes: Arc<Semaphore>,
     log_throttle: LogThrottle<Call>,
@@ -87,7 +88,7 @@ impl BackendClient {
         self.0.routes.contains_key(&call)
     }
 
-    /// `None`: no credentials.
+    /// Returns `None` if the client has no credentials.
     pub(crate) async fn connect(
         &self,
         request: ConnectRequest,
@@ -98,7 +99,7 @@ impl BackendClient {
         self.call(Call::Connect, bytes, |backend| backend.connect(request)).await
     }
 
-    /// `None`: expired.
+    /// Returns `None` if the connection has expired.
     pub(crate) async fn refresh(
         &self,
         request: RefreshRequest,
@@ -112,7 +113,7 @@ impl BackendClient {
         self.call(Call::Subscribe, bytes, |backend| backend.subscribe(request)).await
     }
 
-    /// `None`: expired.
+    /// Returns `None` if the subscription has expired.
     pub(crate) async fn sub_refresh(
         &self,
         request: SubRefreshRequest,
@@ -131,8 +132,9 @@ impl BackendClient {
         self.call(Call::Rpc, bytes, |backend| backend.rpc(request)).await
     }
 
-    /// A function that delivers a batch of events and says whether it was accepted, if anybody
-    /// takes events. It must run on the tokio thread, and takes no turn.
+    /// Returns a function that delivers a batch of events and says whether it was accepted, or
+    /// `None` if nobody takes events. The function must run on the tokio thread, and needs no
+    /// permit.
     pub(crate) fn event_sink(
         &self,
     ) -> Option<impl Fn(Vec<Event>) -> BoxFuture<'static, bool> + Send + Sync + use<>> {
@@ -156,7 +158,8 @@ impl BackendClient {
         let queued_bytes = Arc::clone(&shared.waiting_bytes).try_acquire_many_owned(bytes);
         let queued_bytes = queued_bytes.map_err(|_| shared.busy(call))?;
         let work = async move {
-            // Under lasting overload, calls that began with no time left would all fail halfway.
+            // A call begins only with a quarter of its time left. Otherwise, under lasting
+            // overload, every call would time out halfway.
             let permit =
                 timeout_at(deadline - shared.timeout / 4, shared.acquire_permit(call)).await;
             if permit.is_err() {
@@ -179,7 +182,7 @@ impl BackendClient {
 }
 
 impl Shared {
-    /// Dropping the result ends the turn.
+    /// Waits for a permit, which is held until the result is dropped.
     async fn acquire_permit(&self, call: Call) -> impl Sized {
         let share = match call {
             Call::Connect | Call::Subscribe => self.connect_permits.acquire().await.ok(),
@@ -214,7 +217,7 @@ impl Shared {
         }))
     }
 
-    /// For a call that was never made.
+    /// Counts and logs a call that was refused before it reached the backend.
     fn busy(&self, call: Call) -> Rejection {
         self.metrics.count_failure(call);
         BUSY.log(Instant::now().into_std());
@@ -224,7 +227,7 @@ impl Shared {
     fn log(&self, call: Call, cause: &dyn StdError) {
         if let Some(suppressed) = self.log_throttle.admit(call, Instant::now().into_std()) {
             let causes = std::iter::successors(Some(cause), |&cause| cause.source());
-            // Quoted, since it may repeat a client's text.
+            // The cause is quoted, since it may repeat a client's text.
             let cause = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
             tracing::warn!(count = suppressed + 1, ?cause, "the backend's {call} call failed");
         }

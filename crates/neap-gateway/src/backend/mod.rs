@@ -30,8 +30,8 @@ pub use crate::model::{
 /// Write each method that you need as an `async fn`, and list it in [`calls`](Self::calls).
 ///
 /// The futures run on the gateway's tokio thread, which they share with Redis and all timers, so
-/// they must not block: use `tokio::task::spawn_blocking`. Each is dropped at `backend.timeout`, or when
-/// its client has gone. A panic counts as a [`Failure`].
+/// they must not block: use `tokio::task::spawn_blocking`. Each is dropped at `backend.timeout`, or
+/// when its client has gone. A panic counts as a [`Failure`].
 pub trait Backend: Send + Sync + 'static {
     /// The methods to use. Other calls go to their URL in `[backend]`, if any.
     fn calls(&self) -> Vec<Call>;

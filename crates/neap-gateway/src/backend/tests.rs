@@ -1,4 +1,4 @@
-//! Turns, timeouts and retries, on a fake clock.
+//! Permits, timeouts and retries, on a fake clock.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -102,7 +102,7 @@ impl GatewayBuilder {
 }
 
 impl fmt::Debug for GatewayBuilder {
-    /// The text of the settings may hold secrets.
+    /// Shows no field, since the settings may hold secrets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GatewayBuilder").finish_non_exhaustive()
     }

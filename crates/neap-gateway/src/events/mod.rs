@@ -25,7 +25,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(5);
 const OVERFLOW: Refusal =
     Refusal::new("the queue of events overflowed, and lost some", "backend.events");
 
-/// Empty if the backend wants no events.
+/// Records events, and delivers them to the backend. It does nothing if the backend wants no
+/// events.
 #[derive(Debug, Clone)]
 pub(crate) struct Events(Option<Arc<Shared>>);
 
@@ -68,7 +69,7 @@ impl Events {
         self.0.as_ref().map_or(0, |shared| shared.queue.lock().len())
     }
 
-    /// How many the queue's overflows have cost since the start.
+    /// How many events the queue has dropped since the start.
     pub(crate) fn dropped(&self) -> u64 {
         self.0.as_ref().map_or(0, |shared| shared.dropped.load(Relaxed))
     }
@@ -78,7 +79,7 @@ impl Events {
         self.0.as_ref().is_some_and(|it| it.queue.lock().has_room_for_message(sender, bytes))
     }
 
-    /// Never waits for the backend, and does nothing if no events are wanted.
+    /// Queues an event, if events are wanted. It never waits for the backend.
     pub(crate) fn record(&self, subject: Subject<'_>, kind: EventKind) {
         if let Some(shared) = &self.0 {
             shared.push(Event::new(&shared.node, subject, kind));
@@ -98,8 +99,8 @@ impl Events {
         }
     }
 
-    /// Takes those that are undelivered, for a successor. None is delivered until [`restore`](Self::restore),
-    /// or a later one would overtake them.
+    /// Takes the undelivered events, for a successor. Delivery stops until
+    /// [`restore`](Self::restore), so that no later event overtakes them.
     pub(crate) fn withdraw(&self) -> Vec<Event> {
         self.0.as_ref().map(|shared| shared.queue.lock().withdraw(&shared.node)).unwrap_or_default()
     }
@@ -107,7 +108,8 @@ impl Events {
     /// Queues what was withdrawn, here or by a predecessor.
     pub(crate) fn restore(&self, mut events: Vec<Event>) {
         if let Some(shared) = &self.0 {
-            // An older build gave its events no id of the node, whose clients this process now has.
+            // An older build left `node_uid` empty. This process has taken over its clients, so the
+            // id is this node's.
             for event in &mut events {
                 if event.node_uid.is_empty() && event.kind != EventKind::NodeDown {
                     event.node_uid = shared.node.uid.to_string();
@@ -118,8 +120,8 @@ impl Events {
         }
     }
 
-    /// Blocks until the queue is empty, or the backend has accepted nothing for `timeout`, but not
-    /// beyond `end`.
+    /// Blocks until the queue is empty. It fails at `end`, or if the backend accepts nothing for
+    /// `timeout`.
     pub(crate) fn flush(&self, timeout: Duration, end: Instant) -> neap::Result {
         let Some(shared) = &self.0 else { return Ok(()) };
         shared.flushing.send_replace(true);
@@ -145,7 +147,7 @@ impl Shared {
         }
     }
 
-    /// One batch at a time, which keeps the order, and makes the batches grow with the load.
+    /// Sends one batch at a time. That keeps the order, and makes the batches grow with the load.
     async fn deliver<F: Future<Output = bool>>(self: Arc<Self>, sink: impl Fn(Vec<Event>) -> F) {
         let mut flushing = self.flushing.subscribe();
         loop {

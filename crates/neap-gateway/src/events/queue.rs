@@ -8,14 +8,15 @@ use neap_engine::NodeId;
 use super::usage::{Sender, Usage};
 use crate::model::{Event, EventKind, Subject};
 
-/// Holds a disconnect for each of 150,000 connections.
+/// The queue's size in bytes. It holds a disconnect for each of 150,000 connections.
 pub(super) const MAX_QUEUED: usize = 64 << 20;
 
 /// Clients choose how many messages they send, so those must leave room for the other events.
 const MAX_MESSAGES: usize = MAX_QUEUED / 2;
 /// In an overflow, a sender that holds more than this loses its events before anybody else does.
 const HEAVY: usize = MAX_QUEUED / 4;
-/// Below the 100 kB that common web frameworks accept. One larger event travels alone.
+/// A batch's size in bytes, below the 100 kB that common web frameworks accept. A larger event is
+/// sent alone.
 pub(super) const MAX_BATCH: usize = 64 << 10;
 
 #[derive(Debug, Default)]
@@ -24,13 +25,13 @@ pub(super) struct Queue {
     usage: Usage,
     /// The latest sender that was found to hold more than [`HEAVY`].
     heavy_sender: Option<Sender>,
-    /// How many were dropped since the last batch was taken.
+    /// How many events were dropped since the last batch was taken.
     dropped: u64,
-    /// How many the last batch stands for.
+    /// How many recorded events the last batch holds, or reports as a gap.
     taken: u64,
-    /// That batch, until it is accepted or withdrawn.
+    /// The last batch that was taken, until it is accepted or withdrawn.
     batch: Vec<Event>,
-    /// Earlier events have been withdrawn, and may come back.
+    /// Whether delivery is paused, because earlier events were withdrawn and may be restored.
     is_held: bool,
 }
 
@@ -62,7 +63,8 @@ impl Queue {
         dropped
     }
 
-    /// Drops many at once, since finding them takes a pass over the whole queue.
+    /// Drops the sender's oldest events. It drops many at once, since finding them takes a pass
+    /// over the whole queue.
     fn drop_oldest_of(&mut self, sender: Sender) {
         self.events.retain(|event| {
             let goes = self.usage.sender_of(event) == sender && self.usage.of(sender) > HEAVY / 2;
@@ -73,7 +75,8 @@ impl Queue {
         });
     }
 
-    /// The oldest events, after a gap for any that were dropped. The batch before has been accepted.
+    /// Takes the oldest events, with a gap in front if any were dropped. The previous batch must
+    /// have been accepted.
     pub(super) fn next_batch(&mut self, node: &NodeId) -> Vec<Event> {
         let mut batch = Vec::new();
         if self.is_held {
@@ -91,7 +94,7 @@ impl Queue {
             self.taken += 1;
         }
         if self.events.is_empty() {
-            // Gives back what an outage made it grow to.
+            // This frees the memory that the queue took during an outage.
             (self.events, self.usage) = Default::default();
         }
         self.batch = batch.clone();

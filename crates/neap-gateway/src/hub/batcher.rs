@@ -10,15 +10,15 @@ use crate::model::Batch;
 /// The batches of one round, while they are being filled.
 #[derive(Debug, Default)]
 pub(super) struct Batcher {
-    /// In the order of their first items.
+    /// The batches, in the order of their first items.
     batches: Vec<Batch>,
-    /// Each channel's latest.
+    /// The index in `batches` of each channel's latest batch.
     latest: HashMap<Arc<str>, usize>,
     bytes: usize,
 }
 
 impl Batcher {
-    /// Gives back an item that belongs to no channel.
+    /// Adds `item` to its channel's batch. An item that belongs to no channel is returned.
     pub(super) fn add(&mut self, item: Item) -> Option<Item> {
         let (Item::Publication(channel, ..) | Item::Top(channel, _) | Item::Member(channel, ..)) =
             &item
@@ -35,7 +35,7 @@ impl Batcher {
         None
     }
 
-    /// About what this round takes to send.
+    /// The approximate size of this round's messages.
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }

@@ -19,7 +19,7 @@ pub(crate) enum Event {
     Renewed(Box<Renewed>),
     /// The end of a call whose session has ended.
     Cancelled,
-    /// The loop has time for its TLS handshake.
+    /// The connection may begin its TLS handshake.
     HandshakePermit,
     /// The reply to its API request is ready.
     ApiReply,

@@ -1,4 +1,4 @@
-//! One loop's subscriptions, and the task that hands its connections what the engine sends.
+//! One loop's subscriptions, and the task that delivers the engine's items to its connections.
 
 mod batcher;
 mod event;
@@ -25,30 +25,32 @@ pub(crate) use event::Event;
 use crate::model::Batch;
 use crate::settings::Settings;
 
-/// A round takes nothing further once it has about this much to send.
+/// A round takes no more items from the queue once it has about this many bytes to send.
 const ROUND_BYTES: usize = 64 << 10;
 
-/// How many connections are written to before the loop's timers and sockets get a turn. Without
-/// this, a steady broadcast to a large channel leaves a drain one batch of notices per broadcast.
+/// How many connections are written to before the task yields to the loop's timers and sockets.
+/// Otherwise a steady broadcast to a large channel would slow a drain's notices down.
 const WRITES_PER_YIELD: usize = 256;
 
-/// The same for the channels that a query for the stats looks at.
+/// How many channels a stats query looks at before the task yields.
 const CHANNELS_PER_YIELD: usize = 4096;
 
-/// A connection's place in its hub.
+/// Identifies a connection within its hub. It is reused after the connection has closed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ConnectionKey(u32);
 
-/// Stands for a user's id. Two that collide only see controls that are not meant for them.
+/// The hash of a user's id. A collision is harmless, since each session checks a command's target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct UserHash(NonZeroU64);
 
 impl UserHash {
-    /// Before the login. No user's is even, and an `Option` would cost the slab a word.
+    /// Marks a connection that has not logged in. Real hashes are odd, and an `Option` would make
+    /// each slab entry a word larger.
     const NOBODY: Self = Self(NonZeroU64::new(2).unwrap());
 
     fn of(user: &str) -> Self {
-        /// All loops share it, so that a user who is on several counts once.
+        /// All loops share the hasher, so that a user with connections on several loops counts
+        /// once.
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         Self(NonZeroU64::MIN | HASHER.hash_one(user))
     }
@@ -56,7 +58,7 @@ impl UserHash {
 
 #[derive(Debug)]
 struct Registration {
-    /// A predecessor's connection has none before the commit.
+    /// `None` for an imported connection until the hand-over is committed.
     handle: Option<Handle<Event>>,
     user: UserHash,
 }
@@ -66,9 +68,10 @@ pub(crate) struct Hub {
     engine: Engine,
     deliveries: IntCounter,
     feed: Feed,
-    /// How many of the feed's items are in the mailboxes of all whom they concern.
+    /// How many of the feed's items have reached the mailboxes of all their recipients.
     delivered: Cell<u64>,
-    /// In a drain, what `delivered` must reach before a seat's notice. Idle connections pay nothing.
+    /// The value that `delivered` must reach before a connection gets the drain's notice. It is a
+    /// separate map so that idle connections stay small.
     drain_targets: RefCell<HashMap<ConnectionKey, u64>>,
     connections: RefCell<Slab<Registration>>,
     users: RefCell<BTreeSet<(UserHash, ConnectionKey)>>,
@@ -76,7 +79,7 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    /// Its connections get nothing from the engine unless the future runs.
+    /// Returns the hub and its delivery task, which the caller must run.
     pub(crate) fn new(
         engine: &Engine,
         settings: &Settings,
@@ -112,28 +115,28 @@ impl Hub {
         self.connections.borrow_mut()[key.0 as usize].handle = Some(handle);
     }
 
-    /// From now on the seat gets its user's controls. It is called at most once, before the login.
+    /// Routes the user's commands to the connection. It is called at most once, before the login.
     pub(crate) fn identify(&self, key: ConnectionKey, user: &str) {
         let user = UserHash::of(user);
         self.connections.borrow_mut()[key.0 as usize].user = user;
         self.users.borrow_mut().insert((user, key));
     }
 
-    /// The seat must have been detached from every channel.
+    /// Forgets a connection, which must have been detached from every channel.
     pub(crate) fn remove(&self, key: ConnectionKey) {
         let Registration { user, .. } = self.connections.borrow_mut().remove(key.0 as usize);
         self.users.borrow_mut().remove(&(user, key));
         self.drain_targets.borrow_mut().remove(&key);
     }
 
-    /// Whether a publication that was queued before the first such call for `key` is still on its
-    /// way. Later ones do not count, or a steady broadcast would put off the notice for ever.
+    /// Whether an item that was queued before the first call for `key` is still undelivered. Later
+    /// items do not count, or a steady broadcast would put off the drain's notice for ever.
     pub(crate) fn has_undelivered(&self, key: ConnectionKey) -> bool {
         self.delivered.get()
             < *self.drain_targets.borrow_mut().entry(key).or_insert(self.feed.pushed())
     }
 
-    /// Returns the name that the channel's subscribers share.
+    /// Adds the connection to the channel's subscribers, and returns their shared copy of the name.
     pub(crate) fn attach(&self, key: ConnectionKey, channel: &str) -> Arc<str> {
         self.channels.borrow_mut().insert(channel.into(), key.0)
     }
@@ -144,7 +147,7 @@ impl Hub {
         }
     }
 
-    /// Has the engine feed a channel to which a seat has been attached.
+    /// Subscribes this loop to a channel to which a connection has been attached.
     pub(crate) async fn subscribe(
         &self,
         channel: &Arc<str>,
@@ -153,13 +156,15 @@ impl Hub {
         self.engine.subscribe(channel, &self.feed, recovery).await
     }
 
-    /// Takes whatever has queued up, and never waits for more: batches grow with the load.
+    /// Delivers in rounds. A round takes what has queued up and never waits for more, so batches
+    /// grow with the load.
     async fn run(self: Rc<Self>, mut queue: Queue, budget: usize) {
         let mut batcher = Batcher::default();
         let mut deliveries = Vec::new();
         loop {
             let first = queue.next().await;
-            // What belongs to no channel ends the round, and so keeps its place in all of them.
+            // An item that belongs to no channel ends the round, so it stays in order with every
+            // channel's items.
             let mut last = batcher.add(first);
             while last.is_none()
                 && batcher.bytes() < budget
@@ -218,7 +223,8 @@ impl Hub {
         }
     }
 
-    /// By now the seat may be empty, or another's, whose session ignores what does not concern it.
+    /// Sends an event to a connection. If `key` has been reused, the new session ignores what does
+    /// not concern it.
     async fn send(&self, key: ConnectionKey, event: impl Fn() -> Event) {
         let send =
             || Some(self.connections.borrow().get(key.0 as usize)?.handle.as_ref()?.send(event()));

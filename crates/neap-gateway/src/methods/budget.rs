@@ -9,10 +9,10 @@ use tokio::sync::Mutex;
 
 use super::common::because;
 
-/// About the most that one answer holds.
+/// The approximate limit on one answer, in bytes.
 const MAX_ANSWER: usize = 64 << 20;
 
-/// About the most that a reply without payloads takes, such as a position or an error.
+/// The bytes reserved for a reply without payloads, such as a position or an error.
 const SHORT_REPLY: usize = 128;
 
 /// How many calls of one request run before its thread turns to other work.
@@ -24,7 +24,8 @@ const CALLS_PER_TURN: usize = 256;
 #[derive(Debug)]
 pub(super) struct Budget {
     bytes: AtomicUsize,
-    /// Reads take turns. Otherwise each call of a parallel batch would fetch all that is left.
+    /// Lets one read run at a time. Otherwise each call of a parallel batch would fetch all that is
+    /// left.
     read_lock: Mutex<()>,
     /// How many calls of the request have finished.
     calls: AtomicUsize,

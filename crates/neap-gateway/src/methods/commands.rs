@@ -12,7 +12,7 @@ use crate::channel::Audience;
 use crate::json::{Fields, Id};
 use crate::model::{Extension, ResultFields};
 
-/// What a WebSocket close frame has room for.
+/// The longest reason that fits in a WebSocket close frame.
 const MAX_REASON: usize = 123;
 
 /// The fields that say whom a command is for, followed by a method's own.
@@ -29,7 +29,7 @@ pub(super) struct Command {
     client: Option<String>,
     device: Option<Id>,
     session: Option<String>,
-    /// gocent 3 sends it under the other name.
+    /// gocent 3 sends this field as `ClientWhitelist`.
     #[serde(alias = "ClientWhitelist")]
     whitelist: Option<Vec<String>>,
     channel: Option<String>,
@@ -39,8 +39,8 @@ pub(super) struct Command {
 }
 
 impl Command {
-    /// Also reports the unknown fields of `body`. `limits` are the method's own, as in
-    /// [`Body::finish`].
+    /// Takes the command's target, and reports the unknown fields of `body`. `limits` are the
+    /// method's own, as in [`Body::finish`].
     fn target(&mut self, body: Body<'_>, limits: &[&str]) -> Result<Target, MethodError> {
         let target = self.take_target()?;
         let mut limits = limits.to_vec();
@@ -55,7 +55,7 @@ impl Command {
     }
 
     fn take_target(&mut self) -> Result<Target, Error> {
-        // Skipping it would widen the command to all the user's connections.
+        // Ignoring `session` would widen the command to all the user's connections.
         if self.session.as_ref().is_some_and(|session| !session.is_empty()) {
             return Err(bad_request("no connection has a `session`; name its `client`"));
         }
@@ -99,7 +99,7 @@ pub(super) async fn subscribe(context: &Context, mut body: Body<'_>) -> Result<E
     .await
 }
 
-/// Without a channel, it ends all the subscriptions.
+/// Ends the subscription to `channel`, or all subscriptions if there is no channel.
 pub(super) async fn unsubscribe(
     context: &Context,
     mut body: Body<'_>,

@@ -30,7 +30,8 @@ pub(crate) enum Answer<T> {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Empty {}
 
-/// How many calls to the engine one broadcast or batch has under way, so that others get a turn.
+/// How many calls to the engine one broadcast or batch may have in flight, so that it cannot crowd
+/// out others.
 pub(super) const CONCURRENCY: usize = 64;
 
 #[derive(Debug)]
@@ -53,7 +54,7 @@ impl From<json::Error> for MethodError {
 }
 
 impl MethodError {
-    /// For a call that has no HTTP status of its own.
+    /// Converts it to a protocol error, for a call that has no HTTP status of its own.
     pub(crate) fn into_error(self) -> Error {
         match self {
             Self::Malformed(problem) => bad_request(&problem),
@@ -76,7 +77,7 @@ pub(super) fn bad_request(cause: &str) -> Error {
     because(Error::bad_request(), cause)
 }
 
-/// Tells the operator, if a setting is behind it.
+/// Returns the error, and logs the refusal if a setting caused it.
 pub(super) fn logged(Denied(error, refusal): Denied) -> Error {
     if let Some(refusal) = refusal {
         refusal.log(Instant::now());

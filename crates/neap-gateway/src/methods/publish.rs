@@ -24,7 +24,8 @@ macro_rules! fields {
             "version",
             "version_epoch",
         ])
-        // Centrifugo's clients send it. Subscribers get the whole payload, which is never wrong.
+        // Centrifugo's clients send `delta`. Subscribers get the whole payload, which is never
+        // wrong.
         .ignoring(&["delta"])
     };
 }

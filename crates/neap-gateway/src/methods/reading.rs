@@ -104,7 +104,7 @@ pub(super) async fn history_remove(
     mut body: Body<'_>,
 ) -> Result<Empty, MethodError> {
     let request: Request = body.part(CHANNEL)?;
-    // Whoever sends these expects a part of the history to stay.
+    // A caller that sends `limit` or `since` expects a part of the history to stay.
     body.finish(&["limit", "since"])?;
     let (channel, _) = request.with_history(context)?;
     context.engine.call(|it| it.channels.history_remove(&channel)).await?;

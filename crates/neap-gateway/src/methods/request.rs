@@ -17,7 +17,7 @@ impl<'a> Body<'a> {
     /// An empty body counts as `{}`.
     pub(super) fn new(context: &Context, method: &'a str, text: &'a [u8]) -> Self {
         let text = match (method, json::trim(text)) {
-            // These two need no field, so PHP sends them an empty array.
+            // `info` and `channels` need no field, so PHP sends them an empty array.
             (_, b"") | ("info" | "channels", b"[]") => b"{}",
             (_, text) => text,
         };

@@ -1,4 +1,4 @@
-//! What one channel has for a loop in one round. It is encoded once for all subscribers.
+//! One channel's items for a loop in one round. They are encoded once for all subscribers.
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,17 +15,18 @@ pub(crate) enum BatchKind {
     Members,
 }
 
-/// News of one channel: publications with consecutive offsets, or publications without offsets, or
-/// joins and leaves, or only where its top is.
+/// One kind of item of one channel: publications with consecutive offsets, publications without
+/// offsets, joins and leaves, or only the channel's top.
 #[derive(Debug)]
 pub(crate) struct Batch {
     pub(crate) channel: Arc<str>,
-    /// That of the first publication, or of the next one if the batch only tells the top.
+    /// The position of the first publication. In a batch with only the top, it is that of the next
+    /// publication.
     first: Option<Position>,
     publications: Vec<Arc<Publication>>,
     members: Vec<(MemberChange, Arc<ClientInfo>)>,
     bytes: usize,
-    /// By [`Format`].
+    /// The encoded batch, indexed by [`Format`].
     frames: [OnceLock<Frames>; 3],
 }
 
@@ -70,7 +71,7 @@ impl Batch {
         &self.publications
     }
 
-    /// About what it takes to send.
+    /// The approximate size of the encoded batch.
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }

@@ -61,7 +61,8 @@ pub(crate) fn is_reserved(name: &HeaderName) -> bool {
         || matches!(name, "host" | "transfer-encoding" | "te" | "trailer")
 }
 
-/// What follows `whsec_` is the key in base64. Any other secret is the key itself.
+/// The signing key in `secret`. After the prefix `whsec_` it is in base64. Any other secret is the
+/// key itself.
 pub(crate) fn signing_key(secret: &str) -> Result<Vec<u8>, &'static str> {
     let Some(encoded) = secret.strip_prefix("whsec_") else { return Ok(secret.into()) };
     let key = STANDARD_PAD_INDIFFERENT.decode(encoded).ok().filter(|key| !key.is_empty());

@@ -115,7 +115,7 @@ impl ResultFields {
     }
 }
 
-/// Zero is never, and any time before it has passed.
+/// Converts an `expire_at`. Zero means no expiry, and a negative time has passed.
 fn expiry(seconds: Option<f64>) -> Option<u64> {
     seconds.filter(|&seconds| seconds != 0.0).map(|seconds| (seconds as u64).max(1))
 }

@@ -1,8 +1,8 @@
 //! Makes a granted subscription live, whoever asked for it.
 //!
 //! The channel is attached first, and its batches are held back. The engine then reads the top of
-//! the stream, and whatever is to be recovered up to there. Once the client has been told, the held
-//! batches follow, less what the top already covers. So nothing falls between the two.
+//! the stream, and any publications to recover. Once the client has been told, the held batches
+//! follow, without the publications up to the top. So none is lost or repeated.
 
 use std::sync::Arc;
 
@@ -21,7 +21,8 @@ use crate::backend::{self, Grant};
 use crate::channel::{Audience, Channel, Denied};
 
 impl Session {
-    /// Settles the terms and attaches the channel, unless the grant has already expired.
+    /// Works out the subscription's options and attaches the channel. Returns `None` if the grant
+    /// has expired.
     pub(super) fn prepare(
         &mut self,
         step: &mut Step,
@@ -148,7 +149,8 @@ impl Session {
         })
     }
 
-    /// The push has no place for what was recovered, so that follows as if it were new.
+    /// Tells the client of a subscription that the API made. The push has no field for recovered
+    /// publications, so they follow as ordinary pushes.
     fn push_subscription(&mut self, step: &mut Step, channel: String, result: SubscribeResult) {
         let SubscribeResult { recoverable, epoch, offset, positioned, data, .. } = result;
         let about = Push::default().channel(channel);

@@ -1,4 +1,5 @@
-//! Logging in: credentials first, then the engine's admission, then server-side subscriptions.
+//! Logs a client in: checks its credentials, registers the login with the engine, and makes its
+//! server-side subscriptions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -98,7 +99,8 @@ impl Session {
         let pending = PendingConnect { data, grants, in_token, positions };
         self.identity.sign_in(&user, &device);
         self.identity.describe(&info, &meta);
-        // Before the admission, so that a kick or a newer connection cannot slip in between.
+        // The hub learns the user before the engine does, so that a disconnect sent right after the
+        // login reaches this session.
         step.host.identify(&user);
         self.phase = Phase::Identified;
         if user.is_empty() {
@@ -161,7 +163,8 @@ impl Session {
     }
 }
 
-/// A key server that cannot be reached is no reason for an SDK to give up.
+/// Turns a token's error into the client's. An unreachable key server gives a temporary error, so
+/// that the SDK retries.
 pub(super) fn refuse_token(error: TokenError, expired: impl Into<CommandError>) -> CommandError {
     match error {
         TokenError::Expired => expired.into(),
@@ -176,7 +179,7 @@ fn add_former_channels(
     credentials: &mut Credentials,
     former: &Positions,
 ) -> Result<(), CommandError> {
-    // One place is left for the personal channel.
+    // One of the allowed channels is kept free for the personal channel.
     let room = step.settings.clients.max_channels.saturating_sub(1);
     for name in former.keys() {
         let channel =
@@ -191,7 +194,8 @@ fn add_former_channels(
     Ok(())
 }
 
-/// The channels with which `user` begins, each once.
+/// The server-side subscriptions that `user` starts with: the personal channel and those in
+/// `granted`.
 pub(super) fn initial_grants(
     step: &mut Step,
     user: &str,

@@ -1,4 +1,4 @@
-//! Passes a channel's batches on: each publication once, in order, or else the client is told.
+//! Delivers each of a channel's publications once and in order, or tells the client of the gap.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::{Session, Step};
 use crate::model::{Batch, BatchKind};
 
 impl Session {
-    /// Handles a batch of any channel. Returns false if it has not brought the deadline forward.
+    /// Handles a batch of any channel. Returns true if the session's deadline may now be earlier.
     pub(crate) fn deliver(&mut self, step: &mut Step, kind: BatchKind, batch: &Arc<Batch>) -> bool {
         let Some(subscription) = self.subscriptions.get_mut(&batch.channel) else { return false };
         if (kind == BatchKind::Members && !subscription.hears_members)
@@ -48,7 +48,8 @@ impl Session {
         }
     }
 
-    /// A new epoch reaches all clients at once, so each waits for its turn to be closed.
+    /// Schedules the connection's close for a gap. A new epoch reaches all clients at once, so the
+    /// closes are spread over time.
     fn schedule_close(&mut self, step: &mut Step, channel: &str) {
         let earlier = self.subscriptions.live().find_map(Subscription::close_at);
         let time = earlier.unwrap_or_else(|| step.host.next_close_time());

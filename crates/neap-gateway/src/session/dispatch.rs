@@ -1,4 +1,4 @@
-//! Takes commands out of messages, in order, and gives each one its single outcome.
+//! Decodes a client's commands and runs them in order. Each has exactly one outcome.
 
 use std::mem;
 
@@ -29,7 +29,8 @@ impl Session {
         }
     }
 
-    /// Goes on with the command in flight, and once that has ended, with what came up behind it.
+    /// Resumes the command in flight with its answer. If the command ends, what was queued behind
+    /// it runs next.
     pub(crate) fn answered(&mut self, step: &mut Step, answer: Answer) {
         let Some(in_flight) = self.in_flight.take() else { return };
         let InFlight { id, waiting, held, mut user_commands, backlog, has_stale_info } = *in_flight;
@@ -108,7 +109,7 @@ impl Session {
             Command { history: Some(request), .. } => self.history(step, request),
             Command { rpc: Some(request), .. } => self.rpc(step, request),
             Command { sub_refresh: Some(request), .. } => self.sub_refresh(request),
-            // That includes a second connect.
+            // A second `connect` is a bad request too.
             _ => Err(Disconnect::bad_request().into()),
         }
     }
@@ -177,7 +178,8 @@ impl Session {
 
     fn fail(&mut self, step: &mut Step, id: u32, error: Error) {
         if id == 0 {
-            // A control has no reply to carry the error, and must not be lost unseen.
+            // A user command has no reply that could carry the error. Closing makes the failure
+            // visible.
             let busy = error == Error::too_many_requests();
             let cause = if busy { Disconnect::too_many_requests() } else { Disconnect::internal() };
             return self.close(step, cause);

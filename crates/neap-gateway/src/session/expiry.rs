@@ -15,10 +15,11 @@ const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// How late a client's refresh may come.
 const GRACE: Duration = Duration::from_secs(25);
 
-/// How long until the backend is asked again, unless it answers.
+/// How long to wait before asking the backend again, if a renewal gets no answer.
 const RENEWAL_RETRY_DELAY: Duration = Duration::from_secs(60);
 
-/// The expiry for an `expire_at`, or nothing if that has passed.
+/// Converts `expire_at` to an expiry. Returns `None` if it has passed, and `Some(None)` if there is
+/// no expiry.
 pub(super) fn lifetime(step: &Step, expire_at: Option<u64>) -> Option<Option<Instant>> {
     let Some(expire_at) = expire_at else { return Some(None) };
     let left = Duration::from_secs(expire_at.saturating_sub(step.host.unix_time()));
@@ -31,7 +32,8 @@ pub(super) fn expires_and_ttl(step: &Step, expiry: Option<Instant>) -> (bool, u3
     expiry.map_or((false, 0), |expiry| (true, left(expiry) as u32))
 }
 
-/// When to ask the backend, or else to give up on the client.
+/// When to act on an expiry: at once if the backend renews it, and after the grace period if the
+/// client does.
 fn due(expiry: Option<Instant>, backend_renews: bool) -> Option<Instant> {
     expiry.map(|expiry| if backend_renews { expiry } else { expiry + GRACE })
 }
@@ -52,7 +54,7 @@ impl Session {
         due(self.expiry, step.host.backend_has(backend::Call::Refresh))
     }
 
-    /// Deals with all that is due.
+    /// Renews or ends the connection and each subscription whose time has come.
     pub(super) fn expire(&mut self, step: &mut Step) {
         let now = step.now;
         let passed = |due: Option<Instant>| due.is_some_and(|due| due <= now);
@@ -87,7 +89,7 @@ impl Session {
         let extension = match result {
             Ok(extension) => extension.and_then(|it| Some((lifetime(step, it.expire_at)?, it))),
             Err(Rejection::Disconnect(disconnect)) => return self.close(step, disconnect),
-            // The reprieve stands.
+            // The backend is asked again after `RENEWAL_RETRY_DELAY`.
             Err(Rejection::Error(error)) if error.temporary => return,
             Err(Rejection::Error(_)) => None,
         };

@@ -1,4 +1,5 @@
-//! A session on its way to another process, as Protobuf. Times are milliseconds from the export.
+//! Exports a session to a successor process as Protobuf, and imports it there. Times are
+//! milliseconds from the export.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,14 +27,14 @@ pub(crate) struct ExportedSession {
     meta: Vec<u8>,
     #[prost(message, repeated, tag = "6")]
     headers: Vec<Header>,
-    /// Absent if it has not tried yet.
+    /// `None` if the client has not sent `connect` yet.
     #[prost(bool, optional, tag = "7")]
     is_signed_in: Option<bool>,
     #[prost(uint64, tag = "8")]
     due: u64,
     #[prost(bool, tag = "9")]
     awaiting_pong: bool,
-    /// Below zero in the time that a client has to refresh it.
+    /// Negative if the credentials have expired and the client is in its grace period.
     #[prost(sint64, optional, tag = "10")]
     expiry: Option<i64>,
     #[prost(message, repeated, tag = "11")]
@@ -54,7 +55,7 @@ pub(crate) struct Header {
 struct ExportedSubscription {
     #[prost(string, tag = "1")]
     channel: String,
-    /// Its letters, little-endian, or zero if it has no position.
+    /// The epoch's letters, little-endian, or zero if the subscription has no position.
     #[prost(fixed64, tag = "2")]
     epoch: u64,
     #[prost(uint64, tag = "3")]
@@ -73,8 +74,8 @@ struct ExportedSubscription {
     info: Vec<u8>,
     #[prost(sint64, optional, tag = "10")]
     close_at: Option<i64>,
-    /// It is server-side, and no token asked for it. Where an older build does not say so, a
-    /// refreshed token has to name the channel.
+    /// Whether the backend or the API made this server-side subscription. An older build omits the
+    /// field, so its subscriptions count as the token's.
     #[prost(bool, tag = "11")]
     is_from_server: bool,
     #[prost(bool, optional, tag = "12")]
@@ -110,7 +111,7 @@ fn instant(millis: i64, now: Instant) -> Instant {
 }
 
 impl Session {
-    /// Nothing, if a command is under way or the session is ending.
+    /// Returns `None` if a command is in flight or the session is ending.
     pub(crate) fn export(&self, now: Instant) -> Option<ExportedSession> {
         let is_signed_in = match self.phase {
             _ if self.in_flight.is_some() || self.draining => return None,
@@ -221,13 +222,14 @@ impl Session {
         })
     }
 
-    /// Its user, device and id, if it is signed in.
+    /// The client's user, device and id, if it is signed in.
     pub(crate) fn login(&self) -> Option<(&str, &str, Uuid)> {
         let Identity { user, client, .. } = &self.identity;
         (self.phase == Phase::Connected).then(|| (&**user, self.identity.device(), *client))
     }
 
-    /// The first input after an import. The settings may be new, and nothing was read meanwhile.
+    /// Must be the first input after an import. It applies this process's settings, and allows for
+    /// a pong that arrived during the pause.
     pub(crate) fn imported(&mut self, step: &mut Step) {
         self.identity.retain_headers(step.settings.backend.emulated_headers());
         self.follow_namespaces(step);

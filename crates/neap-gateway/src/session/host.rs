@@ -1,4 +1,4 @@
-//! What a session asks of the world, and what it is told in return.
+//! The effects and calls that a session asks its host for, and the answers that it gets.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use crate::metrics::Count;
 use crate::model::{Batch, EventKind, Subject};
 use crate::settings::Settings;
 
-/// The surroundings of one input.
+/// What a session needs to handle one input.
 pub(crate) struct Step<'a> {
     pub(crate) now: Instant,
     /// The bytes that wait for the client to read them.
@@ -26,7 +26,7 @@ pub(crate) struct Step<'a> {
     pub(crate) host: &'a mut dyn Host,
 }
 
-/// What a session can do to the world. The host adds what it knows of the connection, such as its
+/// Carries out a session's effects. The host adds what it knows of the connection, such as its
 /// address, to each [`Caller`] and [`Subject`].
 pub(crate) trait Host {
     /// Seconds since 1970.
@@ -42,7 +42,7 @@ pub(crate) trait Host {
     /// Tells the client why, after everything sent so far, and closes.
     fn close(&mut self, disconnect: Disconnect);
 
-    /// A time for a close that could otherwise come to all of the node's clients at once.
+    /// Picks a time to close this connection, so that many clients are not closed at once.
     fn next_close_time(&mut self) -> Instant;
 
     /// Starts a call. Only during [`Call::Connect`] may further messages be received.
@@ -54,18 +54,19 @@ pub(crate) trait Host {
     /// Asks the backend for more time, while commands go on.
     fn renew(&mut self, renewal: Renewal);
 
-    /// Begins to offer the controls for this user.
+    /// Starts routing this user's commands to the session.
     fn identify(&mut self, user: &str);
 
     /// Undoes a [`Call::Login`], if there was one.
     fn logout(&mut self, user: &str, device: &str, client: Uuid);
 
-    /// Begins to offer a channel's batches, and returns the loop's shared copy of its name.
+    /// Starts routing a channel's batches to the session, and returns the loop's shared copy of its
+    /// name.
     fn attach(&mut self, channel: &str) -> Arc<str>;
 
     fn detach(&mut self, channel: &Arc<str>);
 
-    /// Undoes an [`Activation::member`], if it got that far.
+    /// Undoes the join that an [`Activation::member`] asked for, if it took place.
     fn leave(&mut self, channel: &Arc<str>, client: Uuid, leave_reason: LeaveReason);
 
     fn update_member(&mut self, update: MemberUpdate);
@@ -88,7 +89,7 @@ pub(crate) struct NotJson;
 #[derive(Debug, PartialEq)]
 pub(crate) enum Call {
     ConnectionToken(String),
-    /// The same check, which first waits for the given time. Its answer is `ConnectionToken`.
+    /// Checks a connection token after the given delay. Its answer is `ConnectionToken`.
     RefreshToken(String, Duration),
     SubscriptionToken(String),
 
@@ -104,7 +105,7 @@ pub(crate) enum Call {
         device: String,
         client: Uuid,
     },
-    /// They go into one reply, and so share their `max_bytes`.
+    /// Subscribes to channels. Their recoveries go into one reply, and so share one `max_bytes`.
     Activate(Vec<Activation>),
     Publish {
         channel: Arc<str>,
@@ -125,7 +126,7 @@ pub(crate) enum Call {
 }
 
 impl Call {
-    /// On whose behalf it goes to the backend, if it does.
+    /// The caller that the backend is told of, if this is a call to the backend.
     pub(crate) fn caller_mut(&mut self) -> Option<&mut Caller> {
         match self {
             Self::Connect(request) => Some(&mut request.caller),
@@ -142,7 +143,8 @@ impl Call {
 pub(crate) struct Activation {
     pub(crate) channel: Arc<str>,
     pub(crate) recovery: Option<Recovery>,
-    /// Joins after subscribing, so that the subscriber hears of its own join.
+    /// The member to add to the channel. It joins after subscribing, so that it hears of its own
+    /// join.
     pub(crate) member: Option<(ClientInfo, Visibility)>,
 }
 
@@ -155,7 +157,7 @@ pub(crate) enum Answer {
     Approve(Approval),
     Rpc(Bytes),
     Login(LoginResult),
-    /// One for each entry, in order.
+    /// One result for each [`Activation`], in order.
     Activate(Vec<Subscribed>),
     Publish,
     History(Vec<Publication>, Position),

@@ -17,13 +17,13 @@ pub(super) struct Identity {
     details: Option<Box<Details>>,
 }
 
-/// What many connections do without.
+/// The fields that many connections leave empty. They are boxed to keep an idle session small.
 #[derive(Debug, Default)]
 struct Details {
     device: Box<str>,
     info: Box<[u8]>,
     meta: Box<[u8]>,
-    /// Those of the `connect` command that the backend is to see.
+    /// The headers of the `connect` command that are passed to the backend.
     headers: Box<[(String, String)]>,
 }
 
@@ -43,7 +43,7 @@ impl Identity {
         }
     }
 
-    /// Replaces each of the two that is not empty.
+    /// Replaces `info` and `meta`, each unless the new value is empty.
     pub(super) fn describe(&mut self, info: &[u8], meta: &[u8]) {
         if !info.is_empty() {
             self.details.get_or_insert_default().info = info.into();
@@ -74,7 +74,7 @@ impl Identity {
         }
     }
 
-    /// Its `info`, `meta` and headers.
+    /// The connection's `info`, `meta` and headers.
     pub(super) fn description(&self) -> (&[u8], &[u8], &[(String, String)]) {
         self.details.as_ref().map_or((&[], &[], &[]), |it| (&it.info, &it.meta, &it.headers))
     }

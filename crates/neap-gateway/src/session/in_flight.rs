@@ -11,13 +11,13 @@ use super::host::Call;
 use crate::channel::Denied;
 use crate::model::{Batch, BatchKind, Grant};
 
-/// The command that waits for a [`Call`], and all that has come up behind it.
+/// The command that waits for a [`Call`], and the input that is queued behind it.
 #[derive(Debug)]
 pub(super) struct InFlight {
-    /// Zero if it is a control, which has nobody to answer.
+    /// The command's id. It is zero for a user command, which gets no reply.
     pub(super) id: u32,
     pub(super) waiting: Waiting,
-    /// The commands that followed it, still encoded.
+    /// The client's later commands, still encoded.
     pub(super) held: Bytes,
     pub(super) user_commands: VecDeque<Arc<UserCommand>>,
     pub(super) backlog: Backlog,
@@ -42,7 +42,7 @@ pub(super) enum Waiting {
 /// How a command ends, short of failing.
 #[expect(clippy::large_enum_variant, reason = "it is returned and matched, and never stored")]
 pub(super) enum Outcome {
-    /// The id is filled in on the way out.
+    /// A reply, whose id is filled in when it is sent.
     Reply(Reply),
     Wait(Waiting, Call),
     NoReply,
@@ -70,7 +70,7 @@ pub(super) fn named(channel: &str) -> Result<&str, Disconnect> {
     if channel.is_empty() { Err(Disconnect::bad_request()) } else { Ok(channel) }
 }
 
-/// Where the client says that it stands in the server-side subscriptions of its last connection.
+/// The client's positions in the server-side subscriptions of its previous connection.
 pub(super) type Positions = BTreeMap<String, SubscribeRequest>;
 
 /// What the reply to `connect` is made from.
@@ -83,14 +83,14 @@ pub(super) struct PendingConnect {
     pub(super) positions: Positions,
 }
 
-/// A subscription that waits for the engine, and as much of its result as is known before.
+/// A subscription that waits for the engine, with the part of its result that is already known.
 #[derive(Debug)]
 pub(super) struct PendingSubscription {
     pub(super) channel: Arc<str>,
     pub(super) result: SubscribeResult,
 }
 
-/// How the client is to be told.
+/// What asked for the subscriptions, which decides how the client is told of them.
 #[derive(Debug)]
 pub(super) enum Purpose {
     Connect {
@@ -99,7 +99,7 @@ pub(super) enum Purpose {
     Command {
         must_recover: bool,
     },
-    /// The control's sender waits until it is dropped.
+    /// The API call returns only when the command is dropped, so the command is held here.
     UserCommand {
         _command: Arc<UserCommand>,
     },
@@ -124,7 +124,7 @@ impl Backlog {
         }
     }
 
-    /// Has the client try again if anything was lost.
+    /// Fails with a temporary error if the backlog overflowed, so that the client subscribes again.
     pub(super) fn check(&self) -> Result<(), CommandError> {
         if !self.overflowed {
             return Ok(());

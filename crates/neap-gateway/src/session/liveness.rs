@@ -55,14 +55,15 @@ impl Session {
         }
     }
 
-    /// Somewhere in the second half of the interval, so that clients that came together part ways.
+    /// Picks a random time in the second half of the interval, so that clients that connected
+    /// together are not pinged together.
     pub(super) fn schedule_first_ping(&mut self, step: &Step) {
         let half = step.settings.clients.ping_interval / 2;
         let random = u32::from(self.identity.client.as_u128() as u16);
         self.due = step.now + half + half * random / (1 << 16);
     }
 
-    /// For the end of a call, which may come just before the pong is due.
+    /// Extends the pong's deadline after a time in which the socket was not read, such as a call.
     pub(super) fn allow_for_unread_pong(&mut self, step: &Step) {
         if self.awaiting_pong {
             self.due =

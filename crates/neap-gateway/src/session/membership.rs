@@ -1,4 +1,4 @@
-//! Keeps what presence says of a client true, when its info or its channels' options change.
+//! Updates a client's presence entries when its info or its channels' options change.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,7 +13,8 @@ use crate::channel::Channel;
 use crate::settings::Namespace;
 
 impl Subscription {
-    /// Whether a server-side subscription with `overrides` would show and hear what this one does.
+    /// Whether `overrides` give the same presence, join and leave options that this subscription
+    /// has.
     pub(super) fn fits(&self, overrides: Overrides, options: &Namespace) -> bool {
         let presence = overrides.presence.unwrap_or(options.presence);
         let join_leave = overrides.join_leave.unwrap_or(options.join_leave);

@@ -53,7 +53,8 @@ pub(crate) struct Session {
     identity: Identity,
     encoding: Encoding,
     phase: Phase,
-    /// The notice has to wait. Publications go on, but commands are discarded.
+    /// Whether the drain's notice is pending. Publications go on meanwhile, but commands are
+    /// discarded.
     draining: bool,
     /// When the login, the next ping or the pong is due.
     due: Instant,
@@ -97,17 +98,17 @@ impl Session {
         }
     }
 
-    /// Whether it has subscriptions, and no call that could add to what they are owed.
+    /// Whether the session has subscriptions and no call in flight.
     pub(crate) fn is_only_listening(&self) -> bool {
         self.in_flight.is_none() && self.subscriptions.len() > 0
     }
 
-    /// Discards every command from now on, ahead of the notice.
+    /// Discards every command from now on, because the drain's notice is coming.
     pub(crate) fn stop_commands(&mut self) {
         self.draining = true;
     }
 
-    /// Sends the notice and returns true, unless a call has to be answered first.
+    /// Sends the drain's notice and returns true, unless a call has to be answered first.
     pub(crate) fn drain(&mut self, step: &mut Step) -> bool {
         if self.in_flight.is_some() {
             self.stop_commands();
@@ -133,7 +134,8 @@ impl Session {
         }
     }
 
-    /// Lets go of everything, because the connection is ending. Only the first cause counts.
+    /// Releases the subscriptions and the login, because the connection is ending. Only the first
+    /// cause counts.
     pub(crate) fn end(&mut self, step: &mut Step, cause: &Disconnect) {
         if self.phase != Phase::Closed {
             step.host.count(Count::Disconnect(cause.code));
@@ -151,7 +153,8 @@ impl Session {
     }
 
     fn release(&mut self, step: &mut Step, next: Phase, leave_reason: LeaveReason) {
-        // First, so that no join or login can follow its own undoing.
+        // The call is cancelled first, so that no join can follow its leave, and no login its
+        // logout.
         if self.in_flight.take().is_some() {
             step.host.cancel();
         }

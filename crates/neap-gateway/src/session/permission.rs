@@ -4,7 +4,7 @@ use neap_protocol::Error;
 
 use crate::channel::{Audience, Channel, Denied};
 
-/// Who decides on a subscription that comes without a token.
+/// How a subscribe request without a token is decided.
 pub(super) enum SubscribePolicy {
     Allow,
     AskBackend,
@@ -18,8 +18,8 @@ pub(super) enum Access {
     History,
 }
 
-/// Gives one kind of access's options for clients, subscribers and the anonymous, with the names of
-/// the two that a refusal can point to.
+/// Reads the three options for one kind of access. Those for clients and for anonymous users come
+/// with their names, for the log.
 macro_rules! options {
     ($options:expr, $client:ident, $subscriber:ident, $anonymous:ident) => {
         (

@@ -69,8 +69,9 @@ impl Session {
         Ok(Outcome::Reply(Reply::default().refresh(result)))
     }
 
-    /// Whether the client has each of these channels, and all that its last token gave it is among
-    /// them, with the same overrides.
+    /// Whether a refreshed token's `grants` match the subscriptions. The client must have every
+    /// granted channel, and every subscription from the previous token must be granted again with
+    /// the same overrides.
     fn is_subscribed_as_granted(&self, step: &Step, grants: &BTreeMap<String, Grant>) -> bool {
         // The API may have ended the personal subscription, which no token asks for.
         let personal = step.settings.clients.personal_channel.of(&self.identity.user);
@@ -105,7 +106,8 @@ impl Session {
         channel: &str,
         verdict: Result<SubscriptionToken, TokenError>,
     ) -> Result<Outcome, CommandError> {
-        // Unless it is temporary, an SDK gives the subscription up instead of fetching a new token.
+        // The error must be temporary, or an SDK gives the subscription up instead of fetching a
+        // new token.
         let stale = || Error::token_expired().temporary(true);
         let grant =
             self.grant_from_token(verdict.map_err(|error| refuse_token(error, stale()))?, channel)?;

@@ -137,7 +137,7 @@ impl Session {
     }
 }
 
-/// The reply to one of these commands.
+/// Turns the answer to a publish, rpc, history or presence call into its reply.
 pub(super) fn reply(step: &Step, answer: Answer) -> Result<Outcome, CommandError> {
     let mut reply = Reply::default();
     match answer {
@@ -166,8 +166,8 @@ pub(super) fn reply(step: &Step, answer: Answer) -> Result<Outcome, CommandError
     Ok(Outcome::Reply(reply))
 }
 
-/// Refuses a reply that would get its client dropped as slow: for good if no queue could hold it,
-/// and for now if it only has to wait for the client to read.
+/// Refuses a reply that would overflow the client's queue. The error is temporary if the reply
+/// would fit into an empty queue.
 pub(super) fn ensure_room(step: &Step, bytes: usize) -> Result<(), Denied> {
     let max_queue = step.settings.clients.max_queue.0;
     let error = if bytes > max_queue {

@@ -12,7 +12,8 @@ use super::Step;
 use crate::model::Overrides;
 use crate::settings::Namespace;
 
-/// Sorted by channel. Each is attached for as long as it is in here.
+/// A session's subscriptions, sorted by channel. Each is attached to the hub while it is in this
+/// list.
 #[derive(Debug, Default)]
 pub(super) struct Subscriptions(Box<[Subscription]>);
 
@@ -21,14 +22,14 @@ pub(super) struct Subscription {
     pub(super) channel: Arc<str>,
     /// The last publication that the client has, if it is watched for gaps.
     pub(super) position: Option<Position>,
-    /// The client has been told of it. Until then its batches are held back.
+    /// Whether the client has been told of the subscription. Until then its batches are held back.
     pub(super) live: bool,
     pub(super) origin: Origin,
-    /// It has joined, and so has to leave.
+    /// Whether the client has joined the channel, and so has to leave it.
     pub(super) member: bool,
     pub(super) hears_members: bool,
     pub(super) followed: Followed,
-    /// The backend extends it, and the client cannot.
+    /// Whether the backend extends the subscription, in place of the client.
     pub(super) backend_renews: bool,
     pub(super) terms: Option<Box<Terms>>,
 }
@@ -37,7 +38,7 @@ const _: () = assert!(size_of::<Subscription>() <= 48, "an idle client has sever
 
 /// The values of the namespace's options that a subscription follows.
 ///
-/// One is `None` if the subscription has its own value. An upgrade then leaves it alone.
+/// A field is `None` if the subscription overrides that option. An upgrade then leaves it alone.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Followed {
     pub(super) presence: Option<bool>,
@@ -70,18 +71,20 @@ impl Followed {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
     Client,
-    /// The connection token. It lasts only as long as each refreshed token names it too.
+    /// The connection token. The subscription lasts only as long as each refreshed token names it
+    /// too.
     Token,
     /// The backend or the API.
     Server,
 }
 
-/// What most subscriptions do without.
+/// The fields that most subscriptions leave empty. They are boxed to keep an idle session small.
 #[derive(Debug, Default)]
 pub(super) struct Terms {
     expiry: Option<Instant>,
     info: Bytes,
-    /// It has a gap, gets nothing more, and closes its connection at this time.
+    /// When to close the connection, after a gap. The subscription gets no more publications
+    /// meanwhile.
     close_at: Option<Instant>,
     overridden: Overridden,
 }
@@ -95,7 +98,7 @@ impl Subscription {
         self.terms.as_ref().map(|terms| terms.info.clone()).unwrap_or_default()
     }
 
-    /// An empty `info` keeps the old one.
+    /// Sets the expiry, and the `info` unless it is empty.
     pub(super) fn extend(&mut self, expiry: Option<Instant>, info: &[u8]) {
         let info = if info.is_empty() { self.info() } else { Bytes::copy_from_slice(info) };
         let (close_at, overridden) = (self.close_at(), self.overridden());
@@ -165,7 +168,7 @@ impl Subscriptions {
         }
     }
 
-    /// Removes those of which the client has not been told.
+    /// Removes the subscriptions that the client has not been told of.
     pub(super) fn abandon(&mut self, step: &mut Step, client: Uuid) {
         for subscription in self.edit(|list| list.extract_if(.., |it| !it.live).collect::<Vec<_>>())
         {
@@ -179,7 +182,8 @@ impl Subscriptions {
             .for_each(|subscription| subscription.release(step, client, leave_reason));
     }
 
-    /// Most clients have one or two, so the list keeps no spare room.
+    /// Changes the list. It keeps no spare capacity, since most clients have one or two
+    /// subscriptions.
     fn edit<T>(&mut self, change: impl FnOnce(&mut Vec<Subscription>) -> T) -> T {
         let mut list = mem::take(&mut self.0).into_vec();
         let output = change(&mut list);

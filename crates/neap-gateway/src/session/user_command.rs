@@ -1,4 +1,4 @@
-//! Orders from the API, and from a newer connection of the same device.
+//! Applies commands that come from the API, or from a newer connection of the same device.
 
 use std::sync::Arc;
 
@@ -14,12 +14,12 @@ use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
 
-/// How many controls may wait for a call, beyond one for each channel that a client may have.
+/// How many user commands may wait for a call, beyond one for each channel that a client may have.
 const SPARE_USER_COMMANDS: usize = 128;
 
 impl Session {
-    /// Handles a control for any client. Whatever takes something away does so at once, and the
-    /// rest waits for the command in flight.
+    /// Handles a user command, and ignores it if it targets another client. A command that takes
+    /// something away acts at once. Any other waits for the call in flight.
     pub(crate) fn user_command(&mut self, step: &mut Step, user_command: Arc<UserCommand>) {
         if !self.is_among(&user_command.target) {
             return;
@@ -28,7 +28,7 @@ impl Session {
             Action::Disconnect(_) | Action::Refresh { expired: true, .. } => false,
             Action::Refresh { .. } => self.phase == Phase::Identified,
             Action::Subscribe { .. } => true,
-            // It also waits, in case the command in flight is what subscribes.
+            // The command is also queued, because the call in flight may subscribe to the channel.
             Action::Unsubscribe { channel } => {
                 self.unsubscribe_for_api(step, channel);
                 true
@@ -49,7 +49,7 @@ impl Session {
         }
     }
 
-    /// What the session knows of its connection, if that is among `target`.
+    /// Describes this connection, if `target` includes it.
     pub(crate) fn connection_info(&self, target: &Target) -> Option<ConnectionInfo> {
         self.is_among(target).then(|| ConnectionInfo {
             client: self.identity.client.to_string(),

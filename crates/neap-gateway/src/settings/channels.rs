@@ -42,7 +42,7 @@ pub(crate) struct Namespace {
     pub(crate) join_leave: bool,
     pub(crate) force_push_join_leave: bool,
     pub(crate) allow_user_limited_channels: bool,
-    /// Without it, a publication's data may be any bytes.
+    /// The format of a publication's data. `None` allows any bytes.
     pub(crate) publication_data_format: Option<DataFormat>,
     pub(crate) allow_subscribe_for_client: bool,
     pub(crate) allow_subscribe_for_anonymous: bool,

@@ -216,18 +216,19 @@ pub(crate) struct Clients {
     pub(crate) max_queue: Size,
     pub(crate) max_total_queue: Size,
     pub(crate) max_channels: usize,
-    /// Per second and connection. Zero is no limit.
+    /// Commands per second for each connection. Zero is no limit.
     pub(crate) max_command_rate: u32,
-    /// Zero is what the descriptor limit allows.
+    /// Zero means as many as the limit on file descriptors allows.
     pub(crate) max_connections: usize,
-    /// Per second. Zero is no limit.
+    /// New connections per second. Zero is no limit.
     pub(crate) max_connect_rate: u32,
     #[serde(deserialize_with = "PersonalChannel::read")]
     pub(crate) personal_channel: PersonalChannel,
 }
 
 impl Clients {
-    /// Small enough that no single publication makes a healthy reader look slow.
+    /// The largest publication. It is small enough that no single one makes a healthy reader look
+    /// slow.
     pub(crate) fn max_publication(&self) -> usize {
         self.max_queue.0 / 4
     }

@@ -162,7 +162,8 @@ impl Settings {
                 &format!("must be true, false or a namespace, and there is none named {name:?}"),
             )?;
         }
-        // Not a warning: the operator counts on a check that nothing would make.
+        // This is an error and no warning, since the operator counts on a check that nothing would
+        // make.
         for (table, namespace) in self.channels.tables() {
             for (name, call, is_enabled) in Namespace::PROXIES {
                 require(

@@ -35,7 +35,7 @@ impl Secret {
         self.0.read().is_empty()
     }
 
-    /// Takes no longer for a guess that is partly right.
+    /// Compares in constant time, so that timing does not reveal a guess that is partly right.
     pub(crate) fn matches(&self, guess: &[u8]) -> bool {
         self.0.read().as_bytes().ct_eq(guess).into()
     }
@@ -77,7 +77,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// Without the parts that may be secret.
+/// The URL without the parts that may be secret.
 pub(super) fn masked(original: &Url) -> String {
     if has_late_at_sign(original) {
         return format!("{}://{MASK}", original.scheme());
@@ -209,7 +209,8 @@ pub(super) mod duration {
     use serde::Deserializer;
     use serde::de::Error as _;
 
-    /// Far above any use, and far below what would overflow an `Instant`.
+    /// The longest duration. It is far above any use, and far below what would overflow an
+    /// `Instant`.
     const MAX: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {

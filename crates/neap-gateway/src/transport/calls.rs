@@ -11,7 +11,8 @@ use super::worker::{Shared, Worker};
 use crate::backend::{BackendClient, RefreshRequest, Rejection, SubRefreshRequest};
 use crate::session::{Activation, Answer, Call, Renewal, Renewed};
 
-/// `accepted` decides between two connections of one device.
+/// Makes a session's call. `accepted` is when its socket was accepted, which decides between two
+/// connections of one device.
 pub(super) async fn answer(worker: Rc<Worker>, accepted: SystemTime, call: Call) -> Answer {
     attempt(&worker, accepted, call).await.unwrap_or_else(Answer::Rejected)
 }
@@ -64,7 +65,8 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
     answer.map_err(Rejection::Error)
 }
 
-/// One after the other, so that together they recover no more than one of them may.
+/// Subscribes to one channel after the other, so that all recoveries together stay within
+/// `max_bytes`.
 async fn activate(worker: &Worker, activations: Vec<Activation>) -> Result<Vec<Subscribed>, Error> {
     let recovers = activations.iter().flat_map(|it| &it.recovery).any(|it| it.since.is_some());
     let _permit = if recovers { Some(worker.permits.recovery().await?) } else { None };

@@ -39,12 +39,13 @@ impl Connection {
         Self { session, client }
     }
 
-    /// Whether a notice now would overtake publications that have been acknowledged.
+    /// Whether the drain's notice would now overtake publications that have been acknowledged.
     fn is_behind(&self) -> bool {
         let Client { worker, hub_key, .. } = &self.client;
         self.session.is_only_listening()
             && worker.hub.has_undelivered(*hub_key)
-            // A hurried drain asks once, in that phase, and then cuts off with or without a notice.
+            // A hurried drain asks only once, in the `Settle` phase, so the notice must not wait
+            // then.
             && worker.shared.server.progress().phase < Phase::Settle
     }
 
@@ -54,7 +55,7 @@ impl Connection {
         Some(self.client.peer.complete(ConnectionInfo { node, ..of_session }))
     }
 
-    /// Gives the session one input, and follows its deadline.
+    /// Gives the session one input, and updates the connection's deadline.
     fn step(
         &mut self,
         cx: &mut Context<Self>,
@@ -71,7 +72,8 @@ impl Connection {
         Ok(())
     }
 
-    /// The hot path, which leaves the deadline alone if it can.
+    /// Delivers a batch. This is the hot path, so it updates the deadline only if that may have
+    /// changed.
     fn deliver(&mut self, cx: &mut Context<Self>, kind: BatchKind, batch: &Arc<Batch>) -> Result {
         let is_due_earlier = self.feed(cx, |session, step| session.deliver(step, kind, batch))?;
         if is_due_earlier { self.step(cx, |_, _| ()) } else { Ok(()) }
@@ -171,13 +173,13 @@ impl Handler for Connection {
     }
 }
 
-/// What the backend is told of an end that the session did not choose.
+/// The disconnect to report for a connection that the session did not close itself.
 fn cause(reason: &CloseReason, transport: &mut Transport) -> Disconnect {
     match reason {
         CloseReason::Drained | CloseReason::Forced | CloseReason::Shutdown => {
             Disconnect::shutdown()
         }
-        // It gave way to a newer connection.
+        // It was aborted to make room for a newer connection.
         CloseReason::Aborted if transport.admission().awaits_login() => {
             Disconnect::too_many_requests()
         }

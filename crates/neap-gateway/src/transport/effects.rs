@@ -21,7 +21,7 @@ use crate::metrics::Count;
 use crate::model::{Batch, EventKind, Subject};
 use crate::session::{Call, Host, NotJson, Renewal};
 
-/// All of a connection but its session.
+/// A connection's state apart from its session.
 #[derive(Debug)]
 pub(super) struct Client {
     pub(super) worker: Rc<Worker>,
@@ -84,8 +84,9 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         if let Some(caller) = call.caller_mut() {
             peer.describe(caller);
         }
-        // A client that gives up meanwhile must be noticed, or it would replace its device's
-        // connection. At other times, what a client sent before it closed is still carried out.
+        // Reading goes on during a connect call, so that a client that has left does not replace
+        // its device's connection. Other calls pause reading, so that commands sent just before a
+        // close still run.
         let keeps_reading = matches!(call, Call::Connect(_));
         let (answer, cancel) =
             abortable(calls::answer(Rc::clone(worker), peer.accepted.time(), call));

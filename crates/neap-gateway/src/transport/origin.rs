@@ -15,7 +15,8 @@ const REFUSED: Refusal = Refusal::new(
     "clients.allowed_origins",
 );
 
-/// A scheme's default port means the same whether it is written or not. No other port does.
+/// Whether the request's `Origin` is absent, is the request's own host, or matches one of
+/// `patterns`. A scheme's default port may be written or left out.
 pub(super) fn is_allowed(request: &Request, patterns: &[String]) -> bool {
     let Some(origin) = request.header("origin") else { return true };
     let (scheme, _) = origin.split_once("://").unwrap_or_default();

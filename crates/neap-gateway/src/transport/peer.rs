@@ -13,11 +13,11 @@ pub(super) struct Peer {
     /// From the socket, the PROXY header or a trusted `X-Forwarded-For`.
     pub(super) ip: Option<IpAddr>,
     pub(super) format: Format,
-    /// It began with a PROXY header.
+    /// Whether the connection began with a PROXY header.
     pub(super) is_proxied: bool,
     /// When the socket was accepted, before any handshake.
     pub(super) accepted: Accepted,
-    /// Those of the handshake that `backend.forward_headers` lists, with names in lower case.
+    /// The handshake's headers that `backend.forward_headers` lists, with names in lower case.
     pub(super) headers: Headers,
 }
 
@@ -35,7 +35,7 @@ impl Accepted {
     }
 }
 
-/// One word, since most connections have none.
+/// A list of headers in the size of one pointer, since most connections have none.
 #[derive(Debug, Clone, Default)]
 #[expect(clippy::box_collection, reason = "that is what makes it one word")]
 pub(super) struct Headers(Option<Box<Vec<(String, String)>>>);
@@ -51,7 +51,7 @@ impl Headers {
 }
 
 impl Peer {
-    /// Adds what the session does not know.
+    /// Adds the address, the transport and the handshake's headers to `caller`.
     pub(super) fn describe(&self, caller: &mut Caller) {
         caller.ip = self.ip;
         (caller.transport, caller.protocol) = match self.format {
@@ -66,7 +66,7 @@ impl Peer {
         caller.headers.extend_from_slice(self.headers.pairs());
     }
 
-    /// The same for the API, in the words that a backend gets.
+    /// Adds the transport, the protocol and the time of connecting to an answer for the API.
     pub(super) fn complete(&self, found: ConnectionInfo) -> ConnectionInfo {
         let (transport, protocol) = match self.format {
             Format::Json => ("websocket", "json"),

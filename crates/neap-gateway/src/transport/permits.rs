@@ -1,5 +1,5 @@
-//! Bounds the work that one loop does for clients that arrive, so that those who are connected
-//! never queue behind a whole wave. The others wait, in order.
+//! Limits the work that one loop does at once for new clients, so that a burst of them cannot delay
+//! those who are connected. New clients wait for permits in order.
 
 use neap::executor::yield_now;
 use neap_engine::ENGINE_TIMEOUT;
@@ -7,10 +7,10 @@ use neap_protocol::Error;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-/// TLS handshakes and token checks that begin in one turn of the loop.
+/// How many TLS handshakes and token checks may begin in one iteration of the loop.
 pub(super) const HANDSHAKES: usize = 16;
 
-/// Logins and recoveries that the engine has in hand.
+/// How many logins and recoveries may wait for the engine at once.
 pub(super) const RECOVERIES: usize = 32;
 
 #[derive(Debug)]
@@ -26,15 +26,16 @@ impl Default for Permits {
 }
 
 impl Permits {
-    /// Resolves when the loop has time for a handshake's cryptography. The place is held for one
-    /// turn and not for the handshake, so no peer and no key server can keep it.
+    /// Waits until a handshake's cryptography may begin. The permit is held for only one iteration
+    /// of the loop, so no slow peer or key server can keep it.
     pub(super) async fn handshake(&self) {
         let _permit = self.handshakes.acquire().await;
         yield_now().await;
     }
 
-    /// A place that must be held only while waiting for the engine, which answers or refuses in
-    /// time. Whoever has waited too long gets a temporary error, so a stalled engine leaves no backlog.
+    /// Waits for a permit for a login or a recovery. Hold it only during calls to the engine, which
+    /// always end in time. A caller that has waited too long gets a temporary error, so a stalled
+    /// engine leaves no backlog.
     pub(super) async fn recovery(&self) -> Result<SemaphorePermit<'_>, Error> {
         let deadline = Instant::now() + ENGINE_TIMEOUT;
         let permit = self.recoveries.acquire().await.ok();

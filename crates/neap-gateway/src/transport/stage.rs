@@ -25,7 +25,7 @@ pub(super) enum Outbound<'a> {
     /// A WebSocket ping frame.
     Ping,
     Frames(&'a Frames),
-    /// The last words. Closing is left to the handler.
+    /// The close code and reason. The handler still has to close the connection.
     Disconnect(&'a Disconnect),
 }
 
@@ -48,7 +48,7 @@ enum Framing {
     Tcp(Varint),
 }
 
-/// What a ping and its pong travel as.
+/// How pings and pongs are sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pings {
     /// An empty reply and an empty command, as SDKs expect.
@@ -146,7 +146,8 @@ impl Transport {
         self.write_disconnect(&disconnect, wire)
     }
 
-    /// An empty command, if a pong frame is the answer to a ping. Anybody may send one unasked.
+    /// Turns a pong frame into an empty command if a ping is outstanding. WebSocket also allows
+    /// pongs that nobody asked for.
     fn pong(&mut self) -> Option<Cow<'static, [u8]>> {
         let Pings::Frames { is_outstanding } = &mut self.pings else { return None };
         let command: &[u8] = if self.format == Format::Json { b"{}" } else { b"\0" };
@@ -223,7 +224,7 @@ impl Stage for Transport {
         }
     }
 
-    /// A place in [`PINGS`], and then the framing's own state.
+    /// The state is an index into [`PINGS`], followed by the framing's own state.
     fn export(&self) -> Option<Vec<u8>> {
         let pings = PINGS.iter().position(|known| *known == self.pings)? as u8;
         let framing = match &self.framing {
@@ -273,7 +274,8 @@ pub(super) fn push(Disconnect { code, reason, .. }: &Disconnect) -> Reply {
     Reply::default().push(Push::default().disconnect(disconnect))
 }
 
-/// SDKs disregard the code if the reason is empty or reads as JSON.
+/// Cuts `reason` to fit a close frame. It also rewords a reason that is empty or valid JSON,
+/// because SDKs would then ignore the code.
 fn safe_reason(reason: &str) -> String {
     let cut = |text: &str| text[..text.floor_char_boundary(MAX_REASON_BYTES)].to_owned();
     match cut(reason) {

@@ -1,4 +1,4 @@
-//! What a client's connection reaches beyond itself: its loop's state, and the node's services.
+//! The state that connections share: that of their loop, and the node's services.
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -54,7 +54,7 @@ impl Worker {
         })
     }
 
-    /// Its connections get nothing from the engine unless the future runs.
+    /// Returns the worker and its hub's delivery task, which the caller must run.
     pub(super) fn new(shared: &Arc<Shared>) -> (Rc<Self>, impl Future<Output = ()> + use<>) {
         let (hub, task) = Hub::new(&shared.engine, &shared.settings, &shared.metrics.deliveries);
         let worker = Rc::new(Self { shared: Arc::clone(shared), hub, permits: Permits::default() });

@@ -1,4 +1,4 @@
-//! Presence, devices, blocks and controls.
+//! Presence, devices, blocks and user commands.
 
 use futures::FutureExt;
 use futures::future::{join, join_all};

@@ -23,7 +23,8 @@ pub(super) enum Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
-    /// Refuses rather than change the key: a backend that reads `data` would approve it unseen.
+    /// The payload of a call. Bytes that are not JSON are refused unless `binary` is set: under
+    /// another key, a backend that reads only `data` would approve them unseen.
     pub(super) fn of_call(bytes: &'a [u8], binary: bool) -> Result<Option<Self>, Rejection> {
         if bytes.is_empty() {
             return Ok(None);
@@ -37,8 +38,8 @@ impl<'a> Payload<'a> {
         }
     }
 
-    /// A message has no reply that could refuse it, and one that the backend cannot parse would hold
-    /// up all events. So it is base64 unless a strict parser with a limit on nesting takes it.
+    /// The payload of a message event. It is base64 unless a strict parser with a limit on nesting
+    /// accepts it, because a message that the backend cannot parse would hold up all events.
     fn of_event(bytes: &'a [u8], binary: bool) -> Option<Self> {
         let is_awkward = || serde_json::from_slice::<serde_json::Value>(bytes).is_err();
         (!bytes.is_empty()).then(|| Self::new(bytes, binary || is_awkward()))
@@ -88,7 +89,7 @@ pub(super) struct CallBody<'a> {
 }
 
 impl<'a> CallBody<'a> {
-    /// Without `user` and `meta`.
+    /// Builds a body that has no `user` and no `meta`.
     pub(super) fn new(caller: &'a Caller, details: Details<'a>, binary: bool) -> Self {
         Self {
             client: &caller.client,

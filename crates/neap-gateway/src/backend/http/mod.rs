@@ -48,7 +48,7 @@ impl HttpBackend {
             .pool_idle_timeout(MAX_IDLE);
         let mut urls = Call::ALL.into_iter().filter_map(|call| settings.backend.url(call));
         if urls.all(|url| url.expose().scheme() == "http") {
-            // A machine needs no root certificates for this.
+            // Plain HTTP must work on a host that has no root certificates.
             client = client.tls_certs_only([]);
         }
         let max_reply = settings.clients.max_queue.0.max(MAX_REPLY);
@@ -104,7 +104,8 @@ impl HttpBackend {
         Ok(request.send().await.map_err(explain_request)?)
     }
 
-    /// Leaves out what is not listed, and what could not be one header's value.
+    /// The client's headers to forward. Those that are not listed, or whose value is invalid, are
+    /// left out.
     fn forward(&self, given: &[(String, String)]) -> HeaderMap {
         let mut headers = HeaderMap::new();
         let (real, emulated) = (&self.settings.forward_headers, self.settings.emulated_headers());

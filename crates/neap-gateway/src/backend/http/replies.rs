@@ -113,7 +113,7 @@ fn refuse_doubt(
 /// The names under which web frameworks and their users say yes or no.
 const SWITCHES: &[&str] = &["ok", "success", "allow", "allowed", "authorized"];
 const STATUSES: &[&str] = &["status", "status_code", "code"];
-/// The names under which they give the reason for a refusal.
+/// The names under which web frameworks give the reason for a refusal.
 const REASONS: &[&str] = &["detail", "message", "reason"];
 
 fn is_verdict(field: &UnknownField) -> bool {

@@ -1,4 +1,4 @@
-//! Orders from the API, and the engine's word on a login.
+//! Commands from the API, and logins that the engine refuses.
 
 use neap_engine::{Action, Target, UserCommand};
 

@@ -6,7 +6,7 @@ use super::burst::{connected, round, subscribe};
 use super::model::Model;
 use super::node::{SimulatedNode, Socket};
 
-/// For one publication, once every queue and each pretend socket has grown.
+/// Counts the allocations for one publication, once every queue and socket buffer has grown.
 fn allocations(subscribers: usize) -> u64 {
     let mut node = SimulatedNode::new(0);
     let mut sockets: Vec<_> = (0..subscribers).map(|_| connected(&node)).collect();

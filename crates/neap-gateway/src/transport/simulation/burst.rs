@@ -1,4 +1,4 @@
-//! A wave of clients at one loop.
+//! Many clients that arrive at one loop at once.
 
 use futures::FutureExt;
 use neap::codec::tls::{Pem, TlsAcceptor};
@@ -45,12 +45,12 @@ pub(super) fn subscribe(socket: &mut Socket, recover: bool) {
     send(socket, json!({"id": 2, "subscribe": {"channel": "a", "recover": recover}}));
 }
 
-/// The replies that one turn of the loop leads to.
+/// The replies that one iteration of the loop leads to.
 pub(super) fn round(clients: &mut [Socket]) -> Vec<Reply> {
     clients.iter_mut().filter_map(reply).collect()
 }
 
-/// Takes every place for handshakes, as a turn that does not end.
+/// Holds every handshake permit until the result is dropped.
 fn take_handshake_permits(worker: &Worker) -> impl Sized {
     [(); HANDSHAKES].map(|()| {
         let mut handshake = Box::pin(worker.permits.handshake());
@@ -65,7 +65,7 @@ fn recoveries_wait_for_permits_and_a_plain_subscribe_passes_them() {
     let mut clients = [(); 3 * RECOVERIES + 1].map(|()| connected(&node));
     let worker = node.worker(0);
     let taken = [(); RECOVERIES].map(|()| worker.permits.recovery().now_or_never().unwrap());
-    // The last has nothing to recover.
+    // The last client has nothing to recover.
     clients.iter_mut().enumerate().for_each(|(index, it)| subscribe(it, index < 3 * RECOVERIES));
     assert_eq!(round(&mut clients).len(), 1);
     drop(taken);

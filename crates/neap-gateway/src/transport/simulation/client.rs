@@ -18,7 +18,7 @@ use crate::auth::sign;
 
 pub(super) struct SimulatedClient {
     pub(super) user: &'static str,
-    /// The channels that it wants, with its place in each.
+    /// The channels that the client wants, with its position in each.
     channels: BTreeMap<String, Subscription>,
     connection: Option<Connection>,
     last_id: u32,
@@ -36,7 +36,7 @@ struct Subscription {
 enum State {
     #[default]
     Wanted,
-    /// By the command with this id.
+    /// The command with this id asked for the subscription.
     Asked(u32),
     Live,
 }
@@ -63,7 +63,7 @@ fn token(claims: &Value) -> String {
     sign(claims, "neap-dev").unwrap()
 }
 
-/// What an app does.
+/// The client's actions.
 impl SimulatedClient {
     pub(super) fn new(user: &'static str) -> Self {
         let channels = [(personal(user), Subscription::default())].into();
@@ -89,7 +89,7 @@ impl SimulatedClient {
         self.stall(false);
         let own = personal(self.user);
         let mut request = ConnectRequest::default().name(self.user);
-        // It also claims a place in a channel that is most likely another's.
+        // The client also asks to recover a personal channel that is most likely another user's.
         request.subs.insert(personal(USERS[rng.usize(..USERS.len())]), SubscribeRequest::default());
         request.subs.insert(own.clone(), self.request(&own));
         if rng.bool() {
@@ -202,7 +202,7 @@ impl SimulatedClient {
     }
 }
 
-/// What it checks.
+/// The client's checks on what it receives.
 impl SimulatedClient {
     pub(super) fn read(&mut self, model: &mut Model) {
         let Some(Connection { socket, .. }) = &mut self.connection else { return };
@@ -232,7 +232,7 @@ impl SimulatedClient {
         }
         assert!(!push.channel.starts_with('#') || push.channel == personal(self.user));
         assert_eq!(push.unsubscribe, None, "one engine leaves no gaps");
-        // What was on its way when the app unsubscribed is ignored.
+        // Publications that were on their way when the client unsubscribed are ignored.
         if let Some(publication) = push.r#pub
             && let Some(subscription) = self.channels.get_mut(&push.channel)
             && subscription.state == State::Live

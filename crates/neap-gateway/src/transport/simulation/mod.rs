@@ -39,7 +39,7 @@ const SETTINGS: &str = "
 
 const SHARED: [&str; 3] = ["a", "b", "vetted:c"];
 
-/// Each could be mistaken for another, or for a namespace or a list.
+/// User ids that could be mistaken for each other, for a namespace or for a list of users.
 const USERS: [&str; 6] = ["ann", "bob", "ann,bob", "vetted:ann", "x#ann", "é"];
 
 fn personal(user: &str) -> String {
@@ -105,7 +105,7 @@ impl World {
         self.clients.iter_mut().for_each(|client| client.advance(time));
     }
 
-    /// Once the trouble is over, everybody must end up with everything.
+    /// Ends all faults, and checks that every client then catches up.
     fn settle(&mut self) {
         self.node.backend.set_outage(false);
         self.node.stall_engine(false);
@@ -162,7 +162,7 @@ fn the_promises_hold_whatever_happens_in_whatever_order() {
         seen = world.model.into_tally();
     }
     println!("{seen:#?}");
-    // Few seeds may well miss some.
+    // A run with fewer seeds may miss some of these cases.
     if seeds().count() >= 40 {
         let wanted = ["recovered", "not recovered", "forbidden", "discarded", "error 100"];
         let closes = ["error 111", "close 3001", "close 3008", "close 3013"];

@@ -1,4 +1,4 @@
-//! What really happened, to hold the clients' views against.
+//! A record of what really happened, against which the clients' views are checked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,7 +43,7 @@ impl Model {
         self.tally
     }
 
-    /// A new number, padded.
+    /// A payload with a new number, padded to a random length.
     pub(super) fn payload(&mut self, rng: &mut Rng) -> Bytes {
         self.last_number += 1;
         format!("{:1$}", self.last_number, rng.usize(..400)).into()

@@ -43,14 +43,14 @@ pub(super) struct SimulatedNode {
     shared: Arc<Shared>,
     pub(super) backend: Arc<FlakyBackend>,
     loops: [(Rc<Worker>, Task); LOOPS],
-    /// Hears every channel, straight from the engine.
+    /// Receives every channel's items straight from the engine.
     observer: Queue,
     publishers: Vec<Task>,
     runtime: &'static Runtime,
 }
 
 thread_local! {
-    /// It stays entered, so that the engine and its callers read its paused clock.
+    /// The runtime stays entered, so that the engine and its callers read its paused clock.
     static RUNTIME: &'static Runtime = {
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let runtime: &Runtime = Box::leak(Box::new(runtime));
@@ -59,7 +59,7 @@ thread_local! {
     };
 }
 
-/// Whether it has finished.
+/// Polls `task` once, and returns whether it has finished.
 fn poll(task: &mut Task) -> bool {
     task.poll_unpin(&mut Context::from_waker(Waker::noop())).is_ready()
 }
@@ -119,7 +119,7 @@ impl SimulatedNode {
         Rc::clone(&self.loops[index].0)
     }
 
-    /// As the API does.
+    /// Queues a publication as the API would make it.
     pub(super) fn publish(&mut self, channel: &str, data: Bytes) {
         let history = Channel::resolve(channel, &self.shared.settings).unwrap().retention();
         let publication = Publication::default().data(data);
@@ -154,13 +154,13 @@ impl SimulatedNode {
         poll(&mut self.loops[index].1);
     }
 
-    /// Only the backend works meanwhile.
+    /// Advances the clock. Only the backend runs meanwhile.
     pub(super) fn advance(&self, time: Duration) {
         self.runtime.block_on(tokio::time::sleep(time));
     }
 }
 
-/// Takes its time, and in an outage fails or hangs.
+/// A backend that answers after a random delay, and fails or hangs in an outage.
 pub(super) struct FlakyBackend {
     rng: Mutex<Rng>,
     is_down: AtomicBool,
