@@ -7,6 +7,7 @@
 mod allocation;
 mod burst;
 mod client;
+mod framing;
 mod model;
 mod node;
 
