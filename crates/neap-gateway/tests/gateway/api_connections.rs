@@ -242,3 +242,17 @@ fn a_client_listener_serves_calls_only_if_it_is_set_to() {
     gateway.publish("a", json!(7));
     assert_eq!(data(&client.next().unwrap()), Some(&json!(7)));
 }
+
+#[test]
+fn the_dashboard_is_told_the_end_of_a_drain_in_a_complete_body() {
+    let mut gateway = Gateway::start("drain.grace = '2m'");
+    let mut client = Client::open(&gateway).join("a");
+    let url = format!("http://{}/dashboard/drain-end", gateway.api);
+    let end = http().get(url).header("X-API-Key", "neap-dev").send().unwrap();
+    gateway.signal(Signal::TERM);
+    client.rest();
+    drop(client);
+    let drain: Value = end.json().unwrap();
+    assert_eq!((&drain["connections"], &drain["left"]), (&json!(1), &json!(1)), "{drain}");
+    gateway.report();
+}
