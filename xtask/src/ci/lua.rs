@@ -12,7 +12,8 @@ const ENGINE: &str = "crates/neap-engine/src/redis";
 
 pub(super) fn lint(sh: &Shell) -> Result<()> {
     let script = join(sh)?.join("script.lua");
-    Ok(cmd!(sh, "luacheck {script} --std lua51 --read-globals ARGV KEYS redis struct cmsgpack").run()?)
+    Ok(cmd!(sh, "luacheck {script} --std lua51 --read-globals ARGV KEYS redis struct cmsgpack")
+        .run()?)
 }
 
 pub(super) fn types(sh: &Shell) -> Result<()> {

@@ -15,6 +15,7 @@ mod rust;
 mod samples;
 mod semver;
 mod shipping;
+mod valkey;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -51,6 +52,7 @@ const STEPS: &[Step] = &[
     Step { name: "docs", needs: &[], run: rust::docs },
     Step { name: "semver", needs: &[], run: semver::check },
     Step { name: "test", needs: &[tools::REDIS], run: rust::test },
+    Step { name: "valkey", needs: &[], run: valkey::test },
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
