@@ -173,3 +173,10 @@ fn a_personal_channel_is_outside_its_users_share_in_memory() {
         QUIET.replace("clients.personal_channel = false", "engine.max_history = '256KiB'");
     check_that_a_personal_channel_is_outside_its_users_share(&Gateway::start(&settings));
 }
+
+#[test]
+fn a_personal_channel_is_outside_its_users_share_in_redis() {
+    let (redis, settings) =
+        (Redis::start(""), QUIET.replace("clients.personal_channel = false", ""));
+    check_that_a_personal_channel_is_outside_its_users_share(&redis.node(&settings));
+}
