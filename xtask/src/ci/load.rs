@@ -1,7 +1,7 @@
 //! Small runs of `neap-bench`, with debug binaries.
 
 use anyhow::{Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::build::{self, Profile};
 use crate::{releases, tools};
@@ -20,13 +20,7 @@ pub(super) fn restarts(sh: &Shell) -> Result<()> {
     cmd!(sh, "{bench} drill {small...} --sdk-clients 6 --mode paced,single").run()?;
 
     let fault = cmd!(sh, "{bench} drill --clients 10 --channels 1 --mode single --fault gap");
-    let output = fault.ignore_status().output()?;
-    let report = String::from_utf8_lossy(&output.stdout);
-    ensure!(
-        !output.status.success() && report.contains("FAILED  lost"),
-        "the drill overlooked a lost message:\n{report}"
-    );
-    Ok(())
+    ensure_checks_fail(fault, &["lost"])
 }
 
 /// The limit on the pause is wide, since debug binaries on a busy machine say nothing about it.
@@ -45,6 +39,17 @@ pub(super) fn upgrades(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// Runs one step of each kind, and then a migration with every fault, which the drill must notice.
+pub(super) fn cluster(sh: &Shell) -> Result<()> {
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let small = ["--clients", "48", "--channels", "24", "--publications", "96"];
+    let steps = "restart,migrate,kill,kill-source-during,kill-target-after";
+    cmd!(sh, "{bench} drill cluster {small...} --steps {steps}").run()?;
+
+    let faulty = cmd!(sh, "{bench} drill cluster {small...} --steps migrate --fault gap,epoch");
+    ensure_checks_fail(faulty, &["lost", "epochs", "recovery"])
+}
+
 /// The limit on memory is wide, since the process is still growing in so short a run. A second run
 /// has every fault, and must notice each.
 pub(super) fn soak(sh: &Shell) -> Result<()> {
@@ -54,23 +59,26 @@ pub(super) fn soak(sh: &Shell) -> Result<()> {
 
     let faults = ["--fault", "gap,memory,descriptors"];
     let faulty = cmd!(sh, "{bench} drill soak {small...} --duration 2s --upgrades 1 {faults...}");
-    let output = faulty.ignore_status().output()?;
-    let report = String::from_utf8_lossy(&output.stdout);
-    for check in ["lost", "memory", "files"] {
-        ensure!(
-            !output.status.success() && report.contains(&format!("FAILED  {check}")),
-            "the soak's check `{check}` overlooked its fault:\n{report}{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-    }
-    Ok(())
+    ensure_checks_fail(faulty, &["lost", "memory", "files"])
 }
 
 /// Shows that every row still runs and that every byte comes back. It judges no figure.
 pub(super) fn bench(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
     let released = releases::latest(sh)?.gateway(sh, Profile::Debug)?;
-    // The row `cluster` is left out, since the gateway does not support Redis Cluster.
-    let rows = "echo websocket tasks fan-out publish idle logins growth flood scale redis threads released";
-    Ok(cmd!(sh, "{bench} bench --quick --released {released}").args(rows.split(' ')).run()?)
+    Ok(cmd!(sh, "{bench} bench --quick --masters 3 --released {released}").run()?)
+}
+
+/// Runs a drill that has faults. Each of `checks` must fail.
+fn ensure_checks_fail(drill: Cmd, checks: &[&str]) -> Result<()> {
+    let output = drill.ignore_status().output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    for check in checks {
+        ensure!(
+            !output.status.success() && report.contains(&format!("FAILED  {check}")),
+            "the drill's check `{check}` overlooked its fault:\n{report}{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+    Ok(())
 }

@@ -72,6 +72,7 @@ const STEPS: &[Step] = &[
         run: load::restarts,
     },
     Step { name: "upgrades", needs: &[NODE, NPM, tools::REDIS], run: load::upgrades },
+    Step { name: "cluster", needs: &[tools::REDIS, tools::HAPROXY], run: load::cluster },
     Step {
         name: "compatibility",
         needs: &[tools::REDIS, tools::HAPROXY],
