@@ -69,6 +69,9 @@ pub(crate) trait Lifecycle: Debug + Send + Sync {
 
     async fn initial_state(&self) -> anyhow::Result<InitialState>;
 
+    /// The pause is about to begin. From then on, nothing may cause a connection to make a call.
+    async fn before_pause(&self) {}
+
     /// Gives the final state. No call is in flight, and none begins before the hand-over is
     /// committed or cancelled.
     async fn final_state(&self) -> anyhow::Result<FinalState>;
@@ -184,6 +187,7 @@ impl Engine {
     /// Holds new calls back, lets those in flight finish, and lets the loops hand on all that they
     /// have been sent.
     pub async fn pause(&self) -> anyhow::Result<FinalState> {
+        self.0.lifecycle.before_pause().await;
         self.0.gate.hold();
         self.0.gate.idle().await;
         let state = self.0.lifecycle.final_state().await?;

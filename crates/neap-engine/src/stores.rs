@@ -12,8 +12,11 @@
 //! - One thread's calls about one channel take effect in that order. So a client's `join` comes
 //!   before its `leave`, and the publications of a batch keep their order.
 //! - One thread's calls about one user do too. So a `login` comes before its `logout`.
+//!   On a Redis Cluster, a `join` or `login` takes a second step, which other calls may overtake.
+//!   Its `leave` or `logout` never does.
 //! - All subscribers see a channel's publications, joins and leaves in the same order.
-//! - A command reaches a connection after every publication that was acknowledged before it.
+//! - A command reaches a connection after every publication that was acknowledged before it. With
+//!   Redis, it waits at most half a second for a channel that is catching up.
 
 use std::fmt::Debug;
 use std::sync::Arc;

@@ -7,11 +7,13 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use neap_protocol::Disconnect;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
 
 use super::RedisStore;
@@ -30,6 +32,10 @@ pub(super) struct Commands {
     /// Each command in it has a caller on some node that waits for it, which bounds the queue.
     queue: mpsc::UnboundedSender<Step>,
     queued: Mutex<mpsc::UnboundedReceiver<Step>>,
+    /// Logged commands are skipped, since a successor will read them from the log.
+    is_suspended: AtomicBool,
+    /// Each command that the connections have not yet carried out holds a receiver.
+    unfinished: watch::Sender<()>,
 }
 
 #[derive(Debug)]
@@ -45,7 +51,8 @@ enum Step {
 impl Commands {
     pub(super) fn new() -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
-        Self { last_id: Mutex::default(), queue, queued: queued.into() }
+        let (last_id, is_suspended, unfinished) = Default::default();
+        Self { last_id, queue, queued: queued.into(), is_suspended, unfinished }
     }
 
     pub(super) fn push(&self, command: Question) {
@@ -62,6 +69,18 @@ impl Commands {
         let (_held, dropped) = oneshot::channel();
         self.queue.send(Step::Mark { _held }).expect("the store has both ends");
         _ = dropped.await;
+    }
+
+    /// Returns when the connections have carried out all that they were given.
+    pub(super) async fn suspend(&self) {
+        self.is_suspended.store(true, SeqCst);
+        self.flushed().await;
+        self.unfinished.closed().await;
+    }
+
+    pub(super) fn resume(&self) {
+        self.is_suspended.store(false, SeqCst);
+        self.catch_up();
     }
 
     fn has_gap_before(&self, command: &Question) -> bool {
@@ -91,6 +110,10 @@ impl RedisStore {
                     Step::ReadLog => None,
                     Step::Mark { .. } => continue,
                 };
+                let is_logged = command.as_ref().is_none_or(|command| command.id != 0);
+                if is_logged && self.commands.is_suspended.load(SeqCst) {
+                    continue;
+                }
                 if command.as_ref().is_none_or(|command| self.commands.has_gap_before(command)) {
                     while self.replay(&mut replayed).await.is_err() {
                         sleep(RETRY).await;
@@ -154,7 +177,7 @@ impl RedisStore {
         {
             let (command, carried_out) = UserCommand::new(target, action);
             if send(Item::UserCommand(Arc::new(command))).is_ok() {
-                work = Work::AwaitCommand(carried_out);
+                work = Work::AwaitCommand(carried_out, self.commands.unfinished.subscribe());
             }
         }
         self.peers.answer_later(sender, number, work);

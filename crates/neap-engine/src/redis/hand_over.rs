@@ -26,7 +26,7 @@ use super::{Phase, RedisStore};
 /// How long a successor may take to subscribe before the pause. It has 30 s for its whole start.
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The most that waiting for Redis adds to the pause, in each of the two processes.
+/// The most that waiting for Redis adds to the pause at each step.
 const PAUSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The first byte of each signal.
@@ -114,6 +114,11 @@ impl RedisStore {
         channel_list(subscriptions.channels()).into()
     }
 
+    /// A command may make a connection call the engine, and one that waits for a call cannot move.
+    pub(super) async fn leave_commands_to_successor(&self) {
+        _ = timeout(PAUSE_TIMEOUT, self.commands.suspend()).await;
+    }
+
     pub(super) async fn end_hand_over(&self) -> Bytes {
         let cut = timeout(PAUSE_TIMEOUT, self.cut()).await.context("Redis is too slow").flatten();
         let is_cut_cleanly = cut
@@ -147,6 +152,7 @@ impl RedisStore {
 
     pub(super) fn call_off_hand_over(&self) {
         self.subscriptions.lock().journal = None;
+        self.commands.resume();
         self.inbox.accept_all(false);
     }
 }

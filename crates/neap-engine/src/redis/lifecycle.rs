@@ -100,6 +100,10 @@ impl Lifecycle for RedisStore {
         Ok(InitialState { redis: self.begin_hand_over(), ..InitialState::default() })
     }
 
+    async fn before_pause(&self) {
+        self.leave_commands_to_successor().await;
+    }
+
     async fn final_state(&self) -> anyhow::Result<FinalState> {
         let redis = self.end_hand_over().await;
         Ok(FinalState { members: self.roster.lock().members(), redis, ..FinalState::default() })

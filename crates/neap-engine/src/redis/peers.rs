@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use neap_protocol::Error;
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -50,7 +50,8 @@ struct Request {
 /// What it takes to answer a question.
 #[derive(Debug)]
 pub(super) enum Work {
-    AwaitCommand(oneshot::Receiver<Infallible>),
+    /// The second is held until the command has been carried out.
+    AwaitCommand(oneshot::Receiver<Infallible>, watch::Receiver<()>),
     Channels(String),
     Counts,
     Connections(String),
@@ -248,7 +249,9 @@ impl RedisStore {
         let mut answer = Answer::default();
         match work {
             // Being late is no failure: the connections have the command.
-            Work::AwaitCommand(carried_out) => _ = timeout(COMMAND_TIMEOUT, carried_out).await,
+            Work::AwaitCommand(carried_out, _held) => {
+                _ = timeout(COMMAND_TIMEOUT, carried_out).await
+            }
             Work::Channels(pattern) => {
                 let channels = self.fanout.node_stats(Some(&pattern)).await?.channels;
                 answer.channels.extend(channels.iter().map(|(it, n)| (it.to_string(), *n as u64)));

@@ -120,3 +120,23 @@ fn no_publication_without_history_is_missed_or_repeated() {
         }
     }
 }
+
+#[test]
+fn no_command_is_missed_and_none_keeps_a_connection_from_moving() {
+    let (redis, site) = (Redis::start(""), Site::new());
+    let settings = engine_at(redis.address()) + ROOMS;
+    let (other, mut node) = (Gateway::start(&settings), site.serve(&settings));
+    let (mut client, _) = signed_in(&node, "ann", "phone");
+    for _ in 0..6 {
+        node = std::thread::scope(|scope| {
+            let replacing = scope.spawn(|| site.replace(node, &settings, 1));
+            while !replacing.is_finished() {
+                for method in ["subscribe", "unsubscribe"] {
+                    call(&other, method, json!({"user": "ann", "channel": "c"}));
+                    while next(&mut client)["push"][method].is_null() {}
+                }
+            }
+            replacing.join().unwrap()
+        });
+    }
+}
