@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
-use redis::{Cmd, Script, ServerError, Value};
+use redis::{Cmd, ServerError, Value};
+use sha1_smol::Sha1;
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
@@ -17,31 +18,54 @@ use crate::Epoch;
 
 const PERMISSIONS: &str = include_str!("script/permissions.lua");
 
-const SOURCE: &str = concat!(
+const STREAMS: &str = concat!(
     include_str!("script/prelude.lua"),
     include_str!("script/sizes.lua"),
     include_str!("script/streams.lua"),
+);
+
+const OTHER_OPERATIONS: &str = concat!(
     include_str!("script/presence.lua"),
     include_str!("script/roster.lua"),
     include_str!("script/cluster.lua"),
     include_str!("script/peers.lua"),
     include_str!("script/events.lua"),
-    include_str!("script/main.lua"),
 );
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+const MAIN: &str = include_str!("script/main.lua");
+
+static FULL_SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[STREAMS, OTHER_OPERATIONS, MAIN]));
+
+/// For calls that only publish and read. Redis makes all of a script's functions anew in each call,
+/// and the other operations would add half to the cost of a single publication.
+static STREAMS_SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&[STREAMS, MAIN]));
+
+struct Script {
+    source: String,
+    hash: String,
+}
+
+impl Script {
+    fn new(parts: &[&str]) -> Self {
+        let source = parts.concat();
+        Self { hash: Sha1::from(&source).digest().to_string(), source }
+    }
+}
 
 impl RedisStore {
     /// A missing permission should fail the start, and not the first client who needs it.
     pub(super) async fn load_script(&self, shard: &Shard, connection: &Connection) -> Result<()> {
-        let load = |source| redis::cmd("SCRIPT").arg("LOAD").arg(source).clone();
+        let load = |source: &str| redis::cmd("SCRIPT").arg("LOAD").arg(source).clone();
         let hash: String = connection.query(&load(PERMISSIONS)).await?;
         let mut check = redis::cmd("EVALSHA");
         check.arg(hash).arg(0).arg(self.names.is_cluster());
         check.arg(format!("{}top:{{any}}", self.names.key_prefix));
         check.arg(self.names.topics(&Topic::Channel("any".into()))).arg(&self.events_stream);
         connection.query::<()>(&check).await?;
-        connection.query::<()>(&load(SOURCE)).await?;
+        for script in [&FULL_SCRIPT, &STREAMS_SCRIPT] {
+            connection.query::<()>(&load(&script.source)).await?;
+        }
         if !self.names.is_cluster() {
             // It fails on a replica.
             let nothing = self.script_call(shard, &Call::new(0, Outcome::Done));
@@ -57,7 +81,9 @@ impl RedisStore {
         keys.dedup();
         let guard = call.ops.iter().find_map(|it| it.keys.guard.as_ref());
         let mut command = Cmd::with_capacity(24 + 10 * call.ops.len(), 1024);
-        command.arg("EVALSHA").arg(SCRIPT.get_hash());
+        let has_only_streams = call.ops.iter().all(|it| matches!(it.op.name, "publish" | "read"));
+        let script = if has_only_streams { &STREAMS_SCRIPT } else { &FULL_SCRIPT };
+        command.arg("EVALSHA").arg(&script.hash);
         command.arg(keys.len() + usize::from(guard.is_some())).arg(guard).arg(keys);
 
         let mut uid = [0; Hyphenated::LENGTH];
