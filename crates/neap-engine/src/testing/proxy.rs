@@ -4,11 +4,15 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Weak};
 use std::thread;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 /// How a message of a subscription begins.
 const MESSAGE: &[u8] = b">3\r\n$7\r\nmessage\r\n";
+
+/// What a slow connection adds in each direction.
+const DELAY: Duration = Duration::from_millis(30);
 
 #[derive(Debug)]
 pub struct Proxy {
@@ -21,6 +25,8 @@ struct State {
     is_cut: bool,
     /// How many connections, from the first, lose their subscriptions' messages.
     deaf: usize,
+    /// How many connections, from the first, are slow.
+    slow: usize,
     connections: Vec<TcpStream>,
 }
 
@@ -57,6 +63,12 @@ impl Proxy {
         self.state.lock().is_cut = false;
     }
 
+    /// Delays the present connections, and not later ones.
+    pub fn slow_down(&self) {
+        let mut state = self.state.lock();
+        state.slow = state.connections.len();
+    }
+
     /// The present connections go on answering commands, but deliver no more messages.
     pub fn deafen(&self) {
         let mut state = self.state.lock();
@@ -85,6 +97,9 @@ fn relay(from: &TcpStream, to: &TcpStream, number: usize, state: &Weak<Mutex<Sta
                 && let Some(at) = bytes.windows(MESSAGE.len()).position(|it| it == MESSAGE)
             {
                 bytes[at + MESSAGE.len() - 3] = b'_';
+            }
+            if state.upgrade().is_some_and(|state| number < state.lock().slow) {
+                thread::sleep(DELAY);
             }
             to.write_all(bytes)?;
         }

@@ -4,8 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
 use futures::executor::block_on;
-use futures::future::join_all;
-use neap_engine::testing::Cluster;
+use neap_engine::testing::{Cluster, Proxy};
 use neap_engine::{LeaveReason, LoginResult, Publish};
 use uuid::Uuid;
 
@@ -55,8 +54,8 @@ fn a_dead_nodes_claims_and_a_member_who_stays_away_are_cleared_with_declared_key
     assert_eq!(eventually(|| witness.dead_nodes.try_recv().ok()), dead);
     witness.expect_presence("room", &["bob"]);
     witness.leave("room", bob, LeaveReason::ForGood);
-    let large = Publish { idempotency_key: "k".into(), ..publication(1, true) };
-    block_on(witness.engine.publish("c".into(), large)).unwrap();
+    let keyed = Publish { idempotency_key: "k".into(), ..publication(1, true) };
+    block_on(witness.engine.publish("c".into(), keyed)).unwrap();
     witness.history("c").unwrap();
     block_on(command(&witness.engine, "ann")).unwrap();
     witness.runtime.block_on(witness.engine.stop()).unwrap();
@@ -89,19 +88,20 @@ fn a_dead_nodes_claims_and_a_member_who_stays_away_are_cleared_with_declared_key
 
 #[test]
 fn a_command_comes_after_the_publications_that_other_masters_have_acknowledged() {
-    let cluster = Cluster::start(3, false, NO_FAILOVER);
-    let [a, b] = [(); 2].map(|()| Node::start(cluster.address()));
-    let channel = &channel_on(&cluster, (cluster.owner(cluster.slot("all")) + 1) % 3, "c");
-    b.listen(channel);
-    // They are large, so that they are still on their way when the command arrives.
-    let mut large = publication(0, false);
-    large.publication.data = format!("1{}", " ".repeat(500_000)).into();
-    for _ in 0..10 {
-        let burst = (0..10).map(|_| a.engine.publish(channel.as_str().into(), large.clone()));
-        assert!(block_on(join_all(burst)).iter().all(Result::is_ok));
-        block_on(command(&a.engine, "ann")).unwrap();
-        (0..10).for_each(|_| assert_eq!(b.next(), Event::Publication(channel.clone(), 1)));
-        assert!(matches!(b.next(), Event::Command(..)));
+    let cluster = Cluster::start(2, false, NO_FAILOVER);
+    let far = 1 - cluster.owner(cluster.slot("all"));
+    let (channel, proxy) =
+        (&channel_on(&cluster, far, "c"), Proxy::to(cluster.nodes[far].address()));
+    cluster.nodes[far].run(&format!("CONFIG SET cluster-announce-port {}", proxy.address.port()));
+    let subscriber = Node::start(proxy.address);
+    subscriber.listen(channel);
+    proxy.slow_down();
+    let sender = Node::start(proxy.address);
+    for number in 0..5 {
+        block_on(publish(&sender.engine, channel, number, false)).unwrap();
+        block_on(command(&sender.engine, "ann")).unwrap();
+        assert_eq!(subscriber.next(), Event::Publication(channel.clone(), number));
+        assert!(matches!(subscriber.next(), Event::Command(..)));
     }
 }
 

@@ -1,6 +1,6 @@
 -- A script of its own, which fails if the server or the user's ACL lacks something that neap needs.
 
-local is_cluster, any_key, any_topic, events_stream = ARGV[1] == '1', ARGV[2], ARGV[3], ARGV[4]
+local needs_cluster, any_key, any_topic, events_stream = ARGV[1] == '1', ARGV[2], ARGV[3], ARGV[4]
 
 if not redis.acl_check_cmd then
     return redis.error_reply('ERR neap needs Redis 7.0 or later, or Valkey')
@@ -41,7 +41,7 @@ for count, commands in ipairs(KEY_COMMANDS) do
 end
 demand('publish', 'channel', any_topic, 2)
 demand('subscribe', 'channel', any_topic, 1)
-if is_cluster then
+if needs_cluster then
     demand('spublish', 'channel', any_topic, 2)
     for command in string.gmatch('ssubscribe sunsubscribe pubsub|shardnumsub', '%S+') do
         demand(command, 'channel', any_topic, 1)
