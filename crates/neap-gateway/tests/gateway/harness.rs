@@ -74,6 +74,10 @@ pub(crate) struct Gateway {
 impl Gateway {
     pub(crate) fn start(settings: &str) -> Self {
         let (mut command, file) = command(settings);
+        // On a busy machine a test may run into its first ping, which it does not expect.
+        if !settings.contains("ping_interval") {
+            command.env("NEAP_CLIENTS__PING_INTERVAL", "1h");
+        }
         command.arg("serve").stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
