@@ -103,6 +103,12 @@ impl WebSocket {
         }
     }
 
+    /// The close code that input has ended with: the peer's own, or that of a protocol error.
+    #[doc(hidden)]
+    pub fn reply_code(&self) -> Option<u16> {
+        self.reply_code
+    }
+
     #[cold]
     fn open(&mut self, input: &mut Input<'_>, wire: &mut Wire) -> Result {
         let agreement = match self.setup.as_deref_mut() {

@@ -185,7 +185,7 @@ fn cause(reason: &CloseReason, transport: &mut Transport) -> Disconnect {
         }
         // After the login, only `max_total_queue` aborts.
         CloseReason::Overflow | CloseReason::Aborted => Disconnect::slow(),
-        CloseReason::Error(error) => transport.disconnect_for(error),
+        CloseReason::Error(_) => transport.disconnect_after_error(),
         CloseReason::Panicked => Disconnect::internal(),
         _ => Disconnect::new(3000, "connection closed"),
     }

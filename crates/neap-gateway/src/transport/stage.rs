@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::mem;
 
 use neap::codec::framing::Varint;
-use neap::codec::websocket::{self, Close, Message, ProtocolError, WebSocket};
+use neap::codec::websocket::{self, Close, Message, WebSocket};
 use neap::{ChannelError, CloseReason, Context, Handler, Input, Result, Stage, Wire};
 use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Push, Reply, json};
@@ -110,20 +110,17 @@ impl Transport {
         Ok(Outbound::Reply(bytes))
     }
 
-    /// The close code and reason for a connection that `error` has ended.
-    pub(super) fn disconnect_for(&self, error: &neap::Error) -> Disconnect {
-        match self.is_too_long(error) {
+    /// The close code and reason for a connection that an error has ended.
+    pub(super) fn disconnect_after_error(&self) -> Disconnect {
+        match self.has_long_message() {
             true => Disconnect::new(Close::TOO_BIG.into(), "message too big"),
             false => Disconnect::bad_request(),
         }
     }
 
-    fn is_too_long(&self, error: &neap::Error) -> bool {
-        match self.framing {
-            // `WebSocket` reports why it refused a message only through the close reason.
-            Framing::WebSocket(_) => {
-                matches!(error.downcast_ref(), Some(ProtocolError::MessageTooLong(_)))
-            }
+    fn has_long_message(&self) -> bool {
+        match &self.framing {
+            Framing::WebSocket(socket) => socket.reply_code() == Some(Close::TOO_BIG),
             Framing::Tcp(_) => self.has_long_frame,
         }
     }
@@ -141,7 +138,7 @@ impl Transport {
     /// Ends a bare stream whose framing is broken, with the code that a WebSocket would get.
     fn refuse(&mut self, BadFrame { error, is_too_long }: BadFrame, wire: &mut Wire) -> Result {
         self.has_long_frame |= is_too_long;
-        let disconnect = self.disconnect_for(&error);
+        let disconnect = self.disconnect_after_error();
         wire.fail(error);
         self.write_disconnect(&disconnect, wire)
     }
@@ -208,7 +205,7 @@ impl Stage for Transport {
     }
 
     fn close(&mut self, reason: &CloseReason, wire: &mut Wire) -> Result {
-        if matches!(reason, CloseReason::Error(error) if self.is_too_long(error)) {
+        if matches!(reason, CloseReason::Error(_)) && self.has_long_message() {
             Refusal::new("a client's message is too long", "clients.max_message").log(wire.now());
         }
         match &mut self.framing {
