@@ -27,7 +27,7 @@ pub(crate) struct Batch {
     members: Vec<(MemberChange, Arc<ClientInfo>)>,
     bytes: usize,
     /// The encoded batch, indexed by [`Format`].
-    frames: [OnceLock<Frames>; 3],
+    frames: [OnceLock<Frames>; Format::ALL.len()],
 }
 
 impl Batch {

@@ -18,6 +18,9 @@ pub(crate) enum Format {
 }
 
 impl Format {
+    /// A hand-over names a format by its place here, so a new one goes last.
+    pub(crate) const ALL: [Self; 3] = [Self::Json, Self::Protobuf, Self::Tcp];
+
     pub(crate) fn encoding(self) -> Encoding {
         match self {
             Self::Json => Encoding::Json,

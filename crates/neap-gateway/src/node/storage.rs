@@ -33,21 +33,37 @@ impl Storage {
         dead_nodes: mpsc::UnboundedSender<NodeId>,
         runtime: &TokioThread,
     ) -> anyhow::Result<Self> {
-        if settings.engine.kind == EngineKind::Memory {
-            let max_history = settings.engine.max_history.0;
-            let (contents, found) = match predecessor {
-                Some((state, _)) => (snapshot_file::receive(state.snapshot)?, None),
-                None => snapshot_file::read(data_dir, max_history)
-                    .map(|(it, found)| (it, Some(found)))?,
-            };
-            let store = MemoryStore::new(node, max_history, contents, runtime.handle());
-            return Ok(Self {
-                engine: store.engine(),
-                memory: Some(store),
-                event_stream: None,
-                found,
-            });
+        match settings.engine.kind {
+            EngineKind::Memory => Self::in_memory(settings, node, data_dir, predecessor, runtime),
+            EngineKind::Redis => Self::in_redis(settings, node, predecessor, dead_nodes, runtime),
         }
+    }
+
+    fn in_memory(
+        settings: &Settings,
+        node: NodeId,
+        data_dir: &DataDir,
+        predecessor: Option<(InitialState, Option<String>)>,
+        runtime: &TokioThread,
+    ) -> anyhow::Result<Self> {
+        let max_history = settings.engine.max_history.0;
+        let (contents, found) = match predecessor {
+            Some((state, _)) => (snapshot_file::receive(state.snapshot)?, None),
+            None => {
+                snapshot_file::read(data_dir, max_history).map(|(it, found)| (it, Some(found)))?
+            }
+        };
+        let store = MemoryStore::new(node, max_history, contents, runtime.handle());
+        Ok(Self { engine: store.engine(), memory: Some(store), event_stream: None, found })
+    }
+
+    fn in_redis(
+        settings: &Settings,
+        node: NodeId,
+        predecessor: Option<(InitialState, Option<String>)>,
+        dead_nodes: mpsc::UnboundedSender<NodeId>,
+        runtime: &TokioThread,
+    ) -> anyhow::Result<Self> {
         let namespaces = settings.channels.namespaces.values().chain([&settings.channels.default]);
         let redis = RedisSettings {
             server: redis::Server::new(&settings.engine.server())?,

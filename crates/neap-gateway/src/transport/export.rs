@@ -30,11 +30,9 @@ pub(super) struct ExportedConnection {
     pub(super) headers: Vec<Header>,
 }
 
-pub(super) const FORMATS: [Format; 3] = [Format::Json, Format::Protobuf, Format::Tcp];
-
 impl ExportedConnection {
     fn new(is_proxied: bool, Accepted(accepted): Accepted, format: Format) -> Self {
-        let format = FORMATS.iter().position(|known| *known == format).expect("all are listed");
+        let format = Format::ALL.iter().position(|known| *known == format).expect("all are listed");
         Self { is_proxied, accepted, format: format as u32, ..Self::default() }
     }
 }

@@ -55,11 +55,14 @@ impl PendingClient {
         export::export_pending(self.is_proxied, self.accepted, format, self.listener())
     }
 
-    fn admit(&self, cx: &mut Context<impl Handler<Event = Event>>) -> Option<AdmissionGuard> {
+    pub(super) fn admit(
+        &self,
+        cx: &mut Context<impl Handler<Event = Event>>,
+    ) -> Option<AdmissionGuard> {
         self.pending.admit(cx.handle(), cx.now()).inspect_err(|refusal| refusal.log(cx.now())).ok()
     }
 
-    fn peer(&self, cx: &Context<impl Handler>, format: Format) -> Peer {
+    pub(super) fn peer(&self, cx: &Context<impl Handler>, format: Format) -> Peer {
         let ip = cx.peer_addr().map(|peer| peer.ip().to_canonical());
         Peer {
             ip,
@@ -71,7 +74,7 @@ impl PendingClient {
     }
 
     /// Hands the connection over to a session.
-    fn enter(
+    pub(super) fn enter(
         &self,
         cx: &mut Context<impl Handler<Event = Event>>,
         guard: AdmissionGuard,

@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::connection::Connection;
 use super::effects::Client;
-use super::export::{ExportedConnection, FORMATS};
+use super::export::ExportedConnection;
 use super::handshake::{HttpHandshake, PendingClient, TcpHandshake};
 use super::listeners;
 use super::peer::{Accepted, Headers, Peer};
@@ -34,7 +34,7 @@ pub(crate) fn import<H: Handler<Event = Event>>(
     let ExportedConnection { is_proxied, accepted, format, session, listener, ip, headers } =
         ExportedConnection::decode(state)?;
     let accepted = Accepted(accepted);
-    let format = *FORMATS.get(format as usize).context("a client has an unknown encoding")?;
+    let format = *Format::ALL.get(format as usize).context("a client has an unknown encoding")?;
     let proxy = is_proxied.then(|| listeners::proxy(&shared.settings));
 
     let Some(session) = session else {
@@ -44,11 +44,15 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         let client = Box::new(PendingClient { worker, listener, accepted, is_proxied, pending });
         return Ok(match format {
             Format::Tcp => behind(proxy, Raw, TcpHandshake(client)),
-            _ if client.listener().is_some_and(|listener| listener.api) => {
+            Format::Json | Format::Protobuf
+                if client.listener().is_some_and(|listener| listener.api) =>
+            {
                 let (stage, handler) = with_api(HttpHandshake(client));
                 behind(proxy, stage, handler)
             }
-            _ => behind(proxy, listeners::http(&shared.settings), HttpHandshake(client)),
+            Format::Json | Format::Protobuf => {
+                behind(proxy, listeners::http(&shared.settings), HttpHandshake(client))
+            }
         });
     };
 
@@ -109,7 +113,7 @@ fn behind<H: Handler<Event = Event>>(
 #[cfg(feature = "__fuzz")]
 pub fn reexport_client(state: &[u8]) -> Option<Vec<u8>> {
     let (exported, now) = (ExportedConnection::decode(state).ok()?, Instant::now());
-    let encoding = FORMATS.get(exported.format as usize)?.encoding();
+    let encoding = Format::ALL.get(exported.format as usize)?.encoding();
     let session =
         Session::import(exported.session?, encoding, now, |_, name, _, _| name.into()).ok()?;
     let session = Some(session.export(now).expect("what has just arrived can move"));

@@ -72,7 +72,9 @@ impl Transport {
     ) -> Self {
         let framing = match format {
             Format::Tcp => Framing::Tcp(Varint::new(max_message.clamp(1, 1 << 30))),
-            _ => Framing::WebSocket(WebSocket::server().max_message_bytes(max_message)),
+            Format::Json | Format::Protobuf => {
+                Framing::WebSocket(WebSocket::server().max_message_bytes(max_message))
+            }
         };
         Self { framing, format, pings, has_long_frame: false, guard }
     }
