@@ -40,7 +40,10 @@ const CHANNELS_PER_YIELD: usize = 4096;
 pub(crate) struct ConnectionKey(u32);
 
 /// The hash of a user's id. A collision is harmless, since each session checks a command's target.
+///
+/// It is packed, so that a pair with a [`ConnectionKey`] takes 12 bytes and not 16.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
 struct UserHash(NonZeroU64);
 
 impl UserHash {
