@@ -53,6 +53,7 @@ impl<'a> Response<'a> {
     }
 
     /// Adds a header.
+    #[inline]
     pub fn header(mut self, name: &str, value: &str) -> Self {
         if let Err(fault) = check_header(name, value) {
             self.fault.get_or_insert(Box::new(fault));

@@ -30,7 +30,7 @@ async fn run(
     body: &[u8],
 ) -> Result<Vec<u8>, MethodError> {
     if method.is_empty() {
-        return methods::call_each(context, body).await;
+        return Box::pin(methods::call_each(context, body)).await;
     }
     let result = methods::call(context, method, body).await?;
     Ok(if method == "batch" { result } else { [br#"{"result":"#, &result[..], b"}"].concat() })

@@ -140,7 +140,7 @@ impl Exchange {
         let mut running = Box::pin(async move {
             match api.gate.enter().await {
                 Some(_entered) => (route.run)(&api, &request).await,
-                None => successor::forward(&api, route.verb, request).await.into(),
+                None => Box::pin(successor::forward(&api, route.verb, request)).await.into(),
             }
         });
         if let Poll::Ready(reply) =

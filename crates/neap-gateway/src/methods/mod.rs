@@ -23,7 +23,8 @@ pub(crate) async fn call(
     body: &[u8],
 ) -> Result<Vec<u8>, MethodError> {
     match method {
-        "batch" => batch::batch(context, body).await,
+        // It is boxed, or every call's future would be as large as a batch's.
+        "batch" => Box::pin(batch::batch(context, body)).await,
         _ => table::call(context, method, body, &Budget::new()).await,
     }
 }
