@@ -32,7 +32,11 @@ const LAYERS: &[Layer] = &[
     },
     Layer { name: "neap-gateway", uses: &["neap", "neap-protocol", "neap-engine"], never: &[] },
     Layer { name: "neap-bench", uses: &["neap", "neap-protocol", "neap-gateway"], never: &[] },
-    Layer { name: "neap-fuzz", uses: &["neap", "neap-protocol", "neap-gateway"], never: &[] },
+    Layer {
+        name: "neap-fuzz",
+        uses: &["neap", "neap-channel", "neap-codec", "neap-protocol", "neap-gateway"],
+        never: &[],
+    },
     Layer { name: "xtask", uses: &[], never: TOKIO },
 ];
 
