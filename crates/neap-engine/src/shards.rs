@@ -1,10 +1,9 @@
 //! Splits state so that two threads seldom want the same lock or cache line.
 
-use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crc16::{State, XMODEM};
 use crossbeam_utils::CachePadded;
-use foldhash::quality::FixedState;
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) const SHARDS: usize = 64;
@@ -14,7 +13,7 @@ const THREADS: usize = 32;
 
 /// The shard to which a channel belongs.
 pub(crate) fn shard_of(channel: &str) -> usize {
-    FixedState::default().hash_one(channel) as usize % SHARDS
+    usize::from(State::<XMODEM>::calculate(channel.as_bytes())) % SHARDS
 }
 
 /// One value for each shard, each behind a lock of its own. No lock is held across an `await`.

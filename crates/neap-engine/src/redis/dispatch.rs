@@ -55,7 +55,7 @@ type Finished = (Vec<Call>, Option<Arc<Shard>>);
 struct Dispatcher<'a> {
     store: &'a RedisStore,
     topology: Arc<Topology>,
-    queues: HashMap<Slot, Queue, foldhash::fast::RandomState>,
+    queues: HashMap<Slot, Queue>,
     lanes: Vec<Lane>,
     tasks: FuturesUnordered<BoxFuture<'a, Finished>>,
 }
