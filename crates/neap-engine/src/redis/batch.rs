@@ -123,9 +123,11 @@ impl RedisStore {
     /// Returns the reviews that subscribe and those that unsubscribe, each with its call's index.
     fn decide_reviews(&self, connection: &Connection, calls: &mut [Call]) -> (Indexed, Indexed) {
         let (mut subscribed, mut unsubscribed, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
+        // One lock for all, so that no topic is in both lists: they are not sent in the reviews' order.
+        let mut subscriptions = self.subscriptions.lock();
         for (index, call) in calls.iter_mut().enumerate() {
             for review in call.reviews.drain(..) {
-                match self.subscriptions.lock().review(&review.topic, connection.id) {
+                match subscriptions.review(&review.topic, connection.id) {
                     Change::None => {}
                     Change::Unsubscribe => unsubscribed.push((index, review)),
                     Change::Subscribe => subscribed.push((index, review)),
@@ -136,6 +138,7 @@ impl RedisStore {
                 }
             }
         }
+        drop(subscriptions);
         // Ahead of the subscriptions' first messages, which must wait for those that were missed.
         self.report_gaps(gaps);
         (subscribed, unsubscribed)
