@@ -140,7 +140,18 @@ impl Progress {
             items.push(item);
         }
         fill(&mut items, u64::MAX);
-        items.retain(|item| self.advance(item));
+        // In a migration, the former master's last publications may come after the new one's first.
+        let mut last: Option<Position> = None;
+        items.retain(|item| {
+            if let (Item::Publication(..), Some(position)) = (item, position_of(item)) {
+                if last.is_some_and(|it| it.epoch == position.epoch && position.offset <= it.offset)
+                {
+                    return false;
+                }
+                last = Some(position);
+            }
+            self.advance(item)
+        });
 
         let reached = self.position.unwrap_or(known);
         // A third epoch has begun since the read, and has been announced.
@@ -210,6 +221,11 @@ mod tests {
         assert_eq!(delivered(&[3, 4], &[3], 3, 0), (vec![3, 4], false));
         assert_eq!(delivered(&[5, 0, 6, 7], &[3, 4, 5, 6], 6, 9), (vec![3, 4, 5, 0, 6, 7], false));
         assert_eq!(delivered(&[0], &[3], 3, 9), (vec![3, 0], false));
+    }
+
+    #[test]
+    fn what_a_former_master_delivers_late_is_not_repeated() {
+        assert_eq!(delivered(&[5, 3, 0, 4, 6], &[3, 4, 5], 5, 9), (vec![3, 4, 5, 0, 6], false));
     }
 
     #[test]
