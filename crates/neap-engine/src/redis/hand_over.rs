@@ -8,6 +8,8 @@
 //! If any of that fails, or the other process is too old for it, the successor catches up from
 //! history instead.
 
+mod format;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,38 +24,13 @@ use tokio::time::timeout;
 use super::connection::{Connection, ConnectionId};
 use super::shard::Shard;
 use super::{Phase, RedisStore};
+use format::{ChannelList, Ending, Signal, decode_state, encode_state};
 
 /// How long a successor may take to subscribe before the pause. It has 30 s for its whole start.
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The most that waiting for Redis adds to the pause at each step.
 const PAUSE_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// The first byte of each signal.
-const READY: u8 = b'R';
-const SUBSCRIBE: u8 = b'S';
-const CUT: u8 = b'C';
-
-/// The predecessor's initial state, and the rest of the signal to subscribe.
-#[derive(Clone, PartialEq, Message)]
-struct ChannelList {
-    /// It is false only in the empty state of a predecessor that makes no cut.
-    #[prost(bool, tag = "1")]
-    will_cut: bool,
-    #[prost(string, repeated, tag = "2")]
-    channels: Vec<String>,
-}
-
-/// The predecessor's final state.
-#[derive(Clone, PartialEq, Message)]
-struct Ending {
-    /// The successor carries out the commands after this one.
-    #[prost(fixed64, optional, tag = "1")]
-    last_command: Option<u64>,
-    /// It has delivered every message before the cut, and none after it.
-    #[prost(bool, tag = "2")]
-    is_cut_cleanly: bool,
-}
 
 #[derive(Debug, Default)]
 pub(super) struct HandOver {
@@ -63,23 +40,34 @@ pub(super) struct HandOver {
     ending: Mutex<Ending>,
 }
 
-fn channel_list<'a>(channels: impl Iterator<Item = &'a Arc<str>>) -> Vec<u8> {
-    ChannelList { will_cut: true, channels: channels.map(|it| it.to_string()).collect() }
-        .encode_to_vec()
+fn channel_list<'a>(channels: impl Iterator<Item = &'a Arc<str>>) -> ChannelList {
+    ChannelList { channels: channels.map(|it| it.to_string()).collect() }
+}
+
+/// The upgrade goes on without a state that cannot be read, as it does after an older predecessor.
+fn read_state<T: Message + Default>(name: &str, state: &[u8]) -> Option<T> {
+    decode_state(state).unwrap_or_else(|cause| {
+        tracing::warn!(
+            "cannot read the {name} state of the predecessor's Redis engine, so messages without \
+             history may be missed in the pause: {cause}"
+        );
+        None
+    })
 }
 
 /// Both processes.
 impl RedisStore {
     pub(super) fn take_signal(&self, connection: ConnectionId, signal: &[u8]) {
-        match signal {
-            [READY] => self.hand_over.ready_signals.send_modify(|count| *count += 1),
-            [CUT] => self.inbox.note_cut(connection),
-            [SUBSCRIBE, list @ ..] if *self.phase.borrow() == Phase::Standby => {
-                if let (Some(store), Ok(list)) = (self.this.upgrade(), ChannelList::decode(list)) {
+        match Signal::parse(signal) {
+            Ok(Signal::Ready) => self.hand_over.ready_signals.send_modify(|count| *count += 1),
+            Ok(Signal::Cut) => self.inbox.note_cut(connection),
+            Ok(Signal::Subscribe(list)) => {
+                let is_successor = *self.phase.borrow() == Phase::Standby;
+                if let Some(store) = self.this.upgrade().filter(|_| is_successor) {
                     tokio::spawn(async move { store.subscribe_and_signal(list).await });
                 }
             }
-            _ => {}
+            Err(cause) => tracing::warn!("cannot read a signal of the upgrade: {cause}"),
         }
     }
 
@@ -87,15 +75,14 @@ impl RedisStore {
     async fn signal(
         &self,
         (shard, connection): &(Arc<Shard>, Connection),
-        signal: &[u8],
+        signal: &Signal,
     ) -> Result<()> {
-        connection
-            .query::<()>(&redis::Cmd::publish(self.names.hand_over_topic(&shard.id), signal))
-            .await?;
+        let topic = self.names.hand_over_topic(&shard.id);
+        connection.query::<()>(&redis::Cmd::publish(topic, signal.to_bytes())).await?;
         connection.round_trip().await
     }
 
-    async fn signal_through_any_shard(&self, signal: &[u8]) -> Result<()> {
+    async fn signal_through_any_shard(&self, signal: &Signal) -> Result<()> {
         self.signal(self.connections().first().context("Redis is out of reach")?, signal).await
     }
 
@@ -111,7 +98,7 @@ impl RedisStore {
         self.hand_over.ready_signals.send_replace(0);
         let mut subscriptions = self.subscriptions.lock();
         subscriptions.journal = Some(Default::default());
-        channel_list(subscriptions.channels()).into()
+        encode_state(&channel_list(subscriptions.channels())).into()
     }
 
     /// A command may make a connection call the engine, and one that waits for a call cannot move.
@@ -124,9 +111,7 @@ impl RedisStore {
         let is_cut_cleanly = cut
             .inspect_err(|cause| tracing::info!("the successor catches up from history: {cause:#}"))
             .is_ok();
-        Ending { last_command: *self.commands.last_id.lock(), is_cut_cleanly }
-            .encode_to_vec()
-            .into()
+        encode_state(&Ending { last_command: *self.commands.last_id.lock(), is_cut_cleanly }).into()
     }
 
     async fn cut(&self) -> Result<()> {
@@ -136,12 +121,13 @@ impl RedisStore {
         ensure!(*ready_signals.borrow_and_update() > 0, "it has not subscribed beforehand");
         let added = self.subscriptions.lock().journal.take().unwrap_or_default();
         if !added.is_empty() {
-            let signal = [&[SUBSCRIBE], &channel_list(added.iter())[..]].concat();
+            let signal = Signal::Subscribe(channel_list(added.iter()));
             self.signal_through_any_shard(&signal).await?;
             ready_signals.changed().await?;
         }
         self.inbox.accept_only_before_cut();
-        try_join_all(self.connections().iter().map(|shard| self.signal(shard, &[CUT]))).await?;
+        try_join_all(self.connections().iter().map(|shard| self.signal(shard, &Signal::Cut)))
+            .await?;
         self.inbox.flushed().await;
         self.commands.flushed().await;
         ensure!(self.is_cut_everywhere(), "messages from Redis were lost");
@@ -161,7 +147,7 @@ impl RedisStore {
 impl RedisStore {
     /// A failure here only costs the cut.
     pub(super) async fn prepare_takeover(&self, initial_state: Bytes) {
-        if let Some(list) = ChannelList::decode(initial_state).ok().filter(|it| it.will_cut) {
+        if let Some(list) = read_state("initial", &initial_state) {
             _ = timeout(PREPARE_TIMEOUT, self.subscribe_and_signal(list)).await;
         }
     }
@@ -174,11 +160,11 @@ impl RedisStore {
         // Some subscriptions may have been sent by another task, and not be confirmed yet.
         self.round_trip_to_all().await;
         ensure!(self.topology().is_reachable() && self.missing_subscriptions().is_empty());
-        self.signal_through_any_shard(&[READY]).await
+        self.signal_through_any_shard(&Signal::Ready).await
     }
 
     pub(super) fn take_final_state(&self, state: Bytes) {
-        let ending = Ending::decode(state).unwrap_or_default();
+        let ending: Ending = read_state("final", &state).unwrap_or_default();
         *self.commands.last_id.lock() = ending.last_command;
         *self.hand_over.ending.lock() = ending;
     }
