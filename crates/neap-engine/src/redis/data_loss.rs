@@ -18,6 +18,7 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::RedisStore;
+use super::blocks::Disconnects;
 use super::client::op;
 use super::shard::Shard;
 use super::slots::{Slot, SlotSet};
@@ -45,6 +46,8 @@ pub(super) struct MasterState {
     pub(super) replid_read_at: u64,
     /// When each channel last had a publication acknowledged, by its tag.
     pub(super) acknowledged: HashMap<Vec<u8>, Instant>,
+    /// The disconnects that this node has sent to its log.
+    pub(super) disconnects: Disconnects,
     /// The slots that it last claimed. A lone Redis has none.
     claimed: Option<SlotSet>,
     /// The slots that it has been seen without.
@@ -59,6 +62,7 @@ pub(super) struct MasterState {
 #[derive(Debug, Default)]
 pub(super) struct Doubts {
     publications: Vec<Acknowledgement>,
+    pub(super) disconnects: Disconnects,
     /// The slots of a Cluster in which this node's members and devices must be entered again.
     pub(super) slots: SlotSet,
 }
@@ -92,7 +96,7 @@ impl RedisStore {
 
     /// The master has gone or has a new id, so its latest writes may be lost.
     pub(super) fn doubt(&self, shard: &Shard) {
-        let MasterState { replid, acknowledged, claimed, .. } =
+        let MasterState { replid, acknowledged, disconnects, claimed, .. } =
             std::mem::take(&mut *shard.master.lock());
         if replid.is_empty() {
             return;
@@ -103,6 +107,7 @@ impl RedisStore {
         };
         let mut doubts = self.doubts.lock();
         doubts.publications.extend(acknowledged.into_iter().filter(had));
+        doubts.disconnects.extend(disconnects);
         claimed.inspect(|slots| doubts.slots.insert_all(slots));
         self.out_of_step.notify_one();
         self.survey_wanted.notify_one();
@@ -127,16 +132,19 @@ impl RedisStore {
         outcome
     }
 
-    /// Forgets the publications that a master acknowledged well before it was last confirmed.
-    pub(super) fn forget_safe_publications(&self) {
+    /// Forgets the writes that a master acknowledged well before it was last confirmed.
+    pub(super) fn forget_safe_writes(&self) {
         let by_sentinels = self.server.confirmed();
         if by_sentinels.elapsed() > DOUBT {
             tracing::warn!("no majority of the sentinels has confirmed the master lately");
         }
         for shard in &self.topology().shards {
-            let MasterState { acknowledged, confirmed, .. } = &mut *shard.master.lock();
+            let MasterState { acknowledged, disconnects, confirmed, .. } =
+                &mut *shard.master.lock();
             let confirmed = confirmed.unwrap_or(by_sentinels);
-            acknowledged.retain(|_, at| *at + DOUBT > confirmed && at.elapsed() < LONGEST_DOUBT);
+            let is_doubtful = |at: Instant| at + DOUBT > confirmed && at.elapsed() < LONGEST_DOUBT;
+            disconnects.retain(|_, (_, at)| is_doubtful(*at));
+            acknowledged.retain(|_, at| is_doubtful(*at));
             acknowledged.shrink_to(2 * acknowledged.len());
         }
     }

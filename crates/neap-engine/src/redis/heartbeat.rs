@@ -43,7 +43,7 @@ impl RedisStore {
                 RETRY
             });
             if thinned.elapsed() > THINNING {
-                self.forget_safe_publications();
+                self.forget_safe_writes();
                 thinned = Instant::now();
             }
             _ = timeout(pause, self.beat_wanted.notified()).await;
@@ -63,7 +63,10 @@ impl RedisStore {
                 "Redis no longer knew this node: it has lost data, or the node was away"
             );
             self.inbox.push(Inbound::GapEverywhere);
-            self.doubts.lock().slots = SlotSet::default().complement();
+            match self.names.is_cluster() {
+                true => self.doubts.lock().slots = SlotSet::default().complement(),
+                false => self.roster.lock().doubt_logins(),
+            }
             self.out_of_step.notify_one();
         }
         dead.inspect(|entry| self.report_dead_node(entry));
@@ -87,8 +90,12 @@ impl RedisStore {
         loop {
             self.out_of_step.notified().await;
             let mut backoff = Backoff::new(RETRY, INTERVAL);
-            // Both are tried, since on a Cluster only one of them may need the master that is down.
-            while self.settle_doubts().await.and(self.reconcile_roster().await).is_err() {
+            // All are tried, since on a Cluster only one of them may need the master that is down.
+            while (self.settle_doubts().await)
+                .and(self.repeat_disconnects().await)
+                .and(self.reconcile_roster().await)
+                .is_err()
+            {
                 _ = timeout(backoff.next_delay(), self.out_of_step.notified()).await;
                 sleep(RETRY / 10).await;
             }

@@ -56,7 +56,7 @@ impl Names {
             "members" | "count" => channel(arg(0), &["members", "users"]),
             "join" | "put_member" => presence(arg(1), arg(5)),
             "remove_claim" | "unpark" => presence(arg(0), arg(1)),
-            "take_device" | "free_device" => {
+            "take_device" | "free_device" | "is_blocked" => {
                 self.guarded(arg(0), [("block", &[][..]), ("block", arg(1)), ("device", arg(1))])
             }
             "block" => Keys::single(self.key("block", arg(0), arg(1))),

@@ -11,6 +11,7 @@
 
 mod batch;
 mod blank_positions;
+mod blocks;
 mod catch_up;
 mod client;
 mod cluster_nodes;

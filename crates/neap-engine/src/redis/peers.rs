@@ -136,6 +136,7 @@ impl Awaited {
 /// Asking.
 impl RedisStore {
     pub(super) async fn command_all(&self, target: Target, action: Action) -> Result<()> {
+        self.note_if_disconnect(&target, &action);
         let Gathered { missing, .. } =
             self.ask(Subject::Command(Command::new(target, action).into())).await?;
         if missing.is_empty() {

@@ -26,6 +26,8 @@ pub(super) struct Roster {
     pub(super) unsent: BTreeSet<String>,
     /// On a Cluster: the entries of released claims that are still in Redis's copy, and since when.
     pub(super) released: BTreeMap<String, Instant>,
+    /// On a Cluster: the fields of updated members that are sent once their entries are written.
+    awaiting_entry: BTreeSet<String>,
     /// The node is stopping, and its heartbeat must not enter it again.
     pub(super) is_retired: bool,
 }
@@ -103,6 +105,12 @@ impl Roster {
         field
     }
 
+    /// Has every device logged in again, which closes those that have been blocked.
+    pub(super) fn doubt_logins(&mut self) {
+        let devices = self.claims.iter().filter(|(_, claim)| matches!(claim, Claim::Device(_)));
+        self.unsent.extend(devices.map(|(field, _)| field.clone()));
+    }
+
     pub(super) fn add_login(&mut self, login: Login) {
         if claims_device(&login) {
             self.claims.insert(login.client.to_string(), Claim::Device(login));
@@ -178,11 +186,30 @@ impl RedisStore {
         };
         let Some(member) = update.apply(before) else { return };
         roster.add_member(member);
-        if before.is_none() && self.names.is_cluster() {
-            self.repair_if_failed(field.clone(), self.add_entry(&field));
+        let may_lack_entry = before.is_none()
+            || roster.awaiting_entry.contains(&field)
+            || roster.unsent.contains(&field);
+        if may_lack_entry && self.names.is_cluster() {
+            roster.awaiting_entry.insert(field.clone());
+            return self.repair_if_failed(field.clone(), self.put_member_after_entry(field));
         }
         let sent = self.send_member(&roster, &field, "put_member");
         self.repair_if_failed(field, sent);
+    }
+
+    /// Queues the entry at once. The member is sent as it is when that has been written.
+    fn put_member_after_entry(&self, field: String) -> impl Future<Output = Result<()>> + use<> {
+        let (added, store) = (self.add_entry(&field), self.this.clone());
+        async move {
+            let added = added.await;
+            let store = store.upgrade().ok_or_else(Error::internal)?;
+            let sent = {
+                let mut roster = store.roster.lock();
+                roster.awaiting_entry.remove(&field);
+                added.map(|()| store.send_member(&roster, &field, "put_member"))?
+            };
+            sent.await
+        }
     }
 
     pub(super) fn release(&self, field: String, reason: LeaveReason) {

@@ -10,8 +10,8 @@ use futures::future::select_all;
 use neap_engine::memory::{Contents, MemoryStore};
 use neap_engine::redis::{RedisSettings, RedisStore, Server, ServerSettings};
 use neap_engine::{
-    Action, Engine, Epoch, Feed, HistoryQuery, Item, LeaveReason, Login, LoginResult, MemberChange,
-    NodeId, NodeStats, Position, PresenceStats, Queue, Recovery, Target,
+    Action, Engine, Epoch, Feed, HistoryQuery, Item, LeaveReason, Login, LoginResult, Member,
+    MemberChange, NodeId, NodeStats, Position, PresenceStats, Queue, Recovery, Target, Visibility,
 };
 use neap_protocol::{ClientInfo, Disconnect, Error, Publication, StreamPosition};
 use parking_lot::Mutex;
@@ -281,6 +281,13 @@ async fn perform(
         Operation::UpdateMember(update) => {
             let channel = Arc::clone(&update.channel);
             engine.notify(|it| it.channels.update_member(update));
+            // On a Cluster it may wait for the node's roster. A join waits for that and then longer.
+            let (other, client) = (Arc::<str>::from("unwatched"), Uuid::max());
+            let info = ClientInfo::default().client(client.to_string());
+            let visibility = Visibility { presence: false, announce: false };
+            let probe = Member { channel: Arc::clone(&other), info, visibility };
+            engine.call(|it| it.channels.join(probe)).await?;
+            engine.notify(move |it| it.channels.leave(&other, client, LeaveReason::ForGood));
             after(&channel).await?
         }
         Operation::Leave(channel, client) => {

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "redis-tests")]
 
+mod blocks;
 mod catch_up;
 mod failover;
 mod migration;

@@ -5,7 +5,8 @@ use std::net::TcpStream;
 
 use futures::executor::block_on;
 use neap_engine::testing::{Cluster, Proxy};
-use neap_engine::{LeaveReason, LoginResult, Publish};
+use neap_engine::{LeaveReason, LoginResult, MemberUpdate, Publish};
+use neap_protocol::ClientInfo;
 use uuid::Uuid;
 
 use crate::node::{Event, Node, command, publication, publish};
@@ -121,4 +122,24 @@ fn a_node_ends_its_sharded_subscriptions_and_still_gets_the_right_replies() {
         block_on(publish(&node.engine, channel, 1, false)).unwrap();
         assert_eq!(node.next(), Event::Publication(channel.clone(), 1));
     }
+}
+
+#[test]
+fn a_subscriber_who_becomes_visible_is_not_listed_before_it_is_on_the_roster() {
+    let cluster = Cluster::start(1, false, NO_FAILOVER);
+    let node = Node::start(cluster.address());
+    // A key of the wrong type makes every write to the roster fail.
+    let roster = format!("neap:1:roster:{{{}}}", node.id.uid);
+    cluster.nodes[0].run(&format!("SET {roster} text"));
+    let info = ClientInfo::default().user("ann").client(Uuid::new_v4().to_string());
+    let update =
+        MemberUpdate { channel: "room".into(), info, presence: Some(true), announce: None };
+    for update in [update.clone(), update] {
+        node.engine.notify(|it| it.channels.update_member(update));
+    }
+    eventually(|| (!cluster.nodes[0].info("errorstat_WRONGTYPE").is_empty()).then_some(()));
+    let stats = block_on(node.engine.call(|it| it.channels.presence_stats("room")));
+    assert_eq!(stats.unwrap().clients, 0);
+    cluster.nodes[0].run(&format!("DEL {roster}"));
+    node.expect_presence("room", &["ann"]);
 }

@@ -45,12 +45,12 @@ end
 -- Returns `admitted` or `blocked`. If a client other than `evicted` has the device, it changes
 -- nothing, and returns that client, when it was accepted, and its node.
 function operations.take_device(user_tag, device, client, accepted, evicted)
-    local block, name = key('block', user_tag), key('device', user_tag) .. device
+    local name = key('device', user_tag) .. device
     local holder = device ~= '' and redis.call('HMGET', name, 'client', 'accepted', 'node') or {}
-    if holder[1] == client then
-        return { 'admitted' }
-    elseif redis.call('EXISTS', block, block .. device) > 0 then
+    if is_blocked(user_tag, device) then
         return { 'blocked' }
+    elseif holder[1] == client then
+        return { 'admitted' }
     elseif holder[1] and holder[1] ~= evicted then
         return holder
     elseif device ~= '' then

@@ -108,9 +108,21 @@ function operations.put_member(field, ...)
     redis.call('HSET', claims, field, cmsgpack.pack(member))
 end
 
+---@param user_tag string
+---@param device string
+---@return boolean
+local function is_blocked(user_tag, device)
+    local block = key('block', user_tag)
+    return redis.call('EXISTS', block, block .. device) > 0
+end
+
+function operations.is_blocked(user_tag, device)
+    return is_blocked(user_tag, device) and 1 or 0
+end
+
 function operations.login(field, user, user_tag, device, client, accepted)
-    local block, name = key('block', user_tag), key('device', user_tag) .. device
-    if redis.call('EXISTS', block, block .. device) > 0 then
+    local name = key('device', user_tag) .. device
+    if is_blocked(user_tag, device) then
         return 'blocked'
     elseif device == '' then
         return 'admitted'
