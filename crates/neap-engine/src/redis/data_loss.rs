@@ -7,6 +7,7 @@
 //! - The master that stamped it still has that id, so it lost nothing before the move.
 //! - The present master has been seen under its present id without the slot, so it has lost nothing
 //!   since the move. Nodes share these sightings, since a node may start after a migration.
+//! - No master that had the slot in between has lost writes, which `first_sightings.rs` records.
 //!
 //! One loss leaves no trace in Redis: a master that has been replaced may go on acknowledging. So
 //! each node remembers where it has published lately, and renews those epochs when the master goes.
@@ -44,6 +45,8 @@ pub(super) struct MasterState {
     pub(super) replid: String,
     /// When a script last read that id, in milliseconds of the master's clock.
     pub(super) replid_read_at: u64,
+    /// When this node first saw that id, by the same clock.
+    pub(super) first_seen_at: Option<u64>,
     /// When each channel last had a publication acknowledged, by its tag.
     pub(super) acknowledged: HashMap<Vec<u8>, Instant>,
     /// The disconnects that this node has sent to its log.
@@ -87,11 +90,13 @@ impl MasterState {
 }
 
 impl RedisStore {
-    pub(super) fn note_replid(&self, shard: &Shard, replid: &str) {
+    pub(super) fn note_replid(&self, shard: &Shard, replid: &str, now: u64) {
         if shard.master.lock().replid != replid {
             self.doubt(shard);
             shard.master.lock().replid = replid.into();
         }
+        let first_seen_at = &mut shard.master.lock().first_seen_at;
+        *first_seen_at = Some(now.min(first_seen_at.unwrap_or(now)));
     }
 
     /// The master has gone or has a new id, so its latest writes may be lost.
@@ -152,6 +157,7 @@ impl RedisStore {
     /// Merges this node's sightings of each master with those that are stored in Redis.
     pub(super) async fn share_sightings(&self) {
         join_all(self.topology().shards.iter().map(|shard| self.share_sightings_of(shard))).await;
+        self.share_first_sightings().await;
     }
 
     async fn share_sightings_of(&self, shard: &Shard) -> Option<()> {

@@ -32,6 +32,8 @@ const SHORT_REPLID: usize = 12;
 /// What one node says of the Cluster.
 struct View {
     replid: String,
+    /// In milliseconds of its clock.
+    now: u64,
     nodes: Vec<ClusterNode>,
 }
 
@@ -107,7 +109,7 @@ impl RedisStore {
             // Not always the same one, since any master may be cut off from the others.
             let shard = fastrand::choice(&topology.shards);
             let Some(connection) = shard.and_then(|shard| shard.connection()) else { return };
-            let Ok(View { replid, nodes }) = view(&connection).await else { return };
+            let Ok(View { replid, nodes, .. }) = view(&connection).await else { return };
             let is_live = topology.live_replids.contains(shorten(&replid));
             if !is_live || !topology.matches(&cluster_nodes::masters(nodes.iter())) {
                 return;
@@ -147,8 +149,8 @@ impl RedisStore {
                 self.remove_shard(shard);
                 continue;
             };
-            if let Some(View { replid, .. }) = view.as_ref().filter(|_| master.is_myself) {
-                self.note_replid(shard, replid);
+            if let Some(View { replid, now, .. }) = view.as_ref().filter(|_| master.is_myself) {
+                self.note_replid(shard, replid, *now);
                 shard.master.lock().note_slots(master.slots.iter().cloned().flatten().collect());
                 live_replids.extend([shorten(replid), " "]);
                 if has_majority {
@@ -166,24 +168,27 @@ impl RedisStore {
             Arc::clone(known)
         };
         let shards = masters.iter().map(shard_of).collect();
-        self.topology.send_replace(before.next(&masters, shards, live_replids, began).into());
-        if !before.matches(&masters) {
+        let (next, has_changed) =
+            (before.next(&masters, shards, live_replids, began), !before.matches(&masters));
+        self.note_first_sightings(&next, has_changed || next.live_replids != before.live_replids);
+        self.topology.send_replace(next.into());
+        if has_changed {
             self.subscriptions_changed.notify_one();
         }
     }
 }
 
-fn shorten(replid: &str) -> &str {
+pub(super) fn shorten(replid: &str) -> &str {
     replid.get(..SHORT_REPLID).unwrap_or(replid)
 }
 
 async fn view(connection: &Connection) -> Result<View> {
     let mut pipeline = redis::pipe();
-    pipeline.cmd("INFO").arg("replication").cmd("CLUSTER").arg("NODES");
-    let replies = redis::Value::Array(connection.send(&pipeline, 2).await?).extract_error();
-    let (info, nodes): (InfoDict, String) =
+    pipeline.cmd("INFO").arg("replication").cmd("CLUSTER").arg("NODES").cmd("TIME");
+    let replies = redis::Value::Array(connection.send(&pipeline, 3).await?).extract_error();
+    let (info, nodes, (seconds, micros)): (InfoDict, String, (u64, u64)) =
         FromRedisValue::from_redis_value(replies.map_err(super::server::explain)?)
             .map_err(|_| anyhow!("the reply to CLUSTER NODES is malformed"))?;
     let replid = info.get("master_replid").context("INFO replication names no master_replid")?;
-    Ok(View { replid, nodes: cluster_nodes::parse(&nodes)? })
+    Ok(View { replid, now: seconds * 1000 + micros / 1000, nodes: cluster_nodes::parse(&nodes)? })
 }

@@ -65,6 +65,7 @@ impl Names {
                 Keys::single(self.key("roster", arg(0), &[]))
             }
             "swap_sightings" => Keys::single(self.key("sightings", arg(0), &[])),
+            "merge_first_sightings" => Keys::single(self.key("first-sightings", SHARED_TAG, &[])),
             "record" => Keys::single(arg(0).into()),
             "notify" | "begin_writing" | "evict" => channel(SHARED_TAG, &[]),
             "beat" | "forget_name" | "end_lease" | "forget_node" | "ask_nodes" => {

@@ -23,6 +23,7 @@ mod delivery;
 mod discovery;
 mod dispatch;
 mod events;
+mod first_sightings;
 mod hand_over;
 mod heartbeat;
 mod inbox;
@@ -61,6 +62,7 @@ use client::{Client, Job};
 use commands::Commands;
 use data_loss::Doubts;
 pub use events::EventStream;
+use first_sightings::FirstSightings;
 use hand_over::HandOver;
 use inbox::Inbox;
 use names::Names;
@@ -143,6 +145,7 @@ pub struct RedisStore {
     catch_ups: CatchUps,
     blank_positions: Mutex<BlankPositions>,
     doubts: Mutex<Doubts>,
+    first_sightings: Mutex<FirstSightings>,
 
     roster: Arc<Mutex<Roster>>,
     /// Each change to the roster that no caller waits for holds a receiver.
@@ -197,6 +200,7 @@ impl RedisStore {
             catch_ups: CatchUps::new(),
             blank_positions: blank_positions::kept_for(blank_lease).into(),
             doubts: Mutex::default(),
+            first_sightings: Mutex::default(),
             roster: Arc::default(),
             roster_changes: watch::Sender::new(()),
             out_of_step: Arc::default(),

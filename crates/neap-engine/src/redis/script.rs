@@ -92,7 +92,10 @@ impl RedisStore {
         command.arg(&fresh_epoch().letters()[..]).arg(millis(self.blank_lease)).arg(call.is_large);
         let (topology, master) = (self.topology(), shard.master.lock());
         command.arg(&master.replid).arg(master.replid_read_at);
-        command.arg(if master.has_imported(call.slot) { &topology.live_replids } else { "" });
+        let has_imported = master.has_imported(call.slot);
+        command.arg(if has_imported { &topology.live_replids } else { "" });
+        let exempt = (!has_imported).then_some(master.replid.as_str());
+        command.arg(self.first_sightings.lock().earliest_epoch(call.slot, exempt));
         for Op { name, arguments } in call.ops.iter().map(|pending| &pending.op) {
             command.arg(name).arg(arguments.len()).arg(arguments);
         }
@@ -108,7 +111,7 @@ impl RedisStore {
         if let (Some(Value::BulkString(replid)), Some(Value::Int(now))) =
             (parts.next(), parts.next())
         {
-            self.note_replid(shard, &String::from_utf8_lossy(&replid));
+            self.note_replid(shard, &String::from_utf8_lossy(&replid), now as u64);
             shard.master.lock().replid_read_at = now as u64;
         }
         Ok(results)

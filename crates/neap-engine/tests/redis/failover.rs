@@ -4,7 +4,7 @@ use neap_engine::LeaveReason;
 use neap_engine::testing::Cluster;
 
 use crate::node::{Event, Node};
-use crate::{channel_on, eventually};
+use crate::{NO_FAILOVER, channel_on, eventually};
 
 /// The replicas log in as a user of their own, so that a test can cut them off.
 fn cluster() -> Cluster {
@@ -82,6 +82,31 @@ fn a_channel_whose_new_master_loses_writes_just_after_the_move_gets_a_new_epoch(
     drop(publisher);
     cluster.nodes[1].kill();
     assert_ne!(eventually(|| witness.history(channel).ok()).1.epoch, before.epoch);
+}
+
+#[test]
+fn a_channel_that_moves_on_unused_after_its_new_master_lost_writes_gets_a_new_epoch() {
+    let mut cluster = Cluster::start(3, false, NO_FAILOVER);
+    let (witness, publisher) = (Node::start(cluster.address()), Node::start(cluster.address()));
+    let channels = ["back", "onward", "renewed"].map(|it| channel_on(&cluster, 0, it));
+    let tops = channels.each_ref().map(|channel| publisher.publish(channel, 1).unwrap());
+    channels.iter().for_each(|channel| cluster.migrate(cluster.slot(channel), 1));
+    // The dump has the stamps of the first master, which stays alive.
+    cluster.nodes[1].run("SAVE");
+    channels.iter().for_each(|it| assert_eq!(publisher.publish(it, 2).unwrap().offset, 2));
+    drop(publisher);
+    cluster.nodes[1].revive();
+    cluster.wait_until_healthy();
+    let renewed = eventually(|| witness.history(&channels[2]).ok()).1;
+    let id = &cluster.nodes[1].info("master_replid")[..12];
+    let is_shared = format!("HEXISTS neap:1:first-sightings:{{all}} {id}");
+    eventually(|| cluster.nodes.iter().find(|it| it.attempt(&is_shared).is_ok_and(|it: bool| it)));
+
+    channels.iter().zip([0, 2, 2]).for_each(|(it, to)| cluster.migrate(cluster.slot(it), to));
+    let (late, [back, onward, kept]) = (Node::start(cluster.address()), &channels);
+    assert_ne!(late.history(back).unwrap().1.epoch, tops[0].epoch);
+    assert_ne!(witness.history(onward).unwrap().1.epoch, tops[1].epoch);
+    assert_eq!(witness.history(kept).unwrap().1, renewed);
 }
 
 #[test]

@@ -6,6 +6,29 @@ function operations.swap_sightings(master, sightings)
     return redis.call('SET', key('sightings', master), sightings, 'PX', SIGHTINGS_LEASE, 'GET')
 end
 
+-- Takes masters and their first sightings in turn, each of which begins with its time. Returns all
+-- that are stored. With `live`, it forgets a former master once every older position has expired.
+function operations.merge_first_sightings(live, ...)
+    local name, sent, kept = key('first-sightings', 'all'), { ... }, {}
+    for index = 1, #sent, 2 do
+        local known = redis.call('HGET', name, sent[index])
+        if not known or struct.unpack('>I8', sent[index + 1]) < struct.unpack('>I8', known) then
+            redis.call('HSET', name, sent[index], sent[index + 1])
+        end
+    end
+    local stored = redis.call('HGETALL', name)
+    for index = 1, #stored, 2 do
+        local master, sighting = stored[index], stored[index + 1]
+        local is_gone = live ~= '' and not string.find(live, master, 1, true)
+        if is_gone and struct.unpack('>I8', sighting) + POSITION_LEASE < now then
+            redis.call('HDEL', name, master)
+        else
+            kept[#kept + 1], kept[#kept + 2] = master, sighting
+        end
+    end
+    return kept
+end
+
 function operations.add_entry(uid, entry)
     redis.call('HSET', key('roster', uid), entry, '')
 end

@@ -12,7 +12,9 @@ local is_large = ARGV[6] == '1'
 local known_replid, known_since = ARGV[7], ARGV[8] + 0
 -- If the slot has migrated to this master: the beginnings of the ids that masters have now.
 local live_replids = ARGV[9]
-local FIRST_OPERATION = 10
+-- An epoch that began before this time may have lost writes on a former owner of the slot.
+local earliest_epoch = ARGV[10] + 0
+local FIRST_OPERATION = 11
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)

@@ -25,11 +25,12 @@ end
 ---@param tag string
 ---@return Top
 local function begin_epoch(tag)
-    local name = key('top', tag)
+    -- This master's clock may be behind that of the slot's former owner.
+    local name, since = key('top', tag), math.max(now, earliest_epoch)
     redis.call('DEL', name, key('log', tag))
-    redis.call('HSET', name, 'epoch', fresh_epoch, 'offset', 0, 'replid', replid, 'since', now)
+    redis.call('HSET', name, 'epoch', fresh_epoch, 'offset', 0, 'replid', replid, 'since', since)
     redis.call('PEXPIRE', name, blank_lease)
-    local top = { epoch = fresh_epoch, offset = 0, since = now, version = false, version_epoch = false }
+    local top = { epoch = fresh_epoch, offset = 0, since = since, version = false, version_epoch = false }
     notify(channel_topic(tag), 'T' .. position(top))
     return top
 end
@@ -54,7 +55,7 @@ end
 local function open(tag)
     local stored =
         redis.call('HMGET', key('top', tag), 'replid', 'epoch', 'offset', 'since', 'version', 'version_epoch')
-    if stored[1] ~= replid and not (stored[1] and adopt(tag, stored[1])) then
+    if not stored[1] or stored[4] + 0 < earliest_epoch or stored[1] ~= replid and not adopt(tag, stored[1]) then
         return begin_epoch(tag)
     end
     return {
