@@ -82,8 +82,14 @@ fn the_sample_of_a_cluster_is_understood() {
     let sightings: Vec<u8> = redis.ask(&format!("GET {}", only_key(redis, "sightings")));
     let key = format!("neap:1:sightings:{{{replid}}}");
     redis.query::<()>(&redis::Cmd::set(key, sightings)).unwrap();
+    let firsts = "neap:1:first-sightings:{all}";
+    let [first] = redis.ask::<Vec<Vec<u8>>>(&format!("HVALS {firsts}")).try_into().unwrap();
+    redis.query::<()>(&redis::Cmd::hset(firsts, &replid[..12], first)).unwrap();
     redis.run(&format!("HSET neap:1:top:{{news}} replid {replid}-other"));
+    // The sample's master had this channel's slot when it was first seen, long after 1970.
+    redis.run(&format!("HSET neap:1:top:{{old}} epoch abcdefgh offset 7 since 1 replid {replid}"));
     assert_is_understood(redis);
+    assert_eq!(Node::start(redis.address()).history("old").unwrap().1.offset, 0);
 }
 
 fn write(redis: &Redis, crashing: Node, name: &str) {

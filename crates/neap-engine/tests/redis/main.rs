@@ -5,6 +5,7 @@
 mod blocks;
 mod catch_up;
 mod failover;
+mod layout;
 mod migration;
 mod node;
 mod slots;
