@@ -21,6 +21,8 @@ pub(super) enum Framing {
 pub(super) struct Head {
     /// The length of the head, with its blank line.
     pub(super) length: usize,
+    /// How many lines it has, with the blank one.
+    lines: usize,
     pub(super) method_length: usize,
     pub(super) target_length: usize,
     pub(super) minor_version: u8,
@@ -52,6 +54,7 @@ impl Head {
         let minor_version = parsed.version.unwrap_or_default();
         let mut head = Self {
             length,
+            lines: parsed.headers.len() + 2,
             method_length: method.len(),
             target_length: parsed.path.unwrap_or_default().len(),
             minor_version,
@@ -86,6 +89,17 @@ impl Head {
         }
         head.keep_alive &= !closes;
         Ok(Some(head))
+    }
+
+    /// Refuses a head in which only some lines end in a bare LF. A proxy may take such an LF for
+    /// part of a value, and miss the header behind it. `input` begins with the head.
+    pub(super) fn check_line_endings(&self, input: &[u8]) -> Result<(), RequestError> {
+        // httparse allows a CR only before the LF that ends a line.
+        let crlf_lines = memchr::memchr_iter(b'\r', &input[..self.length]).count();
+        if crlf_lines == 0 || crlf_lines == self.lines {
+            return Ok(());
+        }
+        Err(RequestError::Malformed("some lines end in CRLF and others in LF".into()))
     }
 
     /// Refuses any head whose body a proxy might end elsewhere (RFC 9112, section 6.3).

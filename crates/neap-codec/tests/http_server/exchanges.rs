@@ -178,7 +178,13 @@ fn a_stream_moves_with_the_request_behind_it() {
 fn the_exported_format_is_fixed_and_any_other_is_refused() {
     let mut channel = after("POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nab");
     let state = act(&mut channel, |cx| cx.stage().export()).unwrap();
-    assert_eq!(state, [1, 0, 1, 4, 5, 0, 0, 0, 0, 0, 0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0, 5]);
+    let sample = include_bytes!("state-1.bin");
+    assert_eq!(state, sample);
+    let mut stage = HttpServer::new();
+    stage.import(sample).unwrap();
+    let mut channel = open(stage);
+    channel.receive("cde\r\n0\r\n\r\n");
+    assert_eq!(output(&mut channel), ok("cde"));
     for bad in [&state[..21], &[2, 2, 1, 4], &[1, 2, 0, 4], &[1, 3, 1, 4], &[1, 2, 1, 16]] {
         assert!(HttpServer::new().import(bad).is_err(), "{bad:?}");
     }

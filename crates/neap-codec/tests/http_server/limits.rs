@@ -36,6 +36,23 @@ fn ambiguous_framing_is_refused() {
 }
 
 #[test]
+fn the_lines_of_a_head_must_all_end_alike() {
+    let lines = ["POST / HTTP/1.1", "X: a", "Content-Length: 3", ""];
+    // Each bit chooses the ending of one line.
+    for endings in 0..16_usize {
+        let end = |(at, line)| format!("{line}{}", ["\n", "\r\n"][endings >> at & 1]);
+        let head: String = lines.into_iter().enumerate().map(end).collect();
+        let mut channel = after(&format!("\r\n\n{head}\r\n\n"));
+        if endings == 0 || endings == 15 {
+            assert_eq!(output(&mut channel), ok("\r\n\n"));
+        } else {
+            let error = Malformed("some lines end in CRLF and others in LF".into());
+            assert_refused(channel, 400, error);
+        }
+    }
+}
+
+#[test]
 fn broken_chunks_are_refused() {
     for body in [
         "\r\n",

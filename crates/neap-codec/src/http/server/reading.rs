@@ -61,6 +61,7 @@ impl State {
             return Ok(None);
         };
         self.request.is_head_method = head.is_head_method;
+        head.check_line_endings(input)?;
         let framing = head.framing()?;
         self.request = RequestFlags {
             is_head_method: head.is_head_method,
