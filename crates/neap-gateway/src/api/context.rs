@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockReadGuard};
 
 use super::keyless::KeylessSockets;
+use super::scrapes::Scrapes;
 use crate::methods;
 use crate::settings::Settings;
 
@@ -22,6 +23,7 @@ pub(crate) struct Api {
     pub(crate) address: SocketAddr,
     pub(crate) gate: Gate,
     pub(crate) keyless: Arc<KeylessSockets>,
+    pub(crate) scrapes: Scrapes,
     /// The tokio thread, for work that needs it or would delay a loop.
     pub(crate) runtime: Handle,
     pub(crate) started: Instant,

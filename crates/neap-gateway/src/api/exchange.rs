@@ -63,8 +63,8 @@ impl Exchange {
     }
 
     /// For a client listener, where only a caller with the key may keep its connection.
-    pub(crate) fn on_client_listener(api: Arc<Api>) -> Self {
-        Self { closes_on_refusal: true, ..Self::new(api, false) }
+    pub(crate) fn on_client_listener(api: Arc<Api>, has_shown_key: bool) -> Self {
+        Self { closes_on_refusal: true, ..Self::new(api, has_shown_key) }
     }
 
     pub(crate) fn has_shown_key(&self) -> bool {
@@ -75,6 +75,11 @@ impl Exchange {
     /// in this process, which passes it on to the successor.
     pub(crate) fn can_move(&self) -> bool {
         matches!(self.state, State::Idle)
+    }
+
+    /// A connection's timeouts do not move with it in an upgrade.
+    pub(crate) fn imported(&self, cx: &mut Context<impl HttpHandler>) {
+        cx.set_write_timeout(WRITE_TIMEOUT);
     }
 
     pub(crate) fn read(&mut self, cx: &mut Context<impl HttpHandler>, part: RequestPart) -> Result {

@@ -20,8 +20,11 @@ pub(crate) const MAX_QUEUED: usize = 256 << 20;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// Begins a connection's exported state. A client's state is Protobuf, and cannot begin with a zero.
-/// The next byte is 1 if the connection has shown the key, and any further bytes are ignored.
 const STATE_PREFIX: &[u8] = b"\0api";
+
+/// Follows [`STATE_PREFIX`]. The next byte is 1 if the connection has shown the key, and any further
+/// bytes are ignored.
+const STATE_VERSION: u8 = 1;
 
 /// The stage of a connection that may carry API calls.
 pub(crate) fn stage() -> HttpServer {
@@ -54,11 +57,13 @@ pub(crate) fn listen(
 }
 
 /// The pipeline for a predecessor's connection, or `None` if `state` is not an API connection's.
-pub(crate) fn import(api: &Arc<Api>, state: &[u8]) -> Option<BoxPipeline<Event>> {
-    let has_shown_key = state.strip_prefix(STATE_PREFIX)?.first() == Some(&1);
-    let exchange = Exchange::new(Arc::clone(api), has_shown_key);
+pub(crate) fn import(api: &Arc<Api>, state: &[u8]) -> Option<anyhow::Result<BoxPipeline<Event>>> {
+    let &[STATE_VERSION, key_flag, ..] = state.strip_prefix(STATE_PREFIX)? else {
+        return Some(Err(anyhow::anyhow!("an API connection's state has an unknown format")));
+    };
+    let exchange = Exchange::new(Arc::clone(api), key_flag == 1);
     let connection = ApiConnection { exchange, ..ApiConnection::new(api, None) };
-    Some(BoxPipeline::new((stage(), connection)))
+    Some(Ok(BoxPipeline::new((stage(), connection))))
 }
 
 struct ApiConnection {
@@ -103,10 +108,11 @@ impl Handler for ApiConnection {
 
     fn export(&self, _: Instant) -> Option<Vec<u8>> {
         let has_shown_key = self.exchange.has_shown_key().into();
-        self.exchange.can_move().then(|| [STATE_PREFIX, &[has_shown_key]].concat())
+        self.exchange.can_move().then(|| [STATE_PREFIX, &[STATE_VERSION, has_shown_key]].concat())
     }
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {
+        self.exchange.imported(cx);
         if !self.exchange.has_shown_key() {
             let (entry, track) = self.api.keyless.entry();
             self.keyless = Some(entry);

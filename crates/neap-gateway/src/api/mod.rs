@@ -14,6 +14,7 @@ mod listener;
 mod reply;
 mod request;
 mod routes;
+mod scrapes;
 mod status;
 mod successor;
 

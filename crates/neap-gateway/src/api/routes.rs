@@ -124,10 +124,8 @@ fn readyz(api: &Api) -> Whole {
     Whole::text(status.as_u16(), text)
 }
 
-/// Anybody may ask for the page, so it is made on the tokio thread, where it delays no client.
 async fn metrics(api: &Arc<Api>) -> Reply {
     let node = api.node();
-    let page = api.runtime.spawn(async move { node?.metrics() }).await;
-    let page = page.unwrap_or_else(|panic| Err(panic.into()));
+    let page = api.scrapes.page(&api.runtime, move || node?.metrics()).await;
     page.map_or_else(Whole::failure, |page| Whole::new(200, prometheus::TEXT_FORMAT, page)).into()
 }

@@ -37,7 +37,7 @@ pub(super) fn listen(
 /// Builds the pipeline of any connection that a predecessor has exported.
 pub(super) fn import(node: &Node, state: &[u8]) -> anyhow::Result<BoxPipeline<Event>> {
     if let Some(pipeline) = api::import(&node.api, state) {
-        return Ok(pipeline);
+        return pipeline;
     }
     let with_api = |handshake| SharedPort::pipeline(&node.api, handshake);
     transport::import(&node.shared, state, node.upgrades.takeover.lock().clients()?, with_api)
@@ -54,8 +54,8 @@ struct SharedPort {
 impl SharedPort {
     fn pipeline(api: &Arc<Api>, handshake: HttpHandshake) -> (HttpServer, Self) {
         let stage = api::stage().head_timeout(api.settings.clients.login_timeout);
-        let exchange = Box::new(Exchange::on_client_listener(Arc::clone(api)));
-        (stage, Self { handshake, exchange })
+        let exchange = Exchange::on_client_listener(Arc::clone(api), handshake.has_shown_key());
+        (stage, Self { handshake, exchange: Box::new(exchange) })
     }
 }
 
@@ -67,11 +67,17 @@ impl Handler for SharedPort {
         match part {
             RequestPart::Head(request) if !api::is_call(&request) => {
                 if self.exchange.has_shown_key() {
-                    self.handshake.count_as_new();
+                    self.handshake.count_as_new(cx.handle());
                 }
                 self.handshake.answer(cx, &request)
             }
-            part => self.exchange.read(cx, part),
+            part => {
+                self.exchange.read(cx, part)?;
+                if self.exchange.has_shown_key() {
+                    self.handshake.note_key();
+                }
+                Ok(())
+            }
         }
     }
 
@@ -94,11 +100,98 @@ impl Handler for SharedPort {
     }
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {
-        self.handshake.track(cx.handle());
+        self.exchange.imported(cx);
+        if !self.exchange.has_shown_key() {
+            self.handshake.track(cx.handle());
+            // An imported stage waits for its long idle timeout, which is only for callers with the key.
+            cx.set_deadline(cx.now().checked_add(self.handshake.login_timeout()));
+        }
+        Ok(())
+    }
+
+    fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
+        if !self.exchange.has_shown_key() {
+            cx.close();
+        }
         Ok(())
     }
 
     fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
         transport::log_wrong_protocol(reason, cx.now());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use neap::MemoryChannel;
+
+    use super::*;
+    use crate::node::{Parts, Upgrades, start};
+    use crate::settings::Source;
+
+    const API_SAMPLE: &[u8] = include_bytes!("upgrade/samples/api-connection-1.bin");
+
+    /// Runs `test` on a loop, with a node whose only client listener has `api = true`.
+    fn with_node(test: impl FnOnce(&Node) + Send + 'static) {
+        let home = tempfile::tempdir().unwrap();
+        let text = format!(
+            "data_dir = '{}'\nthreads = 1\ndrain.announce = '0s'\napi.address = '127.0.0.1:0'\n\
+             listeners = [{{ address = '127.0.0.1:0', api = true }}]",
+            home.path().join("data").display()
+        );
+        let settings = Source { text, dev: true, ..Source::default() }.load().unwrap();
+        let (node, server) =
+            start(Default::default(), settings, Parts::default(), Upgrades::Never).unwrap();
+        let executor = neap::executor::Builder::new().build().unwrap();
+        let outcome = futures::executor::block_on(executor.call(move || test(&node)));
+        futures::executor::block_on(executor.shutdown_gracefully(Duration::ZERO, Duration::ZERO));
+        server.handle().drain();
+        server.wait();
+        outcome.unwrap();
+    }
+
+    fn pipeline(node: &Node, state: &[u8]) -> anyhow::Result<BoxPipeline<Event>> {
+        let with_api = |handshake| SharedPort::pipeline(&node.api, handshake);
+        api::import(&node.api, state).unwrap_or_else(|| {
+            transport::import(&node.shared, state, &mut Default::default(), with_api)
+        })
+    }
+
+    #[test]
+    fn the_sample_of_an_api_connection_comes_back_whole_and_another_version_is_refused() {
+        with_node(|node| {
+            let with_addition = [API_SAMPLE, b"more"].concat();
+            let channel = MemoryChannel::new(import(node, &with_addition).unwrap());
+            let moved = channel.hand_over(|state| {
+                assert_eq!(state, API_SAMPLE);
+                Ok(import(node, state)?)
+            });
+            moved.unwrap();
+            for unknown in [&b"\0api\x02\x01"[..], b"\0api\x01", b"\0api"] {
+                let error = import(node, unknown).unwrap_err().to_string();
+                assert!(error.contains("unknown format"), "{error}");
+            }
+        });
+    }
+
+    #[test]
+    fn a_moved_caller_that_reads_nothing_is_cut_off() {
+        with_node(|node| {
+            // The added field replaces the sample's listener with this node's.
+            let sample = include_bytes!("upgrade/samples/shared-port-1.bin");
+            for state in [API_SAMPLE, &[&sample[..], b"\x2a\x0b127.0.0.1:0"].concat()] {
+                let channel = MemoryChannel::new(pipeline(node, state).unwrap());
+                let mut channel = channel.hand_over(|state| Ok(pipeline(node, state)?)).unwrap();
+                channel.set_window(0);
+                channel.receive("POST /api/nothing HTTP/1.1\r\nX-API-Key: neap-dev\r\n\r\n");
+                channel.advance(Duration::from_secs(29));
+                assert!(channel.queued() > 0 && channel.closing_reason().is_none());
+                channel.advance(Duration::from_secs(2));
+                let reason = channel.close_reason();
+                assert!(matches!(reason, Some(CloseReason::WriteTimeout)), "{reason:?}");
+            }
+        });
     }
 }

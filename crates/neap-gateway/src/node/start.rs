@@ -59,7 +59,7 @@ pub(crate) fn start(
     parts: Parts,
     upgrades: Upgrades,
 ) -> anyhow::Result<(Arc<Node>, Server)> {
-    // FirstMessage, since it raises the limit on descriptors.
+    // This comes first, because it raises the limit on descriptors.
     let admission = Admission::new(&settings);
     let certificates = Certificates::load(&settings)?;
     let socket = upgrade::socket_path(&settings);
@@ -226,6 +226,7 @@ impl Startup {
                 address: api_address,
                 gate,
                 keyless,
+                scrapes: Default::default(),
                 runtime: runtime.handle(),
                 started: Instant::now(),
                 node,

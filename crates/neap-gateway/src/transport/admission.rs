@@ -64,6 +64,8 @@ struct Sockets {
     /// Those that have been admitted and have not logged in, by the same order.
     logging_in: BTreeMap<u64, Handle<Event>>,
     logged_in: usize,
+    /// Those that have shown the API key. They are no clients, and are never closed to make room.
+    api_callers: usize,
     limiter: Limiter,
 }
 
@@ -72,6 +74,8 @@ struct Sockets {
 pub(super) struct HandshakeGuard {
     admission: Arc<Admission>,
     serial: u64,
+    /// Whether it is counted in [`Sockets::api_callers`].
+    has_shown_key: bool,
 }
 
 /// The connections that have output queued. One that keeps up never appears here.
@@ -165,7 +169,7 @@ impl Admission {
     }
 
     pub(super) fn pending(self: &Arc<Self>) -> HandshakeGuard {
-        HandshakeGuard { admission: Arc::clone(self), serial: self.serial() }
+        HandshakeGuard { admission: Arc::clone(self), serial: self.serial(), has_shown_key: false }
     }
 
     /// For a predecessor's client, which stays whatever the limits are now.
@@ -198,13 +202,27 @@ impl HandshakeGuard {
         move |connection| {
             let mut sockets = admission.sockets.lock();
             sockets.handshaking.insert(serial, connection);
-            while sockets.admitted() + sockets.handshaking.len() > admission.evict_above
+            while sockets.admitted() + sockets.handshaking.len() + sockets.api_callers
+                > admission.evict_above
                 && let Some(oldest) = sockets.remove_oldest_unfinished()
             {
                 // A graceful close would let the peer keep the descriptor for the linger time.
                 oldest.abort();
                 NO_DESCRIPTORS.log(Instant::now());
             }
+        }
+    }
+
+    pub(super) fn has_shown_key(&self) -> bool {
+        self.has_shown_key
+    }
+
+    /// From now on the socket is never closed to make room for another.
+    pub(super) fn note_key(&mut self) {
+        if !std::mem::replace(&mut self.has_shown_key, true) {
+            let mut sockets = self.admission.sockets.lock();
+            sockets.handshaking.remove(&self.serial);
+            sockets.api_callers += 1;
         }
     }
 
@@ -215,7 +233,7 @@ impl HandshakeGuard {
         connection: Handle<Event>,
         now: Instant,
     ) -> Result<AdmissionGuard, Refusal> {
-        let Self { admission, serial } = self;
+        let Self { admission, serial, .. } = self;
         let mut sockets = admission.sockets.lock();
         if sockets.logged_in >= admission.max_connections {
             return Err(FULL);
@@ -241,7 +259,9 @@ impl HandshakeGuard {
 
 impl Drop for HandshakeGuard {
     fn drop(&mut self) {
-        self.admission.sockets.lock().handshaking.remove(&self.serial);
+        let mut sockets = self.admission.sockets.lock();
+        sockets.handshaking.remove(&self.serial);
+        sockets.api_callers -= usize::from(self.has_shown_key);
     }
 }
 

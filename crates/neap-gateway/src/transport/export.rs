@@ -28,6 +28,9 @@ pub(super) struct ExportedConnection {
     pub(super) ip: String,
     #[prost(message, repeated, tag = "7")]
     pub(super) headers: Vec<Header>,
+    /// Before admission, whether a request on a listener with `api = true` has had the API key.
+    #[prost(bool, tag = "8")]
+    pub(super) has_shown_key: bool,
 }
 
 impl ExportedConnection {
@@ -43,10 +46,11 @@ pub(super) fn export_pending(
     accepted: Accepted,
     format: Format,
     listener: Option<&Listener>,
+    has_shown_key: bool,
 ) -> Vec<u8> {
     let listener = listener.map(|it| it.address.to_string()).unwrap_or_default();
-    ExportedConnection { listener, ..ExportedConnection::new(is_proxied, accepted, format) }
-        .encode_to_vec()
+    let blank = ExportedConnection::new(is_proxied, accepted, format);
+    ExportedConnection { listener, has_shown_key, ..blank }.encode_to_vec()
 }
 
 pub(super) fn export_client(session: ExportedSession, peer: &Peer) -> Vec<u8> {

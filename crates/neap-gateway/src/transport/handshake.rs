@@ -1,7 +1,7 @@
 //! What happens before a session: the HTTP request, if the listener has one, and admission.
 
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use neap::codec::http::{Http, Request, Response};
 use neap::codec::websocket::Handshake;
@@ -52,7 +52,14 @@ impl PendingClient {
     }
 
     fn export(&self, format: Format) -> Vec<u8> {
-        export::export_pending(self.is_proxied, self.accepted, format, self.listener())
+        let has_shown_key = self.pending.has_shown_key();
+        export::export_pending(
+            self.is_proxied,
+            self.accepted,
+            format,
+            self.listener(),
+            has_shown_key,
+        )
     }
 
     pub(super) fn admit(
@@ -158,15 +165,32 @@ impl HttpHandshake {
         cx.write(response.header("Connection", "close"))
     }
 
-    /// Counts a predecessor's connection among those that are not admitted yet.
+    /// Counts the connection among those that are not admitted yet.
     pub(crate) fn track(&self, connection: Handle<Event>) {
         self.0.pending.tracker()(connection);
     }
 
-    /// For a connection that has carried other requests before its handshake. The time of its
-    /// accept decides which of a device's connections is the newest.
-    pub(crate) fn count_as_new(&mut self) {
+    /// How long a client may take over its request.
+    pub(crate) fn login_timeout(&self) -> Duration {
+        self.0.worker.shared.settings.clients.login_timeout
+    }
+
+    /// Whether the connection has shown the API key, in this process or in a predecessor.
+    pub(crate) fn has_shown_key(&self) -> bool {
+        self.0.pending.has_shown_key()
+    }
+
+    /// Notes that the connection has shown the API key, so that it is never closed to make room.
+    pub(crate) fn note_key(&mut self) {
+        self.0.pending.note_key();
+    }
+
+    /// For a connection that has carried API calls before its handshake. The time of its accept
+    /// decides which of a device's connections is the newest, and which socket is closed to make room.
+    pub(crate) fn count_as_new(&mut self, connection: Handle<Event>) {
         self.0.accepted = Accepted::now();
+        self.0.pending = self.0.worker.shared.admission.pending();
+        self.track(connection);
     }
 
     fn admit_websocket(

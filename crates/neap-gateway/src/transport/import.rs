@@ -31,8 +31,16 @@ pub(crate) fn import<H: Handler<Event = Event>>(
     with_api: impl FnOnce(HttpHandshake) -> (H::Stage, H),
 ) -> anyhow::Result<BoxPipeline<Event>> {
     let worker = Worker::local(shared);
-    let ExportedConnection { is_proxied, accepted, format, session, listener, ip, headers } =
-        ExportedConnection::decode(state)?;
+    let ExportedConnection {
+        is_proxied,
+        accepted,
+        format,
+        session,
+        listener,
+        ip,
+        headers,
+        has_shown_key,
+    } = ExportedConnection::decode(state)?;
     let accepted = Accepted(accepted);
     let format = *Format::ALL.get(format as usize).context("a client has an unknown encoding")?;
     let proxy = is_proxied.then(|| listeners::proxy(&shared.settings));
@@ -47,7 +55,11 @@ pub(crate) fn import<H: Handler<Event = Event>>(
             Format::Json | Format::Protobuf
                 if client.listener().is_some_and(|listener| listener.api) =>
             {
-                let (stage, handler) = with_api(HttpHandshake(client));
+                let mut handshake = HttpHandshake(client);
+                if has_shown_key {
+                    handshake.note_key();
+                }
+                let (stage, handler) = with_api(handshake);
                 behind(proxy, stage, handler)
             }
             Format::Json | Format::Protobuf => {
@@ -152,6 +164,19 @@ mod tests {
             headers: Headers::new(Header::pairs(exported.headers)),
         };
         assert_eq!(export_client(session.export(now).unwrap(), &peer), SAMPLE);
+    }
+
+    #[test]
+    fn the_sample_of_an_api_caller_on_a_client_listener_is_read() {
+        let sample = include_bytes!("../node/upgrade/samples/shared-port-1.bin");
+        let expected = ExportedConnection {
+            accepted: 7,
+            listener: "127.0.0.1:8000".into(),
+            has_shown_key: true,
+            ..ExportedConnection::default()
+        };
+        assert_eq!(ExportedConnection::decode(&sample[..]).unwrap(), expected);
+        assert_eq!(expected.encode_to_vec(), sample);
     }
 
     proptest! {

@@ -32,6 +32,10 @@ impl Caller {
     pub(crate) fn open(address: SocketAddr) -> Self {
         Self::over(dial(address))
     }
+
+    pub(crate) fn into_websocket(self) -> Client {
+        Client::over(self.0.into_inner())
+    }
 }
 
 impl<S: Read + Write> Caller<S> {
@@ -66,7 +70,7 @@ impl<S: Read + Write> Caller<S> {
         self.ask(&publication()).json()["result"]["offset"].as_u64().unwrap()
     }
 
-    fn has_ended(&mut self) -> bool {
+    pub(crate) fn has_ended(&mut self) -> bool {
         self.0
             .read(&mut [0])
             .map_or_else(|it| it.kind() == std::io::ErrorKind::ConnectionReset, |it| it == 0)
@@ -137,6 +141,29 @@ fn silent_sockets_and_half_requests_harm_nobody() {
     let last = silent.last_mut().unwrap();
     last.send("TP/1.1\r\n\r\n");
     assert_eq!(last.answer().status, 401);
+}
+
+#[test]
+fn silent_sockets_on_a_client_listener_close_no_caller_that_has_shown_the_key() {
+    let (_gateway, address) = with_descriptors(256, "[[listeners]]\napi = true");
+    // They outnumber the spare descriptors, so accepting would stop if they were not counted.
+    let mut backends: Vec<_> = (0..40).map(|_| Caller::open(address)).collect();
+    backends.iter_mut().for_each(|backend| _ = backend.publish());
+    let request = publication();
+    let (start, rest) = request.split_at(request.len() - 1);
+    backends[0].send(start);
+    let mut silent: Vec<_> = (0..200).map(|_| Caller::open(address)).collect();
+
+    assert_eq!(Caller::open(address).publish(), 41);
+    assert!(silent[0].has_ended());
+    assert_eq!(backends[0].ask(rest).json()["result"]["offset"], 42);
+    assert_eq!(backends[1].publish(), 43);
+    backends.remove(2).into_websocket().join("a");
+
+    // Each gives its place back, or these would use up all of them.
+    for offset in 44..244 {
+        assert_eq!(Caller::open(address).publish(), offset);
+    }
 }
 
 #[test]
@@ -238,7 +265,7 @@ fn a_client_listener_serves_calls_only_if_it_is_set_to() {
     let history = caller.ask(&call("history", &json!({"channel": "large", "limit": -1})));
     assert!(history.body.len() > 60 * large.len(), "{}", history.body.len());
 
-    let mut client = Client::over(caller.0.into_inner()).join("a");
+    let mut client = caller.into_websocket().join("a");
     gateway.publish("a", json!(7));
     assert_eq!(data(&client.next().unwrap()), Some(&json!(7)));
 }

@@ -2,7 +2,10 @@
 
 use super::Site;
 use crate::api_connections::{Caller, publication};
+use crate::harness::eventually;
+use crate::metrics::scrape;
 use crate::peer::dial;
+use crate::signing::{log_in, signed_in};
 use crate::transports::{certify, secure};
 
 #[test]
@@ -20,6 +23,37 @@ fn kept_alive_connections_move_and_only_clients_are_counted() {
         assert_eq!(callers[0].ask(rest).json()["result"]["offset"], 4 * round + 3);
         assert_eq!(callers[1].publish(), 4 * round + 4);
     }
+}
+
+#[test]
+fn a_moved_caller_that_becomes_a_client_is_its_devices_newest_connection() {
+    let (site, settings) = (Site::new(), "[[listeners]]\napi = true");
+    let old = site.serve(settings);
+    let mut proxy = Caller::open(old.address);
+    proxy.publish();
+    let (mut earlier, _) = signed_in(&old, "ann", "phone");
+    let new = site.replace(old, settings, 2);
+    let _newest = site.replace(new, settings, 2);
+
+    let mut later = proxy.into_websocket();
+    log_in(&mut later, "ann", "phone").unwrap();
+    assert_eq!(earlier.rest().1.0, 3504);
+}
+
+#[test]
+fn only_a_moved_connection_that_has_shown_the_key_outlasts_the_login_timeout() {
+    let settings = |time| format!("clients.login_timeout = '{time}'\n[[listeners]]\napi = true");
+    let site = Site::new();
+    let old = site.serve(&settings("10m"));
+    let [mut silent, mut backend] = [old.address; 2].map(Caller::open);
+    assert_eq!(backend.publish(), 1);
+    eventually(|| scrape(&old)["connections"] == 2.0);
+    let new = site.replace(old, &settings("200ms"), 2);
+
+    assert!(silent.has_ended());
+    // A whole timeout passes once more.
+    assert!(Caller::open(new.address).has_ended());
+    assert_eq!(backend.publish(), 2);
 }
 
 #[test]
