@@ -1,6 +1,6 @@
 use std::fmt;
 
-use http::StatusCode;
+use http::{StatusCode, Version};
 use neap_channel::{Payload, Wire};
 use smallvec::SmallVec;
 
@@ -98,6 +98,7 @@ impl<'a> Response<'a> {
     /// Writes the status line and the headers of a checked response, and gives back its body.
     pub(super) fn write_head(
         self,
+        version: Version,
         length: Length,
         persistence: Persistence,
         wire: &mut Wire,
@@ -106,7 +107,8 @@ impl<'a> Response<'a> {
         let mut push = |bytes: &[u8]| head.extend_from_slice(bytes);
         let status = StatusCode::from_u16(self.status).unwrap_or_default();
         let reason = status.canonical_reason().unwrap_or_default();
-        for text in ["HTTP/1.1 ", status.as_str(), " ", reason, "\r\n"] {
+        let version = if version == Version::HTTP_10 { "HTTP/1.0 " } else { "HTTP/1.1 " };
+        for text in [version, status.as_str(), " ", reason, "\r\n"] {
             push(text.as_bytes());
         }
         push(&self.header_lines);

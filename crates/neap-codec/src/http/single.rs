@@ -1,5 +1,6 @@
 use std::time::{Duration, Instant};
 
+use http::Version;
 use neap_channel::{Error, Input, Result, Stage, Wire};
 
 use super::head::{Head, HeadSearch, skip_blank_lines};
@@ -160,7 +161,7 @@ impl Stage for Http {
         }
         let switches = response.switches_protocols();
         response.check(Length::Known)?;
-        let body = response.write_head(Length::Known, Persistence::Close, wire);
+        let body = response.write_head(Version::HTTP_11, Length::Known, Persistence::Close, wire);
         if !self.0.head_only {
             wire.write(body);
         }

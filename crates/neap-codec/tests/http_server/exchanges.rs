@@ -36,7 +36,8 @@ fn the_version_and_the_connection_header_decide_whether_it_stays_open() {
     ] {
         let mut channel = after(&format!("{request}\r\n\r\n{}", post("/", "next")));
         let next = if closes { String::new() } else { ok("next") };
-        let expected = format!("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n{header}\r\n{next}");
+        let version = request.split_whitespace().nth(2).unwrap();
+        let expected = format!("{version} 200 OK\r\nContent-Length: 0\r\n{header}\r\n{next}");
         assert_eq!((output(&mut channel), channel.is_output_closed()), (expected, closes));
     }
 }
@@ -60,7 +61,7 @@ fn a_streamed_response_is_framed_for_its_request() {
         ("HEAD /manual HTTP/1.1", CHUNKED.to_owned(), false),
         (
             "GET /manual HTTP/1.0\r\nConnection: keep-alive",
-            "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nahello world".to_owned(),
+            "HTTP/1.0 200 OK\r\nConnection: close\r\n\r\nahello world".to_owned(),
             true,
         ),
     ] {

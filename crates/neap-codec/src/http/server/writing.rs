@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::mem;
 
+use http::Version;
 use neap_channel::{Payload, Wire};
 
 use super::{MAX_SKIPPED_BYTES, Reading, State, Timer, Writing};
@@ -67,7 +68,9 @@ impl State {
             (true, true) => Persistence::KeepAlive,
             (false, _) => Persistence::Close,
         };
-        response.write_head(length, persistence, wire)
+        // Scripts that send HTTP/1.0 by hand often look for the same version in the answer.
+        let version = if self.request.is_http_10 { Version::HTTP_10 } else { Version::HTTP_11 };
+        response.write_head(version, length, persistence, wire)
     }
 
     fn switch_protocols(
