@@ -62,6 +62,9 @@ pub(crate) trait Lifecycle: Debug + Send + Sync {
     /// Makes this process the node. It runs before the first call.
     async fn start(&self);
 
+    /// Returns when the loops' feeds have been given all that was acknowledged before the call.
+    async fn flush(&self) {}
+
     /// Stops the store. All earlier calls have been passed on when it returns.
     async fn stop(&self) -> Result<()> {
         Ok(())
@@ -135,7 +138,7 @@ struct Announcements {
 
 impl Engine {
     /// Connects to what the store depends on. It must run on the engine's tokio runtime, as must
-    /// `run`, `start`, `stop` and `pause`.
+    /// `run`, `start`, `flush`, `stop` and `pause`.
     pub async fn connect(&self) -> anyhow::Result<()> {
         self.0.lifecycle.connect().await
     }
@@ -160,6 +163,12 @@ impl Engine {
         }
         self.0.gate.open(&self.0.stores);
         Ok(())
+    }
+
+    /// Returns when the loops' feeds have been given every publication that was acknowledged before
+    /// the call, on any node. It waits at most half a second for Redis.
+    pub async fn flush(&self) {
+        self.0.lifecycle.flush().await;
     }
 
     /// Refuses the calls that are held back, and all later ones.

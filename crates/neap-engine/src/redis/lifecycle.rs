@@ -23,6 +23,9 @@ use crate::{
 /// How long a node that is stopping waits for Redis to take its last leaves.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// How long a flush waits for the messages that Redis has sent.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+
 /// How long both processes of an upgrade put off tidying up, so that it does not add to the pause.
 const TIDYING_DELAY: Duration = Duration::from_secs(1);
 
@@ -87,6 +90,17 @@ impl Lifecycle for RedisStore {
         }
         self.commands.catch_up();
         self.phase.send_replace(Phase::Serving);
+    }
+
+    async fn flush(&self) {
+        if *self.phase.borrow() == Phase::Superseded {
+            return;
+        }
+        let arrived_and_passed_on = async {
+            self.round_trip_to_all().await;
+            self.inbox.flushed().await;
+        };
+        _ = timeout(FLUSH_TIMEOUT, arrived_and_passed_on).await;
     }
 
     async fn stop(&self) -> Result<()> {

@@ -27,6 +27,8 @@ struct State {
     deaf: usize,
     /// How many connections, from the first, are slow.
     slow: usize,
+    /// Whether subscriptions' messages are slow, on any connection.
+    has_slow_messages: bool,
     connections: Vec<TcpStream>,
 }
 
@@ -69,6 +71,11 @@ impl Proxy {
         state.slow = state.connections.len();
     }
 
+    /// Delays the subscriptions' messages, so that each comes long after its publisher's reply.
+    pub fn slow_down_messages(&self) {
+        self.state.lock().has_slow_messages = true;
+    }
+
     /// The present connections go on answering commands, but deliver no more messages.
     pub fn deafen(&self) {
         let mut state = self.state.lock();
@@ -100,6 +107,11 @@ fn relay(from: &TcpStream, to: &TcpStream, number: usize, state: &Weak<Mutex<Sta
             }
             if state.upgrade().is_some_and(|state| number < state.lock().slow) {
                 thread::sleep(DELAY);
+            }
+            if state.upgrade().is_some_and(|state| state.lock().has_slow_messages)
+                && bytes.starts_with(MESSAGE)
+            {
+                thread::sleep(5 * DELAY);
             }
             to.write_all(bytes)?;
         }

@@ -17,7 +17,7 @@ use super::bind::{bind_api, bind_listeners};
 use super::certificates::Certificates;
 use super::data_dir::{DataDir, OpenError};
 use super::runtime::{self, TokioThread};
-use super::stop::{flush_events, stop_engine};
+use super::stop::{flush_engine, flush_events, stop_engine};
 use super::storage::Storage;
 use super::systemd::PassedSockets;
 use super::upgrade::{self, FirstParcel, HandOverSteps, Launcher};
@@ -216,6 +216,7 @@ impl Startup {
             admission,
             server: server.clone(),
             metrics: Default::default(),
+            awaits_flush: (settings.engine.kind == EngineKind::Redis).into(),
         });
         Ok(Arc::new_cyclic(|node: &Weak<Node>| {
             let (gate, node) = (Gate::default(), node.clone());
@@ -260,7 +261,7 @@ async fn run_engine(node: Arc<Node>, mut deaths: mpsc::UnboundedReceiver<NodeId>
             node.shared.events.record_node_down(&dead);
         }
     };
-    tokio::join!(node.shared.engine.run(), report_deaths);
+    tokio::join!(node.shared.engine.run(), report_deaths, flush_engine(&node.shared));
 }
 
 fn link_backend(

@@ -1,6 +1,7 @@
-//! The gateway's own steps at the end of a drain.
+//! The gateway's own steps in a drain.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use neap::{DrainReport, Phase, Progress, Server, ServerBuilder};
@@ -11,6 +12,7 @@ use super::storage::Storage;
 use super::upgrade::Launcher;
 use super::{Node, snapshot_file};
 use crate::settings::EngineKind;
+use crate::transport::Shared;
 
 /// Blocks until a signal or a handle has started a drain, and that is over.
 pub(crate) fn wait(server: Server) -> DrainReport {
@@ -20,6 +22,14 @@ pub(crate) fn wait(server: Server) -> DrainReport {
         tracing::info!(connections, "draining; another signal skips the waiting");
     }
     server.wait()
+}
+
+/// Redis acknowledges a publication on one socket and delivers it on another. So a drain's notices
+/// wait until what was acknowledged before the drain has arrived.
+pub(super) async fn flush_engine(shared: &Shared) {
+    shared.server.reached(Phase::Announce).await;
+    shared.engine.flush().await;
+    shared.awaits_flush.store(false, Release);
 }
 
 pub(super) fn stop_engine(

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::Instant;
 
 use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
@@ -43,7 +44,7 @@ impl Connection {
     fn is_behind(&self) -> bool {
         let Client { worker, hub_key, .. } = &self.client;
         self.session.is_only_listening()
-            && worker.hub.has_undelivered(*hub_key)
+            && (worker.shared.awaits_flush.load(Acquire) || worker.hub.has_undelivered(*hub_key))
             // A hurried drain asks only once, in the `Settle` phase, so the notice must not wait
             // then.
             && worker.shared.server.progress().phase < Phase::Settle

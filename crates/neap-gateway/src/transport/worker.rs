@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use neap::ServerHandle;
 use neap::executor::spawn_local;
@@ -28,6 +29,8 @@ pub(crate) struct Shared {
     pub(crate) admission: Arc<Admission>,
     pub(crate) server: ServerHandle,
     pub(crate) metrics: ClientMetrics,
+    /// Whether publications from before the drain may still be on their way from Redis.
+    pub(crate) awaits_flush: AtomicBool,
 }
 
 /// What the clients of one loop share.

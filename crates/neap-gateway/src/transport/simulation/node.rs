@@ -95,6 +95,7 @@ impl SimulatedNode {
             admission: Admission::new(&settings),
             server: Server::builder().handle(),
             metrics: Default::default(),
+            awaits_flush: false.into(),
             settings: settings.into(),
         });
 

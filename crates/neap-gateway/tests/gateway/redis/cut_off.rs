@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::proxy::Proxy;
 use super::server::{Redis, engine_at};
 use super::{ROOMS, attempt, call, log_in, next, signed_in};
-use crate::harness::{Client, Gateway};
+use crate::harness::{Client, Gateway, data};
 
 /// Node `b` has Ann's connection, which has no device and is subscribed to `news`.
 struct Split {
@@ -124,4 +124,17 @@ fn a_result_names_the_nodes_that_did_not_answer() {
     split.b.signal(Signal::STOP);
     let missing = call(&split.a, "channels", json!({}))["missing_nodes"].take();
     assert_eq!(missing, json!([{"uid": whole["nodes"][1]["uid"], "name": "b"}]));
+}
+
+#[test]
+fn a_drain_waits_for_an_acknowledged_publication_that_redis_has_yet_to_deliver() {
+    let redis = Redis::start("");
+    let proxy = Proxy::to(redis.address());
+    let node = Gateway::start(&engine_at(proxy.address));
+    let mut client = Client::open(&node).join("news");
+    proxy.slow_down_messages();
+    node.publish("news", json!("last"));
+    node.signal(Signal::TERM);
+    let (replies, (code, _)) = client.rest();
+    assert_eq!((replies.iter().find_map(data), code), (Some(&json!("last")), 3001));
 }
