@@ -4,60 +4,47 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-/// A set of ids that is never empty. A single id, as in a personal channel, needs no allocation.
-#[derive(Debug)]
+use slab::Slab;
+
+/// A set of ids that is never empty. It is one word, since every personal channel has one.
+#[derive(Debug, Clone, Copy)]
 enum Ids {
     One(u32),
-    #[expect(clippy::box_collection, reason = "it halves the size of `One`")]
-    Many(Box<BTreeSet<u32>>),
-}
-
-impl Ids {
-    fn iter(&self) -> impl Iterator<Item = u32> {
-        let (one, many) = match self {
-            Self::One(id) => (Some(*id), None),
-            Self::Many(ids) => (None, Some(ids.iter().copied())),
-        };
-        one.into_iter().chain(many.into_iter().flatten())
-    }
-
-    fn len(&self) -> usize {
-        match self {
-            Self::One(_) => 1,
-            Self::Many(ids) => ids.len(),
-        }
-    }
-
-    fn insert(&mut self, id: u32) {
-        match self {
-            Self::One(only) if *only == id => {}
-            Self::One(only) => *self = Self::Many(Box::new([*only, id].into())),
-            Self::Many(ids) => _ = ids.insert(id),
-        }
-    }
+    /// The key of a set of at least two, in [`IdsByChannel::sets`].
+    Many(u32),
 }
 
 #[derive(Debug, Default)]
-pub struct IdsByChannel(BTreeMap<Arc<str>, Ids>);
+pub struct IdsByChannel {
+    channels: BTreeMap<Arc<str>, Ids>,
+    sets: Slab<BTreeSet<u32>>,
+}
 
 impl IdsByChannel {
     /// Adds `id` to the channel, and returns the table's own copy of the name.
     pub fn insert(&mut self, channel: Arc<str>, id: u32) -> Arc<str> {
-        let entry = self.0.entry(channel);
+        let entry = self.channels.entry(channel);
         let name = Arc::clone(entry.key());
-        entry.or_insert(Ids::One(id)).insert(id);
+        let ids = entry.or_insert(Ids::One(id));
+        match *ids {
+            Ids::One(only) if only == id => {}
+            Ids::One(only) => *ids = Ids::Many(self.sets.insert([only, id].into()) as u32),
+            Ids::Many(key) => _ = self.sets[key as usize].insert(id),
+        }
         name
     }
 
     /// Removes `id`, and returns whether it was the channel's last.
     pub fn remove(&mut self, channel: &str, id: u32) -> bool {
-        let Some(ids) = self.0.get_mut(channel) else { return false };
-        match ids {
-            Ids::One(only) => return *only == id && self.0.remove(channel).is_some(),
-            Ids::Many(many) => {
-                many.remove(&id);
-                if let (1, Some(&only)) = (many.len(), many.first()) {
+        let Some(ids) = self.channels.get_mut(channel) else { return false };
+        match *ids {
+            Ids::One(only) => return only == id && self.channels.remove(channel).is_some(),
+            Ids::Many(key) => {
+                let set = &mut self.sets[key as usize];
+                set.remove(&id);
+                if let (1, Some(&only)) = (set.len(), set.first()) {
                     *ids = Ids::One(only);
+                    self.sets.remove(key as usize);
                 }
             }
         }
@@ -65,21 +52,29 @@ impl IdsByChannel {
     }
 
     pub fn contains(&self, channel: &str) -> bool {
-        self.0.contains_key(channel)
+        self.channels.contains_key(channel)
     }
 
     /// The channel's ids, in ascending order.
     pub fn get(&self, channel: &str) -> impl Iterator<Item = u32> {
-        self.0.get(channel).into_iter().flat_map(Ids::iter)
+        let (one, many) = match self.channels.get(channel) {
+            None => (None, None),
+            Some(&Ids::One(id)) => (Some(id), None),
+            Some(&Ids::Many(key)) => (None, Some(&self.sets[key as usize])),
+        };
+        one.into_iter().chain(many.into_iter().flatten().copied())
     }
 
     pub fn channels(&self) -> usize {
-        self.0.len()
+        self.channels.len()
     }
 
     /// The channels whose names sort after `name`, each with its number of ids.
     pub fn after(&self, name: &str) -> impl Iterator<Item = (&Arc<str>, usize)> {
         let range = (Bound::Excluded(name), Bound::Unbounded);
-        self.0.range::<str, _>(range).map(|(name, ids)| (name, ids.len()))
+        self.channels.range::<str, _>(range).map(|(name, ids)| match *ids {
+            Ids::One(_) => (name, 1),
+            Ids::Many(key) => (name, self.sets[key as usize].len()),
+        })
     }
 }
