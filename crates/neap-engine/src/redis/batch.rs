@@ -32,6 +32,8 @@ pub(super) struct Call {
     pub(super) slot: Slot,
     pub(super) reviews: Vec<Review>,
     pub(super) ops: Vec<Pending>,
+    /// The results of the operations that have run, which their callers have yet to be given.
+    pub(super) answers: Vec<(oneshot::Sender<Value>, Value)>,
     /// Whether its reply may be long.
     pub(super) is_large: bool,
     pub(super) outcome: Outcome,
@@ -55,7 +57,8 @@ pub(super) enum Outcome {
 
 impl Call {
     pub(super) fn new(slot: Slot, outcome: Outcome) -> Self {
-        Self { slot, reviews: Vec::new(), ops: Vec::new(), is_large: false, outcome }
+        let (reviews, ops, answers) = Default::default();
+        Self { slot, reviews, ops, answers, is_large: false, outcome }
     }
 
     /// Operations wait behind a subscription that has been redirected.
@@ -74,7 +77,9 @@ impl RedisStore {
         if let Err(error) = self.try_batch(shard, connection, &mut calls).await {
             connection.fail(error);
             // Nobody knows what has taken effect, so nothing is repeated.
-            calls.iter_mut().for_each(|call| *call = Call::new(call.slot, Outcome::Done));
+            for call in &mut calls {
+                (call.reviews, call.ops, call.outcome) = (Vec::new(), Vec::new(), Outcome::Done);
+            }
         }
         calls
     }
@@ -206,8 +211,7 @@ impl RedisStore {
                 }
                 _ => {}
             }
-            // It fails only if the caller has stopped waiting.
-            _ = answer.send(result);
+            call.answers.push((answer, result));
         }
         Ok(())
     }

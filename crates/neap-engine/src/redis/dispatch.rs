@@ -11,7 +11,8 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::sync::mpsc;
+use redis::Value;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::RedisStore;
@@ -176,7 +177,9 @@ impl<'a> Dispatcher<'a> {
         calls
     }
 
-    fn finish(&mut self, (calls, shard): Finished) {
+    fn finish(&mut self, (mut calls, shard): Finished) {
+        let answers = calls.iter_mut().flat_map(|call| std::mem::take(&mut call.answers));
+        tokio::spawn(answer_callers(answers.collect()));
         let is_its =
             |lane: &&mut Lane| shard.as_ref().is_some_and(|it| Arc::ptr_eq(it, &lane.shard));
         self.lanes.iter_mut().filter(is_its).for_each(|lane| lane.is_busy = false);
@@ -214,5 +217,15 @@ impl<'a> Dispatcher<'a> {
             (vec![Call { outcome: Outcome::Done, ..call }], None)
         };
         self.tasks.push(wait.boxed());
+    }
+}
+
+/// Lets the next batch leave first. A caller that is woken may take this thread's core, and Redis
+/// would be idle meanwhile.
+async fn answer_callers(answers: Vec<(oneshot::Sender<Value>, Value)>) {
+    tokio::task::yield_now().await;
+    for (caller, result) in answers {
+        // It fails only if the caller has stopped waiting.
+        _ = caller.send(result);
     }
 }

@@ -1,6 +1,7 @@
 -- A channel's position is a hash. Its history is a list whose last entry has the top offset.
 
-local POSITION_LEASE = 30 * 24 * 60 * 60 * 1000
+-- It is text, because Redis is slow to format a number for a command.
+local POSITION_LEASE = string.format('%.0f', 30 * 24 * 60 * 60 * 1000)
 local IDEMPOTENCY_LEASE = 300 * 1000
 local READ_SLICE = 16
 local SHORT_REPLID = 12
@@ -52,31 +53,29 @@ end
 
 ---@param tag string
 ---@return Top
+---@return string name The key of the position.
 local function open(tag)
-    local stored =
-        redis.call('HMGET', key('top', tag), 'replid', 'epoch', 'offset', 'since', 'version', 'version_epoch')
-    if not stored[1] or stored[4] + 0 < earliest_epoch or stored[1] ~= replid and not adopt(tag, stored[1]) then
-        return begin_epoch(tag)
+    local name = key('top', tag)
+    local stored = redis.call('HMGET', name, 'replid', 'epoch', 'offset', 'since', 'version', 'version_epoch')
+    local since = stored[1] and stored[4] + 0
+    if not since or since < earliest_epoch or stored[1] ~= replid and not adopt(tag, stored[1]) then
+        return begin_epoch(tag), name
     end
-    return {
-        epoch = stored[2],
-        offset = stored[3] + 0,
-        since = stored[4] + 0,
-        version = stored[5],
-        version_epoch = stored[6],
-    }
+    local offset = stored[3] + 0
+    return { epoch = stored[2], offset = offset, since = since, version = stored[5], version_epoch = stored[6] }, name
 end
 
 ---@param tag string
 ---@param body string
 ---@param bytes integer What the publication takes in a reply.
----@param size integer
+---@param size_text string The length of the history.
 ---@param ttl string
 ---@param version string Padded, since Lua's numbers have only 53 bits. Empty if there is none.
 ---@param version_epoch string
 ---@return string position
-local function store(tag, body, bytes, size, ttl, version, version_epoch)
-    local top, name, log = open(tag), key('top', tag), key('log', tag)
+local function store(tag, body, bytes, size_text, ttl, version, version_epoch)
+    local top, name = open(tag)
+    local log, size = key('log', tag), size_text + 0
     if version ~= '' then
         local is_comparable = version_epoch == '' or version_epoch == top.version_epoch
         if top.version and is_comparable and version <= top.version then
@@ -88,7 +87,7 @@ local function store(tag, body, bytes, size, ttl, version, version_epoch)
     redis.call('PEXPIRE', name, POSITION_LEASE)
     local place = position(top)
     if redis.call('RPUSH', log, struct.pack('>I8', now + ttl) .. (is_cluster and place or '') .. body) > size then
-        redis.call('LTRIM', log, -size, '-1')
+        redis.call('LTRIM', log, '-' .. size_text, '-1')
     end
     redis.call('PEXPIRE', log, ttl)
     record_size(tag, top.epoch, top.offset, bytes, size, ttl)
@@ -111,7 +110,7 @@ function operations.publish(tag, body, bytes, size, ttl, version, version_epoch,
         place = ''
         notify(channel_topic(tag), 'U' .. body)
     else
-        place = store(tag, body, bytes + 0, size + 0, ttl, version, version_epoch)
+        place = store(tag, body, bytes + 0, size, ttl, version, version_epoch)
     end
     if receipt then
         redis.call('SET', receipt, place, 'PX', IDEMPOTENCY_LEASE)
@@ -163,8 +162,9 @@ end
 -- `limit` of them, or with `whole`, all or none. Returns the top, the first offset selected, their
 -- number, and the first page of their bodies. The page is false if they take more than `max_bytes`.
 function operations.read(tag, epoch, after, until_, limit, which, max_bytes)
-    local top, log = open(tag), key('log', tag)
-    redis.call('PEXPIRE', key('top', tag), top.offset > 0 and POSITION_LEASE or blank_lease)
+    local top, name = open(tag)
+    local log = key('log', tag)
+    redis.call('PEXPIRE', name, top.offset > 0 and POSITION_LEASE or blank_lease)
     local first, last = after + 1, math.min(until_ + 0, top.offset)
     if limit == '0' or first > last or (epoch ~= '' and epoch ~= top.epoch) then
         return { position(top), 0, 0, {} }
