@@ -257,10 +257,20 @@ impl Member {
         Ok(Self { id: redis::cmd("CLUSTER").arg("MYID").query(&mut admin)?, server, admin })
     }
 
-    /// Sends the words of `command`, followed by `args`.
+    /// Sends the words of `command`, followed by `args`. A server that is loading its data, as a
+    /// new replica does, is asked again.
     fn query<T: FromRedisValue>(&mut self, command: &str, args: impl ToRedisArgs) -> Result<T> {
         let words: Vec<_> = command.split(' ').collect();
-        let reply = redis::Cmd::new().arg(words).arg(args).query(&mut self.admin);
+        let mut request = redis::Cmd::new();
+        request.arg(words).arg(args);
+        let mut reply = request.query(&mut self.admin);
+        require("a server to load its data", || {
+            let is_loading = reply.as_ref().is_err_and(|it| it.code() == Some("LOADING"));
+            if is_loading {
+                reply = request.query(&mut self.admin);
+            }
+            Ok(!is_loading)
+        })?;
         reply.with_context(|| format!("{command} on {}", self.server.address()))
     }
 
