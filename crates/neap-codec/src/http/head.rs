@@ -93,10 +93,19 @@ impl Head {
 
     /// Refuses a head in which only some lines end in a bare LF. A proxy may take such an LF for
     /// part of a value, and miss the header behind it. `input` begins with the head.
-    pub(super) fn check_line_endings(&self, input: &[u8]) -> Result<(), RequestError> {
+    ///
+    /// `echo` ends a hand-written request with a bare LF. That passes if no body follows, and the
+    /// connection then carries no further request.
+    pub(super) fn check_line_endings(&mut self, input: &[u8]) -> Result<(), RequestError> {
         // httparse allows a CR only before the LF that ends a line.
         let crlf_lines = memchr::memchr_iter(b'\r', &input[..self.length]).count();
         if crlf_lines == 0 || crlf_lines == self.lines {
+            return Ok(());
+        }
+        let only_the_last =
+            crlf_lines + 1 == self.lines && input[..self.length].ends_with(b"\r\n\n");
+        if only_the_last && self.framing() == Ok(Framing::Length(0)) {
+            self.keep_alive = false;
             return Ok(());
         }
         Err(RequestError::Malformed("some lines end in CRLF and others in LF".into()))

@@ -53,6 +53,13 @@ fn the_lines_of_a_head_must_all_end_alike() {
 }
 
 #[test]
+fn a_request_that_echo_has_ended_is_answered_and_is_the_last() {
+    let mut channel = after("GET / HTTP/1.1\r\nHost: a\r\n\nGET / HTTP/1.1\r\n\r\n");
+    let expected = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
+    assert_eq!((output(&mut channel), channel.is_output_closed()), (expected.into(), true));
+}
+
+#[test]
 fn broken_chunks_are_refused() {
     for body in [
         "\r\n",

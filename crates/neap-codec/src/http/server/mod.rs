@@ -78,7 +78,8 @@ const MAX_PIPELINED_BYTES: usize = 64 * 1024;
 /// which by default closes the connection. A bad request is answered by the stage, unless the
 /// handler has begun a response, and the connection closes with a [`RequestError`].
 ///
-/// The lines of a head must all end in CRLF, or all in a bare LF.
+/// The lines of a head must all end in CRLF, or all in a bare LF. A request without a body may also
+/// end its CRLF lines with one bare LF, as `echo` does, and is then the connection's last.
 ///
 /// Chunk extensions and trailers are checked and dropped. The stage reads no calendar, so it adds no
 /// `Date` header.

@@ -54,7 +54,7 @@ impl State {
             return Ok(None);
         }
         let was_idle = self.is_reused && !search.has_begun();
-        let Some(head) = search.advance(input, self.max_header_bytes)? else {
+        let Some(mut head) = search.advance(input, self.max_header_bytes)? else {
             if was_idle {
                 self.restart_timer(wire.now());
             }
