@@ -16,18 +16,18 @@ use super::subscriptions::Topic;
 use super::wire::{Command, Question, Subject};
 use crate::{Action, Result, Target, default_deadline};
 
-/// The latest disconnect of each user and device, and when it was sent.
-pub(super) type Disconnects = BTreeMap<(String, String), (Command, Instant)>;
+/// The latest disconnect of each target, and when it was sent.
+pub(super) type Disconnects = BTreeMap<Target, (Command, Instant)>;
 
 impl RedisStore {
     pub(super) fn note_if_disconnect(&self, target: &Target, action: &Action) {
         if matches!(action, Action::Disconnect(_)) {
             let command = Command::new(target.clone(), action.clone());
-            self.note_disconnect((target.user.clone(), target.device.clone()), command);
+            self.note_disconnect(target.clone(), command);
         }
     }
 
-    fn note_disconnect(&self, whose: (String, String), command: Command) {
+    fn note_disconnect(&self, whose: Target, command: Command) {
         if let Some(shard) = self.topology().owner(self.names.slot_of_topic(&Topic::Node)) {
             shard.master.lock().disconnects.insert(whose, (command, Instant::now()));
         }
@@ -48,10 +48,13 @@ impl RedisStore {
         outcome
     }
 
+    pub(super) async fn is_blocked(&self, user: &str, device: &str) -> Result<bool> {
+        self.client.run(op!("is_blocked", tag(user), device), default_deadline()).await
+    }
+
     /// A user who is not blocked may have come back since, and must be left alone.
-    async fn repeat_if_blocked(&self, whose: &(String, String), command: &Command) -> Result<()> {
-        let is_blocked = op!("is_blocked", tag(&whose.0), whose.1);
-        if !self.client.run::<bool>(is_blocked, default_deadline()).await? {
+    async fn repeat_if_blocked(&self, whose: &Target, command: &Command) -> Result<()> {
+        if !self.is_blocked(&whose.user, &whose.device).await? {
             return Ok(());
         }
         self.note_disconnect(whose.clone(), command.clone());

@@ -63,9 +63,9 @@ impl RedisStore {
                 "Redis no longer knew this node: it has lost data, or the node was away"
             );
             self.inbox.push(Inbound::GapEverywhere);
-            match self.names.is_cluster() {
-                true => self.doubts.lock().slots = SlotSet::default().complement(),
-                false => self.roster.lock().doubt_logins(),
+            self.roster.lock().doubt_logins();
+            if self.names.is_cluster() {
+                self.doubts.lock().slots = SlotSet::default().complement();
             }
             self.out_of_step.notify_one();
         }

@@ -98,7 +98,7 @@ impl Lifecycle for RedisStore {
         }
         let arrived_and_passed_on = async {
             self.round_trip_to_all().await;
-            self.inbox.flushed().await;
+            self.await_earlier_publications().await;
         };
         _ = timeout(FLUSH_TIMEOUT, arrived_and_passed_on).await;
     }

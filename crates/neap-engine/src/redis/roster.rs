@@ -28,6 +28,8 @@ pub(super) struct Roster {
     pub(super) released: BTreeMap<String, Instant>,
     /// On a Cluster: the fields of updated members that are sent once their entries are written.
     awaiting_entry: BTreeSet<String>,
+    /// The fields of the devices that may have been blocked while the node counted as dead.
+    maybe_blocked: BTreeSet<String>,
     /// The node is stopping, and its heartbeat must not enter it again.
     pub(super) is_retired: bool,
 }
@@ -105,10 +107,10 @@ impl Roster {
         field
     }
 
-    /// Has every device logged in again, which closes those that have been blocked.
+    /// Has the next repair close every device that has been blocked.
     pub(super) fn doubt_logins(&mut self) {
         let devices = self.claims.iter().filter(|(_, claim)| matches!(claim, Claim::Device(_)));
-        self.unsent.extend(devices.map(|(field, _)| field.clone()));
+        self.maybe_blocked.extend(devices.map(|(field, _)| field.clone()));
     }
 
     pub(super) fn add_login(&mut self, login: Login) {
@@ -205,7 +207,10 @@ impl RedisStore {
             let store = store.upgrade().ok_or_else(Error::internal)?;
             let sent = {
                 let mut roster = store.roster.lock();
-                roster.awaiting_entry.remove(&field);
+                // A member who has left and joined again meanwhile must be announced by that join.
+                if !roster.awaiting_entry.remove(&field) {
+                    return added;
+                }
                 added.map(|()| store.send_member(&roster, &field, "put_member"))?
             };
             sent.await
@@ -215,7 +220,9 @@ impl RedisStore {
     pub(super) fn release(&self, field: String, reason: LeaveReason) {
         let mut roster = self.roster.lock();
         let Some(claim) = roster.claims.remove(&field) else { return };
+        roster.maybe_blocked.remove(&field);
         if self.names.is_cluster() {
+            roster.awaiting_entry.remove(&field);
             return self.release_on_cluster(&mut roster, &field, &claim, reason);
         }
         let release = op!("release", field, reason == LeaveReason::Moving);
@@ -265,6 +272,9 @@ impl RedisStore {
         };
         let mut entries = self.roster.lock().unsent.clone();
         entries.extend(differing);
+        if !self.names.is_cluster() {
+            entries.extend(self.roster.lock().maybe_blocked.iter().cloned());
+        }
         let mut outcome = Ok(());
         for slice in Vec::from_iter(entries).chunks(SLICE) {
             let results = join_all(slice.iter().map(|entry| self.restate(entry))).await;
@@ -300,12 +310,20 @@ impl RedisStore {
     }
 
     async fn restate_login(&self, login: Login) -> Result<()> {
-        let cause = match self.enter_login(&login).await? {
+        // Other devices keep their place despite a block, since its `disconnect` has spared them.
+        let field = login.client.to_string();
+        let is_doubted = self.roster.lock().maybe_blocked.contains(&field);
+        let result = match is_doubted && self.is_blocked(&login.user, &login.device).await? {
+            true => LoginResult::Blocked,
+            false => self.enter_login(&login).await?,
+        };
+        self.roster.lock().maybe_blocked.remove(&field);
+        let cause = match result {
             LoginResult::Admitted => return Ok(()),
             LoginResult::Superseded => Disconnect::connection_limit(),
             LoginResult::Blocked => Disconnect::force_disconnect(),
         };
-        self.close(login.user, login.client.to_string(), cause);
+        self.close(login.user, field, cause);
         Ok(())
     }
 }

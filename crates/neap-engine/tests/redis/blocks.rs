@@ -50,10 +50,26 @@ fn a_blocked_users_disconnect_is_sent_again_if_the_log_may_have_lost_it() {
         let action = Action::Disconnect(Disconnect::force_disconnect());
         block_on(sender.engine.call(|it| it.cluster.command(target(user), action))).unwrap();
     }
+    // A narrower disconnect must not take the place of the first.
+    let one_client = Target { client: "other".into(), ..target("eve") };
+    let action = Action::Disconnect(Disconnect::force_disconnect());
+    block_on(sender.engine.call(|it| it.cluster.command(one_client.clone(), action))).unwrap();
     redis.revive();
     proxy.mend();
     assert_eq!(away.next(), Event::Command("eve".into(), target("eve")));
+    assert_eq!(away.next(), Event::Command("eve".into(), one_client));
     // Bob is not blocked, and may have come back since.
     eventually(|| block_on(command(&sender.engine, "ann")).ok());
     assert_eq!(away.next(), Event::Command("ann".into(), target("ann")));
+}
+
+#[test]
+fn a_device_that_a_block_has_spared_is_admitted_when_its_login_is_repeated() {
+    let cluster = Cluster::start(1, false, NO_FAILOVER);
+    let (node, spared) = (Node::start(cluster.nodes[0].address()), Uuid::new_v4());
+    assert_eq!(node.login("eve", spared), Ok(LoginResult::Admitted));
+    block(&node, "eve");
+    // A node repeats its logins like this after a failover.
+    assert_eq!(node.login("eve", spared), Ok(LoginResult::Admitted));
+    assert_eq!(node.login("eve", Uuid::new_v4()), Ok(LoginResult::Blocked));
 }

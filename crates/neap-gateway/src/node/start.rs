@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::unix::net::SocketAddr as UnixAddr;
+use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
@@ -247,15 +248,16 @@ impl Startup {
 /// Runs the engine's own work, and tells the backend of the nodes that it finds dead.
 async fn run_engine(node: Arc<Node>, mut deaths: mpsc::UnboundedReceiver<NodeId>) {
     /// A gateway whose engine has panicked is of no use, so it sends its clients elsewhere.
-    struct DrainOnDrop(ServerHandle);
+    struct DrainOnDrop<'a>(&'a Shared);
 
-    impl Drop for DrainOnDrop {
+    impl Drop for DrainOnDrop<'_> {
         fn drop(&mut self) {
-            self.0.drain();
+            self.0.awaits_flush.store(false, Release);
+            self.0.server.drain();
         }
     }
 
-    let _guard = DrainOnDrop(node.shared.server.clone());
+    let _guard = DrainOnDrop(&node.shared);
     let report_deaths = async {
         while let Some(dead) = deaths.recv().await {
             node.shared.events.record_node_down(&dead);

@@ -70,10 +70,10 @@ end
 function operations.take_device(user_tag, device, client, accepted, evicted)
     local name = key('device', user_tag) .. device
     local holder = device ~= '' and redis.call('HMGET', name, 'client', 'accepted', 'node') or {}
-    if is_blocked(user_tag, device) then
-        return { 'blocked' }
-    elseif holder[1] == client then
+    if holder[1] == client then
         return { 'admitted' }
+    elseif is_blocked(user_tag, device) then
+        return { 'blocked' }
     elseif holder[1] and holder[1] ~= evicted then
         return holder
     elseif device ~= '' then
