@@ -100,6 +100,7 @@ struct State {
     timer: Timer,
     /// Whether the connection has carried a request, so that silence counts as being idle.
     is_reused: bool,
+    always_http_11: bool,
 }
 
 const _: () = assert!(size_of::<State>() <= 128, "every idle connection holds one");
@@ -166,6 +167,7 @@ impl HttpServer {
             request: RequestFlags::default(),
             timer: Timer::Off,
             is_reused: false,
+            always_http_11: false,
         }))
     }
 
@@ -211,6 +213,14 @@ impl HttpServer {
     #[must_use]
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.0.idle_timeout = timeout;
+        self
+    }
+
+    /// Names HTTP/1.1 in every status line, as [`Http`](super::Http) does. By default an HTTP/1.0
+    /// request is answered in its own version.
+    #[must_use]
+    pub fn always_http_11(mut self) -> Self {
+        self.0.always_http_11 = true;
         self
     }
 

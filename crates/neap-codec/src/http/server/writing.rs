@@ -69,7 +69,8 @@ impl State {
             (false, _) => Persistence::Close,
         };
         // Scripts that send HTTP/1.0 by hand often look for the same version in the answer.
-        let version = if self.request.is_http_10 { Version::HTTP_10 } else { Version::HTTP_11 };
+        let is_http_10 = self.request.is_http_10 && !self.always_http_11;
+        let version = if is_http_10 { Version::HTTP_10 } else { Version::HTTP_11 };
         response.write_head(version, length, persistence, wire)
     }
 
