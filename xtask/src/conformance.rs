@@ -13,15 +13,15 @@ use crate::build::target_dir;
 const SUITE: &str = "autobahntestsuite==25.10.1";
 const AGENT: &str = "neap";
 
-/// Sections 12 and 13 test compression, which is an extension.
-const EXCLUDED: [&str; 2] = ["12.*", "13.*"];
-const CORE_CASES: usize = 301;
-const MIN_STRICTLY_OK: usize = 288;
+/// The 301 core cases, and the 216 on compression in sections 12 and 13.
+const CASES: usize = 517;
+const MIN_STRICTLY_OK: usize = 504;
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
     let wstest = install_suite(sh)?;
-    cmd!(sh, "cargo build --locked -p neap --all-features --example websocket_echo").run()?;
-    let mut server = Server::start(&target_dir(sh).join("debug/examples/websocket_echo"))?;
+    // The cases on compression send gigabytes, which a debug build of zlib is too slow for.
+    cmd!(sh, "cargo build --release --locked -p neap --example websocket_echo").run()?;
+    let mut server = Server::start(&target_dir(sh).join("release/examples/websocket_echo"))?;
 
     let reports = target_dir(sh).join("conformance");
     let spec = reports.join("spec.json");
@@ -29,7 +29,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         "outdir": reports,
         "servers": [{ "agent": AGENT, "url": format!("ws://{}", server.address()?) }],
         "cases": ["*"],
-        "exclude-cases": EXCLUDED,
+        "exclude-cases": [],
         "exclude-agent-cases": {},
     });
     sh.remove_path(&reports)?;
@@ -123,7 +123,7 @@ impl Results {
         ensure!(self.failed.is_empty(), "these cases failed: {}", self.failed.join(" "));
         let ok = self.ok.len();
         let total = ok + self.non_strict.len() + self.informational.len();
-        ensure!(total == CORE_CASES, "{total} cases ran, not {CORE_CASES}");
+        ensure!(total == CASES, "{total} cases ran, not {CASES}");
         ensure!(ok >= MIN_STRICTLY_OK, "{ok} cases are strictly OK, fewer than {MIN_STRICTLY_OK}");
         Ok(())
     }
@@ -146,12 +146,12 @@ mod tests {
 
     #[test]
     fn only_a_whole_run_with_no_failure_and_enough_strict_cases_passes() {
-        assert_eq!(verdict(288, 13, "NON-STRICT", "OK"), Ok(()));
+        assert_eq!(verdict(504, 13, "NON-STRICT", "OK"), Ok(()));
         for (verdict, cause) in [
-            (verdict(287, 14, "NON-STRICT", "OK"), "287 cases are strictly OK, fewer than 288"),
+            (verdict(503, 14, "NON-STRICT", "OK"), "503 cases are strictly OK, fewer than 504"),
             (verdict(300, 1, "FAILED", "OK"), "these cases failed: 300"),
             (verdict(300, 1, "OK", "WRONG CODE"), "these cases failed: 300"),
-            (verdict(300, 0, "", ""), "300 cases ran, not 301"),
+            (verdict(300, 0, "", ""), "300 cases ran, not 517"),
         ] {
             assert_eq!(verdict.unwrap_err(), cause);
         }

@@ -26,7 +26,9 @@ fn main() -> Result {
     let limits = Limits::default().max_queued(2 * MAX_MESSAGE_BYTES);
     let listener = Listener::from(address).limits(limits);
     let server = Server::builder()
-        .listen(listener, || (WebSocket::accept().max_message_bytes(MAX_MESSAGE_BYTES), Echo))
+        .listen(listener, || {
+            (WebSocket::accept().allow_deflate().max_message_bytes(MAX_MESSAGE_BYTES), Echo)
+        })
         .drain_on_signals()
         .start()?;
     println!("listening on {}", server.local_addr());

@@ -1,3 +1,4 @@
+use super::deflate::inflate;
 use super::header::Opcode;
 use super::{Message, ProtocolError};
 
@@ -6,13 +7,15 @@ use super::{Message, ProtocolError};
 pub(super) enum Assembly {
     Text(Text),
     Binary(Vec<u8>),
+    /// A text or binary message, which is inflated when all of it is there.
+    Compressed(Opcode, Vec<u8>),
 }
 
 impl Assembly {
     pub(super) fn len(&self) -> usize {
         match self {
             Self::Text(text) => text.valid.len() + text.unfinished.len(),
-            Self::Binary(bytes) => bytes.len(),
+            Self::Binary(bytes) | Self::Compressed(_, bytes) => bytes.len(),
         }
     }
 
@@ -21,6 +24,7 @@ impl Assembly {
         match self {
             Self::Text(text) => (Opcode::Text, [text.valid.as_bytes(), &text.unfinished].concat()),
             Self::Binary(bytes) => (Opcode::Binary, bytes.clone()),
+            Self::Compressed(opcode, bytes) => (*opcode, bytes.clone()),
         }
     }
 
@@ -37,7 +41,7 @@ impl Assembly {
                 text.valid.reserve_exact(grown(text.valid.capacity()) - text.valid.len());
                 text.push(piece)
             }
-            Self::Binary(bytes) => {
+            Self::Binary(bytes) | Self::Compressed(_, bytes) => {
                 bytes.reserve_exact(grown(bytes.capacity()) - bytes.len());
                 bytes.extend_from_slice(piece);
                 Ok(())
@@ -45,11 +49,15 @@ impl Assembly {
         }
     }
 
-    pub(super) fn finish(self) -> Result<Message<'static>, ProtocolError> {
+    pub(super) fn finish(self, max_bytes: usize) -> Result<Message<'static>, ProtocolError> {
         match self {
             Self::Text(text) if text.unfinished.is_empty() => Ok(Message::Text(text.valid.into())),
             Self::Text(_) => Err(ProtocolError::InvalidUtf8),
             Self::Binary(bytes) => Ok(Message::Binary(bytes.into())),
+            Self::Compressed(Opcode::Text, bytes) => String::from_utf8(inflate(bytes, max_bytes)?)
+                .map(|text| Message::Text(text.into()))
+                .map_err(|_| ProtocolError::InvalidUtf8),
+            Self::Compressed(_, bytes) => Ok(Message::Binary(inflate(bytes, max_bytes)?.into())),
         }
     }
 }

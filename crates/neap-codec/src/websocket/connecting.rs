@@ -6,6 +6,7 @@ use httparse::{Response, Status};
 use neap_channel::{Input, Wire};
 
 use super::Endpoint;
+use super::deflate::{Deflate, Parameters};
 use super::handshake::{KEY_BYTES, accept_key};
 use crate::http::head::{self, MAX_HEADERS, ParseSchedule};
 
@@ -24,6 +25,7 @@ pub(super) struct Connecting {
 #[derive(Debug)]
 pub(super) struct Agreement {
     pub(super) protocol: Option<String>,
+    pub(super) deflate: Option<Deflate>,
 }
 
 impl Connecting {
@@ -99,13 +101,15 @@ impl Connecting {
             return Err(ConnectError::BadAccept);
         }
         let extensions = value(reply, "sec-websocket-extensions");
-        if !extensions.is_empty() {
+        let answer = Parameters::parse(&extensions).filter(|_| self.endpoint.offers_deflate);
+        let deflate = answer.and_then(Parameters::as_answer);
+        if !extensions.is_empty() && deflate.is_none() {
             return Err(ConnectError::UnrequestedExtension(extensions));
         }
         match value(reply, "sec-websocket-protocol") {
-            name if name.is_empty() => Ok(Agreement { protocol: None }),
+            name if name.is_empty() => Ok(Agreement { protocol: None, deflate }),
             name if self.endpoint.protocols.contains(&name) => {
-                Ok(Agreement { protocol: Some(name) })
+                Ok(Agreement { protocol: Some(name), deflate })
             }
             name => Err(ConnectError::UnrequestedProtocol(name)),
         }
@@ -147,7 +151,7 @@ pub enum ConnectError {
     /// `Sec-WebSocket-Accept` is missing, repeated or wrong.
     #[error("the server's Sec-WebSocket-Accept does not answer the key that was sent")]
     BadAccept,
-    /// The server chose these extensions, though none was offered.
+    /// The server chose these extensions, which were not offered on those terms.
     #[error("the server chose the WebSocket extension {0:?}, which was not offered")]
     UnrequestedExtension(String),
     /// The server chose this subprotocol, which was not offered.

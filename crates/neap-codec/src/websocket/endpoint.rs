@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Uri};
 
+use super::deflate;
 use super::handshake::VERSION;
 
 /// The headers that would contradict the handshake, besides those that start with `Sec-WebSocket-`.
@@ -34,6 +35,7 @@ pub struct Endpoint {
     target: String,
     header_lines: String,
     pub(super) protocols: Vec<String>,
+    pub(super) offers_deflate: bool,
     pub(super) handshake_timeout: Duration,
 }
 
@@ -69,6 +71,7 @@ impl Endpoint {
             },
             header_lines: String::new(),
             protocols: Vec::new(),
+            offers_deflate: false,
             handshake_timeout: Duration::from_secs(10),
         })
     }
@@ -109,6 +112,13 @@ impl Endpoint {
         Ok(self)
     }
 
+    /// Offers permessage-deflate. The server may decline:
+    /// [`WebSocket::has_deflate`](super::WebSocket::has_deflate) tells.
+    #[must_use]
+    pub fn offer_deflate(self) -> Self {
+        Self { offers_deflate: true, ..self }
+    }
+
     /// How long the server has to answer, from the sending of the request. The default is 10 s.
     #[must_use]
     pub fn handshake_timeout(self, handshake_timeout: Duration) -> Self {
@@ -135,10 +145,13 @@ impl Endpoint {
         let Self { target, header_lines, .. } = self;
         let has_default_port = self.port == default_port(self.is_secure);
         let host = if has_default_port { &self.host } else { &self.address() };
-        let offers = match &self.protocols[..] {
+        let mut offers = match &self.protocols[..] {
             [] => String::new(),
             names => format!("Sec-WebSocket-Protocol: {}\r\n", names.join(", ")),
         };
+        if self.offers_deflate {
+            offers.extend(["Sec-WebSocket-Extensions: ", deflate::TERMS, "\r\n"]);
+        }
         format!(
             "GET {target} HTTP/1.1\r\nHost: {host}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
              Sec-WebSocket-Key: {key}\r\nSec-WebSocket-Version: {VERSION}\r\n{offers}{header_lines}\r\n"

@@ -5,7 +5,7 @@ use super::Close;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ProtocolError {
-    /// A frame has an RSV bit set, though no extension was agreed on.
+    /// A frame has an RSV bit set that no agreed extension allows there.
     #[error("a WebSocket frame has a reserved bit set")]
     ReservedBits,
     /// A frame has this reserved opcode.
@@ -44,13 +44,16 @@ pub enum ProtocolError {
     /// A message is longer than this many bytes.
     #[error("a WebSocket message is longer than {0} bytes")]
     MessageTooLong(usize),
+    /// A compressed message cannot be inflated.
+    #[error("a compressed WebSocket message is not valid deflate data")]
+    InvalidDeflate,
 }
 
 impl ProtocolError {
-    /// The code that the peer is sent: 1007 for bad text, 1009 for a long message, or else 1002.
+    /// The code that the peer is sent: 1007 for bad text or data, 1009 for a long message, or else 1002.
     pub fn close_code(&self) -> u16 {
         match self {
-            Self::InvalidUtf8 => Close::INVALID_DATA,
+            Self::InvalidUtf8 | Self::InvalidDeflate => Close::INVALID_DATA,
             Self::MessageTooLong(_) => Close::TOO_BIG,
             _ => Close::PROTOCOL_ERROR,
         }

@@ -2,6 +2,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use sha1::{Digest, Sha1};
 
+use super::deflate::{Deflate, Parameters};
 use crate::http::{Request, Response};
 
 pub(super) const VERSION: &str = "13";
@@ -51,6 +52,8 @@ pub struct Handshake<'a> {
     request: &'a Request<'a>,
     key: &'a str,
     protocol: Option<&'a str>,
+    /// The offer of permessage-deflate that has been accepted.
+    deflate: Option<Parameters>,
 }
 
 impl<'a> Handshake<'a> {
@@ -75,7 +78,7 @@ impl<'a> Handshake<'a> {
         let key = only(request, "sec-websocket-key")
             .filter(|key| BASE64.decode(key).is_ok_and(|bytes| bytes.len() == KEY_BYTES))
             .ok_or(HandshakeError::BadKey)?;
-        Ok(Self { request, key, protocol: None })
+        Ok(Self { request, key, protocol: None, deflate: None })
     }
 
     /// Agrees on the first subprotocol that the client offers and `supported` has, if there is one.
@@ -85,9 +88,23 @@ impl<'a> Handshake<'a> {
         supported.iter().copied().find(|&name| Some(name) == self.protocol)
     }
 
+    /// Agrees on permessage-deflate, if the client offers it. Pass the result on to
+    /// [`WebSocket::deflate`](super::WebSocket::deflate).
+    #[must_use]
+    pub fn accept_deflate(&mut self) -> Option<Deflate> {
+        let offers = self.request.tokens("sec-websocket-extensions").filter_map(Parameters::parse);
+        // An offer under which the server may compress too is better than an earlier one.
+        self.deflate = offers.min_by_key(|offer| !offer.as_offer().may_compress);
+        self.deflate.map(Parameters::as_offer)
+    }
+
     /// The 101 that accepts the request. More headers can be added to it.
     pub fn response(&self) -> Response<'static> {
-        let response = upgrade_response(101).header("Sec-WebSocket-Accept", &accept_key(self.key));
+        let mut response =
+            upgrade_response(101).header("Sec-WebSocket-Accept", &accept_key(self.key));
+        if let Some(offer) = self.deflate {
+            response = response.header("Sec-WebSocket-Extensions", &offer.answer());
+        }
         match self.protocol {
             Some(protocol) => response.header("Sec-WebSocket-Protocol", protocol),
             None => response,

@@ -8,6 +8,8 @@ pub(super) const MAX_CONTROL_BYTES: usize = 125;
 
 const FIN: u8 = 0x80;
 const RESERVED: u8 = 0x70;
+/// The reserved bit that marks the first frame of a compressed message.
+pub(super) const COMPRESSED: u8 = 0x40;
 const OPCODE: u8 = 0x0f;
 pub(super) const MASKED: u8 = 0x80;
 const LENGTH_IN_16_BITS: u8 = 126;
@@ -55,6 +57,7 @@ impl Opcode {
 pub(super) struct Header {
     pub(super) opcode: Opcode,
     pub(super) is_final: bool,
+    pub(super) is_compressed: bool,
     pub(super) mask: Option<Mask>,
     pub(super) payload_length: usize,
 }
@@ -65,9 +68,11 @@ impl Header {
     pub(super) fn parse(
         input: &[u8],
         reader: Side,
+        has_deflate: bool,
     ) -> Result<Option<(Self, usize)>, ProtocolError> {
         let Some((&[first, second], rest)) = input.split_first_chunk() else { return Ok(None) };
-        if first & RESERVED != 0 {
+        let is_compressed = first & RESERVED != 0;
+        if is_compressed && !(has_deflate && begins_compressed_message(first)) {
             return Err(ProtocolError::ReservedBits);
         }
         let opcode = Opcode::parse(first & OPCODE)?;
@@ -105,7 +110,7 @@ impl Header {
             (Side::Client, _) => (None, rest),
         };
         let payload_length = usize::try_from(length).unwrap_or(usize::MAX);
-        let header = Self { opcode, is_final, mask, payload_length };
+        let header = Self { opcode, is_final, is_compressed, mask, payload_length };
         Ok(Some((header, input.len() - rest.len())))
     }
 
@@ -116,6 +121,11 @@ impl Header {
             mask.apply(piece);
         }
     }
+}
+
+fn begins_compressed_message(first: u8) -> bool {
+    first & RESERVED == COMPRESSED
+        && matches!(Opcode::parse(first & OPCODE), Ok(Opcode::Text | Opcode::Binary))
 }
 
 /// Gives `write` the header of a frame that is not masked.

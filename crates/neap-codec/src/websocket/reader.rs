@@ -1,7 +1,7 @@
 use neap_channel::{ChannelError, Input};
 
 use super::assembly::{Assembly, Text, utf8};
-use super::header::{Header, Opcode, Side, encode_masked};
+use super::header::{COMPRESSED, Header, Opcode, Side, encode_masked};
 use super::mask::Mask;
 use super::{Close, Message, ProtocolError};
 
@@ -39,17 +39,21 @@ impl Reader {
         &mut self,
         input: &mut Input<'a>,
         side: Side,
+        has_deflate: bool,
     ) -> Result<Option<Received<'a>>, ProtocolError> {
         if self.partial.as_ref().is_some_and(|partial| partial.frame.payload_length > 0) {
             return self.read_piece(input);
         }
-        let Some((mut frame, header_length)) = Header::parse(input, side)? else { return Ok(None) };
+        let Some((mut frame, header_length)) = Header::parse(input, side, has_deflate)? else {
+            return Ok(None);
+        };
         let is_control = frame.opcode.is_control();
         if !is_control {
             self.admit(&frame)?;
         }
         let stands_alone = is_control || (frame.is_final && self.partial.is_none());
         if stands_alone
+            && !frame.is_compressed
             && let Some(bytes) = input.take(header_length.saturating_add(frame.payload_length))
         {
             let payload = &mut bytes[header_length..];
@@ -71,14 +75,20 @@ impl Reader {
         let (opcode, bytes) = content.contents();
         let key = frame.mask.map(Mask::key).unwrap_or_default();
         let rest = encode_masked(Opcode::Continuation, frame.is_final, frame.payload_length, key);
-        [encode_masked(opcode, false, bytes.len(), [0; 4]), bytes, rest].concat()
+        let mut first = encode_masked(opcode, false, bytes.len(), [0; 4]);
+        if matches!(content, Assembly::Compressed(..)) {
+            first[0] |= COMPRESSED;
+        }
+        [first, bytes, rest].concat()
     }
 
     /// Reads a [`replay`](Self::replay). Its message was admitted already, whatever the limit is now.
-    pub(super) fn restore(&mut self, frames: &mut [u8]) -> neap_channel::Result {
+    pub(super) fn restore(&mut self, frames: &mut [u8], has_deflate: bool) -> neap_channel::Result {
         let (mut reader, mut input) = (Self::new(usize::MAX), Input::new(frames));
         while let before @ 1.. = input.len() {
-            if reader.read(&mut input, Side::Server)?.is_some() || input.len() == before {
+            if reader.read(&mut input, Side::Server, has_deflate)?.is_some()
+                || input.len() == before
+            {
                 return Err(ChannelError::NotImportable.into());
             }
         }
@@ -109,6 +119,7 @@ impl Reader {
     fn begin(&mut self, frame: Header) {
         let partial = self.partial.get_or_insert_with(|| {
             let content = match frame.opcode {
+                opcode if frame.is_compressed => Assembly::Compressed(opcode, Vec::new()),
                 Opcode::Text => Assembly::Text(Text::default()),
                 _ => Assembly::Binary(Vec::new()),
             };
@@ -130,7 +141,9 @@ impl Reader {
         content.push(piece, bound)?;
 
         let finished = self.partial.take_if(|it| it.frame.is_final && it.frame.payload_length == 0);
-        finished.map(|it| it.content.finish().map(Received::Message)).transpose()
+        finished
+            .map(|it| it.content.finish(self.max_message_bytes).map(Received::Message))
+            .transpose()
     }
 }
 

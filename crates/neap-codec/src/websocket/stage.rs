@@ -1,3 +1,4 @@
+use std::num::NonZeroU16;
 use std::time::Instant;
 
 use neap_channel::{ChannelError, CloseReason, Input, Result, Stage, Wire};
@@ -6,13 +7,17 @@ use super::connecting::{Agreement, Connecting, MAX_REPLY_BYTES};
 use super::header::{MAX_CONTROL_BYTES, MAX_HEADER_BYTES, Side};
 use super::reader::{Reader, Received};
 use super::writer::Writer;
-use super::{Close, Endpoint, Handshake, Message, Outbound, WriteError};
+use super::{Close, Deflate, Endpoint, Handshake, Message, Outbound, WriteError};
 use crate::http::Http;
 
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1024 * 1024;
 
-/// Begins the exported state of a connection whose handshake is over.
-const OPEN: u8 = 1;
+/// The byte that begins the exported state after the handshake, for each agreement on compression.
+const OPEN: [(u8, Option<Deflate>); 3] = [
+    (1, None),
+    (2, Some(Deflate { may_compress: true })),
+    (3, Some(Deflate { may_compress: false })),
+];
 
 /// The stage that reads [`Message`]s and writes [`Outbound`]s. It owns no buffer between messages.
 ///
@@ -34,13 +39,13 @@ pub struct WebSocket {
     is_open: bool,
     reader: Reader,
     /// The close code to send, once the peer's close frame or a protocol error has ended input.
-    reply_code: Option<u16>,
+    reply_code: Option<NonZeroU16>,
     writer: Writer,
 }
 
 #[derive(Debug)]
 enum Setup {
-    Accepting(Http),
+    Accepting { http: Http, allows_deflate: bool },
     Connecting(Connecting),
     Agreed { protocol: String },
 }
@@ -61,7 +66,7 @@ impl WebSocket {
 
     /// Like [`accept`](Self::accept), with the limits of `http` on the request.
     pub fn accept_with(http: Http) -> Self {
-        Self::new(Side::Server, Some(Setup::Accepting(http)))
+        Self::new(Side::Server, Some(Setup::Accepting { http, allows_deflate: false }))
     }
 
     /// The client's side of a new connection. It sends the request for `endpoint`, and the handler
@@ -76,8 +81,29 @@ impl WebSocket {
     pub fn protocol(&self) -> Option<&str> {
         match self.setup.as_deref()? {
             Setup::Agreed { protocol } => Some(protocol),
-            Setup::Accepting(_) | Setup::Connecting(_) => None,
+            Setup::Accepting { .. } | Setup::Connecting(_) => None,
         }
+    }
+
+    /// Lets a stage from [`accept`](Self::accept) agree on permessage-deflate, if the client offers it.
+    #[must_use]
+    pub fn allow_deflate(mut self) -> Self {
+        if let Some(Setup::Accepting { allows_deflate, .. }) = self.setup.as_deref_mut() {
+            *allows_deflate = true;
+        }
+        self
+    }
+
+    /// Tells a stage from [`server`](Self::server) what [`Handshake::accept_deflate`] has agreed on.
+    #[must_use]
+    pub fn deflate(mut self, agreement: Option<Deflate>) -> Self {
+        self.writer.deflate = agreement;
+        self
+    }
+
+    /// Whether the handshake has agreed on permessage-deflate.
+    pub fn has_deflate(&self) -> bool {
+        self.writer.deflate.is_some()
     }
 
     /// An incoming message that is longer than this, over all its fragments, is refused with code
@@ -106,17 +132,20 @@ impl WebSocket {
     /// The close code that input has ended with: the peer's own, or that of a protocol error.
     #[doc(hidden)]
     pub fn reply_code(&self) -> Option<u16> {
-        self.reply_code
+        self.reply_code.map(NonZeroU16::get)
     }
 
     #[cold]
     fn open(&mut self, input: &mut Input<'_>, wire: &mut Wire) -> Result {
         let agreement = match self.setup.as_deref_mut() {
-            Some(Setup::Accepting(http)) => answer_request(http, input, wire)?,
+            Some(Setup::Accepting { http, allows_deflate }) => {
+                answer_request(http, *allows_deflate, input, wire)?
+            }
             Some(Setup::Connecting(connecting)) => connecting.read(input)?,
             _ => None,
         };
-        if let Some(Agreement { protocol }) = agreement {
+        if let Some(Agreement { protocol, deflate }) = agreement {
+            self.writer.deflate = deflate;
             self.setup = protocol.map(|protocol| Box::new(Setup::Agreed { protocol }));
             self.is_open = true;
         }
@@ -125,7 +154,7 @@ impl WebSocket {
 
     #[cold]
     fn end_input(&mut self, reply_code: u16, wire: &mut Wire) {
-        self.reply_code = Some(reply_code);
+        self.reply_code = NonZeroU16::new(reply_code);
         self.reader.discard();
         wire.end_input();
     }
@@ -148,7 +177,7 @@ impl Stage for WebSocket {
             input.take_all();
             return Ok(None);
         }
-        match self.reader.read(input, self.writer.side) {
+        match self.reader.read(input, self.writer.side, self.has_deflate()) {
             Ok(Some(Received::Message(message))) => {
                 if let Message::Close(close) = &message {
                     self.end_input(close.code(), wire);
@@ -175,7 +204,7 @@ impl Stage for WebSocket {
 
     fn start(&mut self, wire: &mut Wire) -> Result {
         match self.setup.as_deref_mut() {
-            Some(Setup::Accepting(http)) => http.start(wire)?,
+            Some(Setup::Accepting { http, .. }) => http.start(wire)?,
             Some(Setup::Connecting(connecting)) => connecting.start(wire),
             _ => {}
         }
@@ -192,7 +221,7 @@ impl Stage for WebSocket {
         wire: &mut Wire,
     ) -> Result<Option<Message<'a>>> {
         match self.setup.as_deref_mut() {
-            Some(Setup::Accepting(http)) => _ = http.decode_last(input, wire)?,
+            Some(Setup::Accepting { http, .. }) => _ = http.decode_last(input, wire)?,
             Some(Setup::Connecting(connecting)) => {
                 return Err(connecting.error_at_eof(input).into());
             }
@@ -204,7 +233,7 @@ impl Stage for WebSocket {
     #[inline]
     fn deadline(&self) -> Option<Instant> {
         match self.setup.as_deref()? {
-            Setup::Accepting(http) => http.deadline(),
+            Setup::Accepting { http, .. } => http.deadline(),
             Setup::Connecting(connecting) => connecting.deadline,
             Setup::Agreed { .. } => None,
         }
@@ -212,7 +241,7 @@ impl Stage for WebSocket {
 
     fn timeout(&mut self, wire: &mut Wire) -> Result {
         match self.setup.as_deref_mut() {
-            Some(Setup::Accepting(http)) => http.timeout(wire),
+            Some(Setup::Accepting { http, .. }) => http.timeout(wire),
             Some(Setup::Connecting(connecting)) => Err(connecting.timed_out().into()),
             _ => Ok(()),
         }
@@ -222,7 +251,7 @@ impl Stage for WebSocket {
         if !self.is_open {
             return Ok(());
         }
-        let code = self.reply_code.unwrap_or(match reason {
+        let code = self.reply_code().unwrap_or(match reason {
             CloseReason::Drained | CloseReason::Idle(_) => Close::GOING_AWAY,
             reason if reason.is_orderly() => Close::NORMAL,
             _ => Close::INTERNAL_ERROR,
@@ -233,19 +262,20 @@ impl Stage for WebSocket {
     #[inline]
     fn max_buffered(&self) -> usize {
         match self.setup.as_deref() {
-            Some(Setup::Accepting(http)) => http.max_buffered(),
+            Some(Setup::Accepting { http, .. }) => http.max_buffered(),
             Some(Setup::Connecting(_)) => MAX_REPLY_BYTES,
             _ => MAX_HEADER_BYTES + MAX_CONTROL_BYTES,
         }
     }
 
-    /// The state is empty before the handshake. After it, the state is the byte 1 and the frames
-    /// that bring a reader to the same place in an unfinished message. Only a server's side can move.
+    /// The state is empty before the handshake. After it, the state is one byte, which is 1 without
+    /// compression, and the frames that bring a reader to the same place in an unfinished message. Only a server's side can move.
     fn export(&self) -> Option<Vec<u8>> {
         match self.setup.as_deref() {
-            Some(Setup::Accepting(http)) => http.export(),
+            Some(Setup::Accepting { http, .. }) => http.export(),
             None if self.reply_code.is_none() && self.writer.can_move() => {
-                Some([&[OPEN][..], &self.reader.replay()].concat())
+                let (first, _) = OPEN.into_iter().find(|(_, it)| *it == self.writer.deflate)?;
+                Some([&[first][..], &self.reader.replay()].concat())
             }
             _ => None,
         }
@@ -253,10 +283,12 @@ impl Stage for WebSocket {
 
     fn import(&mut self, state: &[u8]) -> Result {
         match state {
-            [] if matches!(self.setup.as_deref(), Some(Setup::Accepting(_))) => Ok(()),
-            [OPEN, frames @ ..] if self.writer.can_move() => {
-                (self.setup, self.is_open) = (None, true);
-                self.reader.restore(&mut frames.to_vec())
+            [] if matches!(self.setup.as_deref(), Some(Setup::Accepting { .. })) => Ok(()),
+            [first, frames @ ..] if self.writer.can_move() => {
+                let known = OPEN.into_iter().find(|(byte, _)| byte == first);
+                let (_, deflate) = known.ok_or(ChannelError::NotImportable)?;
+                (self.setup, self.is_open, self.writer.deflate) = (None, true, deflate);
+                self.reader.restore(&mut frames.to_vec(), deflate.is_some())
             }
             _ => Err(ChannelError::NotImportable.into()),
         }
@@ -265,13 +297,16 @@ impl Stage for WebSocket {
 
 fn answer_request(
     http: &mut Http,
+    allows_deflate: bool,
     input: &mut Input<'_>,
     wire: &mut Wire,
 ) -> Result<Option<Agreement>> {
     let Some(request) = http.decode(input, wire)? else { return Ok(None) };
-    match Handshake::new(&request) {
-        Ok(handshake) => http.encode(handshake.response(), wire)?,
+    let mut handshake = match Handshake::new(&request) {
+        Ok(handshake) => handshake,
         Err(error) => return http.refuse(error.response(), error, wire).map(|()| None),
-    }
-    Ok(Some(Agreement { protocol: None }))
+    };
+    let deflate = allows_deflate.then(|| handshake.accept_deflate()).flatten();
+    http.encode(handshake.response(), wire)?;
+    Ok(Some(Agreement { protocol: None, deflate }))
 }

@@ -1,15 +1,18 @@
 use neap_channel::{Payload, Wire};
 
 use super::assembly::utf8;
+use super::deflate::compress;
+use super::frame::compressed_frame;
 use super::header::{self, MAX_CONTROL_BYTES, Opcode, Side};
 use super::mask::Mask;
 use super::message::Kind;
-use super::{Close, WriteError};
+use super::{Close, Deflate, WriteError};
 
 /// Turns messages into frames, in an order that the protocol allows.
 #[derive(Debug)]
 pub(super) struct Writer {
     pub(super) side: Side,
+    pub(super) deflate: Option<Deflate>,
     /// The kind of message whose last fragment is still to come.
     unfinished: Option<Opcode>,
     close_sent: bool,
@@ -17,7 +20,7 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(side: Side) -> Self {
-        Self { side, unfinished: None, close_sent: false }
+        Self { side, deflate: None, unfinished: None, close_sent: false }
     }
 
     #[inline]
@@ -35,7 +38,8 @@ impl Writer {
             }
             _ if self.unfinished.is_some() => return Err(WriteError::InsideMessage),
             Kind::Encoded(frame) if self.side == Side::Server => {
-                wire.write(&frame.encoded);
+                let compressed = frame.compressed.as_deref().filter(|_| self.may_compress());
+                wire.write(compressed.unwrap_or(&frame.encoded));
                 return Ok(());
             }
             Kind::Encoded(frame) => (frame.opcode, frame.payload().into()),
@@ -45,8 +49,30 @@ impl Writer {
             Kind::Text(text) | Kind::UncheckedText(text) => (Opcode::Text, text),
             Kind::Binary(bytes) => (Opcode::Binary, bytes),
         };
-        self.frame(opcode, true, payload, wire);
+        if self.may_compress() && !opcode.is_control() {
+            self.compressed_message(opcode, payload, wire);
+        } else {
+            self.frame(opcode, true, payload, wire);
+        }
         Ok(())
+    }
+
+    #[inline]
+    fn may_compress(&self) -> bool {
+        self.deflate.is_some_and(|terms| terms.may_compress)
+    }
+
+    #[inline(never)]
+    fn compressed_message(&self, opcode: Opcode, payload: Payload<'_>, wire: &mut Wire) {
+        match (compress(&payload), self.side) {
+            (None, _) => self.frame(opcode, true, payload, wire),
+            (Some(bytes), Side::Server) => wire.write(compressed_frame(opcode, &bytes)),
+            (Some(bytes), Side::Client) => {
+                let mut frame = masked_frame(opcode, true, &bytes);
+                frame[0] |= header::COMPRESSED;
+                wire.write(frame);
+            }
+        }
     }
 
     /// Whether it has no state to export: it is a server's, between messages, and has sent no close.

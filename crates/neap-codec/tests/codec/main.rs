@@ -3,6 +3,7 @@
 mod client;
 mod closing;
 mod connecting;
+mod deflate;
 mod frames;
 mod handshake;
 mod http;
