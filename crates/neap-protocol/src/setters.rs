@@ -155,6 +155,8 @@ setters!(ConnectResult {
     subs: BTreeMap<String, SubscribeResult>,
     ping: u32,
     pong: bool,
+    session: impl Into<String>,
+    node: impl Into<String>,
     time: i64,
 });
 

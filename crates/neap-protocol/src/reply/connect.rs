@@ -30,6 +30,10 @@ struct Wire {
     ping: u32,
     #[prost(bool, tag = 8)]
     pong: bool,
+    #[prost(string, tag = 9)]
+    session: String,
+    #[prost(string, tag = 10)]
+    node: String,
     #[prost(int64, tag = 11)]
     time: i64,
 }
@@ -44,9 +48,33 @@ struct Entry {
 
 impl From<ConnectResult> for Wire {
     fn from(result: ConnectResult) -> Self {
-        let ConnectResult { client, version, expires, ttl, data, subs, ping, pong, time } = result;
+        let ConnectResult {
+            client,
+            version,
+            expires,
+            ttl,
+            data,
+            subs,
+            ping,
+            pong,
+            session,
+            node,
+            time,
+        } = result;
         let subs = subs.into_iter().map(|(channel, it)| Entry { channel, result: Some(it) });
-        Self { client, version, expires, ttl, data, subs: subs.collect(), ping, pong, time }
+        Self {
+            client,
+            version,
+            expires,
+            ttl,
+            data,
+            subs: subs.collect(),
+            ping,
+            pong,
+            session,
+            node,
+            time,
+        }
     }
 }
 
@@ -70,9 +98,22 @@ impl Message for ConnectResult {
         let mut all = mem::take(&mut self.subs);
         let mut wire = Wire::from(mem::take(self));
         let merged = wire.merge_field(tag, wire_type, buf, context);
-        let Wire { client, version, expires, ttl, data, subs, ping, pong, time } = wire;
+        let Wire { client, version, expires, ttl, data, subs, ping, pong, session, node, time } =
+            wire;
         all.extend(subs.into_iter().map(|it| (it.channel, it.result.unwrap_or_default())));
-        *self = Self { client, version, expires, ttl, data, subs: all, ping, pong, time };
+        *self = Self {
+            client,
+            version,
+            expires,
+            ttl,
+            data,
+            subs: all,
+            ping,
+            pong,
+            session,
+            node,
+            time,
+        };
         merged
     }
 

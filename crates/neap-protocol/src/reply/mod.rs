@@ -98,6 +98,12 @@ pub struct ConnectResult {
     /// Whether pings must be answered.
     #[serde(skip_serializing_if = "is_default")]
     pub pong: bool,
+    /// On a transport that only receives: the secret with which the client posts its commands.
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: String,
+    /// The node that such commands are for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node: String,
     /// The server's clock, in Unix milliseconds.
     #[serde(skip_serializing_if = "is_default")]
     pub time: i64,
