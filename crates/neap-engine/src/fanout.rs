@@ -15,8 +15,8 @@ use crate::feed::batch_wakes;
 use crate::shards::{Shards, shard_of};
 use crate::timer::Timer;
 use crate::{
-    ConnectionInfo, ConnectionsQuery, Feed, IdsByChannel, Item, NodeStats, Queue, Result,
-    StatsQuery, Target, check_deadline, default_deadline,
+    ConnectionInfo, ConnectionsQuery, Feed, IdsByChannel, Item, NodeStats, PostedCommands, Queue,
+    Result, StatsQuery, Target, check_deadline, default_deadline,
 };
 
 /// The publishers of one channel that wait for room. The lock is fair, which keeps them in order.
@@ -118,6 +118,15 @@ impl Fanout {
             return Err(Error::too_many_requests());
         }
         self.push_to_all(item);
+        Ok(())
+    }
+
+    /// Queues the commands to every loop, since any may have their stream, or refuses.
+    pub(crate) fn offer_posted(&self, posted: PostedCommands) -> Result<()> {
+        if self.feeds.lock().iter().any(Feed::is_full_for_posts) {
+            return Err(Error::too_many_requests());
+        }
+        self.push_to_all(Item::PostedCommands(posted.into()));
         Ok(())
     }
 

@@ -100,6 +100,10 @@ impl Engine {
         self.0.stores.cluster.is_reachable()
     }
 
+    pub fn can_all_forward(&self) -> bool {
+        self.0.stores.cluster.can_all_forward()
+    }
+
     pub fn stats(&self) -> CallStats {
         CallStats { pending: self.0.gate.in_flight(), ..self.0.counters.sum() }
     }

@@ -28,8 +28,8 @@ use uuid::Uuid;
 
 use crate::{
     Action, ConnectionInfo, Gathered, HistoryQuery, LeaveReason, Login, LoginResult, Member,
-    MemberUpdate, NodeInfo, Position, PresenceStats, Publish, Recovery, Result, Retention,
-    Subscribed, Target,
+    MemberUpdate, NodeInfo, Position, PostedCommands, PresenceStats, Publish, Recovery, Result,
+    Retention, Subscribed, Target,
 };
 
 #[derive(Debug)]
@@ -111,6 +111,15 @@ pub trait ClusterBus: Debug + Send + Sync {
     async fn connections(&self, user: &str) -> Result<Gathered<ConnectionInfo>>;
 
     async fn nodes(&self) -> Result<Gathered<NodeInfo>>;
+
+    /// Passes a client's commands on to the node that has its stream. Returns false if no such
+    /// node is running. Nothing tells whether the node has that stream.
+    async fn forward(&self, node: Uuid, posted: PostedCommands) -> Result<bool>;
+
+    /// False while a live node is too old to [`forward`](Self::forward).
+    fn can_all_forward(&self) -> bool {
+        true
+    }
 
     /// False while the server that the nodes share is out of reach.
     fn is_reachable(&self) -> bool {

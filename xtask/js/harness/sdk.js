@@ -12,7 +12,7 @@ import { sign } from "./tokens.js";
 
 /**
  * @typedef {import("node:test").TestContext} TestContext
- * @typedef {Partial<import("centrifuge").Options> & { socket?: WebSocket.ClientOptions }} Options
+ * @typedef {Partial<import("centrifuge").Options> & { socket?: WebSocket.ClientOptions, overHttp?: boolean }} Options
  * @typedef {{ url: string }} Server
  */
 
@@ -106,7 +106,7 @@ class Client {
    * @param {string} url
    * @param {Options} options
    */
-  constructor(sdk, url, { socket, data, ...options }) {
+  constructor(sdk, url, { socket, overHttp, data, ...options }) {
     const ping = Buffer.from(sdk.encoding === "json" ? "{}" : "\0");
     const watch = (/** @type {WebSocket} */ opened) => {
       this.#socket = opened.on("message", (/** @type {ArrayBuffer} */ message) => {
@@ -116,7 +116,10 @@ class Client {
     const Build = /** @type {typeof Centrifuge} */ (
       sdk.encoding === "json" ? Centrifuge : /** @type {unknown} */ (ProtobufCentrifuge)
     );
-    this.sdk = new Build(url, {
+    const base = url.replace(/^ws/, "http").replace("/connection/websocket", "");
+    const stream = { transport: /** @type {const} */ ("http_stream"), endpoint: `${base}/connection/http_stream` };
+    this.sdk = new Build(overHttp ? [stream] : url, {
+      emulationEndpoint: `${base}/emulation`,
       websocket: class extends WebSocket {
         constructor(/** @type {string} */ address, /** @type {string=} */ protocol) {
           super(address, protocol, socket);
@@ -190,6 +193,12 @@ class Client {
     this.#socket?.pause();
     await meanwhile();
     this.#socket?.resume();
+  }
+
+  /** The WebSocket's extensions, and how many bytes it has read. */
+  get wire() {
+    const socket = /** @type {any} */ (this.#socket);
+    return { extensions: String(socket.extensions), bytesRead: Number(socket._socket.bytesRead) };
   }
 
   /** Fails if the connection has ended since it was made. */

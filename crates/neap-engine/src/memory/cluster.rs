@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use uuid::Uuid;
 
 use super::MemoryStore;
 use crate::{
-    Action, ClusterBus, ConnectionInfo, Gathered, Item, NodeInfo, Result, Target, UserCommand,
-    default_deadline,
+    Action, ClusterBus, ConnectionInfo, Gathered, Item, NodeInfo, PostedCommands, Result, Target,
+    UserCommand, default_deadline,
 };
 
 #[async_trait]
@@ -18,6 +19,13 @@ impl ClusterBus for MemoryStore {
         // Being late is no failure: the command is on its way.
         _ = self.fanout.timer().timeout_at(default_deadline(), carried_out).await;
         Ok(())
+    }
+
+    async fn forward(&self, node: Uuid, posted: PostedCommands) -> Result<bool> {
+        if node != self.id.uid {
+            return Ok(false);
+        }
+        self.fanout.offer_posted(posted).map(|()| true)
     }
 
     async fn channels(&self, pattern: &str) -> Result<Gathered<(Arc<str>, usize)>> {

@@ -71,6 +71,8 @@ impl RedisStore {
                 }
                 News::Question(question) => self.take_question(question),
                 News::Answer(answer) => self.peers.take_answer(answer),
+                // A client whose commands are dropped times out, and tries again.
+                News::Posted(posted) => _ = self.fanout.offer_posted(posted),
                 _ => {}
             };
         };

@@ -27,12 +27,29 @@ impl RedisStore {
     pub(super) async fn enter_node(&self) -> anyhow::Result<()> {
         let former_name = self.former_name.lock().clone();
         let renamed = former_name.map(|name| self.demand(op!("forget_name", name)));
+        let advertised = self.advertise();
         let entered = self.demand(op!("beat", &self.name, false));
         if let Some(renamed) = renamed {
             renamed.await?;
             self.former_name.lock().take();
         }
+        advertised.await;
         entered.await
+    }
+
+    /// Tells the other nodes that this one forwards clients' commands, and learns whether they do.
+    /// It is queued at once, so that a beat which follows never shows the node without the feature.
+    fn advertise(&self) -> impl Future<Output = ()> {
+        let lacking =
+            self.client.run::<Vec<String>>(op!("advertise", "forward"), default_deadline());
+        async move {
+            let Ok(lacking) = lacking.await else { return };
+            if self.can_all_forward.swap(lacking.is_empty())
+                && let Some(node) = lacking.first().and_then(|entry| parse_node(entry))
+            {
+                tracing::info!(node = ?node.name, "HTTP streams are refused while an older node runs");
+            }
+        }
     }
 
     pub(super) async fn beat(&self) {
@@ -56,8 +73,9 @@ impl RedisStore {
             _ = self.enter_node().await;
         }
         let beat = op!("beat", &self.name, self.may_bury());
-        let (was_known, has_more, dead): (bool, bool, Option<String>) =
-            self.client.run(beat, default_deadline()).await?;
+        let ((), answer) =
+            tokio::join!(self.advertise(), self.client.run(beat, default_deadline()));
+        let (was_known, has_more, dead): (bool, bool, Option<String>) = answer?;
         if !was_known {
             tracing::warn!(
                 "Redis no longer knew this node: it has lost data, or the node was away"

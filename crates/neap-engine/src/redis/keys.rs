@@ -71,6 +71,7 @@ impl Names {
             "beat" | "forget_name" | "end_lease" | "forget_node" | "ask_nodes" => {
                 channel(SHARED_TAG, &["nodes"])
             }
+            "advertise" => self.guarded(SHARED_TAG, [("nodes", &[][..]), ("feature", arg(0))]),
             "command_nodes" | "newest_command" | "commands_after" => {
                 channel(SHARED_TAG, &["nodes", "commands", "command-log"])
             }

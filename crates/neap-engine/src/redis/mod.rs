@@ -155,6 +155,7 @@ pub struct RedisStore {
     beat_wanted: Notify,
     /// When Redis was last out of reach, or refused the heartbeat.
     last_outage: AtomicCell<Instant>,
+    can_all_forward: AtomicCell<bool>,
     dead_nodes: mpsc::UnboundedSender<NodeId>,
     peers: Peers,
     commands: Commands,
@@ -206,6 +207,7 @@ impl RedisStore {
             out_of_step: Arc::default(),
             beat_wanted: Notify::new(),
             last_outage: AtomicCell::new(Instant::now()),
+            can_all_forward: true.into(),
             dead_nodes: settings.dead_nodes,
             peers: Peers::new(),
             commands: Commands::new(),

@@ -13,10 +13,11 @@ use super::names::tag;
 use super::progress::Progress;
 use super::subscriptions::Topic;
 use super::{RedisStore, millis, roster};
+use super::{names, wire};
 use crate::{
     Action, ChannelStore, ClusterBus, ConnectionInfo, Gathered, HistoryQuery, LeaveReason, Login,
-    LoginResult, Member, MemberUpdate, NodeInfo, Position, PresenceStats, Publish, Recovery,
-    Result, Retention, Subscribed, Target, UserStore, default_deadline,
+    LoginResult, Member, MemberUpdate, NodeInfo, Position, PostedCommands, PresenceStats, Publish,
+    Recovery, Result, Retention, Subscribed, Target, UserStore, default_deadline,
 };
 
 #[async_trait]
@@ -123,6 +124,18 @@ impl ClusterBus for RedisStore {
 
     async fn nodes(&self) -> Result<Gathered<NodeInfo>> {
         self.describe_all().await
+    }
+
+    async fn forward(&self, node: Uuid, posted: PostedCommands) -> Result<bool> {
+        if node == self.names.uid {
+            return self.fanout.offer_posted(posted).map(|()| true);
+        }
+        let send = op!("notify", names::node(node), wire::posted_to_bytes(&posted));
+        Ok(self.client.run::<u64>(send, default_deadline()).await? > 0)
+    }
+
+    fn can_all_forward(&self) -> bool {
+        self.can_all_forward.load()
     }
 
     fn is_reachable(&self) -> bool {

@@ -3,8 +3,12 @@
 use bytes::{Buf, Bytes};
 use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
 use prost::Message;
+use uuid::Uuid;
 
-use crate::{Action, ConnectionInfo, Epoch, MemberChange, Position, SubscriptionTerms, Target};
+use crate::{
+    Action, ConnectionInfo, Epoch, MemberChange, Position, PostedCommands, SubscriptionTerms,
+    Target,
+};
 
 /// What a node sends itself, to see that its subscription works.
 pub(super) const PROBE: &[u8] = b"B";
@@ -12,7 +16,7 @@ pub(super) const PROBE: &[u8] = b"B";
 const CLIENT_ID_LENGTH: usize = 36;
 
 pub(super) fn is_for_node(payload: &[u8]) -> bool {
-    matches!(payload.first(), Some(b'R' | b'Q' | b'A'))
+    matches!(payload.first(), Some(b'R' | b'Q' | b'A' | b'C'))
 }
 
 #[derive(Debug, PartialEq)]
@@ -28,6 +32,7 @@ pub(super) enum News {
     },
     Question(Question),
     Answer(Answer),
+    Posted(PostedCommands),
 }
 
 impl News {
@@ -48,9 +53,17 @@ impl News {
             }
             b'Q' => Self::Question(Question::decode(payload).ok()?),
             b'A' => Self::Answer(Answer::decode(payload).ok()?),
+            b'C' => {
+                let session = Uuid::from_u128(payload.try_get_u128().ok()?);
+                Self::Posted(PostedCommands { session, commands: payload })
+            }
             _ => return None,
         })
     }
+}
+
+pub(super) fn posted_to_bytes(posted: &PostedCommands) -> Vec<u8> {
+    [b"C", &posted.session.as_bytes()[..], &posted.commands].concat()
 }
 
 pub(super) fn take_position(bytes: &mut impl Buf) -> Option<Position> {

@@ -44,6 +44,22 @@ pub enum Transport {
     WebSocket,
     /// The bare Protobuf stream.
     Tcp,
+    /// A streamed HTTP response, with commands in requests of their own.
+    HttpStream,
+    /// Server-sent events, with commands in requests of their own.
+    Sse,
+}
+
+impl Transport {
+    /// Its name in calls to the backend and in the API.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::WebSocket => "websocket",
+            Self::Tcp => "tcp",
+            Self::HttpStream => "http_stream",
+            Self::Sse => "sse",
+        }
+    }
 }
 
 /// How a client encodes its messages.

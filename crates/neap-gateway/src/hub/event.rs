@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use neap_engine::{ConnectionsQuery, UserCommand};
+use neap_engine::{ConnectionsQuery, PostedCommands, UserCommand};
 
 use crate::model::{Batch, BatchKind};
 use crate::session::{Answer, Renewed};
@@ -14,6 +14,10 @@ pub(crate) enum Event {
     /// Joins and leaves.
     Members(Arc<Batch>),
     UserCommand(Arc<UserCommand>),
+    /// Commands for an HTTP stream, which cannot carry them itself.
+    PostedCommands(Arc<PostedCommands>),
+    /// The HTTP status for the commands that this connection has posted.
+    Forwarded(u16),
     ConnectionsQuery(Arc<ConnectionsQuery>),
     Answered(Box<Answer>),
     Renewed(Box<Renewed>),

@@ -26,8 +26,26 @@ pub(crate) struct Batch {
     publications: Vec<Arc<Publication>>,
     members: Vec<(MemberChange, Arc<ClientInfo>)>,
     bytes: usize,
-    /// The encoded batch, indexed by [`Format`].
-    frames: [OnceLock<Frames>; Format::ALL.len()],
+    frames: Encoded,
+}
+
+/// A batch in each format that a subscriber has needed. Most batches need one, which is inline.
+#[derive(Debug, Default)]
+struct Encoded {
+    first: OnceLock<(Format, Frames)>,
+    rest: OnceLock<Box<Encoded>>,
+}
+
+impl Encoded {
+    fn get_or_insert(&self, format: Format, encode: impl Fn() -> Frames) -> &Frames {
+        let mut list = self;
+        loop {
+            match list.first.get_or_init(|| (format, encode())) {
+                (known, frames) if *known == format => return frames,
+                _ => list = list.rest.get_or_init(Box::default),
+            }
+        }
+    }
 }
 
 impl Batch {
@@ -77,8 +95,13 @@ impl Batch {
     }
 
     /// The whole batch, ready to be written.
-    pub(crate) fn frames(&self, format: Format) -> &Frames {
-        self.frames[format as usize].get_or_init(|| Frames::new(format, self.bytes, self.replies()))
+    ///
+    /// `compresses` is the node's setting, and so the same in every call.
+    pub(crate) fn frames(&self, format: Format, compresses: bool) -> &Frames {
+        self.frames.get_or_insert(format, || {
+            let frames = Frames::new(format, self.bytes, self.replies());
+            if compresses { frames.with_deflate() } else { frames }
+        })
     }
 
     fn replies(&self) -> Vec<Reply> {
@@ -122,6 +145,7 @@ impl Batch {
             Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
             Item::Member(_, change, info) => self.members.push((change, info)),
             Item::UserCommand(_)
+            | Item::PostedCommands(_)
             | Item::StatsQuery(_)
             | Item::ConnectionsQuery(_)
             | Item::Barrier { .. } => {

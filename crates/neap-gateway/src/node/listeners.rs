@@ -65,12 +65,10 @@ impl Handler for SharedPort {
 
     fn read(&mut self, cx: &mut Context<Self>, part: RequestPart) -> Result {
         match part {
-            RequestPart::Head(request) if !api::is_call(&request) => {
-                if self.exchange.has_shown_key() {
-                    self.handshake.count_as_new(cx.handle());
-                }
-                self.handshake.answer(cx, &request)
+            RequestPart::Head(ref request) if !api::is_call(request) => {
+                self.handshake.read_part(cx, part)
             }
+            part if self.handshake.is_busy() => self.handshake.read_part(cx, part),
             part => {
                 self.exchange.read(cx, part)?;
                 if self.exchange.has_shown_key() {
@@ -81,8 +79,11 @@ impl Handler for SharedPort {
         }
     }
 
-    fn event(&mut self, cx: &mut Context<Self>, _: Event) -> Result {
-        self.exchange.event(cx)
+    fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
+        match event {
+            Event::Forwarded(status) => self.handshake.forwarded(cx, status),
+            _ => self.exchange.event(cx),
+        }
     }
 
     fn writability(&mut self, cx: &mut Context<Self>) -> Result {
@@ -91,7 +92,7 @@ impl Handler for SharedPort {
     }
 
     fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
-        self.exchange.drain(cx)
+        if self.handshake.is_forwarding() { Ok(Drain::Busy) } else { self.exchange.drain(cx) }
     }
 
     /// Between requests it is exported as any connection that is not admitted yet.
@@ -101,18 +102,12 @@ impl Handler for SharedPort {
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {
         self.exchange.imported(cx);
-        if !self.exchange.has_shown_key() {
-            self.handshake.track(cx.handle());
-            // An imported stage waits for its long idle timeout, which is only for callers with the key.
-            cx.set_deadline(cx.now().checked_add(self.handshake.login_timeout()));
-        }
+        self.handshake.start_after_import(cx);
         Ok(())
     }
 
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
-        if !self.exchange.has_shown_key() {
-            cx.close();
-        }
+        self.handshake.close_if_unused(cx);
         Ok(())
     }
 

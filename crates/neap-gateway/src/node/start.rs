@@ -11,7 +11,7 @@ use futures::FutureExt;
 use neap::{Predecessor, Server, ServerBuilder, ServerHandle};
 use neap_engine::redis::EventStream;
 use neap_engine::{ENGINE_TIMEOUT, NodeId};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use uuid::Uuid;
 
 use super::bind::{bind_api, bind_listeners};
@@ -209,6 +209,7 @@ impl Startup {
         let keyless =
             KeylessSockets::new(admission.descriptors(), admission.max_sockets(), server.clone());
         let shared = Arc::new(Shared {
+            uid,
             settings: Arc::clone(&settings),
             events: Events::start(id, backend.event_sink(), &runtime.handle()),
             auth,
@@ -217,6 +218,7 @@ impl Startup {
             admission,
             server: server.clone(),
             metrics: Default::default(),
+            forwards: Semaphore::new(transport::MAX_FORWARDS),
             awaits_flush: (settings.engine.kind == EngineKind::Redis).into(),
         });
         Ok(Arc::new_cyclic(|node: &Weak<Node>| {

@@ -71,6 +71,13 @@ impl Session {
         }
     }
 
+    /// Counts an outstanding ping as answered, for a client that has no way to answer it.
+    pub(crate) fn excuse_pong(&mut self, step: &Step) {
+        if self.awaiting_pong && step.now >= self.due {
+            _ = self.pong(step);
+        }
+    }
+
     pub(super) fn pong(&mut self, step: &Step) -> Result<Outcome, CommandError> {
         if !self.awaiting_pong {
             return Err(Disconnect::bad_request().into());

@@ -205,6 +205,10 @@ pub(crate) struct Auth {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct Clients {
+    /// What the listeners that speak HTTP offer.
+    pub(crate) transports: Vec<HttpTransport>,
+    /// Whether a WebSocket may agree on permessage-deflate.
+    pub(crate) compression: bool,
     pub(crate) allowed_origins: Vec<String>,
     #[serde(with = "values::duration")]
     pub(crate) ping_interval: Duration,
@@ -226,6 +230,14 @@ pub(crate) struct Clients {
     pub(crate) personal_channel: PersonalChannel,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum HttpTransport {
+    Websocket,
+    HttpStream,
+    Sse,
+}
+
 impl Clients {
     /// The largest publication. It is small enough that no single one makes a healthy reader look
     /// slow.
@@ -237,6 +249,12 @@ impl Clients {
 impl Default for Clients {
     fn default() -> Self {
         Self {
+            transports: vec![
+                HttpTransport::Websocket,
+                HttpTransport::HttpStream,
+                HttpTransport::Sse,
+            ],
+            compression: false,
             allowed_origins: Vec::new(),
             ping_interval: Duration::from_secs(25),
             pong_timeout: Duration::from_secs(8),

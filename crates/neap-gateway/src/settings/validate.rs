@@ -69,6 +69,8 @@ impl Settings {
 
     fn validate_listeners(&self) -> Checked {
         require(!self.listeners.is_empty(), "listeners", "needs at least one entry")?;
+        let has_transport = !self.clients.transports.is_empty();
+        require(has_transport, "clients.transports", "needs at least one entry")?;
         let mut taken = HashSet::new();
         for (key, address) in self.addresses() {
             let is_free = address.port() == 0 || taken.insert(address);

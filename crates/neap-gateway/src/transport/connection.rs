@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::time::Instant;
 
 use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
-use neap_engine::{ConnectionInfo, Target};
+use neap_engine::{ConnectionInfo, PostedCommands, Refusal, Target};
 use neap_protocol::Disconnect;
 use uuid::Uuid;
 
@@ -19,6 +19,9 @@ use super::worker::Worker;
 use crate::hub::Event;
 use crate::model::{Batch, BatchKind};
 use crate::session::{Session, Step};
+
+/// The posted commands that wait for a call may take this many times `clients.max_message`.
+const HELD_POSTS: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Connection {
@@ -37,7 +40,27 @@ impl Connection {
     }
 
     pub(super) fn resume(session: Session, client: Client) -> Self {
+        if let Some(secret) = client.peer.extras.session() {
+            client.worker.hub.add_stream(client.hub_key, secret);
+        }
         Self { session, client }
+    }
+
+    /// Posts cannot be paused as a socket can, so a client that posts too far ahead is closed.
+    fn receive_posted(&mut self, cx: &mut Context<Self>, posted: &PostedCommands) -> Result {
+        if self.client.peer.extras.session() != Some(posted.session) {
+            return Ok(());
+        }
+        self.step(cx, |session, step| {
+            session.receive(step, &posted.commands);
+            if session.held() > step.settings.clients.max_message.0.saturating_mul(HELD_POSTS) {
+                step.host.refused(Refusal::new(
+                    "a client posts commands too far ahead",
+                    "clients.max_message",
+                ));
+                session.close(step, Disconnect::too_many_requests());
+            }
+        })
     }
 
     /// Whether the drain's notice would now overtake publications that have been acknowledged.
@@ -133,6 +156,7 @@ impl Handler for Connection {
             Event::UserCommand(command) => {
                 self.step(cx, |session, step| session.user_command(step, command))
             }
+            Event::PostedCommands(posted) => self.receive_posted(cx, &posted),
             Event::ConnectionsQuery(query) => {
                 query.answer(|| self.connection_info(&query.target));
                 Ok(())
@@ -145,7 +169,9 @@ impl Handler for Connection {
             Event::Renewed(renewed) => {
                 self.step(cx, |session, step| session.renewed(step, *renewed))
             }
-            Event::Cancelled | Event::HandshakePermit | Event::ApiReply => Ok(()),
+            Event::Cancelled | Event::HandshakePermit | Event::ApiReply | Event::Forwarded(_) => {
+                Ok(())
+            }
         }
     }
 
@@ -155,7 +181,14 @@ impl Handler for Connection {
     }
 
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
-        self.step(cx, Session::timeout)
+        // A draining node no longer listens, so a posted pong may have no way to it.
+        let cannot_answer = self.client.peer.extras.session().is_some() && cx.is_draining();
+        self.step(cx, |session, step| {
+            if cannot_answer {
+                session.excuse_pong(step);
+            }
+            session.timeout(step);
+        })
     }
 
     fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
@@ -170,7 +203,9 @@ impl Handler for Connection {
         let cause = cause(reason, cx.stage());
         // Ending writes nothing, and so cannot fail.
         let _ = self.feed(cx, |session, step| session.end(step, &cause));
-        self.client.worker.hub.remove(self.client.hub_key);
+        let Client { worker, hub_key, peer, .. } = &self.client;
+        peer.extras.session().inspect(|&secret| worker.hub.remove_stream(secret));
+        worker.hub.remove(*hub_key);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Carries out what a session decides.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -61,13 +62,19 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
     }
 
     fn send(&mut self, reply: &Reply) -> Result<(), NotJson> {
-        let message = self.cx.stage().encode_reply(reply).map_err(|_| NotJson)?;
+        let mut reply = Cow::Borrowed(reply);
+        if let (Some(terms), Some(session)) = (&reply.connect, self.client.peer.extras.session()) {
+            let terms = terms.clone().session(session).node(self.shared().uid);
+            reply.to_mut().connect = Some(terms);
+        }
+        let message = self.cx.stage().encode_reply(&reply).map_err(|_| NotJson)?;
         self.write(message);
         Ok(())
     }
 
     fn forward(&mut self, batch: &Batch) {
-        self.write(batch.frames(self.client.peer.format));
+        let compresses = self.shared().settings.clients.compression;
+        self.write(batch.frames(self.client.peer.format, compresses));
     }
 
     fn close(&mut self, disconnect: Disconnect) {

@@ -2,6 +2,7 @@
 
 use prost::Message;
 
+use super::emulation::Post;
 use super::peer::{Accepted, Peer};
 use crate::model::Format;
 use crate::session::{ExportedSession, Header};
@@ -15,7 +16,7 @@ pub(super) struct ExportedConnection {
     /// In nanoseconds since 1970.
     #[prost(uint64, tag = "2")]
     pub(super) accepted: u64,
-    /// 0 for JSON, 1 for Protobuf, 2 for bare TCP. Before admission only the last is known.
+    /// Its place in [`Format::ALL`]. Before admission, it only tells bare TCP from HTTP.
     #[prost(uint32, tag = "3")]
     pub(super) format: u32,
     /// Absent before admission.
@@ -31,6 +32,12 @@ pub(super) struct ExportedConnection {
     /// Before admission, whether a request on a listener with `api = true` has had the API key.
     #[prost(bool, tag = "8")]
     pub(super) has_shown_key: bool,
+    /// The secret of an HTTP stream.
+    #[prost(bytes = "vec", optional, tag = "9")]
+    pub(super) stream_secret: Option<Vec<u8>>,
+    /// Before admission, the commands that it has begun to post.
+    #[prost(message, optional, tag = "10")]
+    pub(super) post: Option<Post>,
 }
 
 impl ExportedConnection {
@@ -47,20 +54,22 @@ pub(super) fn export_pending(
     format: Format,
     listener: Option<&Listener>,
     has_shown_key: bool,
+    post: Option<Post>,
 ) -> Vec<u8> {
     let listener = listener.map(|it| it.address.to_string()).unwrap_or_default();
     let blank = ExportedConnection::new(is_proxied, accepted, format);
-    ExportedConnection { listener, has_shown_key, ..blank }.encode_to_vec()
+    ExportedConnection { listener, has_shown_key, post, ..blank }.encode_to_vec()
 }
 
 pub(super) fn export_client(session: ExportedSession, peer: &Peer) -> Vec<u8> {
-    let Peer { ip, format, accepted, headers, is_proxied } = peer;
+    let Peer { ip, format, accepted, extras, is_proxied } = peer;
     let ip = ip.map(|ip| ip.to_string()).unwrap_or_default();
     let blank = ExportedConnection::new(*is_proxied, *accepted, *format);
     ExportedConnection {
         session: Some(session),
         ip,
-        headers: Header::list(headers.pairs()),
+        headers: Header::list(extras.headers()),
+        stream_secret: extras.session().map(Vec::from),
         ..blank
     }
     .encode_to_vec()

@@ -8,14 +8,16 @@ use neap::codec::proxy::Proxy;
 use neap::{BoxPipeline, Handler, Raw};
 use neap_engine::{Login, ResumedClients};
 use prost::Message;
+use uuid::Uuid;
 
 use super::connection::Connection;
 use super::effects::Client;
 use super::export::ExportedConnection;
-use super::handshake::{HttpHandshake, PendingClient, TcpHandshake};
+use super::handshake::{PendingClient, TcpHandshake};
+use super::http_handshake::HttpHandshake;
 use super::listeners;
-use super::peer::{Accepted, Headers, Peer};
-use super::stage::{Pings, Transport};
+use super::peer::{Accepted, Extras, Peer};
+use super::stage::{Framing, Pings, Transport};
 use super::worker::{Shared, Worker};
 use crate::hub::Event;
 use crate::model::Format;
@@ -40,6 +42,8 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         ip,
         headers,
         has_shown_key,
+        stream_secret,
+        post,
     } = ExportedConnection::decode(state)?;
     let accepted = Accepted(accepted);
     let format = *Format::ALL.get(format as usize).context("a client has an unknown encoding")?;
@@ -52,19 +56,15 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         let client = Box::new(PendingClient { worker, listener, accepted, is_proxied, pending });
         return Ok(match format {
             Format::Tcp => behind(proxy, Raw, TcpHandshake(client)),
-            Format::Json | Format::Protobuf
-                if client.listener().is_some_and(|listener| listener.api) =>
-            {
-                let mut handshake = HttpHandshake(client);
+            _ if client.listener().is_some_and(|listener| listener.api) => {
+                let mut handshake = HttpHandshake::new(client, post);
                 if has_shown_key {
                     handshake.note_key();
                 }
                 let (stage, handler) = with_api(handshake);
                 behind(proxy, stage, handler)
             }
-            Format::Json | Format::Protobuf => {
-                behind(proxy, listeners::http(&shared.settings), HttpHandshake(client))
-            }
+            _ => behind(proxy, listeners::http(&shared.settings), HttpHandshake::new(client, post)),
         });
     };
 
@@ -93,14 +93,13 @@ pub(crate) fn import<H: Handler<Event = Event>>(
             });
         }
     }
-    let max_message = shared.settings.clients.max_message.0;
-    let transport =
-        Transport::new(format, Pings::Messages, max_message, shared.admission.inherit());
+    let framing = Framing::of(format, shared.settings.clients.max_message.0);
+    let transport = Transport::new(format, Pings::Messages, framing, shared.admission.inherit());
     let peer = Peer {
         ip: ip.parse().ok(),
         format,
         accepted,
-        headers: Headers::new(Header::pairs(headers)),
+        extras: Extras::new(Header::pairs(headers), stream_secret.map(Uuid::try_from).transpose()?),
         is_proxied,
     };
     Ok(behind(
@@ -139,6 +138,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::transport::emulation::Post;
     use crate::transport::export::export_client;
 
     const SAMPLE: &[u8] = include_bytes!("../node/upgrade/samples/connection-1.bin");
@@ -161,7 +161,7 @@ mod tests {
             format: Format::Protobuf,
             is_proxied: exported.is_proxied,
             accepted: Accepted(exported.accepted),
-            headers: Headers::new(Header::pairs(exported.headers)),
+            extras: Extras::new(Header::pairs(exported.headers), None),
         };
         assert_eq!(export_client(session.export(now).unwrap(), &peer), SAMPLE);
     }
@@ -177,6 +177,17 @@ mod tests {
         };
         assert_eq!(ExportedConnection::decode(&sample[..]).unwrap(), expected);
         assert_eq!(expected.encode_to_vec(), sample);
+    }
+
+    #[test]
+    fn the_sample_of_a_streams_secret_and_a_post_is_read() {
+        let sample = include_bytes!("../node/upgrade/samples/stream-1.bin");
+        let post =
+            Post { is_protobuf: true, origin: Some("http://a".into()), body: b"half".into() };
+        let (stream_secret, post) = (Some(vec![7; 16]), Some(post));
+        let expected = ExportedConnection { format: 3, stream_secret, post, ..Default::default() };
+        assert_eq!(ExportedConnection::decode(&sample[..]).unwrap(), expected);
+        assert_eq!(Format::ALL[3..], [Format::Sse, Format::JsonStream, Format::ProtobufStream]);
     }
 
     proptest! {

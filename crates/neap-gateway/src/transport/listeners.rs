@@ -4,12 +4,13 @@ use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use neap::codec::http::Http;
+use neap::codec::http::HttpServer;
 use neap::codec::proxy::Proxy;
 use neap::codec::tls::TlsAcceptor;
 use neap::{Handler, Limits, Raw, ServerBuilder};
 
-use super::handshake::{HttpHandshake, PendingClient, TcpHandshake};
+use super::handshake::{PendingClient, TcpHandshake};
+use super::http_handshake::HttpHandshake;
 use super::tls_gate::{ClientHelloWait, TlsGate};
 use super::worker::{Shared, Worker};
 use crate::hub::Event;
@@ -29,10 +30,12 @@ pub(crate) fn listen<H: Handler<Event = Event>>(
     let listener = &shared.settings.listeners[index];
     match listener.transport {
         Transport::WebSocket if listener.api => {
-            add(server, socket, shared, index, tls, move |client| with_api(HttpHandshake(client)))
+            add(server, socket, shared, index, tls, move |client| {
+                with_api(HttpHandshake::new(client, None))
+            })
         }
         Transport::WebSocket => add(server, socket, shared, index, tls, |client| {
-            (http(&client.worker.shared.settings), HttpHandshake(client))
+            (http(&client.worker.shared.settings), HttpHandshake::new(client, None))
         }),
         Transport::Tcp => {
             add(server, socket, shared, index, tls, |client| (Raw, TcpHandshake(client)))
@@ -40,8 +43,8 @@ pub(crate) fn listen<H: Handler<Event = Event>>(
     }
 }
 
-pub(super) fn http(settings: &Settings) -> Http {
-    Http::server().request_timeout(settings.clients.login_timeout)
+pub(super) fn http(settings: &Settings) -> HttpServer {
+    HttpServer::new().head_timeout(settings.clients.login_timeout).always_http_11()
 }
 
 pub(super) fn proxy(settings: &Settings) -> Proxy {

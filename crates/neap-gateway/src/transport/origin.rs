@@ -1,8 +1,8 @@
-//! Decides whether a page may open a WebSocket, by its `Origin` header.
+//! Decides whether a page may connect, by its `Origin` header, and tells its browser.
 
 use std::time::Instant;
 
-use neap::codec::http::Request;
+use neap::codec::http::{Request, Response};
 use neap_engine::Refusal;
 use wildmatch::WildMatch;
 
@@ -34,6 +34,24 @@ pub(super) fn is_allowed(request: &Request, patterns: &[String]) -> bool {
         own.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(spelling))
             || patterns.iter().any(|it| WildMatch::new_case_insensitive(it).matches(spelling))
     })
+}
+
+/// Lets the page at `origin`, which has been allowed, read the response.
+pub(super) fn with_cors(response: Response<'static>, origin: Option<&str>) -> Response<'static> {
+    let Some(origin) = origin else { return response };
+    response
+        .header("Access-Control-Allow-Origin", origin)
+        .header("Access-Control-Allow-Credentials", "true")
+        .header("Vary", "Origin")
+}
+
+/// The answer to a browser that asks whether it may send a request.
+pub(super) fn preflight(request: &Request, methods: &str) -> Response<'static> {
+    let response = Response::new(204)
+        .header("Access-Control-Allow-Methods", methods)
+        .header("Access-Control-Max-Age", "300");
+    let wanted = request.values("access-control-request-headers");
+    wanted.fold(response, |response, names| response.header("Access-Control-Allow-Headers", names))
 }
 
 pub(super) fn log_refusal(request: &Request, now: Instant) {

@@ -1,9 +1,12 @@
 //! What is known of a client before its first command.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use neap_engine::ConnectionInfo;
+use neap_protocol::Encoding;
+use uuid::Uuid;
 
 use crate::backend::{Caller, Protocol, Transport};
 use crate::model::Format;
@@ -17,8 +20,7 @@ pub(super) struct Peer {
     pub(super) is_proxied: bool,
     /// When the socket was accepted, before any handshake.
     pub(super) accepted: Accepted,
-    /// The handshake's headers that `backend.forward_headers` lists, with names in lower case.
-    pub(super) headers: Headers,
+    pub(super) extras: Extras,
 }
 
 /// Nanoseconds since 1970, in half the room of a `SystemTime`.
@@ -35,46 +37,71 @@ impl Accepted {
     }
 }
 
-/// A list of headers in the size of one pointer, since most connections have none.
-#[derive(Debug, Clone, Default)]
-#[expect(clippy::box_collection, reason = "that is what makes it one word")]
-pub(super) struct Headers(Option<Box<Vec<(String, String)>>>);
+/// What most connections lack, in the size of one pointer.
+#[derive(Clone, Default)]
+pub(super) struct Extras(Option<Box<ExtraFields>>);
 
-impl Headers {
-    pub(super) fn new(pairs: Vec<(String, String)>) -> Self {
-        Self((!pairs.is_empty()).then(|| pairs.into()))
+#[derive(Clone)]
+struct ExtraFields {
+    headers: Vec<(String, String)>,
+    session: Option<Uuid>,
+}
+
+impl Extras {
+    pub(super) fn new(headers: Vec<(String, String)>, session: Option<Uuid>) -> Self {
+        let has_any = !headers.is_empty() || session.is_some();
+        Self(has_any.then(|| ExtraFields { headers, session }.into()))
     }
 
-    pub(super) fn pairs(&self) -> &[(String, String)] {
-        self.0.as_deref().map_or(&[], Vec::as_slice)
+    /// The handshake's headers that `backend.forward_headers` lists, with names in lower case.
+    pub(super) fn headers(&self) -> &[(String, String)] {
+        self.0.as_ref().map_or(&[], |fields| &fields.headers)
+    }
+
+    /// The secret with which the client of an HTTP stream posts its commands.
+    pub(super) fn session(&self) -> Option<Uuid> {
+        self.0.as_ref()?.session
+    }
+}
+
+/// Leaves out the fields, which may be credentials.
+impl fmt::Debug for Extras {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Extras").finish_non_exhaustive()
     }
 }
 
 impl Peer {
+    fn transport(&self) -> Transport {
+        match self.format {
+            Format::Json | Format::Protobuf => Transport::WebSocket,
+            Format::Tcp => Transport::Tcp,
+            Format::Sse => Transport::Sse,
+            Format::JsonStream | Format::ProtobufStream => Transport::HttpStream,
+        }
+    }
+
     /// Adds the address, the transport and the handshake's headers to `caller`.
     pub(super) fn describe(&self, caller: &mut Caller) {
-        caller.ip = self.ip;
-        (caller.transport, caller.protocol) = match self.format {
-            Format::Json => (Transport::WebSocket, Protocol::Json),
-            Format::Protobuf => (Transport::WebSocket, Protocol::Protobuf),
-            Format::Tcp => (Transport::Tcp, Protocol::Protobuf),
+        (caller.ip, caller.transport) = (self.ip, self.transport());
+        caller.protocol = match self.format.encoding() {
+            Encoding::Json => Protocol::Json,
+            Encoding::Protobuf => Protocol::Protobuf,
         };
         // A proxy may have set the real header, so a `connect` command must not overrule it.
-        caller
-            .headers
-            .retain(|(name, _)| self.headers.pairs().iter().all(|(real, _)| real != name));
-        caller.headers.extend_from_slice(self.headers.pairs());
+        let headers = self.extras.headers();
+        caller.headers.retain(|(name, _)| headers.iter().all(|(real, _)| real != name));
+        caller.headers.extend_from_slice(headers);
     }
 
     /// Adds the transport, the protocol and the time of connecting to an answer for the API.
     pub(super) fn complete(&self, found: ConnectionInfo) -> ConnectionInfo {
-        let (transport, protocol) = match self.format {
-            Format::Json => ("websocket", "json"),
-            Format::Protobuf => ("websocket", "protobuf"),
-            Format::Tcp => ("tcp", "protobuf"),
+        let protocol = match self.format.encoding() {
+            Encoding::Json => "json",
+            Encoding::Protobuf => "protobuf",
         };
         ConnectionInfo {
-            transport: transport.into(),
+            transport: self.transport().name().into(),
             protocol: protocol.into(),
             connected_at: Duration::from_nanos(self.accepted.0).as_secs(),
             ..found

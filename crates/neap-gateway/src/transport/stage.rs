@@ -1,16 +1,17 @@
-//! Carries commands and replies over a WebSocket or bare TCP, so that a session need not know which.
+//! Carries commands and replies over any transport, so that a session need not know which.
 
 use std::borrow::Cow;
 use std::mem;
 
 use neap::codec::framing::Varint;
-use neap::codec::websocket::{self, Close, Message, WebSocket};
+use neap::codec::websocket::{self, Close, Deflate, Message, WebSocket};
 use neap::{ChannelError, CloseReason, Context, Handler, Input, Result, Stage, Wire};
 use neap_engine::Refusal;
-use neap_protocol::{Disconnect, Push, Reply, json};
+use neap_protocol::{Disconnect, Encoding, Push, Reply, json};
 use serde::de::IgnoredAny;
 
 use super::admission::AdmissionGuard;
+use super::response_body::ResponseBody;
 use crate::hub::Event;
 use crate::model::{Format, Frames};
 
@@ -43,9 +44,27 @@ pub(super) struct Transport {
 const _: () = assert!(size_of::<Transport>() <= 64, "every idle client costs one");
 
 #[derive(Debug)]
-enum Framing {
+pub(super) enum Framing {
     WebSocket(WebSocket),
     Tcp(Varint),
+    Stream(ResponseBody),
+}
+
+impl Framing {
+    /// The framing of `format` as it is before a handshake or an import has added to it.
+    pub(super) fn of(format: Format, max_message: usize) -> Self {
+        match format {
+            Format::Json | Format::Protobuf => Self::websocket(max_message, None),
+            Format::Tcp => Self::Tcp(Varint::new(max_message.clamp(1, 1 << 30))),
+            Format::Sse | Format::JsonStream | Format::ProtobufStream => {
+                Self::Stream(ResponseBody { is_chunked: true })
+            }
+        }
+    }
+
+    pub(super) fn websocket(max_message: usize, deflate: Option<Deflate>) -> Self {
+        Self::WebSocket(WebSocket::server().max_message_bytes(max_message).deflate(deflate))
+    }
 }
 
 /// How pings and pongs are sent.
@@ -67,15 +86,9 @@ impl Transport {
     pub(super) fn new(
         format: Format,
         pings: Pings,
-        max_message: usize,
+        framing: Framing,
         guard: AdmissionGuard,
     ) -> Self {
-        let framing = match format {
-            Format::Tcp => Framing::Tcp(Varint::new(max_message.clamp(1, 1 << 30))),
-            Format::Json | Format::Protobuf => {
-                Framing::WebSocket(WebSocket::server().max_message_bytes(max_message))
-            }
-        };
         Self { framing, format, pings, has_long_frame: false, guard }
     }
 
@@ -109,7 +122,7 @@ impl Transport {
         }
         let mut bytes = Vec::with_capacity(128);
         self.format.encoding().encode(&*reply, &mut bytes)?;
-        Ok(Outbound::Reply(bytes))
+        Ok(Outbound::Reply(self.format.delimit(bytes)))
     }
 
     /// The close code and reason for a connection that an error has ended.
@@ -124,6 +137,7 @@ impl Transport {
         match &self.framing {
             Framing::WebSocket(socket) => socket.reply_code() == Some(Close::TOO_BIG),
             Framing::Tcp(_) => self.has_long_frame,
+            Framing::Stream(_) => false,
         }
     }
 
@@ -132,7 +146,7 @@ impl Transport {
             (Framing::WebSocket(socket), Ok(code @ 3000..=4999)) => {
                 socket.encode(Close::new(code, &safe_reason(&disconnect.reason)).into(), wire)
             }
-            // Bare TCP has no close frame, and a close frame cannot hold every code.
+            // Only a WebSocket has a close frame, and that cannot hold every code.
             _ => self.encode(self.encode_reply(&push(disconnect))?, wire),
         }
     }
@@ -175,15 +189,17 @@ impl Stage for Transport {
                 Ok(item) => Ok(item.map(Cow::Borrowed)),
                 Err(frame) => self.refuse(frame, wire).map(|()| None),
             },
+            Framing::Stream(body) => body.decode(input, wire).map(|_| None),
         }
     }
 
     fn encode(&mut self, message: Outbound<'_>, wire: &mut Wire) -> Result {
         match (message, &mut self.framing) {
-            (Outbound::Reply(bytes), Framing::WebSocket(socket)) => match self.format {
-                Format::Json => socket.encode(websocket::Outbound::text(bytes), wire),
-                Format::Protobuf | Format::Tcp => socket.encode(bytes.into(), wire),
+            (Outbound::Reply(bytes), Framing::WebSocket(socket)) => match self.format.encoding() {
+                Encoding::Json => socket.encode(websocket::Outbound::text(bytes), wire),
+                Encoding::Protobuf => socket.encode(bytes.into(), wire),
             },
+            (Outbound::Reply(bytes), Framing::Stream(body)) => body.encode(bytes.into(), wire),
             (Outbound::Reply(bytes), Framing::Tcp(_)) => {
                 wire.write(bytes);
                 Ok(())
@@ -196,7 +212,10 @@ impl Stage for Transport {
             (Outbound::Frames(Frames::WebSocket(frame)), Framing::WebSocket(socket)) => {
                 socket.encode(frame.into(), wire)
             }
-            (Outbound::Frames(Frames::Tcp(bytes)), Framing::Tcp(_)) => {
+            (Outbound::Frames(Frames::Bytes(bytes)), Framing::Stream(body)) => {
+                body.encode(bytes.into(), wire)
+            }
+            (Outbound::Frames(Frames::Bytes(bytes)), Framing::Tcp(_)) => {
                 wire.write(bytes);
                 Ok(())
             }
@@ -213,6 +232,7 @@ impl Stage for Transport {
         match &mut self.framing {
             Framing::WebSocket(socket) => socket.close(reason, wire),
             Framing::Tcp(_) => Ok(()),
+            Framing::Stream(body) => body.close(reason, wire),
         }
     }
 
@@ -220,6 +240,7 @@ impl Stage for Transport {
         match &self.framing {
             Framing::WebSocket(socket) => socket.max_buffered(),
             Framing::Tcp(varint) => varint.max_buffered(),
+            Framing::Stream(body) => body.max_buffered(),
         }
     }
 
@@ -229,6 +250,7 @@ impl Stage for Transport {
         let framing = match &self.framing {
             Framing::WebSocket(socket) => socket.export(),
             Framing::Tcp(varint) => varint.export(),
+            Framing::Stream(body) => body.export(),
         };
         Some([&[pings][..], &framing?].concat())
     }
@@ -239,6 +261,7 @@ impl Stage for Transport {
         match &mut self.framing {
             Framing::WebSocket(socket) => socket.import(framing),
             Framing::Tcp(varint) => varint.import(framing),
+            Framing::Stream(body) => body.import(framing),
         }
     }
 }

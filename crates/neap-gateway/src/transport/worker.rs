@@ -8,6 +8,8 @@ use std::sync::atomic::AtomicBool;
 use neap::ServerHandle;
 use neap::executor::spawn_local;
 use neap_engine::Engine;
+use tokio::sync::Semaphore;
+use uuid::Uuid;
 
 use super::admission::Admission;
 use super::permits::Permits;
@@ -18,9 +20,14 @@ use crate::hub::Hub;
 use crate::metrics::ClientMetrics;
 use crate::settings::Settings;
 
+/// How many posts may be on their way to other nodes. Further ones wait in their sockets.
+pub(crate) const MAX_FORWARDS: usize = 64;
+
 /// What the clients of all loops share.
 #[derive(Debug)]
 pub(crate) struct Shared {
+    /// The node's id, which an upgrade keeps.
+    pub(crate) uid: Uuid,
     pub(crate) settings: Arc<Settings>,
     pub(crate) auth: Auth,
     pub(crate) engine: Engine,
@@ -29,6 +36,8 @@ pub(crate) struct Shared {
     pub(crate) admission: Arc<Admission>,
     pub(crate) server: ServerHandle,
     pub(crate) metrics: ClientMetrics,
+    /// A permit for each post that may be on its way to another node.
+    pub(crate) forwards: Semaphore,
     /// Whether publications from before the drain may still be on their way from Redis.
     pub(crate) awaits_flush: AtomicBool,
 }

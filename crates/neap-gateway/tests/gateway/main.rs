@@ -27,6 +27,7 @@ mod presence;
 mod redis;
 mod restart;
 mod signing;
+mod streams;
 mod tokens;
 mod transports;
 mod upgrade;

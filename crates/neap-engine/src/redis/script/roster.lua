@@ -194,6 +194,27 @@ function operations.beat(name, may_bury)
     return { lease and lease + 0 > now and 1 or 0, has_more and 1 or 0, dead }
 end
 
+-- Notes that this node has a feature for one more lease, and returns the live nodes that lack it.
+function operations.advertise(feature)
+    local name, has_it, lacking = key('feature', 'all') .. feature, {}, {}
+    begin_writing()
+    for _, uid in ipairs(redis.call('ZRANGEBYSCORE', name, '-inf', now - NODE_LEASE)) do
+        redis.call('ZREM', name, uid)
+    end
+    -- The extra second outlasts the beat that follows, so a node that has died never looks older.
+    redis.call('ZADD', name, now + NODE_LEASE + 1000, own_uid)
+    redis.call('PEXPIRE', name, 2 * NODE_LEASE)
+    for _, uid in ipairs(redis.call('ZRANGEBYSCORE', name, now, '+inf')) do
+        has_it[uid] = true
+    end
+    for _, node in ipairs(redis.call('ZRANGEBYSCORE', nodes_key, now, '+inf')) do
+        if not has_it[string.sub(node, 1, UID_LENGTH)] then
+            lacking[#lacking + 1] = node
+        end
+    end
+    return lacking
+end
+
 -- A successor keeps its predecessor's id and roster, even under another name.
 function operations.forget_name(name)
     redis.call('ZREM', nodes_key, own_uid .. name)

@@ -10,7 +10,7 @@ use neap_protocol::Error;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::backend::{Caller, Event, EventKind, Protocol, Rejection, Transport};
+use crate::backend::{Caller, Event, EventKind, Protocol, Rejection};
 
 const NOT_JSON: Refusal = Refusal::new("a payload for the backend is not JSON", "backend.binary");
 
@@ -93,10 +93,7 @@ impl<'a> CallBody<'a> {
     pub(super) fn new(caller: &'a Caller, details: Details<'a>, binary: bool) -> Self {
         Self {
             client: &caller.client,
-            transport: match caller.transport {
-                Transport::WebSocket => "websocket",
-                Transport::Tcp => "tcp",
-            },
+            transport: caller.transport.name(),
             protocol: match caller.protocol {
                 Protocol::Json => "json",
                 Protocol::Protobuf => "protobuf",

@@ -84,6 +84,7 @@ impl SimulatedNode {
         let engine = store.engine();
         engine.start(None).now_or_never().unwrap().unwrap();
         let shared = Arc::new(Shared {
+            uid: Default::default(),
             auth: Auth::new(&settings.auth, runtime.handle().clone()).unwrap(),
             engine,
             events: Events::start(
@@ -95,6 +96,7 @@ impl SimulatedNode {
             admission: Admission::new(&settings),
             server: Server::builder().handle(),
             metrics: Default::default(),
+            forwards: tokio::sync::Semaphore::new(1),
             awaits_flush: false.into(),
             settings: settings.into(),
         });

@@ -203,3 +203,20 @@ fn events_go_to_a_stream_in_order_and_outlast_an_outage() {
     assert!(events.iter().all(|event| event["client"] == id && event["node"] == "a"));
     assert_eq!((&events[1]["data"], &events[2]["code"]), (&json!({"n": 1}), &json!(3001)));
 }
+
+#[test]
+fn any_node_passes_a_post_on_and_an_older_one_keeps_streams_out() {
+    use crate::harness::eventually;
+    use crate::streams::Stream;
+
+    let redis = Redis::start("");
+    let (a, b) = (redis.node(""), redis.node(""));
+    let mut stream = Stream::open(&a, "http_stream");
+    stream.assert_served_through(b.address);
+
+    let older = "00000000-0000-0000-0000-000000000001older";
+    redis.run(&format!("ZADD neap:1:nodes:{{all}} 99999999999999 {older}"));
+    eventually(|| Stream::request(&a, "sse").status() == 503);
+    redis.run(&format!("ZREM neap:1:nodes:{{all}} {older}"));
+    eventually(|| Stream::request(&a, "sse").status() == 200);
+}
