@@ -134,7 +134,11 @@ pub struct SubscribeRequest {
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     #[prost(bool, tag = 11)]
     pub join_leave: bool,
-    /// A tag filter. It is decoded only so that a server can refuse it.
+    /// The kind of delta that the client can apply: `fossil`, or empty.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[prost(string, tag = 12)]
+    pub delta: String,
+    /// Asks only for the publications whose tags match.
     #[serde(skip_serializing_if = "is_default")]
     #[prost(message, optional, tag = 13)]
     pub tf: Option<FilterNode>,
@@ -148,10 +152,36 @@ pub struct SubscribeRequest {
     pub r#type: i32,
 }
 
-/// A tag filter, whose contents are skipped.
+/// A tag filter: a comparison of one tag, or an operator with the filters that it combines.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
+#[serde(default)]
 #[non_exhaustive]
-pub struct FilterNode {}
+pub struct FilterNode {
+    /// `and`, `or` or `not`. It is empty for a comparison.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[prost(string, tag = 1)]
+    pub op: String,
+    /// The tag to compare.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[prost(string, tag = 2)]
+    pub key: String,
+    /// The comparison, such as `eq`.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[prost(string, tag = 3)]
+    pub cmp: String,
+    /// The value to compare with.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[prost(string, tag = 4)]
+    pub val: String,
+    /// The values for `in` and `nin`.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[prost(string, repeated, tag = 5)]
+    pub vals: Vec<String>,
+    /// The operator's operands.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[prost(message, repeated, tag = 6)]
+    pub nodes: Vec<FilterNode>,
+}
 
 /// Leaves a channel.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]

@@ -72,6 +72,10 @@ pub struct Publication {
     #[serde(skip_serializing_if = "is_default")]
     #[prost(btree_map = "string, string", tag = 7)]
     pub tags: BTreeMap<String, String>,
+    /// Whether the payload is a delta from the subscription's previous publication.
+    #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 8)]
+    pub delta: bool,
 }
 
 /// A client as others see it.

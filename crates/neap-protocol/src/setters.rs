@@ -56,9 +56,19 @@ setters!(SubscribeRequest {
     positioned: bool,
     recoverable: bool,
     join_leave: bool,
+    delta: impl Into<String>,
     tf: impl Into<Option<FilterNode>>,
     flag: i64,
     r#type: i32,
+});
+
+setters!(FilterNode {
+    op: impl Into<String>,
+    key: impl Into<String>,
+    cmp: impl Into<String>,
+    val: impl Into<String>,
+    vals: Vec<String>,
+    nodes: Vec<FilterNode>,
 });
 
 setters!(UnsubscribeRequest { channel: impl Into<String> });
@@ -103,6 +113,7 @@ setters!(Publication {
     info: impl Into<Option<ClientInfo>>,
     offset: u64,
     tags: BTreeMap<String, String>,
+    delta: bool,
 });
 
 setters!(ClientInfo {
@@ -171,6 +182,7 @@ setters!(SubscribeResult {
     positioned: bool,
     data: impl Into<Bytes>,
     was_recovering: bool,
+    delta: bool,
 });
 
 setters!(PresenceResult { presence: BTreeMap<String, ClientInfo> });

@@ -154,6 +154,10 @@ pub struct SubscribeResult {
     #[serde(skip_serializing_if = "is_default")]
     #[prost(bool, tag = 12)]
     pub was_recovering: bool,
+    /// Whether the server has agreed to send deltas.
+    #[serde(skip_serializing_if = "is_default")]
+    #[prost(bool, tag = 13)]
+    pub delta: bool,
 }
 
 /// Confirms that a subscription has ended.
