@@ -31,6 +31,8 @@ pub(crate) struct Channel<'a> {
     /// Whether the name begins with `$`, so that subscribing needs a token.
     pub(crate) private: bool,
     pub(crate) audience: Audience<'a>,
+    /// What `channel_regex` is matched against. A personal channel is exempt.
+    own_name: Option<&'a str>,
 }
 
 /// Whom a channel's name admits.
@@ -58,24 +60,52 @@ impl<'a> Channel<'a> {
     pub(crate) fn resolve(name: &'a str, settings: &'a Settings) -> Result<Self, Denied> {
         let owner = owner(name, &settings.clients.personal_channel);
         // A personal channel is named after its user, and any user id has to work.
-        if owner.is_none() && (name.is_empty() || name.len() > MAX_NAME || !name.is_ascii()) {
+        if owner.is_none() && (name.is_empty() || name.len() > MAX_NAME) {
             return Err(Error::bad_request().into());
         }
         let unowned = &name[..name.len() - owner.map_or(0, str::len)];
-        let options = match unowned.strip_prefix('$').unwrap_or(unowned).split_once(':') {
+        let parts = unowned.strip_prefix('$').unwrap_or(unowned).split_once(':');
+        let options = match parts {
             None => &settings.channels.default,
             Some((namespace, _)) => {
                 settings.channels.namespaces.get(namespace).ok_or_else(|| {
-                    Denied::by("channels.namespaces", "unknown namespace", Error::unknown_channel())
+                    match owner.is_some() || name.is_ascii() {
+                        true => Denied::by(
+                            "channels.namespaces",
+                            "unknown namespace",
+                            Error::unknown_channel(),
+                        ),
+                        false => Error::bad_request().into(),
+                    }
                 })?
             }
         };
+        if owner.is_none() && options.channel_regex.is_none() && !name.is_ascii() {
+            return Err(Error::bad_request().into());
+        }
+        let own_name = owner.is_none().then(|| parts.map_or(name, |(_, rest)| rest));
         let audience = match (owner, name.rsplit_once('#')) {
             (Some(owner), _) => Audience::Owner(owner),
             (_, Some((_, users))) if options.allow_user_limited_channels => Audience::Listed(users),
             _ => Audience::Anyone,
         };
-        Ok(Self { options, private: name.starts_with('$'), audience })
+        Ok(Self { options, private: name.starts_with('$'), audience, own_name })
+    }
+
+    /// For a name that a client has chosen, which must also match the namespace's `channel_regex`.
+    pub(crate) fn resolve_for_client(
+        name: &'a str,
+        settings: &'a Settings,
+    ) -> Result<Self, Denied> {
+        let cause = "a channel's name does not match its namespace's pattern";
+        Some(Self::resolve(name, settings)?)
+            .filter(Self::fits_regex)
+            .ok_or_else(|| Denied::by("channel_regex", cause, Error::bad_request()))
+    }
+
+    pub(crate) fn fits_regex(&self) -> bool {
+        let pattern = self.options.channel_regex.as_ref();
+        pattern.zip(self.own_name).is_none_or(|(pattern, name)| pattern.0.is_match(name))
     }
 
     /// Refuses a publication's data unless it has the format that the namespace asks for.

@@ -1,11 +1,14 @@
 //! One channel's items for a loop in one round. They are encoded once for all subscribers.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use neap_engine::{Item, MemberChange, Position};
 use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply};
+use parking_lot::Mutex;
 
 use super::format::{Format, Frames};
+use super::view::{View, ViewKey};
 
 /// What a batch holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +30,12 @@ pub(crate) struct Batch {
     members: Vec<(MemberChange, Arc<ClientInfo>)>,
     bytes: usize,
     frames: Encoded,
+    /// The same for subscribers who have a [`View`]. A view that leaves nothing has `None`.
+    viewed: OnceLock<Box<Mutex<Viewed>>>,
 }
+
+/// The number in the key is how many publications are left out at the start.
+type Viewed = HashMap<(Format, ViewKey, usize), Option<Arc<Frames>>>;
 
 /// A batch in each format that a subscriber has needed. Most batches need one, which is inline.
 #[derive(Debug, Default)]
@@ -50,8 +58,8 @@ impl Encoded {
 
 impl Batch {
     pub(crate) fn new(channel: Arc<str>) -> Self {
-        let (publications, members) = (Vec::new(), Vec::new());
-        Self { channel, first: None, publications, members, bytes: 0, frames: Default::default() }
+        let (publications, members, frames, viewed) = Default::default();
+        Self { channel, first: None, publications, members, bytes: 0, frames, viewed }
     }
 
     #[cfg(test)]
@@ -102,6 +110,27 @@ impl Batch {
             let frames = Frames::new(format, self.bytes, self.replies());
             if compresses { frames.with_deflate() } else { frames }
         })
+    }
+
+    /// All but the first `known` publications, as `view` shows them.
+    pub(crate) fn frames_in(
+        &self,
+        view: &View,
+        known: usize,
+        format: Format,
+        compresses: bool,
+    ) -> Option<Arc<Frames>> {
+        let encode = || {
+            let shown = view.apply(&self.publications[known..], format.encoding());
+            let push =
+                |it| Reply::default().push(Push::default().channel(&*self.channel).r#pub(it));
+            (!shown.is_empty()).then(|| {
+                let frames = Frames::new(format, 0, shown.into_iter().map(push).collect());
+                Arc::new(if compresses { frames.with_deflate() } else { frames })
+            })
+        };
+        let mut viewed = self.viewed.get_or_init(Box::default).lock();
+        viewed.entry((format, view.key(), known)).or_insert_with(encode).clone()
     }
 
     fn replies(&self) -> Vec<Reply> {

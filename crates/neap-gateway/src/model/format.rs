@@ -7,7 +7,7 @@ use neap_protocol::{Encoding, Reply};
 use super::payload::with_null_for_binary;
 
 /// A transport together with an encoding.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Format {
     /// JSON in WebSocket text messages.
     Json,

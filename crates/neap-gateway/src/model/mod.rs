@@ -2,20 +2,26 @@
 
 mod batch;
 mod call;
+mod delta;
 mod event;
+mod filter;
 mod format;
+mod fossil;
 mod payload;
 mod readiness;
 mod result_fields;
 mod terms;
+mod view;
 
 pub(crate) use batch::{Batch, BatchKind};
 pub use call::Call;
 pub(crate) use call::{is_reserved, signing_key};
 pub(crate) use event::Subject;
 pub use event::{Event, EventKind};
+pub(crate) use filter::Filter;
 pub(crate) use format::{Format, Frames};
 pub(crate) use payload::{is_json, with_null_for_binary};
 pub(crate) use readiness::readiness;
 pub(crate) use result_fields::ResultFields;
 pub use terms::{Approval, Credentials, Extension, Grant, Overrides};
+pub(crate) use view::View;

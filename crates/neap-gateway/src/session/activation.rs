@@ -7,10 +7,9 @@
 use std::sync::Arc;
 
 use neap_engine::{Recovery, Subscribed, Visibility, publication_bytes};
-use neap_protocol::{
-    Error, Push, Reply, StreamPosition, Subscribe, SubscribeRequest, SubscribeResult,
-};
+use neap_protocol::{Error, Push, Reply, Subscribe, SubscribeRequest, SubscribeResult};
 
+use super::backfill::Backfill;
 use super::expiry::{expires_and_ttl, lifetime};
 use super::in_flight::{CommandError, Outcome, PendingSubscription, Purpose, Waiting};
 use super::permission::Access;
@@ -19,6 +18,8 @@ use super::subscriptions::{Followed, Origin, Overridden, Subscription};
 use super::{Activation, Call, Count, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Audience, Channel, Denied};
+use crate::model::{Filter, View};
+use crate::settings::{DeltaType, Namespace};
 
 impl Session {
     /// Works out the subscription's options and attaches the channel. Returns `None` if the grant
@@ -40,10 +41,11 @@ impl Session {
         let positioned = recoverable
             || overrides.force_positioning.unwrap_or(options.force_positioning)
             || (request.positioned && (options.allow_positioning || may(Access::History)));
-        let since = StreamPosition::default().offset(request.offset).epoch(request.epoch.clone());
+        let view = view_for(request, options, positioned && options.has_history())?;
+        let backfill = Backfill::choose(request, options, recoverable && options.has_history());
         let recovery = rules.retention().filter(|_| positioned).map(|retention| Recovery {
             retention,
-            since: (recoverable && request.recover).then_some(since),
+            since: backfill.since(),
             max_bytes: step.settings.clients.max_queue.0,
             user: self.identity.user.to_string(),
             is_personal: matches!(rules.audience, Audience::Owner(_)),
@@ -70,7 +72,8 @@ impl Session {
             .ttl(ttl)
             .data(data)
             .recoverable(recoverable && recovery.is_some())
-            .was_recovering(request.recover)
+            .was_recovering(request.recover || matches!(backfill, Backfill::Cache(_)))
+            .delta(matches!(view, Some(View::Deltas { .. })))
             .offset(request.offset);
 
         let channel = step.host.attach(&request.channel);
@@ -88,9 +91,11 @@ impl Session {
         subscription.extend(expiry, &info);
         let (presence, join_leave) = (overrides.presence, overrides.join_leave);
         subscription.set_overridden(Overridden { presence, join_leave });
+        let newest = backfill.newest(view.as_ref());
+        subscription.set_view(view);
         self.subscriptions.insert(subscription);
-        let pending = PendingSubscription { channel: Arc::clone(&channel), result };
-        Ok(Some((pending, Activation { channel, recovery, member })))
+        let pending = PendingSubscription { channel: Arc::clone(&channel), result, backfill };
+        Ok(Some((pending, Activation { channel, recovery, newest, member })))
     }
 
     pub(super) fn activate(
@@ -110,17 +115,20 @@ impl Session {
     ) -> Result<Outcome, CommandError> {
         let recovered = starts.iter().flat_map(|start| start.recovered.iter().flatten());
         let bytes = recovered.map(publication_bytes).sum();
-        for (PendingSubscription { channel, result }, start) in pending.iter_mut().zip(starts) {
+        for (PendingSubscription { channel, result, backfill }, start) in
+            pending.iter_mut().zip(starts)
+        {
             if let Some(subscription) = self.subscriptions.get_mut(channel) {
                 subscription.position = start.top;
+                backfill.complete(result, start, subscription.view_mut(), self.encoding);
             }
-            complete(result, start);
             if result.was_recovering && result.recoverable {
                 let count = if result.recovered { Count::Recovered } else { Count::NotRecovered };
                 step.host.count(count);
             }
             if matches!(purpose, Purpose::Command { must_recover: true })
                 && result.was_recovering
+                && !matches!(backfill, Backfill::Cache(_))
                 && !result.recovered
             {
                 return Err(Error::unrecoverable_position().into());
@@ -167,15 +175,24 @@ impl Session {
     }
 }
 
-/// Adds the engine's answer to a result.
-fn complete(result: &mut SubscribeResult, start: Subscribed) {
-    if let Some(top) = start.top {
-        result.positioned = true;
-        result.epoch = top.epoch.to_string();
+/// The filter or the deltas that `request` asks for. Deltas that are not allowed are left out,
+/// which the reply shows.
+pub(super) fn view_for(
+    request: &SubscribeRequest,
+    options: &Namespace,
+    is_positioned: bool,
+) -> Result<Option<View>, Denied> {
+    let Some(tree) = &request.tf else {
+        let is_allowed = is_positioned && options.allowed_delta_types.contains(&DeltaType::Fossil);
+        return Ok((is_allowed && request.delta == "fossil").then_some(View::Deltas { base: None }));
+    };
+    if !options.allow_tags_filter {
+        return Err(Denied::by(
+            "allow_tags_filter",
+            "a namespace forbids tag filters",
+            Error::bad_request(),
+        ));
     }
-    match start.recovered {
-        // The offset stays the client's own: its SDK counts up as it handles each of these.
-        Some(publications) => (result.recovered, result.publications) = (true, publications),
-        None => result.offset = start.top.map_or(0, |top| top.offset),
-    }
+    let filter = Filter::new(tree.clone()).map_err(|cause| Error::bad_request().message(cause))?;
+    Ok(Some(View::Filter(filter.into())))
 }

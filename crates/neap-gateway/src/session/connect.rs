@@ -185,6 +185,7 @@ fn add_former_channels(
         let channel =
             Channel::resolve(name, step.settings).map_err(|_| Disconnect::bad_request())?;
         if credentials.subscriptions.len() < room
+            && channel.fits_regex()
             && matches!(channel.subscribe_policy(&credentials.user), Ok(SubscribePolicy::Allow))
             && credentials.subscriptions.iter().all(|(granted, _)| granted != name)
         {

@@ -7,7 +7,7 @@ use neap_protocol::{Disconnect, Publication, Push, Unsubscribe};
 use super::in_flight::Backlog;
 use super::subscriptions::{Origin, Subscription};
 use super::{Session, Step};
-use crate::model::{Batch, BatchKind};
+use crate::model::{Batch, BatchKind, View};
 
 impl Session {
     /// Handles a batch of any channel. Returns true if the session's deadline may now be earlier.
@@ -33,7 +33,10 @@ impl Session {
             known = (position.offset + 1 - first.offset).min(batch.publications().len() as u64);
             position.offset += batch.publications().len() as u64 - known;
         }
-        self.send_batch(step, kind, batch, known as usize);
+        match subscription.view_mut().filter(|_| kind == BatchKind::Publications) {
+            None => self.send_batch(step, kind, batch, known as usize),
+            Some(view) => send_in_view(step, view, batch, known as usize),
+        }
         false
     }
 
@@ -83,6 +86,18 @@ impl Session {
         let unsubscribe = Unsubscribe::default().code(code).reason(reason);
         self.push(step, Push::default().channel(channel).unsubscribe(unsubscribe));
     }
+}
+
+fn send_in_view(step: &mut Step, view: &mut View, batch: &Batch, known: usize) {
+    let new = &batch.publications()[known..];
+    if new.is_empty() {
+        return;
+    }
+    if let (View::Deltas { base }, None) = (&mut *view, batch.first()) {
+        *base = None;
+    }
+    step.host.forward_in(view, batch, known);
+    view.advance(new);
 }
 
 #[derive(Clone, Copy)]

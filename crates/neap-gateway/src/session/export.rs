@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use neap::Limiter;
 use neap_engine::{Epoch, Position};
-use neap_protocol::Encoding;
+use neap_protocol::{Encoding, FilterNode};
 use uuid::Uuid;
 
 use super::subscriptions::{Followed, Origin, Overridden, Subscription, Subscriptions};
 use super::{Identity, Phase, Session, Step};
+use crate::model::{Filter, View};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct ExportedSession {
@@ -88,6 +89,11 @@ struct ExportedSubscription {
     overridden_presence: Option<bool>,
     #[prost(bool, optional, tag = "16")]
     overridden_join_leave: Option<bool>,
+    #[prost(message, optional, tag = "17")]
+    filter: Option<FilterNode>,
+    /// The base does not move, so the successor sends the next publication whole.
+    #[prost(bool, tag = "18")]
+    gets_deltas: bool,
 }
 
 impl Header {
@@ -131,6 +137,11 @@ impl Session {
             followed_force_push_join_leave: it.followed.force_push_join_leave,
             overridden_presence: it.overridden().presence,
             overridden_join_leave: it.overridden().join_leave,
+            filter: match it.view() {
+                Some(View::Filter(filter)) => Some(filter.tree.clone()),
+                _ => None,
+            },
+            gets_deltas: matches!(it.view(), Some(View::Deltas { .. })),
             member: it.member,
             hears_members: it.hears_members,
             backend_renews: it.backend_renews,
@@ -198,6 +209,9 @@ impl Session {
             subscription.extend(it.expiry.map(|millis| instant(millis, now)), &it.info);
             let (presence, join_leave) = (it.overridden_presence, it.overridden_join_leave);
             subscription.set_overridden(Overridden { presence, join_leave });
+            let filter = it.filter.map(Filter::new).transpose().map_err(anyhow::Error::msg)?;
+            let deltas = it.gets_deltas.then_some(View::Deltas { base: None });
+            subscription.set_view(filter.map(|filter| View::Filter(filter.into())).or(deltas));
             it.close_at
                 .into_iter()
                 .for_each(|millis| subscription.set_close_at(instant(millis, now)));

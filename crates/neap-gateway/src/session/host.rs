@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::metrics::Count;
-use crate::model::{Batch, EventKind, Subject};
+use crate::model::{Batch, EventKind, Subject, View};
 use crate::settings::Settings;
 
 /// What a session needs to handle one input.
@@ -38,6 +38,9 @@ pub(crate) trait Host {
 
     /// Sends all of a batch, in the encoded form that its subscribers share.
     fn forward(&mut self, batch: &Batch);
+
+    /// The same for all but the first `known` publications, as `view` shows them.
+    fn forward_in(&mut self, view: &View, batch: &Batch, known: usize);
 
     /// Tells the client why, after everything sent so far, and closes.
     fn close(&mut self, disconnect: Disconnect);
@@ -143,6 +146,8 @@ impl Call {
 pub(crate) struct Activation {
     pub(crate) channel: Arc<str>,
     pub(crate) recovery: Option<Recovery>,
+    /// How many of the newest publications to read, in place of those that the subscriber missed.
+    pub(crate) newest: usize,
     /// The member to add to the channel. It joins after subscribing, so that it hears of its own
     /// join.
     pub(crate) member: Option<(ClientInfo, Visibility)>,

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use neap_engine::UserCommand;
 use neap_protocol::{Disconnect, Error, PublishRequest, Reply, SubscribeRequest, SubscribeResult};
 
+use super::backfill::Backfill;
 use super::host::Call;
 use crate::channel::Denied;
 use crate::model::{Batch, BatchKind, Grant};
@@ -88,6 +89,7 @@ pub(super) struct PendingConnect {
 pub(super) struct PendingSubscription {
     pub(super) channel: Arc<str>,
     pub(super) result: SubscribeResult,
+    pub(super) backfill: Backfill,
 }
 
 /// What asked for the subscriptions, which decides how the client is told of them.

@@ -9,6 +9,7 @@
 //! [`drain`](Session::drain) and [`end`](Session::end).
 
 mod activation;
+mod backfill;
 mod connect;
 mod delivery;
 mod dispatch;

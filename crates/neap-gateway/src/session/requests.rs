@@ -23,7 +23,7 @@ impl Session {
         step: &Step,
         request: PublishRequest,
     ) -> Result<Outcome, CommandError> {
-        let channel = Channel::resolve(named(&request.channel)?, step.settings)?;
+        let channel = Channel::resolve_for_client(named(&request.channel)?, step.settings)?;
         // Taken as an ordinary publication, a map's entry would reach subscribers without its key.
         if request.r#type != 0 {
             return Err(Error::not_available().into());
@@ -73,7 +73,7 @@ impl Session {
     }
 
     fn permit_presence(&self, step: &Step, name: &str) -> Result<(), CommandError> {
-        let channel = Channel::resolve(named(name)?, step.settings)?;
+        let channel = Channel::resolve_for_client(named(name)?, step.settings)?;
         if !channel.options.presence {
             let cause = "a namespace keeps no presence";
             return Err(Denied::by("presence", cause, Error::not_available()).into());
@@ -87,7 +87,7 @@ impl Session {
         request: HistoryRequest,
     ) -> Result<Outcome, CommandError> {
         let HistoryRequest { channel: name, limit, since, reverse, .. } = request;
-        let channel = Channel::resolve(named(&name)?, step.settings)?;
+        let channel = Channel::resolve_for_client(named(&name)?, step.settings)?;
         let retention = channel.retention().ok_or_else(|| {
             Denied::by("history_size", "a namespace keeps no history", Error::not_available())
         })?;

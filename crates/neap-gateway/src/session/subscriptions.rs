@@ -9,7 +9,7 @@ use neap_engine::{LeaveReason, Position};
 use uuid::Uuid;
 
 use super::Step;
-use crate::model::Overrides;
+use crate::model::{Overrides, View};
 use crate::settings::Namespace;
 
 /// A session's subscriptions, sorted by channel. Each is attached to the hub while it is in this
@@ -87,6 +87,7 @@ pub(super) struct Terms {
     /// meanwhile.
     close_at: Option<Instant>,
     overridden: Overridden,
+    view: Option<View>,
 }
 
 impl Subscription {
@@ -102,8 +103,11 @@ impl Subscription {
     pub(super) fn extend(&mut self, expiry: Option<Instant>, info: &[u8]) {
         let info = if info.is_empty() { self.info() } else { Bytes::copy_from_slice(info) };
         let (close_at, overridden) = (self.close_at(), self.overridden());
-        let has_terms = expiry.is_some() || !info.is_empty() || close_at.is_some();
-        self.terms = has_terms.then(|| Terms { expiry, info, close_at, ..Terms::default() }.into());
+        let view = self.terms.take().and_then(|terms| terms.view);
+        let has_terms =
+            expiry.is_some() || !info.is_empty() || close_at.is_some() || view.is_some();
+        self.terms =
+            has_terms.then(|| Terms { expiry, info, close_at, view, ..Terms::default() }.into());
         self.set_overridden(overridden);
     }
 
@@ -114,6 +118,20 @@ impl Subscription {
     pub(super) fn set_overridden(&mut self, overridden: Overridden) {
         if overridden != self.overridden() {
             self.terms.get_or_insert_default().overridden = overridden;
+        }
+    }
+
+    pub(super) fn view(&self) -> Option<&View> {
+        self.terms.as_ref()?.view.as_ref()
+    }
+
+    pub(super) fn view_mut(&mut self) -> Option<&mut View> {
+        self.terms.as_mut()?.view.as_mut()
+    }
+
+    pub(super) fn set_view(&mut self, view: Option<View>) {
+        if view.is_some() {
+            self.terms.get_or_insert_default().view = view;
         }
     }
 

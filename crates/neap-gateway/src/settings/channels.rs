@@ -38,6 +38,13 @@ pub(crate) struct Namespace {
     pub(crate) allow_recovery: bool,
     pub(crate) force_positioning: bool,
     pub(crate) allow_positioning: bool,
+    pub(crate) force_recovery_mode: RecoveryMode,
+    pub(crate) auto_cache_recover: bool,
+    /// How many of the last publications a first subscribe gets.
+    pub(crate) rewind: usize,
+    pub(crate) allowed_delta_types: Vec<DeltaType>,
+    pub(crate) allow_tags_filter: bool,
+    pub(crate) channel_regex: Option<values::Pattern>,
     pub(crate) presence: bool,
     pub(crate) join_leave: bool,
     pub(crate) force_push_join_leave: bool,
@@ -82,6 +89,12 @@ impl Default for Namespace {
             allow_recovery: false,
             force_positioning: false,
             allow_positioning: false,
+            force_recovery_mode: RecoveryMode::Stream,
+            auto_cache_recover: false,
+            rewind: 0,
+            allowed_delta_types: Vec::new(),
+            allow_tags_filter: false,
+            channel_regex: None,
             presence: false,
             join_leave: false,
             force_push_join_leave: false,
@@ -109,6 +122,20 @@ impl Default for Namespace {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum DataFormat {
     Json,
+}
+
+/// What a recovery gives: all that was missed, or only the newest publication.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RecoveryMode {
+    Stream,
+    Cache,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DeltaType {
+    Fossil,
 }
 
 /// Whether each user is subscribed to a channel of their own, and in which namespace.

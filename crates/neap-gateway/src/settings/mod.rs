@@ -19,7 +19,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use channels::{Channels, DataFormat, Namespace, PersonalChannel};
+pub(crate) use channels::{
+    Channels, DataFormat, DeltaType, Namespace, PersonalChannel, RecoveryMode,
+};
 pub(crate) use engine::{Engine, EngineKind};
 pub(crate) use load::Source;
 pub(crate) use values::{Endpoint, Secret, Size};

@@ -2,7 +2,7 @@
 
 use http::HeaderName;
 
-use super::{Engine, EngineKind, Namespace, Settings, Transport};
+use super::{Engine, EngineKind, Namespace, RecoveryMode, Settings, Transport};
 use crate::model::{Call, is_reserved};
 
 struct Warnings(Vec<String>);
@@ -215,6 +215,19 @@ impl Namespace {
             "without presence or join_leave",
         );
         rule(switches!(self, force_push_join_leave), !self.join_leave, "without join_leave");
+        let is_cache = self.force_recovery_mode == RecoveryMode::Cache;
+        rule(
+            switches!(self, auto_cache_recover),
+            !is_cache,
+            "without force_recovery_mode = \"cache\"",
+        );
+        let from_history = [
+            ("force_recovery_mode", is_cache),
+            ("rewind", self.rewind > 0),
+            ("allowed_delta_types", !self.allowed_delta_types.is_empty()),
+        ];
+        rule(&from_history, !self.has_history(), "without history_size and history_ttl");
+        rule(&from_history[1..2], is_cache && self.auto_cache_recover, "with auto_cache_recover");
         // `force_recovery` is on by default, so it is no sign of a mistake.
         rule(
             switches!(

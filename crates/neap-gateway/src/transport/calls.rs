@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use neap_engine::{Login, Member, Subscribed, publication_bytes};
-use neap_protocol::Error;
+use neap_engine::{HistoryQuery, Login, Member, Position, Recovery, Subscribed, publication_bytes};
+use neap_protocol::{Error, Publication, StreamPosition};
 
 use super::worker::{Shared, Worker};
 use crate::backend::{BackendClient, RefreshRequest, Rejection, SubRefreshRequest};
@@ -68,14 +68,21 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
 /// Subscribes to one channel after the other, so that all recoveries together stay within
 /// `max_bytes`.
 async fn activate(worker: &Worker, activations: Vec<Activation>) -> Result<Vec<Subscribed>, Error> {
-    let recovers = activations.iter().flat_map(|it| &it.recovery).any(|it| it.since.is_some());
+    let reads = |it: &Activation| {
+        it.newest > 0 || it.recovery.as_ref().is_some_and(|it| it.since.is_some())
+    };
+    let recovers = activations.iter().any(reads);
     let _permit = if recovers { Some(worker.permits.recovery().await?) } else { None };
     let (mut starts, mut spent) = (Vec::new(), 0);
-    for Activation { channel, mut recovery, member } in activations {
+    for Activation { channel, mut recovery, newest, member } in activations {
         if let Some(recovery) = &mut recovery {
             recovery.max_bytes = recovery.max_bytes.saturating_sub(spent);
         }
-        let start = worker.hub.subscribe(&channel, recovery).await?;
+        let wanted = recovery.clone().filter(|_| newest > 0);
+        let mut start = worker.hub.subscribe(&channel, recovery).await?;
+        if let (Some(wanted), Some(top)) = (wanted, start.top) {
+            start.recovered = read_newest(worker, &channel, wanted, top, newest).await?;
+        }
         spent += start.recovered.iter().flatten().map(publication_bytes).sum::<usize>();
         starts.push(start);
         if let Some((info, visibility)) = member {
@@ -87,6 +94,29 @@ async fn activate(worker: &Worker, activations: Vec<Activation>) -> Result<Vec<S
         }
     }
     Ok(starts)
+}
+
+/// The last `limit` publications up to `top`, oldest first. It is `None` if they take too many
+/// bytes, or the epoch has changed since.
+async fn read_newest(
+    worker: &Worker,
+    channel: &Arc<str>,
+    Recovery { retention, max_bytes, user, .. }: Recovery,
+    top: Position,
+    limit: usize,
+) -> Result<Option<Vec<Publication>>, Error> {
+    if top.offset == 0 {
+        return Ok(Some(Vec::new()));
+    }
+    let since = StreamPosition::default().offset(top.offset + 1).epoch(top.epoch.to_string());
+    let query =
+        HistoryQuery { since: Some(since), limit, reverse: true, max_bytes, user: Some(user) };
+    let engine = &worker.shared.engine;
+    match engine.call(|it| it.channels.history(Arc::clone(channel), retention, query)).await {
+        Ok((newest_first, _)) => Ok(Some(newest_first.into_iter().rev().collect())),
+        Err(error) if error.temporary => Err(error),
+        Err(_) => Ok(None),
+    }
 }
 
 pub(super) async fn renew(backend: BackendClient, Renewal { caller, channel }: Renewal) -> Renewed {

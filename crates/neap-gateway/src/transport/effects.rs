@@ -19,7 +19,7 @@ use super::worker::{Shared, Worker};
 use crate::backend;
 use crate::hub::{ConnectionKey, Event};
 use crate::metrics::Count;
-use crate::model::{Batch, EventKind, Subject};
+use crate::model::{Batch, EventKind, Subject, View};
 use crate::session::{Call, Host, NotJson, Renewal};
 
 /// A connection's state apart from its session.
@@ -75,6 +75,13 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
     fn forward(&mut self, batch: &Batch) {
         let compresses = self.shared().settings.clients.compression;
         self.write(batch.frames(self.client.peer.format, compresses));
+    }
+
+    fn forward_in(&mut self, view: &View, batch: &Batch, known: usize) {
+        let compresses = self.shared().settings.clients.compression;
+        if let Some(frames) = batch.frames_in(view, known, self.client.peer.format, compresses) {
+            self.write(&*frames);
+        }
     }
 
     fn close(&mut self, disconnect: Disconnect) {

@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::model::{Batch, BatchKind};
-use crate::model::{EventKind, Subject};
+use crate::model::{EventKind, Subject, View};
 use crate::settings::Settings;
 
 /// When the rig starts, in seconds since 1970.
@@ -63,6 +63,12 @@ impl Host for Recorder {
         for publication in batch.publications() {
             let push = Push::default().r#pub(Publication::clone(publication));
             self.send(&Reply::default().push(push)).unwrap();
+        }
+    }
+
+    fn forward_in(&mut self, view: &View, batch: &Batch, known: usize) {
+        for publication in view.apply(&batch.publications()[known..], Encoding::Json) {
+            self.send(&Reply::default().push(Push::default().r#pub(publication))).unwrap();
         }
     }
 

@@ -5,6 +5,7 @@ mod broadcasts;
 mod failures;
 mod launching;
 mod moving;
+mod views;
 
 use std::fs;
 use std::net::SocketAddr;
