@@ -29,6 +29,13 @@ impl Claims {
         claims.map(Self).map_err(|_| mistyped(""))
     }
 
+    /// Puts the claim `name` in place of `sub`, which is dropped even if there is no such claim.
+    pub(super) fn take_user_from(&mut self, name: &str) {
+        let user = self.0.get(name).cloned();
+        self.0.remove("sub");
+        self.0.extend(user.map(|user| ("sub".into(), user)));
+    }
+
     pub(super) fn check_parties(
         &self,
         issuer: Option<&str>,

@@ -22,14 +22,20 @@ pub(crate) struct Key {
     pub(super) algorithm: Option<Algorithm>,
 }
 
-/// All the keys of `settings` but those of the key server.
-pub(crate) fn configured_keys(settings: &settings::Auth) -> Result<Vec<Key>, SettingsError> {
+/// All the keys of `settings` but those of the key server. `table` is their place in the file.
+pub(crate) fn configured_keys(
+    table: &str,
+    settings: &settings::Auth,
+) -> Result<Vec<Key>, SettingsError> {
     // An empty secret makes no key.
     let secrets = [&settings.hmac_secret, &settings.hmac_previous_secret]
         .map(|secret| DecodingKey::from_secret(secret.expose().as_bytes()).ok());
     let public = settings.public_key.as_deref().map(|path| {
         read_pem(path).map_err(|error| {
-            SettingsError::new("auth.public_key", format_args!("{}: {error:#}", path.display()))
+            SettingsError::new(
+                format!("{table}.public_key"),
+                format_args!("{}: {error:#}", path.display()),
+            )
         })
     });
     let keys = secrets.into_iter().chain([public.transpose()?]).flatten();

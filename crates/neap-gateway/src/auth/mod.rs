@@ -55,22 +55,30 @@ pub(crate) struct SubscriptionToken {
 /// Verifies tokens on any thread. Its futures run on any executor, and wait only for a key server.
 #[derive(Debug)]
 pub(crate) struct Auth {
-    verifier: RwLock<Arc<Verifier>>,
+    verifier: RwLock<Arc<Verifiers>>,
     runtime: Handle,
 }
 
 impl Auth {
     pub(crate) fn new(settings: &settings::Auth, runtime: Handle) -> Result<Self, SettingsError> {
-        let verifier = Verifier::new(settings, None, &runtime)?;
+        let verifier = Verifiers::new(settings, None, &runtime)?;
         Ok(Self { verifier: RwLock::new(Arc::new(verifier)), runtime })
     }
 
     pub(crate) async fn connection(&self, token: &str) -> Result<Credentials, TokenError> {
-        self.current().verify(token).await?.connection(SystemTime::now())
+        let verifiers = self.current();
+        let credentials = verifiers.connection.verify(token).await?.connection(SystemTime::now())?;
+        if credentials.user.is_empty() && verifiers.refuses_anonymous {
+            let setting = "auth.disallow_anonymous_connection_tokens";
+            return Err(TokenError::Invalid.because("a token names no user", setting));
+        }
+        Ok(credentials)
     }
 
     pub(crate) async fn subscription(&self, token: &str) -> Result<SubscriptionToken, TokenError> {
-        self.current().verify(token).await?.subscription(SystemTime::now())
+        let verifiers = self.current();
+        let verifier = verifiers.subscription.as_ref().unwrap_or(&verifiers.connection);
+        verifier.verify(token).await?.subscription(SystemTime::now())
     }
 
     /// Loads the keys of `settings`, and returns the step that puts them to use.
@@ -78,31 +86,60 @@ impl Auth {
         &self,
         settings: &settings::Auth,
     ) -> Result<impl FnOnce(), SettingsError> {
-        let verifier = Verifier::new(settings, self.current().jwks.as_ref(), &self.runtime)?;
+        let verifier = Verifiers::new(settings, Some(&self.current()), &self.runtime)?;
         Ok(move || *self.verifier.write() = Arc::new(verifier))
     }
 
-    fn current(&self) -> Arc<Verifier> {
+    fn current(&self) -> Arc<Verifiers> {
         Arc::clone(&self.verifier.read())
     }
 }
 
 /// All that one reload replaces.
 #[derive(Debug)]
+struct Verifiers {
+    connection: Verifier,
+    /// It is `None` if subscription tokens have no keys of their own.
+    subscription: Option<Verifier>,
+    refuses_anonymous: bool,
+}
+
+impl Verifiers {
+    fn new(
+        settings: &settings::Auth,
+        running: Option<&Self>,
+        runtime: &Handle,
+    ) -> Result<Self, SettingsError> {
+        let subscription = settings.subscription.as_ref().map(|settings| {
+            let jwks = running.and_then(|it| it.subscription.as_ref()?.jwks.as_ref());
+            Verifier::new("auth.subscription", settings, jwks, runtime)
+        });
+        let jwks = running.and_then(|it| it.connection.jwks.as_ref());
+        Ok(Self {
+            connection: Verifier::new("auth", settings, jwks, runtime)?,
+            subscription: subscription.transpose()?,
+            refuses_anonymous: settings.disallow_anonymous_connection_tokens,
+        })
+    }
+}
+
+#[derive(Debug)]
 struct Verifier {
     keys: Vec<Key>,
     jwks: Option<Jwks>,
     audience: Option<String>,
     issuer: Option<String>,
+    user_id_claim: Option<String>,
 }
 
 impl Verifier {
     fn new(
+        table: &str,
         settings: &settings::Auth,
         running: Option<&Jwks>,
         runtime: &Handle,
     ) -> Result<Self, SettingsError> {
-        let keys = configured_keys(settings)?;
+        let keys = configured_keys(table, settings)?;
         let jwks = settings.jwks_url.as_ref().map(|url| match running {
             // Starting afresh would lose the keys, if the key server is out just now.
             Some(jwks) if jwks.url() == url => {
@@ -112,13 +149,14 @@ impl Verifier {
             _ => Jwks::start(url.clone(), runtime),
         });
         let jwks = jwks.transpose().map_err(|error| {
-            SettingsError::new("auth.jwks_url", anyhow::Error::from(error).root_cause())
+            SettingsError::new(format!("{table}.jwks_url"), anyhow::Error::from(error).root_cause())
         })?;
         Ok(Self {
             keys,
             jwks,
             audience: settings.audience.clone(),
             issuer: settings.issuer.clone(),
+            user_id_claim: settings.user_id_claim.clone(),
         })
     }
 
@@ -136,7 +174,8 @@ impl Verifier {
             };
             jwks.verify(&token).await?;
         }
-        let claims = Claims::parse(&token.payload)?;
+        let mut claims = Claims::parse(&token.payload)?;
+        self.user_id_claim.iter().for_each(|name| claims.take_user_from(name));
         claims.check_parties(self.issuer.as_deref(), self.audience.as_deref())?;
         Ok(claims)
     }

@@ -11,7 +11,7 @@ use crate::settings::{Settings, Source};
 pub(crate) fn check(settings: &Settings) -> anyhow::Result<()> {
     Certificates::load(settings)?;
     redis::Server::new(&settings.engine.server())?;
-    configured_keys(&settings.auth)?;
+    settings.auth.tables().try_for_each(|(table, auth)| configured_keys(table, auth).map(drop))?;
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::values;
+use super::values::{self, Endpoint};
 use crate::model::Call;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -17,6 +17,12 @@ pub(crate) struct Channels {
 }
 
 impl Channels {
+    /// The options of a channel whose name has been accepted.
+    pub(crate) fn of(&self, channel: &str) -> &Namespace {
+        let parts = channel.strip_prefix('$').unwrap_or(channel).split_once(':');
+        parts.and_then(|(name, _)| self.namespaces.get(name)).unwrap_or(&self.default)
+    }
+
     /// Every namespace, with the name of its table.
     pub(super) fn tables(&self) -> impl Iterator<Item = (String, &Namespace)> {
         let named = self.namespaces.iter();
@@ -65,6 +71,9 @@ pub(crate) struct Namespace {
     pub(crate) subscribe_proxy_enabled: bool,
     pub(crate) publish_proxy_enabled: bool,
     pub(crate) sub_refresh_proxy_enabled: bool,
+    subscribe_proxy_url: Option<Endpoint>,
+    publish_proxy_url: Option<Endpoint>,
+    sub_refresh_proxy_url: Option<Endpoint>,
 }
 
 impl Namespace {
@@ -73,6 +82,16 @@ impl Namespace {
         ("publish", Call::Publish, |options| options.publish_proxy_enabled),
         ("sub_refresh", Call::SubRefresh, |options| options.sub_refresh_proxy_enabled),
     ];
+
+    /// The URL that the namespace has for `call`, in place of the one in `[backend]`.
+    pub(crate) fn url(&self, call: Call) -> Option<&Endpoint> {
+        match call {
+            Call::Subscribe => self.subscribe_proxy_url.as_ref(),
+            Call::Publish => self.publish_proxy_url.as_ref(),
+            Call::SubRefresh => self.sub_refresh_proxy_url.as_ref(),
+            _ => None,
+        }
+    }
 
     /// History, and so recovery, needs both a size and a time.
     pub(crate) fn has_history(&self) -> bool {
@@ -114,6 +133,9 @@ impl Default for Namespace {
             subscribe_proxy_enabled: false,
             publish_proxy_enabled: false,
             sub_refresh_proxy_enabled: false,
+            subscribe_proxy_url: None,
+            publish_proxy_url: None,
+            sub_refresh_proxy_url: None,
         }
     }
 }

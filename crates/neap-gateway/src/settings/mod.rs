@@ -4,6 +4,7 @@ mod channels;
 mod engine;
 mod load;
 mod reload;
+mod statuses;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -24,6 +25,7 @@ pub(crate) use channels::{
 };
 pub(crate) use engine::{Engine, EngineKind};
 pub(crate) use load::Source;
+pub(crate) use statuses::OnStatus;
 pub(crate) use values::{Endpoint, Secret, Size};
 
 use crate::model::Call;
@@ -80,8 +82,20 @@ impl Settings {
     /// Whether a URL, a stream or the embedding program takes this call.
     pub(crate) fn has_call(&self, call: Call) -> bool {
         self.embedded.contains(&call)
-            || self.backend.url(call).is_some()
+            || self.urls(call).next().is_some()
             || (call == Call::Events && self.backend.events_stream.is_some())
+    }
+
+    /// Every URL to which this kind of call may go, with its key.
+    pub(crate) fn urls(&self, call: Call) -> impl Iterator<Item = (String, &Endpoint)> {
+        let general = self.backend.url(call).map(|url| (format!("backend.{call}"), url));
+        let by_namespace = self.channels.tables().filter_map(move |(table, namespace)| {
+            Some((format!("{table}.{call}_proxy_url"), namespace.url(call)?))
+        });
+        let by_prefix = self.backend.rpc_prefixes.iter().filter(move |_| call == Call::Rpc);
+        let by_prefix =
+            by_prefix.map(|(prefix, url)| (format!("backend.rpc_prefixes.{prefix}"), url));
+        general.into_iter().chain(by_namespace).chain(by_prefix)
     }
 }
 
@@ -201,7 +215,12 @@ pub(crate) struct Auth {
     pub(crate) jwks_url: Option<Endpoint>,
     pub(crate) audience: Option<String>,
     pub(crate) issuer: Option<String>,
+    /// The claim that names the user, in place of `sub`.
+    pub(crate) user_id_claim: Option<String>,
     pub(crate) allow_anonymous: bool,
+    pub(crate) disallow_anonymous_connection_tokens: bool,
+    /// The keys and claims of subscription tokens, if they have their own.
+    pub(crate) subscription: Option<Box<Auth>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -211,6 +230,8 @@ pub(crate) struct Clients {
     pub(crate) transports: Vec<HttpTransport>,
     /// Whether a WebSocket may agree on permessage-deflate.
     pub(crate) compression: bool,
+    /// What comes before `/connection` and `/emulation` in a path.
+    pub(crate) path_prefix: String,
     pub(crate) allowed_origins: Vec<String>,
     #[serde(with = "values::duration")]
     pub(crate) ping_interval: Duration,
@@ -257,6 +278,7 @@ impl Default for Clients {
                 HttpTransport::Sse,
             ],
             compression: false,
+            path_prefix: String::new(),
             allowed_origins: Vec::new(),
             ping_interval: Duration::from_secs(25),
             pong_timeout: Duration::from_secs(8),
@@ -300,6 +322,11 @@ pub(crate) struct Backend {
     /// Validation ensures that each name and value fits in a header.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) static_headers: BTreeMap<String, Secret>,
+    /// The URL for each RPC method that begins with a key and a colon.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) rpc_prefixes: BTreeMap<String, Endpoint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) on_status: Vec<OnStatus>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -346,6 +373,8 @@ impl Default for Backend {
             strict: false,
             secret: Secret::default(),
             static_headers: BTreeMap::new(),
+            rpc_prefixes: BTreeMap::new(),
+            on_status: Vec::new(),
         }
     }
 }

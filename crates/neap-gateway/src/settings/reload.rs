@@ -46,9 +46,7 @@ impl Settings {
             values.insert("engine.sentinel.addresses".into(), urls.into());
         }
         for call in Call::ALL {
-            if let Some(url) = self.backend.url(call) {
-                values.insert(format!("backend.{call}"), url.expose().as_str().into());
-            }
+            values.extend(self.urls(call).map(|(key, url)| (key, url.expose().as_str().into())));
         }
         values
     }

@@ -76,7 +76,9 @@ fn the_guide_to_migrating_restores_the_defaults_of_centrifugo() {
     assert_eq!(settings.warnings(), [""; 0]);
     for (table, namespace) in settings.channels.tables() {
         for (option, value) in toml::Table::try_from(namespace).unwrap() {
-            let is_off = [false.into(), 0.into(), "0s".into()].contains(&value);
+            let none = toml::Value::Array(Vec::new());
+            let is_off =
+                [false.into(), 0.into(), "0s".into(), "stream".into(), none].contains(&value);
             assert!(is_off, "{table}.{option} is {value}");
         }
     }

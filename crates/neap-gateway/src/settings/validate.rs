@@ -53,17 +53,29 @@ impl Settings {
             ("auth.hmac_previous_secret", &self.auth.hmac_previous_secret),
             ("backend.secret", &self.backend.secret),
         ];
+        let of_subscriptions = self.auth.subscription.iter().flat_map(|auth| {
+            [
+                ("auth.subscription.hmac_secret", &auth.hmac_secret),
+                ("auth.subscription.hmac_previous_secret", &auth.hmac_previous_secret),
+            ]
+        });
         let headers = self.backend.static_headers.iter();
         let headers =
             headers.map(|(name, value)| (format!("backend.static_headers.{name}"), value));
-        named.map(|(key, secret)| (key.to_owned(), secret)).into_iter().chain(headers)
+        named
+            .into_iter()
+            .chain(of_subscriptions)
+            .map(|(key, secret)| (key.to_owned(), secret))
+            .chain(headers)
     }
 
     /// A warning for each URL that is valid as it is, but may hold a password that is not encoded.
     pub(super) fn url_warnings(&self) -> impl Iterator<Item = String> {
-        let calls = Call::ALL.map(|call| (format!("backend.{call}"), self.backend.url(call)));
-        let urls = calls.into_iter().chain([("auth.jwks_url".into(), self.auth.jwks_url.as_ref())]);
-        urls.filter(|(_, url)| url.is_some_and(|url| has_late_at_sign(url.expose())))
+        let key_servers = self.auth.tables().filter_map(|(table, auth)| {
+            Some((format!("{table}.jwks_url"), auth.jwks_url.as_ref()?))
+        });
+        let urls = Call::ALL.into_iter().flat_map(|call| self.urls(call)).chain(key_servers);
+        urls.filter(|(_, url)| has_late_at_sign(url.expose()))
             .map(|(key, _)| format!("{key} has an `@` after its host; {HOW_TO_ENCODE}"))
     }
 
@@ -101,8 +113,32 @@ impl Settings {
                 "set the secret itself: this is the mask that `check` prints",
             )?;
         }
-        for (key, name) in [("auth.audience", &auth.audience), ("auth.issuer", &auth.issuer)] {
-            require(name.as_deref() != Some(""), key, "is empty; leave it out to accept any")?;
+        for (table, auth) in auth.tables() {
+            for (key, name) in [("audience", &auth.audience), ("issuer", &auth.issuer)] {
+                require(
+                    name.as_deref() != Some(""),
+                    &format!("{table}.{key}"),
+                    "is empty; leave it out to accept any",
+                )?;
+            }
+            let has_name = auth.user_id_claim.as_deref() != Some("");
+            require(
+                has_name,
+                &format!("{table}.user_id_claim"),
+                "is empty; leave it out for `sub`",
+            )?;
+        }
+        if let Some(own) = &auth.subscription {
+            let key = "auth.subscription";
+            require(
+                own.has_keys(),
+                key,
+                "needs hmac_secret, public_key or jwks_url, since it inherits nothing",
+            )?;
+            let has_others = own.allow_anonymous
+                || own.disallow_anonymous_connection_tokens
+                || own.subscription.is_some();
+            require(!has_others, key, "takes only keys, audience, issuer and user_id_claim")?;
         }
         require(
             auth.has_keys() || auth.allow_anonymous || self.has_call(Call::Connect),
@@ -169,7 +205,9 @@ impl Settings {
         for (table, namespace) in self.channels.tables() {
             for (name, call, is_enabled) in Namespace::PROXIES {
                 require(
-                    !is_enabled(namespace) || self.has_call(call),
+                    !is_enabled(namespace)
+                        || self.embedded.contains(&call)
+                        || namespace.url(call).or(self.backend.url(call)).is_some(),
                     &format!("{table}.{name}_proxy_enabled"),
                     &format!("needs backend.{name}"),
                 )?;
@@ -199,6 +237,18 @@ impl Settings {
     }
 
     fn validate_backend(&self) -> Checked {
+        for (index, rule) in self.backend.on_status.iter().enumerate() {
+            rule.problem().map_or(Ok(()), |it| {
+                Err(SettingsError::new(format!("backend.on_status[{index}]"), it))
+            })?;
+        }
+        for prefix in self.backend.rpc_prefixes.keys() {
+            require(
+                !prefix.contains(':'),
+                &format!("backend.rpc_prefixes.{prefix}"),
+                "write the prefix without its colon",
+            )?;
+        }
         let mut names = HashSet::new();
         for (name, value) in &self.backend.static_headers {
             let key = format!("backend.static_headers.{name}");
@@ -216,6 +266,12 @@ impl Settings {
 }
 
 impl Auth {
+    /// This table and the one for subscription tokens, if there is one, each with its name.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = (&'static str, &Self)> {
+        let own = self.subscription.as_deref().map(|auth| ("auth.subscription", auth));
+        [("auth", self)].into_iter().chain(own)
+    }
+
     pub(super) fn has_keys(&self) -> bool {
         !self.hmac_secret.is_empty()
             || !self.hmac_previous_secret.is_empty()

@@ -141,7 +141,7 @@ impl Settings {
                 ("static_headers", !backend.static_headers.is_empty()),
                 ("binary", backend.binary && backend.events_stream.is_none()),
             ],
-            Call::ALL.into_iter().all(|call| backend.url(call).is_none()),
+            Call::ALL.into_iter().all(|call| self.urls(call).next().is_none()),
             "without a URL in [backend]",
         );
         warnings.no_effect(
@@ -178,6 +178,16 @@ impl Settings {
 
 impl Namespace {
     fn review(&self, table: &str, warnings: &mut Warnings) {
+        for (name, call, is_enabled) in Self::PROXIES {
+            let (key, reason) =
+                (format!("{name}_proxy_url"), format!("without {name}_proxy_enabled"));
+            warnings.no_effect(
+                table,
+                &[(&key, self.url(call).is_some())],
+                !is_enabled(self),
+                &reason,
+            );
+        }
         let mut rule = |keys: &[_], idle, reason| warnings.no_effect(table, keys, idle, reason);
         rule(
             switches!(self, allow_subscribe_for_anonymous),

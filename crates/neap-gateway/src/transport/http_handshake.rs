@@ -21,7 +21,7 @@ use super::streams::{self, StreamRequest};
 use super::{origin, pages, proxies};
 use crate::hub::Event;
 use crate::model::Format;
-use crate::settings::HttpTransport;
+use crate::settings::{Clients, HttpTransport};
 
 const JSON: &str = "centrifuge-json";
 const PROTOBUF: &str = "centrifuge-protobuf";
@@ -130,14 +130,26 @@ impl HttpHandshake {
             self.count_as_new(cx);
         }
         // A URL that was joined from parts often has a slash too many at either end.
-        let path = request.path().trim_matches('/');
-        let offered = &self.client.worker.shared.settings.clients.transports;
+        let whole_path = request.path().trim_matches('/');
+        let Clients { transports: offered, path_prefix, .. } =
+            &self.client.worker.shared.settings.clients;
+        let path = match path_prefix.trim_matches('/') {
+            "" => whole_path,
+            prefix => whole_path
+                .strip_prefix(prefix)
+                .and_then(|it| it.strip_prefix('/'))
+                .unwrap_or_default(),
+        };
         let needed: &[_] = match path {
             "connection/websocket" => &[HttpTransport::Websocket],
             "connection/http_stream" => &[HttpTransport::HttpStream],
             "connection/sse" => &[HttpTransport::Sse],
             "emulation" => &[HttpTransport::HttpStream, HttpTransport::Sse],
-            _ => return Err(pages::page(&self.client.worker.shared, request.method(), path).into()),
+            _ => {
+                return Err(
+                    pages::page(&self.client.worker.shared, request.method(), whole_path).into()
+                );
+            }
         };
         if !needed.iter().any(|transport| offered.contains(transport)) {
             return Err(Response::new(404)

@@ -27,6 +27,9 @@ pub(super) fn page(shared: &Shared, method: &str, path: &str) -> Response<'stati
             .header("Content-Security-Policy", "default-src 'self'; img-src data:")
             .header("Cache-Control", "no-cache")
             .body(text),
-        None => Response::new(404).text("clients connect to /connection/websocket\n"),
+        None => {
+            let prefix = shared.settings.clients.path_prefix.trim_end_matches('/');
+            Response::new(404).text(format!("clients connect to {prefix}/connection/websocket\n"))
+        }
     }
 }

@@ -142,6 +142,19 @@ fn a_request_is_checked_for_its_origin_method_and_commands() {
 }
 
 #[test]
+fn a_prefix_moves_the_transports_and_not_the_readiness_check() {
+    let gateway = Gateway::start("clients.path_prefix = '/chat/'");
+    for (path, status) in [
+        (&*format!("/chat{CONNECT_URL}"), 200),
+        (&format!("/chatty{CONNECT_URL}"), 404),
+        (CONNECT_URL, 404),
+        ("/readyz", 200),
+    ] {
+        assert_eq!(gateway.get(gateway.address, path), status, "{path}");
+    }
+}
+
+#[test]
 fn a_proxy_that_speaks_http_10_gets_no_chunks() {
     let gateway = Gateway::start("");
     let mut socket = dial(gateway.address);

@@ -24,8 +24,14 @@ const NOW: u64 = 2_000_000_000;
 
 fn verifier(auth: &str) -> Result<Verifier, String> {
     let auth = Settings::for_test(&format!("[auth]\n{auth}")).auth;
-    let keys = configured_keys(&auth).map_err(|error| error.to_string())?;
-    Ok(Verifier { keys, jwks: None, audience: auth.audience, issuer: auth.issuer })
+    let keys = configured_keys("auth", &auth).map_err(|error| error.to_string())?;
+    Ok(Verifier {
+        user_id_claim: None,
+        keys,
+        jwks: None,
+        audience: auth.audience,
+        issuer: auth.issuer,
+    })
 }
 
 fn with_pem(pem: &str) -> Result<Verifier, String> {

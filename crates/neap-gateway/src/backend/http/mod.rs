@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use neap_protocol::Error;
 use reqwest::{Client, Response, redirect};
 use serde::Serialize;
 use uuid::Uuid;
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::http_error::explain_request;
 use crate::model::{ResultFields, is_reserved, signing_key};
-use crate::settings::{self, Settings};
+use crate::settings::{self, Endpoint, OnStatus, Settings};
 
 /// A reply may be as large as a client's queue, and at least this.
 const MAX_REPLY: usize = 1 << 20;
@@ -36,6 +37,9 @@ const MAX_IDLE: Duration = Duration::from_secs(1);
 pub(crate) struct HttpBackend {
     client: Client,
     settings: settings::Backend,
+    channels: settings::Channels,
+    /// The calls that have a URL.
+    calls: Vec<Call>,
     max_reply: usize,
 }
 
@@ -46,13 +50,45 @@ impl HttpBackend {
             .redirect(redirect::Policy::none())
             .no_proxy()
             .pool_idle_timeout(MAX_IDLE);
-        let mut urls = Call::ALL.into_iter().filter_map(|call| settings.backend.url(call));
-        if urls.all(|url| url.expose().scheme() == "http") {
+        let mut urls = Call::ALL.into_iter().flat_map(|call| settings.urls(call));
+        if urls.all(|(_, url)| url.expose().scheme() == "http") {
             // Plain HTTP must work on a host that has no root certificates.
             client = client.tls_certs_only([]);
         }
         let max_reply = settings.clients.max_queue.0.max(MAX_REPLY);
-        Ok(Self { client: client.build()?, settings: settings.backend.clone(), max_reply })
+        Ok(Self {
+            client: client.build()?,
+            settings: settings.backend.clone(),
+            channels: settings.channels.clone(),
+            calls: Call::ALL.into_iter().filter(|&it| settings.urls(it).next().is_some()).collect(),
+            max_reply,
+        })
+    }
+
+    /// The URL of the channel's namespace, or of the method's prefix, or else the general one.
+    fn url(&self, call: Call, details: &Details) -> Option<&Endpoint> {
+        let own = match call {
+            Call::Rpc => details
+                .method
+                .split_once(':')
+                .and_then(|(prefix, _)| self.settings.rpc_prefixes.get(prefix)),
+            _ => self.channels.of(details.channel).url(call),
+        };
+        own.or(self.settings.url(call))
+    }
+
+    /// A status that `backend.on_status` does not name is a failure of the backend.
+    fn failure(&self, call: Call, status: StatusCode) -> Failure {
+        let name = call.to_string();
+        match self.settings.on_status.iter().find(|rule| rule.applies(&name, status.as_u16())) {
+            Some(OnStatus { error: Some(it), .. }) => {
+                Rejection::Error(Error::new(it.code, &it.message).temporary(it.temporary)).into()
+            }
+            Some(OnStatus { disconnect: Some(it), .. }) => {
+                Rejection::disconnect(it.code, &it.reason).into()
+            }
+            _ => format!("status {status}").into(),
+        }
     }
 
     async fn call(
@@ -61,28 +97,31 @@ impl HttpBackend {
         caller: &Caller,
         details: Details<'_>,
     ) -> Result<Option<ResultFields>, Failure> {
+        let url = self.url(call, &details).ok_or_else(|| match call {
+            Call::Rpc => Rejection::Error(Error::method_not_found()).into(),
+            _ => Failure::from("it has no URL"),
+        })?;
         let mut body = CallBody::new(caller, details, self.settings.binary);
         body.user = (call != Call::Connect).then_some(&caller.user);
         if self.settings.include_meta && !caller.meta.is_empty() {
             body.meta = Some(serde_json::from_slice(&caller.meta).or(Err("`meta` is not JSON"))?);
         }
-        let response = self.post(call, &Uuid::new_v4().to_string(), &caller.headers, &body).await?;
+        let response = self.post(url, &Uuid::new_v4().to_string(), &caller.headers, &body).await?;
         match response.status() {
             StatusCode::OK => {
                 replies::parse(call, &self.read(response).await?, self.settings.strict)
             }
-            status => Err(format!("status {status}").into()),
+            status => Err(self.failure(call, status)),
         }
     }
 
     async fn post(
         &self,
-        call: Call,
+        url: &Endpoint,
         id: &str,
         forwarded: &[(String, String)],
         body: &impl Serialize,
     ) -> Result<Response, Failure> {
-        let url = self.settings.url(call).ok_or("it has no URL")?;
         let body = serde_json::to_vec(body)?;
         let mut headers = self.forward(forwarded);
         for (name, value) in &self.settings.static_headers {
@@ -138,7 +177,7 @@ impl HttpBackend {
 
 impl Backend for HttpBackend {
     fn calls(&self) -> Vec<Call> {
-        Call::ALL.into_iter().filter(|&call| self.settings.url(call).is_some()).collect()
+        self.calls.clone()
     }
 
     async fn connect(&self, request: ConnectRequest) -> Result<Option<Credentials>, Failure> {
@@ -181,7 +220,8 @@ impl Backend for HttpBackend {
         // A retry has the same events, and so the same id.
         let Some(first) = events.first() else { return Ok(()) };
         let body = EventsBody::new(&events, self.settings.binary);
-        let response = self.post(Call::Events, &first.id, &[], &body).await?;
+        let url = self.settings.url(Call::Events).ok_or("it has no URL")?;
+        let response = self.post(url, &first.id, &[], &body).await?;
         if !response.status().is_success() {
             return Err(format!("status {}", response.status()).into());
         }
