@@ -31,6 +31,12 @@ pub(crate) fn configured_keys(
     let secrets = [&settings.hmac_secret, &settings.hmac_previous_secret]
         .map(|secret| DecodingKey::from_secret(secret.expose().as_bytes()).ok());
     let public = settings.public_key.as_deref().map(|path| {
+        // The setting may hold the key itself, which is not quoted in case it is the private one.
+        if let Some(text) = path.to_str().filter(|text| text.contains("-----BEGIN")) {
+            return parse_pem(text).map_err(|error| {
+                SettingsError::new(format!("{table}.public_key"), format_args!("{error:#}"))
+            });
+        }
         read_pem(path).map_err(|error| {
             SettingsError::new(
                 format!("{table}.public_key"),

@@ -52,6 +52,12 @@ pub(super) enum Command {
     },
     /// Validate the settings and print the effective ones, with secrets masked
     Check,
+    /// Print settings that behave like a configuration of Centrifugo 6 with its CENTRIFUGO_ variables
+    Import {
+        /// Centrifugo's file, in JSON, YAML or TOML
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: PathBuf,
+    },
     /// Print a connection token, signed with auth.hmac_secret
     Token(token::Request),
     /// Publish to a channel through the API of a running gateway

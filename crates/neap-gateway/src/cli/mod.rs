@@ -2,6 +2,7 @@
 
 mod arguments;
 mod drain;
+mod import;
 mod logging;
 mod pinning;
 mod publish;
@@ -49,6 +50,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Serve { takeover } => return serve(source.load()?, source, takeover),
         Command::Check => check(&source.load()?)?,
+        Command::Import { file } => import::import(&file)?,
         Command::Token(request) => token::token(&source.load()?, request)?,
         Command::Publish { channel, json } => publish::publish(&source.load()?, channel, &json)?,
         Command::Status => status::status(&source.load()?)?,

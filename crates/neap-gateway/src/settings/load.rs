@@ -32,14 +32,35 @@ impl Source {
     pub(crate) fn load(&self) -> Result<Settings, SettingsError> {
         let mut tree = parse(&self.text, Path::new("settings"))?.into();
         if let Some(path) = &self.file {
-            merge(&mut tree, parse(&read(path)?, path)?.into());
+            let table = parse(&read(path)?, path);
+            if is_for_centrifugo(path, table.as_ref().ok()) {
+                let remedy = "settings are neap's own TOML; `neap-gateway import FILE` converts a file of Centrifugo's";
+                return Err(SettingsError::new(path.display(), remedy));
+            }
+            merge(&mut tree, table?.into());
         }
         let Value::Table(table) = tree else { unreachable!("two tables merge into a table") };
         Settings::layer(table, env::vars_os(), self.dev, &self.embedded)
     }
 }
 
+/// `table` is the file's content, if that is TOML.
+fn is_for_centrifugo(path: &Path, table: Option<&Table>) -> bool {
+    let Some(table) = table else {
+        return path.extension().is_some_and(|it| {
+            ["json", "yaml", "yml"].iter().any(|known| it.eq_ignore_ascii_case(known))
+        });
+    };
+    let has = |section, key| table.get(section).is_some_and(|it| it.get(key).is_some());
+    table.contains_key("http_api") || table.contains_key("http_server") || has("client", "token")
+}
+
 impl Settings {
+    /// The settings of this text alone, whatever the environment has.
+    pub(crate) fn from_text(text: &str) -> Result<Self, SettingsError> {
+        Self::layer(parse(text, Path::new("settings"))?, [], false, &[])
+    }
+
     pub(super) fn layer(
         file: Table,
         environment: impl IntoIterator<Item = (OsString, OsString)>,

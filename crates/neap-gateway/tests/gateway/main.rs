@@ -16,6 +16,7 @@ mod drain;
 mod embedding;
 mod events;
 mod harness;
+mod importing;
 mod installing;
 mod limits;
 mod metrics;

@@ -68,10 +68,10 @@ impl HttpBackend {
     /// The URL of the channel's namespace, or of the method's prefix, or else the general one.
     fn url(&self, call: Call, details: &Details) -> Option<&Endpoint> {
         let own = match call {
-            Call::Rpc => details
-                .method
-                .split_once(':')
-                .and_then(|(prefix, _)| self.settings.rpc_prefixes.get(prefix)),
+            Call::Rpc => {
+                let (prefix, _) = details.method.split_once(':').unwrap_or_default();
+                self.settings.rpc_prefixes.get(prefix)
+            }
             _ => self.channels.of(details.channel).url(call),
         };
         own.or(self.settings.url(call))

@@ -1,0 +1,105 @@
+//! Decides which of the keys that nothing has taken are a problem.
+
+use serde_json::Value;
+
+use super::config::Config;
+
+/// Features that neap lacks. They are no problem while they are off.
+const OPTIONAL: [&str; 17] = [
+    "broker",
+    "presence_manager",
+    "controller",
+    "grpc_api",
+    "webtransport",
+    "uni_sse",
+    "uni_http_stream",
+    "uni_websocket",
+    "uni_grpc",
+    "swagger",
+    "debug",
+    "init",
+    "opentelemetry",
+    "graphite",
+    "rpc.ping",
+    "http_server.tls_autocert",
+    "http_server.http3",
+];
+
+/// What clients and backends cannot notice, or what serves only features that are refused elsewhere.
+const UNNOTICED_SECTIONS: [&str; 4] = [
+    "usage_stats",
+    "map_broker",
+    "shared_poll",
+    "client.connect_code_to_unidirectional_disconnect",
+];
+const UNNOTICED: [&str; 10] = [
+    "client.presence_update_interval",
+    "client.channel_position_check_delay",
+    "node.info_metrics_aggregate_interval",
+    "websocket.compression_level",
+    "websocket.compression_min_size",
+    "websocket.read_buffer_size",
+    "websocket.use_write_buffer_pool",
+    "websocket.write_buffer_size",
+    "websocket.write_timeout",
+    "client.concurrency",
+];
+
+/// The values that neap has fixed, in each spelling that Centrifugo writes.
+const FIXED: [(&str, &[&str]); 19] = [
+    ("channel.history_meta_ttl", &["720h", "720h0m0s"]),
+    ("channel.max_length", &["255"]),
+    ("channel.namespace_boundary", &[":"]),
+    ("channel.private_prefix", &["$"]),
+    ("channel.user_boundary", &["#"]),
+    ("channel.user_separator", &[","]),
+    ("client.expired_close_delay", &["25s"]),
+    ("client.expired_sub_close_delay", &["25s"]),
+    ("client.history_max_publication_limit", &["300"]),
+    ("client.recovery_max_publication_limit", &["300"]),
+    ("emulation.handler_prefix", &["/emulation"]),
+    ("emulation.max_request_body_size", &["65536"]),
+    ("http_api.handler_prefix", &["/api"]),
+    ("http_stream.handler_prefix", &["/connection/http_stream"]),
+    ("http_stream.max_request_body_size", &["65536"]),
+    ("rpc.namespace_boundary", &[":"]),
+    ("sse.handler_prefix", &["/connection/sse"]),
+    ("sse.max_request_body_size", &["65536"]),
+    ("websocket.handler_prefix", &["/connection/websocket"]),
+];
+
+pub(super) fn problems(mut config: Config) -> Vec<String> {
+    for section in OPTIONAL {
+        if config.is_enabled(section) {
+            config.skip(section);
+            config.refuse(section, "neap does not have this feature");
+        }
+    }
+    UNNOTICED_SECTIONS.into_iter().for_each(|section| config.skip(section));
+    UNNOTICED.into_iter().for_each(|key| drop(config.take::<Value>(key)));
+    for (key, spellings) in FIXED {
+        if config.text(key).is_some_and(|text| !spellings.contains(&&*text)) {
+            config.refuse(key, &format!("neap always has {:?}", spellings[0]));
+        }
+    }
+    let keys = std::mem::take(&mut config.values).into_iter().filter(|(_, value)| !is_off(value));
+    let variables =
+        std::mem::take(&mut config.variables).into_keys().filter(|name| !is_foreign(name));
+    for key in keys.map(|(key, _)| key).chain(variables) {
+        config.refuse(&key, "neap has no such setting");
+    }
+    config.problems
+}
+
+fn is_off(value: &Value) -> bool {
+    value == false
+        || value == 0
+        || value == ""
+        || value == "0s"
+        || value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// Kubernetes sets such variables for a service named `centrifugo`.
+fn is_foreign(variable: &str) -> bool {
+    variable.starts_with("CENTRIFUGO_PORT") || variable.starts_with("CENTRIFUGO_SERVICE_")
+}

@@ -1,0 +1,48 @@
+//! `import`, which turns a configuration of Centrifugo 6 into settings that behave the same.
+//!
+//! Each part takes the keys that it understands out of the [`Config`]. A key that is left over may
+//! forbid something, so no settings are printed until there is none.
+
+mod backend;
+mod channels;
+mod config;
+mod engine;
+mod leftovers;
+mod output;
+mod server;
+mod tokens;
+
+use std::env;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::ensure;
+
+use crate::settings::Settings;
+use config::Config;
+use output::Output;
+
+pub(super) fn import(path: &Path) -> anyhow::Result<()> {
+    let variables = env::vars_os().filter_map(|(name, value)| {
+        Some((name.into_string().ok()?, value.to_string_lossy().into()))
+    });
+    let (mut config, mut output) = (Config::read(path, variables)?, Output::default());
+    server::carry(&mut config, &mut output);
+    tokens::carry(&mut config, &mut output);
+    engine::carry(&mut config, &mut output);
+    let mut proxies = backend::Proxies::default();
+    channels::carry(&mut config, &mut output, &mut proxies);
+    proxies.carry(&mut config, &mut output);
+
+    let (text, mut problems) = (output.to_string(), leftovers::problems(config));
+    if let Err(error) = Settings::from_text(&text) {
+        problems.push(format!("the result would not be valid: {error}"));
+    }
+    ensure!(
+        problems.is_empty(),
+        "these cannot be carried over, so nothing was printed:\n  {}\n\
+         Change or remove them in a copy of the file, and import that.",
+        problems.join("\n  ")
+    );
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}

@@ -1,0 +1,141 @@
+//! `import`, which reads a configuration of Centrifugo.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+/// Runs `words` and the file's path. Returns the exit code, standard output and standard error.
+fn run(
+    words: &[&str],
+    name: &str,
+    text: &str,
+    variables: &[(&str, &str)],
+) -> (i32, String, String) {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join(name), text).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_neap-gateway"));
+    command.env_clear().envs(variables.iter().copied()).args(words).arg(home.path().join(name));
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    (output.status.code().unwrap(), stdout, stderr)
+}
+
+/// The imported settings, which `check` accepts.
+fn imported(config: &Value, variables: &[(&str, &str)]) -> Value {
+    let (code, text, errors) = run(&["import"], "config.json", &config.to_string(), variables);
+    assert_eq!(code, 0, "{errors}");
+    let (code, _, errors) = run(&["check", "--config"], "neap.toml", &text, &[]);
+    assert_eq!(code, 0, "{errors}{text}");
+    toml::from_str(&text).unwrap()
+}
+
+fn typical() -> Value {
+    let key = rcgen::KeyPair::generate().unwrap().public_key_pem();
+    let statuses = json!([{"status_code": 401, "to_disconnect": {"code": 4501, "reason": "no"}}]);
+    json!({
+        "http_api": {"key": "api key"},
+        "client": {
+            "allowed_origins": ["https://app.test"],
+            "token": {"hmac_secret_key": "secret", "ecdsa_public_key": key},
+            "proxy": {"connect": {
+                "enabled": true, "endpoint": "http://app/connect", "http_headers": ["Cookie"],
+                "http": {"status_to_code_transforms": statuses},
+            }},
+        },
+        "channel": {"namespaces": [{
+            "name": "chat", "history_size": 10, "history_ttl": "300s", "channel_regex": r"^[\w.]+$",
+            "subscribe_proxy_enabled": true, "subscribe_proxy_name": "rooms",
+        }]},
+        "rpc": {"without_namespace": {"proxy_enabled": true, "proxy_name": "rooms"}},
+        "proxies": [{"name": "rooms", "endpoint": "http://rooms/", "timeout": "3s", "http_headers": ["cookie"]}],
+        "engine": {"type": "redis", "redis": {"address": "redis:6379", "password": "p@ss%41", "db": 2}},
+        "sse": {"enabled": true},
+        "uni_sse": {"enabled": false, "handler_prefix": "/x"},
+    })
+}
+
+#[test]
+fn a_configuration_keeps_its_meaning_and_its_defaults() {
+    let variables = [
+        ("CENTRIFUGO_HTTP_SERVER_PORT", "8100"),
+        ("CENTRIFUGO_CHANNEL_NAMESPACES_CHAT_PRESENCE", "1"),
+    ];
+    let settings = imported(&typical(), &variables);
+    for (pointer, expected) in [
+        ("/listeners", json!([{"address": "0.0.0.0:8100", "api": true}])),
+        ("/clients/transports", json!(["websocket", "sse"])),
+        ("/clients/personal_channel", json!(false)),
+        ("/auth/allow_anonymous", json!(false)),
+        ("/engine/url", json!(["redis://:p%40ss%2541@redis:6379/2"])),
+        (
+            "/channels/default",
+            json!({"history_size": 0, "history_ttl": "0s", "force_recovery": false}),
+        ),
+        ("/channels/namespaces/chat/presence", json!(true)),
+        ("/channels/namespaces/chat/channel_regex", json!("^[[[:word:]].]+$")),
+        ("/channels/namespaces/chat/subscribe_proxy_url", json!("http://rooms/")),
+        ("/backend/rpc_prefixes", json!({"": "http://rooms/"})),
+        ("/backend/emulated_headers", json!([])),
+        ("/backend/timeout", json!("3s")),
+        ("/backend/on_status/0/calls", json!(["connect"])),
+    ] {
+        assert_eq!(settings.pointer(pointer), Some(&expected), "{pointer}");
+    }
+}
+
+#[test]
+fn an_internal_port_keeps_the_api_off_the_clients_and_insecure_opens_the_channels() {
+    let config = json!({"http_server": {"internal_port": "9100"}, "http_api": {"key": "k"}, "client": {"insecure": true}});
+    let settings = imported(&config, &[]);
+    assert_eq!(settings["listeners"][0]["api"], false);
+    assert_eq!(settings["api"]["address"], "0.0.0.0:9100");
+    assert_eq!(settings["auth"]["allow_anonymous"], true);
+    assert_eq!(settings["channels"]["default"]["allow_publish_for_anonymous"], true);
+}
+
+#[test]
+fn every_format_gives_the_same_settings_and_check_points_to_import() {
+    let config = typical();
+    let json = serde_json::to_string_pretty(&config).unwrap();
+    let expected = run(&["import"], "a.json", &json, &[]);
+    assert_eq!(expected.0, 0, "{expected:?}");
+    for (name, text) in [
+        (
+            "a.JSON",
+            format!("\u{feff}{}", json.replace('\n', "\r\n").replace("http_api", "HTTP_API")),
+        ),
+        ("a.yml", serde_norway::to_string(&config).unwrap()),
+        ("a.toml", toml::to_string(&config).unwrap()),
+    ] {
+        assert_eq!(run(&["import"], name, &text, &[]), expected, "{name}");
+        let (code, _, errors) = run(&["check", "--config"], name, &text, &[]);
+        assert!(code == 2 && errors.contains("neap-gateway import"), "{errors}");
+    }
+}
+
+#[test]
+fn all_that_cannot_be_carried_is_listed_and_nothing_is_printed() {
+    let mut config = typical();
+    config["client"]["token"]["audience_regex"] = "hidden".into();
+    config["channel"]["private_prefix"] = "!".into();
+    config["channel"]["namespaces"][0]["history_size"] = "hidden".into();
+    config["proxies"][0]["http_headers"] = json!([]);
+    config["uni_sse"]["enabled"] = true.into();
+    let variables =
+        [("CENTRIFUGO_CLIENT_USER_CONNECTION_LIMIT", "1"), ("CENTRIFUGO_SERVICE_HOST", "a")];
+    let (code, text, errors) = run(&["import"], "a.json", &config.to_string(), &variables);
+    let mut keys = Vec::from_iter(
+        errors.lines().filter_map(|line| Some(line.strip_prefix("  ")?.split_once(':')?.0)),
+    );
+    keys.sort_unstable();
+    let expected = [
+        "CENTRIFUGO_CLIENT_USER_CONNECTION_LIMIT",
+        "channel.namespaces.chat.history_size",
+        "channel.private_prefix",
+        "client.token.audience_regex",
+        "proxies.rooms.http_headers",
+        "uni_sse",
+    ];
+    assert_eq!((code, &*text, &*keys), (1, "", &expected[..]), "{errors}");
+    assert!(!errors.contains("hidden"), "{errors}");
+}
