@@ -30,21 +30,6 @@ impl Target {
     }
 }
 
-/// Commands that a client has posted for its HTTP stream, possibly to another node.
-#[derive(Clone, PartialEq, Eq)]
-pub struct PostedCommands {
-    /// The stream's secret.
-    pub session: Uuid,
-    pub commands: Bytes,
-}
-
-/// Leaves out both fields, which are credentials.
-impl std::fmt::Debug for PostedCommands {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("PostedCommands").finish_non_exhaustive()
-    }
-}
-
 /// What a connection is to do. An `expire_at` is in seconds since 1970.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {

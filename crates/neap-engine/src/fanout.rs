@@ -12,11 +12,12 @@ use wildmatch::WildMatch;
 
 use crate::connections_query::MAX_CONNECTIONS;
 use crate::feed::batch_wakes;
+use crate::http_streams::HttpStreams;
 use crate::shards::{Shards, shard_of};
 use crate::timer::Timer;
 use crate::{
-    ConnectionInfo, ConnectionsQuery, Feed, IdsByChannel, Item, NodeStats, PostedCommands, Queue,
-    Result, StatsQuery, Target, check_deadline, default_deadline,
+    ConnectionInfo, ConnectionsQuery, Feed, IdsByChannel, Item, NodeStats, Queue, Result,
+    StatsQuery, Target, check_deadline, default_deadline,
 };
 
 /// The publishers of one channel that wait for room. The lock is fair, which keeps them in order.
@@ -29,6 +30,7 @@ pub(crate) struct Fanout {
     /// Every loop's feed, indexed by id.
     feeds: Mutex<Vec<Feed>>,
     shards: Shards<Routes>,
+    pub(crate) streams: HttpStreams,
     timer: Timer,
 }
 
@@ -54,7 +56,12 @@ impl Routes {
 
 impl Fanout {
     pub(crate) fn new(timer: Timer) -> Arc<Self> {
-        Arc::new(Self { feeds: Mutex::default(), shards: Shards::new(Routes::default), timer })
+        Arc::new(Self {
+            feeds: Mutex::default(),
+            shards: Shards::new(Routes::default),
+            streams: HttpStreams::default(),
+            timer,
+        })
     }
 
     pub(crate) fn timer(&self) -> &Timer {
@@ -118,15 +125,6 @@ impl Fanout {
             return Err(Error::too_many_requests());
         }
         self.push_to_all(item);
-        Ok(())
-    }
-
-    /// Queues the commands to every loop, since any may have their stream, or refuses.
-    pub(crate) fn offer_posted(&self, posted: PostedCommands) -> Result<()> {
-        if self.feeds.lock().iter().any(Feed::is_full_for_posts) {
-            return Err(Error::too_many_requests());
-        }
-        self.push_to_all(Item::PostedCommands(posted.into()));
         Ok(())
     }
 

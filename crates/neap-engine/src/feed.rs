@@ -14,8 +14,7 @@ use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Notify, mpsc};
 
 use crate::{
-    ConnectionsQuery, Epoch, Position, PostedCommands, StatsQuery, UserCommand, info_bytes,
-    publication_bytes,
+    ConnectionsQuery, Epoch, Position, StatsQuery, UserCommand, info_bytes, publication_bytes,
 };
 
 /// A feed is full at this many items.
@@ -38,7 +37,6 @@ pub enum Item {
     Top(Arc<str>, Position),
     Member(Arc<str>, MemberChange, Arc<ClientInfo>),
     UserCommand(Arc<UserCommand>),
-    PostedCommands(Arc<PostedCommands>),
     StatsQuery(Arc<StatsQuery>),
     ConnectionsQuery(Arc<ConnectionsQuery>),
     /// The loop drops this item once all earlier ones are in the connections' mailboxes.
@@ -55,7 +53,6 @@ impl Item {
             Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
             Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
             Self::UserCommand(command) => command.bytes(),
-            Self::PostedCommands(posted) => posted.commands.len(),
             Self::ConnectionsQuery(query) => query.target.user.len(),
             Self::Top(..) | Self::StatsQuery(_) | Self::Barrier { .. } => 0,
         }
@@ -105,11 +102,6 @@ impl Feed {
     /// disconnect out.
     pub(crate) fn is_full_for_commands(&self) -> bool {
         self.holds(2 * MAX_BYTES)
-    }
-
-    /// Anybody may post commands, so they must leave room for the API's.
-    pub(crate) fn is_full_for_posts(&self) -> bool {
-        self.holds(MAX_BYTES + MAX_BYTES / 2)
     }
 
     /// Whether the load is at least `load`. The feed of a loop that has stopped is never full.

@@ -25,7 +25,7 @@ impl ClusterBus for MemoryStore {
         if node != self.id.uid {
             return Ok(false);
         }
-        self.fanout.offer_posted(posted).map(|()| true)
+        self.fanout.streams.deliver(posted).map(|()| true)
     }
 
     async fn channels(&self, pattern: &str) -> Result<Gathered<(Arc<str>, usize)>> {

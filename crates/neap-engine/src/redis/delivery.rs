@@ -71,8 +71,8 @@ impl RedisStore {
                 }
                 News::Question(question) => self.take_question(question),
                 News::Answer(answer) => self.peers.take_answer(answer),
-                // A client whose commands are dropped times out, and tries again.
-                News::Posted(posted) => _ = self.fanout.offer_posted(posted),
+                // Only a client that floods its own stream has a post refused.
+                News::Posted(posted) => _ = self.fanout.streams.deliver(posted),
                 _ => {}
             };
         };

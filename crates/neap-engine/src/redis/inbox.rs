@@ -19,6 +19,12 @@ use crate::Refusal;
 /// itself have as much room again.
 const MAX_BYTES: usize = 64 << 20;
 
+/// Anybody may post commands, so those are dropped long before a publication would be.
+const MAX_BYTES_FOR_POSTS: usize = MAX_BYTES / 4;
+
+const POST_DROPPED: Refusal =
+    Refusal::new("this node is behind, so a client's posted commands are dropped", "threads");
+
 /// How long the heartbeat's probes may stay away.
 const SILENCE: Duration = Duration::from_secs(4);
 
@@ -92,6 +98,9 @@ impl Inbox {
             Share::BeforeCut(withheld) if cut.contains(&connection) => Some(withheld),
             _ => None,
         };
+        if wire::is_posted(&payload) && *bytes >= MAX_BYTES_FOR_POSTS {
+            return POST_DROPPED.log(Instant::now());
+        }
         let limit = if wire::is_for_node(&payload) { 2 * MAX_BYTES } else { MAX_BYTES };
         if *bytes >= limit || (*has_overflowed && limit == MAX_BYTES) {
             *has_overflowed = true;

@@ -128,7 +128,7 @@ impl ClusterBus for RedisStore {
 
     async fn forward(&self, node: Uuid, posted: PostedCommands) -> Result<bool> {
         if node == self.names.uid {
-            return self.fanout.offer_posted(posted).map(|()| true);
+            return self.fanout.streams.deliver(posted).map(|()| true);
         }
         let send = op!("notify", names::node(node), wire::posted_to_bytes(&posted));
         Ok(self.client.run::<u64>(send, default_deadline()).await? > 0)

@@ -16,7 +16,11 @@ pub(super) const PROBE: &[u8] = b"B";
 const CLIENT_ID_LENGTH: usize = 36;
 
 pub(super) fn is_for_node(payload: &[u8]) -> bool {
-    matches!(payload.first(), Some(b'R' | b'Q' | b'A' | b'C'))
+    matches!(payload.first(), Some(b'R' | b'Q' | b'A'))
+}
+
+pub(super) fn is_posted(payload: &[u8]) -> bool {
+    payload.starts_with(b"C")
 }
 
 #[derive(Debug, PartialEq)]

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use neap_engine::{ConnectionsQuery, PostedCommands, UserCommand};
+use bytes::Bytes;
+use neap_engine::{ConnectionsQuery, UserCommand};
 
 use crate::model::{Batch, BatchKind};
 use crate::session::{Answer, Renewed};
@@ -15,7 +16,7 @@ pub(crate) enum Event {
     Members(Arc<Batch>),
     UserCommand(Arc<UserCommand>),
     /// Commands for an HTTP stream, which cannot carry them itself.
-    PostedCommands(Arc<PostedCommands>),
+    PostedCommands(Box<Bytes>),
     /// The HTTP status for the commands that this connection has posted.
     Forwarded(u16),
     ConnectionsQuery(Arc<ConnectionsQuery>),

@@ -18,7 +18,6 @@ use neap_engine::{
 use neap_protocol::Error;
 use prometheus::IntCounter;
 use slab::Slab;
-use uuid::Uuid;
 
 use batcher::Batcher;
 pub(crate) use event::Event;
@@ -80,8 +79,6 @@ pub(crate) struct Hub {
     connections: RefCell<Slab<Registration>>,
     users: RefCell<BTreeSet<(UserHash, ConnectionKey)>>,
     channels: RefCell<IdsByChannel>,
-    /// The HTTP streams, by their secrets.
-    streams: RefCell<HashMap<Uuid, ConnectionKey>>,
 }
 
 impl Hub {
@@ -101,7 +98,6 @@ impl Hub {
             connections: RefCell::default(),
             users: RefCell::default(),
             channels: RefCell::default(),
-            streams: RefCell::default(),
         });
         (Rc::clone(&hub), hub.run(queue, ROUND_BYTES.min(settings.clients.max_publication())))
     }
@@ -127,15 +123,6 @@ impl Hub {
         let user = UserHash::of(user);
         self.connections.borrow_mut()[key.0 as usize].user = user;
         self.users.borrow_mut().insert((user, key));
-    }
-
-    /// Routes the commands that are posted for `session` to the connection.
-    pub(crate) fn add_stream(&self, key: ConnectionKey, session: Uuid) {
-        self.streams.borrow_mut().insert(session, key);
-    }
-
-    pub(crate) fn remove_stream(&self, session: Uuid) {
-        self.streams.borrow_mut().remove(&session);
     }
 
     /// Forgets a connection, which must have been detached from every channel.
@@ -192,11 +179,6 @@ impl Hub {
             if let Some(Item::UserCommand(command)) = &last {
                 self.send_to_target(&command.target, || Event::UserCommand(Arc::clone(command)))
                     .await;
-            } else if let Some(Item::PostedCommands(posted)) = &last {
-                let key = self.streams.borrow().get(&posted.session).copied();
-                if let Some(key) = key {
-                    self.send(key, || Event::PostedCommands(Arc::clone(posted))).await;
-                }
             } else if let Some(Item::ConnectionsQuery(query)) = &last {
                 self.send_to_target(&query.target, || Event::ConnectionsQuery(Arc::clone(query)))
                     .await;

@@ -174,7 +174,6 @@ impl Batch {
             Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
             Item::Member(_, change, info) => self.members.push((change, info)),
             Item::UserCommand(_)
-            | Item::PostedCommands(_)
             | Item::StatsQuery(_)
             | Item::ConnectionsQuery(_)
             | Item::Barrier { .. } => {

@@ -92,7 +92,7 @@ impl Handler for SharedPort {
     }
 
     fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
-        if self.handshake.is_forwarding() { Ok(Drain::Busy) } else { self.exchange.drain(cx) }
+        if self.handshake.has_post() { Ok(Drain::Busy) } else { self.exchange.drain(cx) }
     }
 
     /// Between requests it is exported as any connection that is not admitted yet.
@@ -107,7 +107,7 @@ impl Handler for SharedPort {
     }
 
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
-        self.handshake.close_if_unused(cx);
+        self.handshake.close_if_late(cx);
         Ok(())
     }
 

@@ -228,6 +228,7 @@ impl Session {
             draining: false,
             due: instant(exported.due.try_into()?, now),
             awaiting_pong: exported.awaiting_pong,
+            ignores_late_pongs: false,
             expiry: exported.expiry.map(|millis| instant(millis, now)),
             is_from_backend: exported.is_from_backend,
             commands: Limiter::default(),

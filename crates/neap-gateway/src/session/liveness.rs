@@ -71,16 +71,19 @@ impl Session {
         }
     }
 
-    /// Counts an outstanding ping as answered, for a client that has no way to answer it.
+    /// Counts an outstanding ping as answered, for a client whose pong may have no way to the node.
     pub(crate) fn excuse_pong(&mut self, step: &Step) {
-        if self.awaiting_pong && step.now >= self.due {
-            _ = self.pong(step);
-        }
+        self.ignores_late_pongs = true;
+        _ = self.pong(step);
     }
 
     pub(super) fn pong(&mut self, step: &Step) -> Result<Outcome, CommandError> {
         if !self.awaiting_pong {
-            return Err(Disconnect::bad_request().into());
+            return if self.ignores_late_pongs {
+                Ok(Outcome::NoReply)
+            } else {
+                Err(Disconnect::bad_request().into())
+            };
         }
         self.awaiting_pong = false;
         let clients = &step.settings.clients;

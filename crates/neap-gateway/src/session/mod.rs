@@ -60,6 +60,8 @@ pub(crate) struct Session {
     /// When the login, the next ping or the pong is due.
     due: Instant,
     awaiting_pong: bool,
+    /// Whether a pong has been excused, which may still arrive.
+    ignores_late_pongs: bool,
     /// When the credentials run out.
     expiry: Option<Instant>,
     /// The credentials came from the backend, so no token describes the connection in full.
@@ -91,6 +93,7 @@ impl Session {
             draining: false,
             due: now + settings.clients.login_timeout,
             awaiting_pong: false,
+            ignores_late_pongs: false,
             expiry: None,
             is_from_backend: false,
             commands: Limiter::default(),

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::time::Instant;
 
 use neap::{CloseReason, Context, Drain, Handler, Phase, Result};
-use neap_engine::{ConnectionInfo, PostedCommands, Refusal, Target};
+use neap_engine::{ConnectionInfo, Refusal, Target};
 use neap_protocol::Disconnect;
 use uuid::Uuid;
 
@@ -40,19 +40,25 @@ impl Connection {
     }
 
     pub(super) fn resume(session: Session, client: Client) -> Self {
-        if let Some(secret) = client.peer.extras.session() {
-            client.worker.hub.add_stream(client.hub_key, secret);
-        }
         Self { session, client }
     }
 
-    /// Posts cannot be paused as a socket can, so a client that posts too far ahead is closed.
-    fn receive_posted(&mut self, cx: &mut Context<Self>, posted: &PostedCommands) -> Result {
-        if self.client.peer.extras.session() != Some(posted.session) {
-            return Ok(());
+    /// Lets publications and posts reach the connection.
+    fn register(&self, cx: &mut Context<Self>) {
+        let Client { worker, hub_key, peer, .. } = &self.client;
+        worker.hub.set_handle(*hub_key, cx.handle());
+        if let Some(secret) = peer.extras.session() {
+            let handle = cx.handle();
+            let receive =
+                move |commands| handle.send(Event::PostedCommands(Box::new(commands))).is_ok();
+            worker.shared.engine.add_http_stream(secret, receive);
         }
+    }
+
+    /// Posts cannot be paused as a socket can, so a client that posts too far ahead is closed.
+    fn receive_posted(&mut self, cx: &mut Context<Self>, commands: &[u8]) -> Result {
         self.step(cx, |session, step| {
-            session.receive(step, &posted.commands);
+            session.receive(step, commands);
             if session.held() > step.settings.clients.max_message.0.saturating_mul(HELD_POSTS) {
                 step.host.refused(Refusal::new(
                     "a client posts commands too far ahead",
@@ -124,7 +130,7 @@ impl Handler for Connection {
     type Event = Event;
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
-        self.client.worker.hub.set_handle(self.client.hub_key, cx.handle());
+        self.register(cx);
         self.step(cx, |_, _| ())
     }
 
@@ -133,12 +139,19 @@ impl Handler for Connection {
     }
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {
-        self.client.worker.hub.set_handle(self.client.hub_key, cx.handle());
+        self.register(cx);
         if self.session.login().is_none() {
             let handle = cx.handle();
             cx.stage().admission().await_login(handle);
         }
-        self.step(cx, Session::imported)
+        // A posted pong may have been on its way through the predecessor.
+        let is_stream = self.client.peer.extras.session().is_some();
+        self.step(cx, |session, step| {
+            session.imported(step);
+            if is_stream {
+                session.excuse_pong(step);
+            }
+        })
     }
 
     fn read(&mut self, cx: &mut Context<Self>, data: Cow<'_, [u8]>) -> Result {
@@ -156,7 +169,7 @@ impl Handler for Connection {
             Event::UserCommand(command) => {
                 self.step(cx, |session, step| session.user_command(step, command))
             }
-            Event::PostedCommands(posted) => self.receive_posted(cx, &posted),
+            Event::PostedCommands(commands) => self.receive_posted(cx, &commands),
             Event::ConnectionsQuery(query) => {
                 query.answer(|| self.connection_info(&query.target));
                 Ok(())
@@ -204,7 +217,7 @@ impl Handler for Connection {
         // Ending writes nothing, and so cannot fail.
         let _ = self.feed(cx, |session, step| session.end(step, &cause));
         let Client { worker, hub_key, peer, .. } = &self.client;
-        peer.extras.session().inspect(|&secret| worker.hub.remove_stream(secret));
+        peer.extras.session().inspect(|&secret| worker.shared.engine.remove_http_stream(secret));
         worker.hub.remove(*hub_key);
     }
 }

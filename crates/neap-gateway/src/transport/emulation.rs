@@ -63,7 +63,8 @@ impl Post {
 /// Returns the status to answer with. It is the same whether or not the node has the session.
 pub(super) async fn forward(shared: Arc<Shared>, node: Uuid, posted: PostedCommands) -> u16 {
     // Anybody may post, and Redis's queue also carries the publications.
-    let _permit = if node == shared.uid { None } else { Some(shared.forwards.acquire().await) };
+    let permit = (node != shared.uid).then(|| shared.forwards.try_acquire()).transpose();
+    let Ok(_permit) = permit else { return 503 };
     match shared.engine.call(|it| it.cluster.forward(node, posted)).await {
         Ok(true) => 204,
         Ok(false) => 404,

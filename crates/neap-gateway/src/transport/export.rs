@@ -38,6 +38,9 @@ pub(super) struct ExportedConnection {
     /// Before admission, the commands that it has begun to post.
     #[prost(message, optional, tag = "10")]
     pub(super) post: Option<Post>,
+    /// Before admission, whether it has carried an earlier request.
+    #[prost(bool, tag = "11")]
+    pub(super) is_reused: bool,
 }
 
 impl ExportedConnection {
@@ -54,11 +57,12 @@ pub(super) fn export_pending(
     format: Format,
     listener: Option<&Listener>,
     has_shown_key: bool,
+    is_reused: bool,
     post: Option<Post>,
 ) -> Vec<u8> {
     let listener = listener.map(|it| it.address.to_string()).unwrap_or_default();
     let blank = ExportedConnection::new(is_proxied, accepted, format);
-    ExportedConnection { listener, has_shown_key, post, ..blank }.encode_to_vec()
+    ExportedConnection { listener, has_shown_key, is_reused, post, ..blank }.encode_to_vec()
 }
 
 pub(super) fn export_client(session: ExportedSession, peer: &Peer) -> Vec<u8> {

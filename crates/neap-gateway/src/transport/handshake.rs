@@ -25,6 +25,8 @@ pub(super) struct PendingClient {
     pub(super) listener: Option<usize>,
     pub(super) accepted: Accepted,
     pub(super) is_proxied: bool,
+    /// Whether the connection has carried posts or API calls.
+    pub(super) is_reused: bool,
     pub(super) pending: HandshakeGuard,
 }
 
@@ -33,7 +35,14 @@ impl PendingClient {
     pub(super) fn new(worker: Rc<Worker>, listener: usize) -> Box<Self> {
         let is_proxied = worker.shared.settings.listeners[listener].proxy_protocol;
         let (listener, pending) = (Some(listener), worker.shared.admission.pending());
-        Box::new(Self { worker, listener, accepted: Accepted::now(), is_proxied, pending })
+        Box::new(Self {
+            worker,
+            listener,
+            accepted: Accepted::now(),
+            is_proxied,
+            is_reused: false,
+            pending,
+        })
     }
 
     pub(super) fn listener(&self) -> Option<&Listener> {
@@ -48,6 +57,7 @@ impl PendingClient {
             format,
             self.listener(),
             has_shown_key,
+            self.is_reused,
             post,
         )
     }

@@ -8,7 +8,6 @@ use futures::FutureExt;
 use neap::codec::http::{HttpServer, Request, RequestPart, Response, ResponsePart};
 use neap::codec::websocket::Handshake;
 use neap::{CloseReason, Context, Drain, Handler, Result};
-use neap_engine::PostedCommands;
 use uuid::Uuid;
 
 use super::admission::AdmissionGuard;
@@ -33,8 +32,6 @@ pub(crate) struct HttpHandshake {
     client: Box<PendingClient>,
     /// It is boxed because a connection keeps the room for its first handler for life.
     state: Box<State>,
-    /// Whether the connection has carried posts or API calls.
-    is_reused: bool,
 }
 
 enum State {
@@ -52,7 +49,7 @@ impl HttpHandshake {
     /// `post` is one that a predecessor had begun to read.
     pub(super) fn new(client: Box<PendingClient>, post: Option<Post>) -> Self {
         let state = Box::new(post.map_or(State::Idle, State::ReadingPost));
-        Self { client, state, is_reused: false }
+        Self { client, state }
     }
 
     /// Whether it has a request that it has not answered yet.
@@ -60,9 +57,9 @@ impl HttpHandshake {
         !matches!(*self.state, State::Idle)
     }
 
-    /// Whether it is passing a post on, which a drain must wait for.
-    pub(crate) fn is_forwarding(&self) -> bool {
-        matches!(*self.state, State::Forwarding { .. })
+    /// Whether it is reading a post or passing it on, which a drain must wait for.
+    pub(crate) fn has_post(&self) -> bool {
+        matches!(*self.state, State::ReadingPost(_) | State::Forwarding { .. })
     }
 
     /// Whether the connection has shown the API key, in this process or in a predecessor.
@@ -72,7 +69,7 @@ impl HttpHandshake {
 
     /// Notes that the connection has shown the API key, so that it is never closed to make room.
     pub(crate) fn note_key(&mut self) {
-        self.is_reused = true;
+        self.client.is_reused = true;
         self.client.pending.note_key();
     }
 
@@ -108,13 +105,22 @@ impl HttpHandshake {
         if !self.has_shown_key() {
             self.client.pending.tracker()(cx.handle());
             // An imported stage waits for its long idle timeout, which must be earned by a request.
-            let timeout = self.client.worker.shared.settings.clients.login_timeout;
-            cx.set_deadline(cx.now().checked_add(timeout));
+            self.start_deadline(cx);
         }
     }
 
-    pub(crate) fn close_if_unused(&self, cx: &mut Context<impl Handler>) {
-        if !self.is_reused && !self.is_busy() {
+    fn start_deadline(&self, cx: &mut Context<impl Handler>) {
+        let timeout = self.client.worker.shared.settings.clients.login_timeout;
+        cx.set_deadline(cx.now().checked_add(timeout));
+    }
+
+    pub(crate) fn close_if_late(&self, cx: &mut Context<impl Handler>) {
+        let is_late = match *self.state {
+            State::Idle => !self.client.is_reused,
+            State::ReadingStreamRequest(_) | State::ReadingPost(_) => true,
+            State::Forwarding { .. } => false,
+        };
+        if is_late {
             cx.close();
         }
     }
@@ -126,7 +132,7 @@ impl HttpHandshake {
     where
         H: Handler<Stage = HttpServer, Event = Event>,
     {
-        if self.is_reused {
+        if self.client.is_reused {
             self.count_as_new(cx);
         }
         // A URL that was joined from parts often has a slash too many at either end.
@@ -188,6 +194,8 @@ impl HttpHandshake {
         } else {
             max_body.saturating_mul(2)
         });
+        // The stage's own timeout starts again with each piece of the body.
+        self.start_deadline(cx);
         let format = match path {
             "emulation" => {
                 *self.state = State::ReadingPost(Post { is_protobuf, origin, body: Vec::new() });
@@ -232,7 +240,8 @@ impl HttpHandshake {
                 let (node, posted) = post.parse(self.client.max_message()).map_err(|status| {
                     origin::with_cors(emulation::response(status), post.origin.as_deref())
                 })?;
-                (*self.state, self.is_reused) = (State::Forwarding { origin: post.origin }, true);
+                (*self.state, self.client.is_reused) =
+                    (State::Forwarding { origin: post.origin }, true);
                 let shared = Arc::clone(&self.client.worker.shared);
                 cx.wait(emulation::forward(shared, node, posted).map(Event::Forwarded));
                 Ok(())
@@ -255,12 +264,10 @@ impl HttpHandshake {
         let guard = self.admit(cx)?;
         cx.write(ResponsePart::head(request.response())).map_err(|_| Response::new(400))?;
         let StreamRequest { peer, is_chunked, commands, .. } = request;
-        let session = peer.extras.session().expect("a stream has a secret");
         let framing = Framing::Stream(ResponseBody { is_chunked });
         self.client.enter(cx, guard, Pings::Messages, framing, peer);
-        let first = PostedCommands { session, commands: commands.into() };
         // If it fails, the client is closed at the login's timeout, and tries again.
-        _ = cx.handle().send(Event::PostedCommands(first.into()));
+        _ = cx.handle().send(Event::PostedCommands(Box::new(commands.into())));
         Ok(())
     }
 
@@ -357,7 +364,7 @@ impl Handler for HttpHandshake {
     }
 
     fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
-        if self.is_forwarding() {
+        if self.has_post() {
             return Ok(Drain::Busy);
         }
         cx.close();
@@ -379,7 +386,7 @@ impl Handler for HttpHandshake {
     }
 
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
-        self.close_if_unused(cx);
+        self.close_if_late(cx);
         Ok(())
     }
 

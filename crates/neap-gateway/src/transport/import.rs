@@ -44,6 +44,7 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         has_shown_key,
         stream_secret,
         post,
+        is_reused,
     } = ExportedConnection::decode(state)?;
     let accepted = Accepted(accepted);
     let format = *Format::ALL.get(format as usize).context("a client has an unknown encoding")?;
@@ -53,7 +54,8 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         let listener =
             shared.settings.listeners.iter().position(|it| it.address.to_string() == listener);
         let pending = shared.admission.pending();
-        let client = Box::new(PendingClient { worker, listener, accepted, is_proxied, pending });
+        let client =
+            Box::new(PendingClient { worker, listener, accepted, is_proxied, is_reused, pending });
         return Ok(match format {
             Format::Tcp => behind(proxy, Raw, TcpHandshake(client)),
             _ if client.listener().is_some_and(|listener| listener.api) => {

@@ -20,8 +20,8 @@ use crate::hub::Hub;
 use crate::metrics::ClientMetrics;
 use crate::settings::Settings;
 
-/// How many posts may be on their way to other nodes. Further ones wait in their sockets.
-pub(crate) const MAX_FORWARDS: usize = 64;
+/// How many posts may be on their way to other nodes. Further ones are refused.
+pub(crate) const MAX_FORWARDS: usize = 1024;
 
 /// What the clients of all loops share.
 #[derive(Debug)]

@@ -185,3 +185,18 @@ fn a_stream_and_a_half_sent_post_survive_an_upgrade() {
         streams.iter_mut().for_each(|it| assert_eq!(data(&it.next()), Some(&json!(index))));
     }
 }
+
+#[test]
+fn a_body_that_never_ends_is_cut_off_and_a_late_pong_after_an_upgrade_is_no_fault() {
+    let (site, settings) = (Site::new(), "clients.login_timeout = '2s'");
+    let old = site.serve(settings);
+    let mut stream = Stream::open(&old, "sse");
+    let new = site.replace(old, settings, 1);
+    let mut poster = dial(new.address);
+    assert_eq!(exchange(&mut poster, raw_post(&stream.envelope("{}"))).0, 204);
+    stream.assert_served_through(new.address);
+
+    poster.write_all(b"POST /emulation HTTP/1.1\r\nContent-Length: 100\r\n\r\n{").unwrap();
+    // The stage's own timeout would answer with 408.
+    assert_eq!(poster.read(&mut [0]).unwrap(), 0);
+}
