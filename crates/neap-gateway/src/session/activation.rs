@@ -177,7 +177,7 @@ impl Session {
 
 /// The filter or the deltas that `request` asks for. Deltas that are not allowed are left out,
 /// which the reply shows.
-pub(super) fn view_for(
+fn view_for(
     request: &SubscribeRequest,
     options: &Namespace,
     is_positioned: bool,
@@ -193,6 +193,7 @@ pub(super) fn view_for(
             Error::bad_request(),
         ));
     }
-    let filter = Filter::new(tree.clone()).map_err(|cause| Error::bad_request().message(cause))?;
+    let filter = Filter::new(tree.clone())
+        .map_err(|cause| Error::bad_request().message(format!("bad request: {cause}")))?;
     Ok(Some(View::Filter(filter.into())))
 }

@@ -3,7 +3,6 @@
 use neap_engine::Refusal;
 use neap_protocol::{Disconnect, Error, Reply, SubscribeRequest, UnsubscribeResult};
 
-use super::activation::view_for;
 use super::expiry::lifetime;
 use super::in_flight::{CommandError, Outcome, Purpose, Waiting, named};
 use super::permission::SubscribePolicy;
@@ -32,8 +31,6 @@ impl Session {
             return Err(Denied(Error::limit_exceeded(), Some(TOO_MANY_CHANNELS)).into());
         }
         let channel = Channel::resolve_for_client(&request.channel, step.settings)?;
-        // A bad filter is refused before the backend is asked.
-        view_for(&request, channel.options, false)?;
         if request.r#type != 0 {
             return Err(Error::permission_denied().into());
         }
