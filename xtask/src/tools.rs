@@ -29,6 +29,7 @@ impl Program {
 pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
 pub(crate) const NPM: Program = Program { name: "npm", package: "npm" };
 pub(crate) const CHROMIUM: Program = Program { name: "chromium", package: "chromium" };
+pub(crate) const GO: Program = Program { name: "go", package: "golang-go" };
 pub(crate) const PYTHON: Program = Program { name: "python3", package: "python3" };
 pub(crate) const LUACHECK: Program = Program { name: "luacheck", package: "lua-check" };
 pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };

@@ -6,6 +6,8 @@ use xshell::{Cmd, Shell, cmd};
 use crate::build::{self, Profile};
 use crate::tools;
 
+const CENTRIFUGO: &str = "github.com/centrifugal/centrifugo/v6@v6.9.1";
+
 pub(super) fn lint(sh: &Shell) -> Result<()> {
     let eslint = tools::npm_packages(sh)?.join("eslint");
     let paths = ["crates/neap-gateway/assets", "xtask/js"];
@@ -32,11 +34,20 @@ pub(super) fn browser(sh: &Shell) -> Result<()> {
     Ok(tests.env("CHROMIUM", chromium).env("SCREENSHOTS", screenshots).run()?)
 }
 
-/// The command that runs every file in `directory` against the real binary.
+/// Plays the same steps against the gateway and Centrifugo, which Go builds into `target/go`.
+pub(super) fn differential(sh: &Shell) -> Result<()> {
+    let home = build::target_dir(sh).join("go/bin");
+    cmd!(sh, "go install {CENTRIFUGO}").env("GOBIN", &home).run()?;
+    let tests = tests_in(sh, "xtask/js/differential")?;
+    Ok(tests.env("CENTRIFUGO", home.join("centrifugo")).run()?)
+}
+
+/// The command that runs every test file in `directory` against the real binary.
 fn tests_in<'a>(sh: &'a Shell, directory: &str) -> Result<Cmd<'a>> {
     tools::npm_packages(sh)?;
     let gateway = build::binaries(sh, Profile::Debug)?.join("neap-gateway");
-    let tests = sh.read_dir(directory)?;
+    let mut tests = sh.read_dir(directory)?;
+    tests.retain(|path| path.to_string_lossy().ends_with(".test.js"));
     ensure!(!tests.is_empty(), "{directory} has no tests");
     Ok(cmd!(sh, "node --test --test-reporter=spec {tests...}").env("GATEWAY_BINARY", gateway))
 }

@@ -57,6 +57,7 @@ const STEPS: &[Step] = &[
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
     Step { name: "browser", needs: &[NODE, NPM, tools::CHROMIUM], run: javascript::browser },
+    Step { name: "differential", needs: &[NODE, NPM, tools::GO], run: javascript::differential },
     Step { name: "archive", needs: &[NODE, NPM], run: shipping::archive },
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
