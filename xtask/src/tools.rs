@@ -34,6 +34,7 @@ pub(crate) const PYTHON: Program = Program { name: "python3", package: "python3"
 pub(crate) const LUACHECK: Program = Program { name: "luacheck", package: "lua-check" };
 pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };
 pub(crate) const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
+pub(crate) const NGINX: Program = Program { name: "nginx", package: "nginx" };
 pub(crate) const PROMTOOL: Program = Program { name: "promtool", package: "prometheus" };
 pub(crate) const SYSTEMD: Program = Program { name: "systemd-analyze", package: "systemd" };
 pub(crate) const REDIS: Program = Program { name: "redis-server", package: "redis-server" };
@@ -48,7 +49,7 @@ pub(crate) const PEERS: [Program; 6] = [
     NETTY,
     REDIS,
     Program { name: "nats-server", package: "nats-server" },
-    Program { name: "nginx", package: "nginx" },
+    NGINX,
     Program { name: "/usr/lib/nginx/modules/ngx_nchan_module.so", package: "libnginx-mod-nchan" },
 ];
 

@@ -4,11 +4,11 @@ import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 
+import { freePort } from "../harness/balancer.js";
 import { PATIENCE_MS } from "../harness/inbox.js";
 
 /**
@@ -50,15 +50,6 @@ export async function startBoth(test, config) {
       return spawn(GATEWAY, ["serve", "--config", "neap.toml"], { cwd, env: { NEAP_API__ADDRESS: "127.0.0.1:0" }, stdio });
     }),
   };
-}
-
-/** Centrifugo does not say which port it has got for port 0. */
-async function freePort() {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = /** @type {import("node:net").AddressInfo} */ (probe.address());
-  await once(probe.close(), "close");
-  return port;
 }
 
 /**

@@ -24,7 +24,7 @@ pub(super) fn clients(sh: &Shell) -> Result<()> {
     Ok(tests_in(sh, "xtask/js/clients")?.run()?)
 }
 
-/// Drives the chat page and the dashboard in Chromium, and leaves screenshots in `target/browser`.
+/// Drives the chat page, the dashboard and the SDK in Chromium, and leaves screenshots in `target/browser`.
 pub(super) fn browser(sh: &Shell) -> Result<()> {
     let chromium = which::which_in("chromium", sh.var_os("PATH"), sh.current_dir())
         .context("chromium is not on PATH")?;

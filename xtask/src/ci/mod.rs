@@ -56,7 +56,11 @@ const STEPS: &[Step] = &[
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
-    Step { name: "browser", needs: &[NODE, NPM, tools::CHROMIUM], run: javascript::browser },
+    Step {
+        name: "browser",
+        needs: &[NODE, NPM, tools::CHROMIUM, tools::REDIS, tools::HAPROXY, tools::NGINX],
+        run: javascript::browser,
+    },
     Step { name: "differential", needs: &[NODE, NPM, tools::GO], run: javascript::differential },
     Step { name: "archive", needs: &[NODE, NPM], run: shipping::archive },
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
