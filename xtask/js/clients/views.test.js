@@ -56,6 +56,16 @@ inBothEncodings("deltas, filters and history for new subscribers", {
     assert.deepEqual(await received(room, 2), [4, 5]);
   },
 
+  async "a filtered subscriber gets the newest state, though all of history would not fit its queue"(t, sdk) {
+    const options = { ...OPEN, force_recovery_mode: "cache", auto_cache_recover: true, allow_tags_filter: true };
+    const gateway = await Gateway.start(t, { clients: { max_queue: "16KiB" }, channels: { default: options } });
+    const large = [..."0123456789"].map((digit) => digit.repeat(3000));
+    await gateway.publish("room", ...large);
+    const ann = await sdk.login(gateway, "ann");
+    const room = await ann.subscribe("room", { tagsFilter: { key: "n", cmp: "nex" } });
+    assert.deepEqual(await received(room), large.slice(-1));
+  },
+
   async "rewind gives a first subscribe the last publications, and a later one only what it missed"(t, sdk) {
     const gateway = await serve(t, { rewind: 2 });
     await gateway.publish("room", 1, 2, 3);

@@ -17,6 +17,7 @@ pub(crate) struct OnStatus {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ErrorCode {
     pub(crate) code: u32,
+    #[serde(default)]
     pub(crate) message: String,
     #[serde(default)]
     pub(crate) temporary: bool,
@@ -26,6 +27,7 @@ pub(crate) struct ErrorCode {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct DisconnectCode {
     pub(crate) code: u32,
+    #[serde(default)]
     pub(crate) reason: String,
 }
 

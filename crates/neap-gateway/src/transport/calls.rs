@@ -96,27 +96,31 @@ async fn activate(worker: &Worker, activations: Vec<Activation>) -> Result<Vec<S
     Ok(starts)
 }
 
-/// The last `limit` publications up to `top`, oldest first. It is `None` if they take too many
-/// bytes, or the epoch has changed since.
+/// The last `limit` publications up to `top`, oldest first. If they take too many bytes it reads half
+/// as many, and so on. It is `None` if not even one fits, or the epoch has changed since.
 async fn read_newest(
     worker: &Worker,
     channel: &Arc<str>,
     Recovery { retention, max_bytes, user, .. }: Recovery,
     top: Position,
-    limit: usize,
+    mut limit: usize,
 ) -> Result<Option<Vec<Publication>>, Error> {
     if top.offset == 0 {
         return Ok(Some(Vec::new()));
     }
     let since = StreamPosition::default().offset(top.offset + 1).epoch(top.epoch.to_string());
-    let query =
-        HistoryQuery { since: Some(since), limit, reverse: true, max_bytes, user: Some(user) };
     let engine = &worker.shared.engine;
-    match engine.call(|it| it.channels.history(Arc::clone(channel), retention, query)).await {
-        Ok((newest_first, _)) => Ok(Some(newest_first.into_iter().rev().collect())),
-        Err(error) if error.temporary => Err(error),
-        Err(_) => Ok(None),
+    while limit > 0 {
+        let (since, user) = (Some(since.clone()), Some(user.clone()));
+        let query = HistoryQuery { since, limit, reverse: true, max_bytes, user };
+        match engine.call(|it| it.channels.history(Arc::clone(channel), retention, query)).await {
+            Ok((newest_first, _)) => return Ok(Some(newest_first.into_iter().rev().collect())),
+            Err(error) if error.temporary => return Err(error),
+            Err(error) if error.code == Error::limit_exceeded().code => limit /= 2,
+            Err(_) => break,
+        }
     }
+    Ok(None)
 }
 
 pub(super) async fn renew(backend: BackendClient, Renewal { caller, channel }: Renewal) -> Renewed {

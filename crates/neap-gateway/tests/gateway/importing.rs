@@ -5,6 +5,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 /// Runs `words` and the file's path. Returns the exit code, standard output and standard error.
+///
+/// A variable named `.env` also becomes that file.
 fn run(
     words: &[&str],
     name: &str,
@@ -13,9 +15,11 @@ fn run(
 ) -> (i32, String, String) {
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join(name), text).unwrap();
+    let dotenv = variables.iter().find(|(name, _)| *name == ".env");
+    dotenv.inspect(|(name, text)| std::fs::write(home.path().join(name), text).unwrap());
     let mut command = Command::new(env!("CARGO_BIN_EXE_neap-gateway"));
     command.env_clear().envs(variables.iter().copied()).args(words).arg(home.path().join(name));
-    let output = command.output().unwrap();
+    let output = command.current_dir(&home).output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     (output.status.code().unwrap(), stdout, stderr)
 }
@@ -85,8 +89,9 @@ fn a_configuration_keeps_its_meaning_and_its_defaults() {
 
 #[test]
 fn an_internal_port_keeps_the_api_off_the_clients_and_insecure_opens_the_channels() {
-    let config = json!({"http_server": {"internal_port": "9100"}, "http_api": {"key": "k"}, "client": {"insecure": true}});
-    let settings = imported(&config, &[]);
+    let config = json!({"http_server": {"internal_port": "9100"}, "http_api": {"key": "k"}, "client": {"insecure": true}, "websocket": {"handler_prefix": "/chat/connection/websocket"}});
+    let settings = imported(&config, &[("CENTRIFUGO_PROMETHEUS_ENABLED", "true")]);
+    assert_eq!(settings["clients"]["path_prefix"], "/chat");
     assert_eq!(settings["listeners"][0]["api"], false);
     assert_eq!(settings["api"]["address"], "0.0.0.0:9100");
     assert_eq!(settings["auth"]["allow_anonymous"], true);
@@ -120,19 +125,29 @@ fn all_that_cannot_be_carried_is_listed_and_nothing_is_printed() {
     config["channel"]["private_prefix"] = "!".into();
     config["channel"]["namespaces"][0]["history_size"] = "hidden".into();
     config["proxies"][0]["http_headers"] = json!([]);
+    config["client"]["allowed_origins"] = json!(["https://{a,b}.test"]);
+    config["http_server"] = json!({"internal_port": 9000});
     config["uni_sse"]["enabled"] = true.into();
-    let variables =
-        [("CENTRIFUGO_CLIENT_USER_CONNECTION_LIMIT", "1"), ("CENTRIFUGO_SERVICE_HOST", "a")];
+    let variables = [
+        ("CENTRIFUGO_CLIENT_USER_CONNECTION_LIMIT", "1"),
+        ("CENTRIFUGO_SERVICE_HOST", "a"),
+        ("CENTRIFUGO_HTTP_SERVER_TLS_AUTOCERT_ENABLED", "true"),
+        (".env", "# CENTRIFUGO_A=1\nexport CENTRIFUGO_CLIENT_TOKEN_ISSUER=hidden"),
+    ];
     let (code, text, errors) = run(&["import"], "a.json", &config.to_string(), &variables);
     let mut keys = Vec::from_iter(
         errors.lines().filter_map(|line| Some(line.strip_prefix("  ")?.split_once(':')?.0)),
     );
     keys.sort_unstable();
     let expected = [
+        "CENTRIFUGO_CLIENT_TOKEN_ISSUER",
         "CENTRIFUGO_CLIENT_USER_CONNECTION_LIMIT",
         "channel.namespaces.chat.history_size",
         "channel.private_prefix",
+        "client.allowed_origins",
         "client.token.audience_regex",
+        "http_server.internal_port",
+        "http_server.tls_autocert",
         "proxies.rooms.http_headers",
         "uni_sse",
     ];

@@ -98,8 +98,12 @@ impl Namespace<'_> {
                 self.set(&format!("{call}_proxy_url"), url);
             }
         }
-        // It has a default, and matters only with its switch, which is refused.
-        self.take::<String>("subscribe_stream_proxy_name");
+        // These have defaults, and matter only with switches that are refused.
+        for key in
+            ["subscribe_stream_proxy_name", "map.publish_proxy_name", "map.remove_proxy_name"]
+        {
+            self.take::<String>(key);
+        }
     }
 }
 

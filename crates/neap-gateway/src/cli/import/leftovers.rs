@@ -46,7 +46,7 @@ const UNNOTICED: [&str; 10] = [
 ];
 
 /// The values that neap has fixed, in each spelling that Centrifugo writes.
-const FIXED: [(&str, &[&str]); 19] = [
+const FIXED: [(&str, &[&str]); 15] = [
     ("channel.history_meta_ttl", &["720h", "720h0m0s"]),
     ("channel.max_length", &["255"]),
     ("channel.namespace_boundary", &[":"]),
@@ -57,24 +57,23 @@ const FIXED: [(&str, &[&str]); 19] = [
     ("client.expired_sub_close_delay", &["25s"]),
     ("client.history_max_publication_limit", &["300"]),
     ("client.recovery_max_publication_limit", &["300"]),
-    ("emulation.handler_prefix", &["/emulation"]),
     ("emulation.max_request_body_size", &["65536"]),
     ("http_api.handler_prefix", &["/api"]),
-    ("http_stream.handler_prefix", &["/connection/http_stream"]),
     ("http_stream.max_request_body_size", &["65536"]),
     ("rpc.namespace_boundary", &[":"]),
-    ("sse.handler_prefix", &["/connection/sse"]),
     ("sse.max_request_body_size", &["65536"]),
-    ("websocket.handler_prefix", &["/connection/websocket"]),
 ];
 
-pub(super) fn problems(mut config: Config) -> Vec<String> {
+pub(super) fn refuse_missing_features(config: &mut Config) {
     for section in OPTIONAL {
         if config.is_enabled(section) {
             config.skip(section);
             config.refuse(section, "neap does not have this feature");
         }
     }
+}
+
+pub(super) fn problems(mut config: Config) -> Vec<String> {
     UNNOTICED_SECTIONS.into_iter().for_each(|section| config.skip(section));
     UNNOTICED.into_iter().for_each(|key| drop(config.take::<Value>(key)));
     for (key, spellings) in FIXED {
@@ -99,7 +98,9 @@ fn is_off(value: &Value) -> bool {
         || value.as_array().is_some_and(Vec::is_empty)
 }
 
-/// Kubernetes sets such variables for a service named `centrifugo`.
+/// Kubernetes sets the first two kinds for a service named `centrifugo`. The third only fills in others.
 fn is_foreign(variable: &str) -> bool {
-    variable.starts_with("CENTRIFUGO_PORT") || variable.starts_with("CENTRIFUGO_SERVICE_")
+    ["CENTRIFUGO_PORT", "CENTRIFUGO_SERVICE_", "CENTRIFUGO_VAR_"]
+        .iter()
+        .any(|it| variable.starts_with(it))
 }

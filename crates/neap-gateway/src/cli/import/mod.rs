@@ -12,9 +12,9 @@ mod output;
 mod server;
 mod tokens;
 
-use std::env;
 use std::io::{self, Write};
 use std::path::Path;
+use std::{env, fs};
 
 use anyhow::ensure;
 
@@ -27,6 +27,9 @@ pub(super) fn import(path: &Path) -> anyhow::Result<()> {
         Some((name.into_string().ok()?, value.to_string_lossy().into()))
     });
     let (mut config, mut output) = (Config::read(path, variables)?, Output::default());
+    // This comes first, because some of these sections' variables begin like those of another.
+    leftovers::refuse_missing_features(&mut config);
+    refuse_unloaded_variables(&mut config);
     server::carry(&mut config, &mut output);
     tokens::carry(&mut config, &mut output);
     engine::carry(&mut config, &mut output);
@@ -45,4 +48,16 @@ pub(super) fn import(path: &Path) -> anyhow::Result<()> {
         problems.join("\n  ")
     );
     Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+/// Centrifugo also loads `.env` from its working directory, and that may forbid something.
+fn refuse_unloaded_variables(config: &mut Config) {
+    let text = fs::read(".env").unwrap_or_default();
+    for line in String::from_utf8_lossy(&text).lines() {
+        let line = line.trim_start_matches('\u{feff}').trim().trim_start_matches("export").trim();
+        let name = line.split(['=', ':', ' ']).next().unwrap_or_default();
+        if name.starts_with("CENTRIFUGO_") && env::var_os(name).is_none() {
+            config.refuse(name, "is only in .env; load that first, as with `set -a; . ./.env`");
+        }
+    }
 }

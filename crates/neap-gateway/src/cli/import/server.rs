@@ -15,7 +15,10 @@ const CLIENTS: &str = "[clients]";
 pub(super) fn carry(config: &mut Config, output: &mut Output) {
     output.comment("", "Imported from a configuration of Centrifugo. It may hold secrets.");
     output.comment("", "docs/migrating.md lists what differs whatever the settings.");
-    output.set_some("", "log_level", config.text("log.level").map(|it| it.to_lowercase()));
+    let level = config.text("log.level").map(|level| level.to_lowercase());
+    let level =
+        level.as_deref().map(|it| if matches!(it, "none" | "fatal") { "error" } else { it });
+    output.set_some("", "log_level", level);
     output.set_some("", "node", config.text("node.name"));
     carry_addresses(config, output);
     carry_clients(config, output);
@@ -58,6 +61,12 @@ fn carry_addresses(config: &mut Config, output: &mut Output) {
             if address.port() == 9000 { "127.0.0.1:9001" } else { "127.0.0.1:9000" },
         );
     } else {
+        if !config.is_on("prometheus.enabled") && !internal_ip.is_loopback() {
+            config.refuse(
+                "http_server.internal_port",
+                "neap serves /metrics there without a key; to accept that, set prometheus.enabled",
+            );
+        }
         output.set(API, "address", internal.to_string());
         output.set_some(API, "tls", internal_tls.or(shared_tls));
     }
@@ -110,10 +119,20 @@ fn carry_clients(config: &mut Config, output: &mut Output) {
         ("http_stream", config.is_enabled("http_stream")),
         ("sse", config.is_enabled("sse")),
     ];
-    let offered = offered.into_iter().filter_map(|(name, is_on)| is_on.then_some(name));
-    output.set(CLIENTS, "transports", Vec::from_iter(offered));
+    let offered =
+        Vec::from_iter(offered.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)));
+    output.set_some(CLIENTS, "path_prefix", take_path_prefix(config, &offered));
+    output.set(CLIENTS, "transports", offered);
     output.set(CLIENTS, "compression", config.is_on("websocket.compression"));
-    output.set(CLIENTS, "allowed_origins", config.words("client.allowed_origins"));
+    let origins = config.words("client.allowed_origins");
+    let has_class = |origin: &String| origin.contains('[') && !origin.contains("://[");
+    if origins.iter().any(|origin| origin.contains(['{', '\\']) || has_class(origin)) {
+        config.refuse(
+            "client.allowed_origins",
+            "neap's patterns have only * and ?; list the origins one by one",
+        );
+    }
+    output.set(CLIENTS, "allowed_origins", origins);
     for (key, source) in [
         ("ping_interval", "ping_interval"),
         ("pong_timeout", "pong_timeout"),
@@ -150,4 +169,24 @@ fn carry_clients(config: &mut Config, output: &mut Output) {
     let is_enabled = config.is_enabled(personal);
     let namespace = config.text(&format!("{personal}.personal_channel_namespace"));
     output.set(CLIENTS, "personal_channel", namespace.map_or(Value::from(is_enabled), Value::from));
+}
+
+/// What all paths of the offered transports have in front of their defaults, if anything.
+fn take_path_prefix(config: &mut Config, offered: &[&str]) -> Option<String> {
+    let mut common = None;
+    for name in ["websocket", "http_stream", "sse", "emulation"] {
+        let (key, is_post) = (format!("{name}.handler_prefix"), name == "emulation");
+        let default = if is_post { "/emulation".into() } else { format!("/connection/{name}") };
+        let path = config.text(&key).unwrap_or(default.clone());
+        let is_used = offered.iter().any(|&it| it == name || (is_post && it != "websocket"));
+        let prefix = path.trim_end_matches('/').strip_suffix(&default);
+        if is_used && prefix.is_none_or(|prefix| common.get_or_insert(prefix.to_owned()) != prefix)
+        {
+            config.refuse(
+                &key,
+                &format!("must be {default}, after the same prefix as the other transports"),
+            );
+        }
+    }
+    common.filter(|prefix| !prefix.is_empty())
 }
