@@ -32,7 +32,7 @@ const NAMESPACES = {
 };
 
 const CHANNELS = [
-  ...["plain", "$plain", "chat:a", "chat:a", "chat:a", "cache:a", "cache:a", "auto:a", "optional:a", "members:a"],
+  ...["plain", "$plain", "auto:a", "auto:a", "optional:a", "members:a"],
   ...["members:a#ann,bob", "digits:12", "digits:1a", "digits:١", "closed:a", "unknown:a", "küche"],
   ...["asked:yes", "asked:no", "asked:401", "asked:500"],
 ];
@@ -92,11 +92,12 @@ export function* steps(seed, count) {
   };
   yield* USERS.map((user, index) => ({ user, reconnect: KINDS[(seed + index) % KINDS.length] }));
   for (let number = 0; number < count; number++) {
-    const [user, channel, data] = [pick(USERS), pick(CHANNELS), { number }];
+    // Half of the steps go to two channels, so that their filters and recoveries meet publications.
+    const [user, channel, data] = [pick(USERS), pick(pick([CHANNELS, ["chat:a", "cache:a"]])), { number }];
     const position = { offset: pick([0, 1, 2, 3, 5, 8]), epoch: pick(["CURRENT", "CURRENT", "CURRENT", "other"]) };
     const range = { channel, limit: pick([0, 2, -1]), ...pick([{}, { reverse: true }, { since: position }]) };
     const wish = pick([{}, {}, { recoverable: true }, { positioned: true }, { recover: true, ...position }]);
-    const subscribe = { user, command: { subscribe: { channel, ...wish, ...pick([{}, {}, { tf: pick(FILTERS) }]) } } };
+    const subscribe = { user, command: { subscribe: { channel, ...wish, ...pick([{}, { tf: pick(FILTERS) }]) } } };
     const publish = { method: "publish", request: { channel, data, tags: pick([{}, { n: "1" }, { n: "2" }, { n: "3" }]) } };
     yield pick([
       ...[subscribe, subscribe, subscribe, subscribe, publish, publish, publish, publish],
