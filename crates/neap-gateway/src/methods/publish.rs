@@ -24,8 +24,8 @@ macro_rules! fields {
             "version",
             "version_epoch",
         ])
-        // Centrifugo's clients send `delta`. Subscribers get the whole payload, which is never
-        // wrong.
+        // Centrifugo's clients send `delta`. Here a subscriber that asked for deltas gets them
+        // without it.
         .ignoring(&["delta"])
     };
 }
