@@ -25,6 +25,9 @@ use crate::settings::{Clients, HttpTransport};
 const JSON: &str = "centrifuge-json";
 const PROTOBUF: &str = "centrifuge-protobuf";
 
+/// The longest body that a request may announce on a path that takes none.
+const MAX_UNUSED_BODY: u64 = 64 * 1024;
+
 /// The answer to a request that goes no further. It ends the connection.
 type Answer = Box<Response<'static>>;
 
@@ -152,6 +155,7 @@ impl HttpHandshake {
             "connection/sse" => &[HttpTransport::Sse],
             "emulation" => &[HttpTransport::HttpStream, HttpTransport::Sse],
             _ => {
+                check_unused_body(request)?;
                 return Err(
                     pages::page(&self.client.worker.shared, request.method(), whole_path).into()
                 );
@@ -163,6 +167,7 @@ impl HttpHandshake {
                 .into());
         }
         if path == "connection/websocket" {
+            check_unused_body(request)?;
             return self.open_websocket(cx, request);
         }
         self.check_origin(cx, request)?;
@@ -344,6 +349,14 @@ impl HttpHandshake {
         self.client.pending = self.client.worker.shared.admission.pending();
         self.client.pending.tracker()(cx.handle());
     }
+}
+
+fn check_unused_body(request: &Request) -> Result<(), Answer> {
+    let length = request.header("content-length").and_then(|text| text.parse::<u64>().ok());
+    if length.is_some_and(|length| length > MAX_UNUSED_BODY) {
+        return Err(Response::new(413).text("this path takes no request body\n").into());
+    }
+    Ok(())
 }
 
 fn unavailable(cause: &'static str) -> Answer {

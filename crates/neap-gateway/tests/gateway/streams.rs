@@ -142,6 +142,18 @@ fn a_request_is_checked_for_its_origin_method_and_commands() {
 }
 
 #[test]
+fn a_long_body_is_refused_on_a_path_that_takes_none() {
+    let gateway = Gateway::start("");
+    for line in ["POST /", "GET /nowhere", "GET /connection/websocket"] {
+        for (length, is_refused) in [(65_536, false), (65_537, true), (99_999_999_999_u64, true)] {
+            let request = format!("{line} HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n");
+            let (status, head) = exchange(&mut dial(gateway.address), &request);
+            assert_eq!(status == 413, is_refused, "{request}{head}");
+        }
+    }
+}
+
+#[test]
 fn a_prefix_moves_the_transports_and_not_the_readiness_check() {
     let gateway = Gateway::start("clients.path_prefix = '/chat/'");
     for (path, status) in [
