@@ -8,11 +8,15 @@ use serde::{Deserialize, Serialize};
 use crate::Disconnect;
 use crate::json::{is_default, payload};
 
-/// A message for a client that answers no command. One field besides `channel` is set.
+/// A message for a client that answers no command. One field besides `id` and `channel` is set.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Push {
+    /// Stands for the channel, if the subscription's result had an `id`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[prost(int64, tag = 1)]
+    pub id: i64,
     /// The channel concerned, if any.
     #[serde(skip_serializing_if = "is_default")]
     #[prost(string, tag = 2)]

@@ -97,6 +97,7 @@ setters!(RefreshRequest { token: impl Into<String> });
 setters!(SubRefreshRequest { channel: impl Into<String>, token: impl Into<String>, r#type: i32 });
 
 setters!(Push {
+    id: i64,
     channel: impl Into<String>,
     r#pub: impl Into<Option<Publication>>,
     join: impl Into<Option<Join>>,
@@ -183,6 +184,7 @@ setters!(SubscribeResult {
     data: impl Into<Bytes>,
     was_recovering: bool,
     delta: bool,
+    id: i64,
 });
 
 setters!(PresenceResult { presence: BTreeMap<String, ClientInfo> });

@@ -42,6 +42,22 @@ inBothEncodings("deltas, filters and history for new subscribers", {
     assert.deepEqual(await received(low, 4), [1, 2, 3, 4]);
   },
 
+  async "with compaction, publications and joins reach the right subscription, also as deltas"(t, sdk) {
+    const options = { allow_channel_compaction: true, allowed_delta_types: ["fossil"], join_leave: true, force_push_join_leave: true };
+    const gateway = await serve(t, options);
+    const ann = await sdk.login(gateway, "ann");
+    const [hall, room] = [await ann.subscribe("hall"), await ann.subscribe("room", { delta: "fossil" })];
+    // The SDK does not say in public whether it was given a number.
+    assert.ok(hall.sdk._id > 0 && room.sdk._id > 0);
+    assert.equal((await room.events.join.next()).info.user, "ann");
+    await gateway.publish("room", state(1), state(2));
+    await ann.offline(() => gateway.publish("hall", 1));
+    await Promise.all([hall, room].map((it) => it.events.subscribed.next()));
+    await gateway.publish("hall", 2);
+    assert.deepEqual(await received(room, 2), [1, 2].map(state));
+    assert.deepEqual(await received(hall, 2), [1, 2]);
+  },
+
   async "cache recovery gives only the newest publication, and only once"(t, sdk) {
     const gateway = await serve(t, { force_recovery_mode: "cache", auto_cache_recover: true });
     await gateway.publish("room", 1, 2);

@@ -35,6 +35,7 @@ pub(crate) enum Outcome {
     Presence(Vec<ClientInfo>),
     PresenceStats(PresenceStats),
     Login(LoginResult),
+    IsBlocked(bool),
     Channels(Vec<(Arc<str>, usize)>, Vec<NodeId>),
 }
 
@@ -305,7 +306,7 @@ async fn perform(
         Operation::Block { user, device, duration } => {
             engine.call(|it| it.users.block(user, device, duration)).await?;
             wait_out(duration).await;
-            Outcome::Done
+            Outcome::IsBlocked(engine.call(|it| it.users.is_blocked(user, "pad")).await?)
         }
         Operation::Command(target, action) => {
             engine.call(|it| it.cluster.command(target, action)).await?;

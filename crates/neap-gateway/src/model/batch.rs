@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use neap_engine::{Item, MemberChange, Position};
-use neap_protocol::{ClientInfo, Join, Leave, Publication, Push, Reply};
+use neap_protocol::{ClientInfo, Encoding, Join, Leave, Publication, Push};
 use parking_lot::Mutex;
 
 use super::format::{Format, Frames};
@@ -30,12 +30,21 @@ pub(crate) struct Batch {
     members: Vec<(MemberChange, Arc<ClientInfo>)>,
     bytes: usize,
     frames: Encoded,
-    /// The same for subscribers who have a [`View`]. A view that leaves nothing has `None`.
-    viewed: OnceLock<Box<Mutex<Viewed>>>,
+    /// The same for each [`Variant`]. One that leaves nothing has `None`.
+    variants: OnceLock<Box<Mutex<Variants>>>,
 }
 
-/// The number in the key is how many publications are left out at the start.
-type Viewed = HashMap<(Format, ViewKey, usize), Option<Arc<Frames>>>;
+/// How one subscriber's copy of a batch differs from the batch itself.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Variant<'a> {
+    /// How many publications are left out at the start.
+    pub(crate) known: usize,
+    pub(crate) view: Option<&'a View>,
+    /// The number that stands for the channel, or zero if the pushes name it.
+    pub(crate) channel_id: u32,
+}
+
+type Variants = HashMap<(Format, usize, Option<ViewKey>, u32), Option<Arc<Frames>>>;
 
 /// A batch in each format that a subscriber has needed. Most batches need one, which is inline.
 #[derive(Debug, Default)]
@@ -58,8 +67,8 @@ impl Encoded {
 
 impl Batch {
     pub(crate) fn new(channel: Arc<str>) -> Self {
-        let (publications, members, frames, viewed) = Default::default();
-        Self { channel, first: None, publications, members, bytes: 0, frames, viewed }
+        let (publications, members, frames, variants) = Default::default();
+        Self { channel, first: None, publications, members, bytes: 0, frames, variants }
     }
 
     #[cfg(test)]
@@ -107,38 +116,42 @@ impl Batch {
     /// `compresses` is the node's setting, and so the same in every call.
     pub(crate) fn frames(&self, format: Format, compresses: bool) -> &Frames {
         self.frames.get_or_insert(format, || {
-            let frames = Frames::new(format, self.bytes, self.replies());
-            if compresses { frames.with_deflate() } else { frames }
+            let whole = Variant { known: 0, view: None, channel_id: 0 };
+            self.encode(self.pushes(whole, format.encoding()), format, compresses)
         })
     }
 
-    /// All but the first `known` publications, as `view` shows them.
-    pub(crate) fn frames_in(
+    /// The same for a variant, which is also encoded once for all who share it.
+    pub(crate) fn frames_of(
         &self,
-        view: &View,
-        known: usize,
+        variant: Variant<'_>,
         format: Format,
         compresses: bool,
     ) -> Option<Arc<Frames>> {
         let encode = || {
-            let shown = view.apply(&self.publications[known..], format.encoding());
-            let push =
-                |it| Reply::default().push(Push::default().channel(&*self.channel).r#pub(it));
-            (!shown.is_empty()).then(|| {
-                let frames = Frames::new(format, 0, shown.into_iter().map(push).collect());
-                Arc::new(if compresses { frames.with_deflate() } else { frames })
-            })
+            let pushes = self.pushes(variant, format.encoding());
+            (!pushes.is_empty()).then(|| self.encode(pushes, format, compresses).into())
         };
-        let mut viewed = self.viewed.get_or_init(Box::default).lock();
-        viewed.entry((format, view.key(), known)).or_insert_with(encode).clone()
+        let key = (format, variant.known, variant.view.map(View::key), variant.channel_id);
+        let mut variants = self.variants.get_or_init(Box::default).lock();
+        variants.entry(key).or_insert_with(encode).clone()
     }
 
-    fn replies(&self) -> Vec<Reply> {
-        let blank = || Push::default().channel(self.channel.to_string());
-        let publications = self
-            .publications
-            .iter()
-            .map(|publication| blank().r#pub(Publication::clone(publication)));
+    fn encode(&self, pushes: Vec<Push>, format: Format, compresses: bool) -> Frames {
+        let frames = Frames::new(format, self.bytes, pushes);
+        if compresses { frames.with_deflate() } else { frames }
+    }
+
+    pub(crate) fn pushes(&self, variant: Variant<'_>, encoding: Encoding) -> Vec<Push> {
+        let blank = || match variant.channel_id {
+            0 => Push::default().channel(&*self.channel),
+            id => Push::default().id(id.into()),
+        };
+        let new = &self.publications[variant.known..];
+        let publications = match variant.view {
+            Some(view) => view.apply(new, encoding),
+            None => new.iter().map(|it| Publication::clone(it)).collect(),
+        };
         let members = self.members.iter().map(|(change, info)| {
             let info = Some(ClientInfo::clone(info));
             match change {
@@ -146,8 +159,7 @@ impl Batch {
                 MemberChange::Leave => blank().leave(Leave::default().info(info)),
             }
         });
-        let reply = |push| Reply::default().push(push);
-        publications.chain(members).map(reply).collect()
+        publications.into_iter().map(|it| blank().r#pub(it)).chain(members).collect()
     }
 
     pub(crate) fn kind(&self) -> BatchKind {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use neap::codec::websocket::Frame;
-use neap_protocol::{Encoding, Reply};
+use neap_protocol::{Encoding, Push, Reply};
 
 use super::payload::with_null_for_binary;
 
@@ -62,9 +62,10 @@ pub(crate) enum Frames {
 
 impl Frames {
     /// One message with all of `pushes`, each of which is a publication, a join or a leave.
-    pub(crate) fn new(format: Format, size_hint: usize, pushes: Vec<Reply>) -> Self {
+    pub(crate) fn new(format: Format, size_hint: usize, pushes: Vec<Push>) -> Self {
         let (encoding, mut bytes) = (format.encoding(), Vec::with_capacity(size_hint));
         for push in pushes {
+            let push = Reply::default().push(push);
             if encoding.encode(&push, &mut bytes).is_err() {
                 let push = with_null_for_binary(push);
                 encoding.encode(&push, &mut bytes).expect("all its payloads are JSON now");

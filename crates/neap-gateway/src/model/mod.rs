@@ -13,7 +13,7 @@ mod result_fields;
 mod terms;
 mod view;
 
-pub(crate) use batch::{Batch, BatchKind};
+pub(crate) use batch::{Batch, BatchKind, Variant};
 pub use call::Call;
 pub(crate) use call::{is_reserved, signing_key};
 pub(crate) use event::Subject;

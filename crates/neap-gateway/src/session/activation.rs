@@ -21,6 +21,9 @@ use crate::channel::{Audience, Channel, Denied};
 use crate::model::{Filter, View};
 use crate::settings::{DeltaType, Namespace};
 
+/// The bit of a request's `flag` that offers to take a number in place of the channel's name.
+const COMPACT: i64 = 1;
+
 impl Session {
     /// Works out the subscription's options and attaches the channel. Returns `None` if the grant
     /// has expired.
@@ -67,7 +70,10 @@ impl Session {
             options.sub_refresh_proxy_enabled && step.host.backend_has(backend::Call::SubRefresh);
         let (expires, ttl) =
             expires_and_ttl(step, expiry.filter(|_| !backend_renews && origin == Origin::Client));
+        let is_compact = options.allow_channel_compaction && request.flag & COMPACT != 0;
+        let channel_id = if is_compact { self.subscriptions.id_for(&request.channel) } else { 0 };
         let result = SubscribeResult::default()
+            .id(channel_id.into())
             .expires(expires)
             .ttl(ttl)
             .data(data)
@@ -93,6 +99,7 @@ impl Session {
         subscription.set_overridden(Overridden { presence, join_leave });
         let newest = backfill.newest(view.as_ref());
         subscription.set_view(view);
+        subscription.set_channel_id(channel_id);
         self.subscriptions.insert(subscription);
         let pending = PendingSubscription { channel: Arc::clone(&channel), result, backfill };
         Ok(Some((pending, Activation { channel, recovery, newest, member })))

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use neap_protocol::{Disconnect, Publication, Push, Unsubscribe};
+use neap_protocol::{Disconnect, Push, Unsubscribe};
 
 use super::in_flight::Backlog;
 use super::subscriptions::{Origin, Subscription};
 use super::{Session, Step};
-use crate::model::{Batch, BatchKind, View};
+use crate::model::{Batch, BatchKind, Variant, View};
 
 impl Session {
     /// Handles a batch of any channel. Returns true if the session's deadline may now be earlier.
@@ -33,22 +33,10 @@ impl Session {
             known = (position.offset + 1 - first.offset).min(batch.publications().len() as u64);
             position.offset += batch.publications().len() as u64 - known;
         }
-        match subscription.view_mut().filter(|_| kind == BatchKind::Publications) {
-            None => self.send_batch(step, kind, batch, known as usize),
-            Some(view) => send_in_view(step, view, batch, known as usize),
+        if kind == BatchKind::Members || (known as usize) < batch.publications().len() {
+            forward(step, subscription, kind, batch, known as usize);
         }
         false
-    }
-
-    /// Sends all but the first `known` publications.
-    fn send_batch(&mut self, step: &mut Step, kind: BatchKind, batch: &Batch, known: usize) {
-        if kind == BatchKind::Members || (known == 0 && !batch.publications().is_empty()) {
-            return step.host.forward(batch);
-        }
-        for publication in &batch.publications()[known..] {
-            let (channel, r#pub) = (batch.channel.to_string(), Publication::clone(publication));
-            self.push(step, Push::default().channel(channel).r#pub(r#pub));
-        }
     }
 
     /// Schedules the connection's close for a gap. A new epoch reaches all clients at once, so the
@@ -88,16 +76,20 @@ impl Session {
     }
 }
 
-fn send_in_view(step: &mut Step, view: &mut View, batch: &Batch, known: usize) {
-    let new = &batch.publications()[known..];
-    if new.is_empty() {
-        return;
+/// Sends all of a batch but its first `known` publications.
+fn forward(step: &mut Step, to: &mut Subscription, kind: BatchKind, batch: &Batch, known: usize) {
+    let channel_id = to.channel_id();
+    let mut view = to.view_mut().filter(|_| kind == BatchKind::Publications);
+    if known == 0 && view.is_none() && channel_id == 0 {
+        return step.host.forward(batch);
     }
-    if let (View::Deltas { base }, None) = (&mut *view, batch.first()) {
+    if let (Some(View::Deltas { base }), None) = (&mut view, batch.first()) {
         *base = None;
     }
-    step.host.forward_in(view, batch, known);
-    view.advance(new);
+    step.host.forward_variant(batch, Variant { known, view: view.as_deref(), channel_id });
+    if let Some(view) = view {
+        view.advance(&batch.publications()[known..]);
+    }
 }
 
 #[derive(Clone, Copy)]

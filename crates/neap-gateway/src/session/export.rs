@@ -94,6 +94,8 @@ struct ExportedSubscription {
     /// The base does not move, so the successor sends the next publication whole.
     #[prost(bool, tag = "18")]
     gets_deltas: bool,
+    #[prost(uint32, tag = "19")]
+    channel_id: u32,
 }
 
 impl Header {
@@ -142,6 +144,7 @@ impl Session {
                 _ => None,
             },
             gets_deltas: matches!(it.view(), Some(View::Deltas { .. })),
+            channel_id: it.channel_id(),
             member: it.member,
             hears_members: it.hears_members,
             backend_renews: it.backend_renews,
@@ -212,6 +215,7 @@ impl Session {
             let filter = it.filter.map(Filter::new).transpose().map_err(anyhow::Error::msg)?;
             let deltas = it.gets_deltas.then_some(View::Deltas { base: None });
             subscription.set_view(filter.map(|filter| View::Filter(filter.into())).or(deltas));
+            subscription.set_channel_id(it.channel_id);
             it.close_at
                 .into_iter()
                 .for_each(|millis| subscription.set_close_at(instant(millis, now)));

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::metrics::Count;
-use crate::model::{Batch, EventKind, Subject, View};
+use crate::model::{Batch, EventKind, Subject, Variant};
 use crate::settings::Settings;
 
 /// What a session needs to handle one input.
@@ -39,8 +39,8 @@ pub(crate) trait Host {
     /// Sends all of a batch, in the encoded form that its subscribers share.
     fn forward(&mut self, batch: &Batch);
 
-    /// The same for all but the first `known` publications, as `view` shows them.
-    fn forward_in(&mut self, view: &View, batch: &Batch, known: usize);
+    /// The same for a subscriber who does not get the batch as it is.
+    fn forward_variant(&mut self, batch: &Batch, variant: Variant<'_>);
 
     /// Tells the client why, after everything sent so far, and closes.
     fn close(&mut self, disconnect: Disconnect);

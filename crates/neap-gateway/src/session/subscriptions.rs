@@ -1,5 +1,6 @@
 //! The channels of one session.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,6 +12,9 @@ use uuid::Uuid;
 use super::Step;
 use crate::model::{Overrides, View};
 use crate::settings::Namespace;
+
+/// An id takes at most six digits in JSON, and three bytes in Protobuf.
+const MAX_CHANNEL_ID: u32 = 999_999;
 
 /// A session's subscriptions, sorted by channel. Each is attached to the hub while it is in this
 /// list.
@@ -88,6 +92,8 @@ pub(super) struct Terms {
     close_at: Option<Instant>,
     overridden: Overridden,
     view: Option<View>,
+    /// The number that stands for the channel in pushes, or zero.
+    channel_id: u32,
 }
 
 impl Subscription {
@@ -101,14 +107,14 @@ impl Subscription {
 
     /// Sets the expiry, and the `info` unless it is empty.
     pub(super) fn extend(&mut self, expiry: Option<Instant>, info: &[u8]) {
-        let info = if info.is_empty() { self.info() } else { Bytes::copy_from_slice(info) };
-        let (close_at, overridden) = (self.close_at(), self.overridden());
-        let view = self.terms.take().and_then(|terms| terms.view);
-        let has_terms =
-            expiry.is_some() || !info.is_empty() || close_at.is_some() || view.is_some();
-        self.terms =
-            has_terms.then(|| Terms { expiry, info, close_at, view, ..Terms::default() }.into());
-        self.set_overridden(overridden);
+        if self.terms.is_none() && expiry.is_none() && info.is_empty() {
+            return;
+        }
+        let terms = self.terms.get_or_insert_default();
+        terms.expiry = expiry;
+        if !info.is_empty() {
+            terms.info = Bytes::copy_from_slice(info);
+        }
     }
 
     pub(super) fn overridden(&self) -> Overridden {
@@ -132,6 +138,16 @@ impl Subscription {
     pub(super) fn set_view(&mut self, view: Option<View>) {
         if view.is_some() {
             self.terms.get_or_insert_default().view = view;
+        }
+    }
+
+    pub(super) fn channel_id(&self) -> u32 {
+        self.terms.as_ref().map_or(0, |terms| terms.channel_id)
+    }
+
+    pub(super) fn set_channel_id(&mut self, id: u32) {
+        if id > 0 {
+            self.terms.get_or_insert_default().channel_id = id;
         }
     }
 
@@ -170,6 +186,15 @@ impl Subscriptions {
 
     pub(super) fn get_mut(&mut self, channel: &str) -> Option<&mut Subscription> {
         self.find(channel).ok().map(|index| &mut self.0[index])
+    }
+
+    /// A number to stand for `channel`, or zero if another subscription has that number.
+    ///
+    /// It depends on the name alone, so that all subscribers can share one encoded push.
+    pub(super) fn id_for(&self, channel: &str) -> u32 {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(channel);
+        let id = 1 + hash as u32 % MAX_CHANNEL_ID;
+        if self.0.iter().any(|it| it.channel_id() == id) { 0 } else { id }
     }
 
     pub(super) fn insert(&mut self, subscription: Subscription) {

@@ -251,6 +251,8 @@ pub(crate) struct Clients {
     pub(crate) max_connect_rate: u32,
     #[serde(deserialize_with = "PersonalChannel::read")]
     pub(crate) personal_channel: PersonalChannel,
+    /// Whether a user's new connection closes the earlier one, whatever their devices.
+    pub(crate) single_connection: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -266,6 +268,12 @@ impl Clients {
     /// slow.
     pub(crate) fn max_publication(&self) -> usize {
         self.max_queue.0 / 4
+    }
+
+    /// The device under which the engine knows a connection of `device`. The engine keeps one
+    /// connection for each device, so with `single_connection` all of them share a name.
+    pub(crate) fn login_device<'a>(&self, device: &'a str) -> &'a str {
+        if self.single_connection { "*" } else { device }
     }
 }
 
@@ -291,6 +299,7 @@ impl Default for Clients {
             max_connections: 0,
             max_connect_rate: 0,
             personal_channel: PersonalChannel::Enabled(true),
+            single_connection: false,
         }
     }
 }

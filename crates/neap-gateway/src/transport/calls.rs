@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use neap_engine::{HistoryQuery, Login, Member, Position, Recovery, Subscribed, publication_bytes};
+use neap_engine::{
+    HistoryQuery, Login, LoginResult, Member, Position, Recovery, Subscribed, publication_bytes,
+};
 use neap_protocol::{Error, Publication, StreamPosition};
 
 use super::worker::{Shared, Worker};
@@ -41,11 +43,7 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
         Call::Rpc(request) => Ok(Answer::Rpc(backend.rpc(request).await?)),
 
         Call::Login { user, device, client } => {
-            let _permit = worker.permits.recovery().await.map_err(Rejection::Error)?;
-            engine
-                .call(|it| it.users.login(Login { user, device, client, accepted }))
-                .await
-                .map(Answer::Login)
+            log_in(worker, Login { user, device, client, accepted }).await.map(Answer::Login)
         }
         Call::Activate(activations) => activate(worker, activations).await.map(Answer::Activate),
         Call::Publish { channel, publish } => {
@@ -63,6 +61,20 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
         }
     };
     answer.map_err(Rejection::Error)
+}
+
+async fn log_in(worker: &Worker, login: Login) -> Result<LoginResult, Error> {
+    let Shared { engine, settings, .. } = &*worker.shared;
+    let _permit = worker.permits.recovery().await?;
+    let device = settings.clients.login_device(&login.device).to_owned();
+    // A login checks for blocks only under the name that it is given.
+    if device != login.device
+        && !login.device.is_empty()
+        && engine.call(|it| it.users.is_blocked(&login.user, &login.device)).await?
+    {
+        return Ok(LoginResult::Blocked);
+    }
+    engine.call(|it| it.users.login(Login { device, ..login })).await
 }
 
 /// Subscribes to one channel after the other, so that all recoveries together stay within

@@ -19,7 +19,7 @@ use super::worker::{Shared, Worker};
 use crate::backend;
 use crate::hub::{ConnectionKey, Event};
 use crate::metrics::Count;
-use crate::model::{Batch, EventKind, Subject, View};
+use crate::model::{Batch, EventKind, Subject, Variant};
 use crate::session::{Call, Host, NotJson, Renewal};
 
 /// A connection's state apart from its session.
@@ -77,9 +77,9 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         self.write(batch.frames(self.client.peer.format, compresses));
     }
 
-    fn forward_in(&mut self, view: &View, batch: &Batch, known: usize) {
+    fn forward_variant(&mut self, batch: &Batch, variant: Variant<'_>) {
         let compresses = self.shared().settings.clients.compression;
-        if let Some(frames) = batch.frames_in(view, known, self.client.peer.format, compresses) {
+        if let Some(frames) = batch.frames_of(variant, self.client.peer.format, compresses) {
             self.write(&*frames);
         }
     }
@@ -126,7 +126,8 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
     }
 
     fn logout(&mut self, user: &str, device: &str, client: Uuid) {
-        if !device.is_empty() {
+        let device = self.shared().settings.clients.login_device(device);
+        if !user.is_empty() && !device.is_empty() {
             let (user, device) = (user.to_owned(), device.to_owned());
             self.shared().engine.notify(move |it| it.users.logout(&user, &device, client));
         }

@@ -86,6 +86,7 @@ pub(crate) fn import<H: Handler<Event = Event>>(
     )?;
     if let Some((user, device, client)) = session.login() {
         worker.hub.identify(hub_key, user);
+        let device = shared.settings.clients.login_device(device);
         if !user.is_empty() && !device.is_empty() {
             resumed.login(Login {
                 user: user.into(),

@@ -158,6 +158,10 @@ pub struct SubscribeResult {
     #[serde(skip_serializing_if = "is_default")]
     #[prost(bool, tag = 13)]
     pub delta: bool,
+    /// The number that publications, joins and leaves have in place of the channel, or zero.
+    #[serde(skip_serializing_if = "is_default")]
+    #[prost(int64, tag = 14)]
+    pub id: i64,
 }
 
 /// Confirms that a subscription has ended.

@@ -5,7 +5,7 @@ use super::config::Config;
 use super::output::Output;
 
 /// The switches that have the same name and default in both.
-const SWITCHES: [&str; 9] = [
+const SWITCHES: [&str; 10] = [
     "presence",
     "join_leave",
     "force_push_join_leave",
@@ -14,6 +14,7 @@ const SWITCHES: [&str; 9] = [
     "allow_recovery",
     "auto_cache_recover",
     "allow_tags_filter",
+    "allow_channel_compaction",
     "allow_user_limited_channels",
 ];
 

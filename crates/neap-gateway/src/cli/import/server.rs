@@ -169,6 +169,8 @@ fn carry_clients(config: &mut Config, output: &mut Output) {
     let is_enabled = config.is_enabled(personal);
     let namespace = config.text(&format!("{personal}.personal_channel_namespace"));
     output.set(CLIENTS, "personal_channel", namespace.map_or(Value::from(is_enabled), Value::from));
+    let is_single = config.is_on(&format!("{personal}.single_connection"));
+    output.set_some(CLIENTS, "single_connection", is_single.then_some(true));
 }
 
 /// What all paths of the offered transports have in front of their defaults, if anything.

@@ -1,10 +1,13 @@
 //! The order of commands, their permissions and their codes.
 
+use std::collections::BTreeMap;
+
 use neap_protocol::Error;
 
 use super::*;
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{Grant, Rejection};
+use crate::session::Subscriptions;
 
 #[test]
 fn commands_behind_a_call_wait_for_its_answer() {
@@ -226,4 +229,19 @@ fn only_a_drain_moves_a_member() {
         rig.step(|session, step| session.close(step, cause));
         assert_eq!(rig.host.leave_reason, Some(leave_reason));
     }
+}
+
+#[test]
+fn no_two_channels_of_a_client_get_the_same_number() {
+    let mut names = BTreeMap::new();
+    let colliding = (0..).map(|number| format!("c{number}")).find_map(|name| {
+        Some([names.insert(Subscriptions::default().id_for(&name), name.clone())?, name])
+    });
+    let mut rig = Rig::anonymous("channels.default.allow_channel_compaction = true");
+    let has_id = colliding.unwrap().map(|name| {
+        rig.receive(json!({"id": 2, "subscribe": {"channel": name, "flag": 1}}));
+        rig.settle();
+        rig.last()["subscribe"]["id"].is_number()
+    });
+    assert_eq!(has_id, [true, false]);
 }

@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::model::{Batch, BatchKind};
-use crate::model::{EventKind, Subject, View};
+use crate::model::{EventKind, Subject, Variant};
 use crate::settings::Settings;
 
 /// When the rig starts, in seconds since 1970.
@@ -66,9 +66,9 @@ impl Host for Recorder {
         }
     }
 
-    fn forward_in(&mut self, view: &View, batch: &Batch, known: usize) {
-        for publication in view.apply(&batch.publications()[known..], Encoding::Json) {
-            self.send(&Reply::default().push(Push::default().r#pub(publication))).unwrap();
+    fn forward_variant(&mut self, batch: &Batch, variant: Variant<'_>) {
+        for push in batch.pushes(variant, Encoding::Json) {
+            self.send(&Reply::default().push(push)).unwrap();
         }
     }
 

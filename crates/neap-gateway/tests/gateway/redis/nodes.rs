@@ -23,6 +23,19 @@ fn of_two_connections_of_a_device_the_one_accepted_later_stays() {
 }
 
 #[test]
+fn with_a_single_connection_a_users_latest_stays_on_any_node() {
+    let redis = Redis::start("");
+    let [a, b] = ["clients.single_connection = true"; 2].map(|it| redis.node(it));
+    let (mut replaced, _) = signed_in(&a, "ann", "phone");
+    let (mut latest, _) = signed_in(&b, "ann", "");
+    assert_eq!(replaced.rest().1.0, 3504);
+    call(&a, "disconnect", json!({"user": "ann", "device": "phone", "block_for": 600}));
+    assert_eq!(log_in(&mut Client::open(&a), "ann", "phone"), Err(3503));
+    a.publish("#ann", json!(1));
+    assert_eq!(data(&next(&mut latest)), Some(&json!(1)));
+}
+
+#[test]
 fn a_kick_holds_on_every_node_and_for_its_device_alone() {
     let redis = Redis::start("");
     let [a, b] = [redis.node(""), redis.node("")];

@@ -5,6 +5,7 @@ mod broadcasts;
 mod failures;
 mod launching;
 mod moving;
+mod single_connection;
 mod views;
 
 use std::fs;
