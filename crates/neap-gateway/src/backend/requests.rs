@@ -48,6 +48,12 @@ pub enum Transport {
     HttpStream,
     /// Server-sent events, with commands in requests of their own.
     Sse,
+    /// A WebSocket whose client only receives.
+    UniWebSocket,
+    /// A streamed HTTP response whose client only receives.
+    UniHttpStream,
+    /// Server-sent events whose client only receives.
+    UniSse,
 }
 
 impl Transport {
@@ -58,6 +64,9 @@ impl Transport {
             Self::Tcp => "tcp",
             Self::HttpStream => "http_stream",
             Self::Sse => "sse",
+            Self::UniWebSocket => "uni_websocket",
+            Self::UniHttpStream => "uni_http_stream",
+            Self::UniSse => "uni_sse",
         }
     }
 }

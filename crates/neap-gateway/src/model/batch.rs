@@ -7,7 +7,8 @@ use neap_engine::{Item, MemberChange, Position};
 use neap_protocol::{ClientInfo, Encoding, Join, Leave, Publication, Push};
 use parking_lot::Mutex;
 
-use super::format::{Format, Frames};
+use super::format::Format;
+use super::frames::Frames;
 use super::view::{View, ViewKey};
 
 /// What a batch holds.

@@ -1,10 +1,6 @@
 //! The forms in which replies travel.
 
-use bytes::Bytes;
-use neap::codec::websocket::Frame;
-use neap_protocol::{Encoding, Push, Reply};
-
-use super::payload::with_null_for_binary;
+use neap_protocol::{Encoding, Reply, json};
 
 /// A transport together with an encoding.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,73 +17,64 @@ pub(crate) enum Format {
     JsonStream,
     /// Protobuf in a streamed HTTP response.
     ProtobufStream,
+    /// Bare pushes in server-sent events, each with an id.
+    UniSse,
+    /// Bare pushes as lines of a streamed HTTP response.
+    UniStream,
+    /// Bare pushes, one in each WebSocket text message.
+    UniWebSocket,
 }
 
 impl Format {
     /// A hand-over names a format by its place here, so a new one goes last.
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Json, Self::Protobuf, Self::Tcp, Self::Sse, Self::JsonStream, Self::ProtobufStream];
+    pub(crate) const ALL: [Self; 9] = [
+        Self::Json,
+        Self::Protobuf,
+        Self::Tcp,
+        Self::Sse,
+        Self::JsonStream,
+        Self::ProtobufStream,
+        Self::UniSse,
+        Self::UniStream,
+        Self::UniWebSocket,
+    ];
 
     pub(crate) fn encoding(self) -> Encoding {
         match self {
-            Self::Json | Self::Sse | Self::JsonStream => Encoding::Json,
             Self::Protobuf | Self::Tcp | Self::ProtobufStream => Encoding::Protobuf,
+            _ => Encoding::Json,
+        }
+    }
+
+    /// Whether the client sends nothing but its connect request.
+    pub(crate) fn is_one_way(self) -> bool {
+        matches!(self, Self::UniSse | Self::UniStream | Self::UniWebSocket)
+    }
+
+    /// Adds `reply` to the message in `output`. It fails if a payload should be JSON and is not.
+    pub(crate) fn encode(self, reply: &Reply, output: &mut Vec<u8>) -> Result<(), json::Error> {
+        match &reply.push {
+            Some(push) if self.is_one_way() => json::encode(push, output),
+            _ => self.encoding().encode(reply, output),
         }
     }
 
     /// Marks the end of each encoded reply, where neither the transport nor the encoding does.
     pub(crate) fn delimit(self, mut replies: Vec<u8>) -> Vec<u8> {
         match self {
-            Self::Json | Self::Protobuf | Self::Tcp | Self::ProtobufStream => replies,
-            Self::JsonStream => {
+            Self::Json | Self::Protobuf | Self::Tcp | Self::ProtobufStream | Self::UniWebSocket => {
+                replies
+            }
+            Self::JsonStream | Self::UniStream => {
                 replies.push(b'\n');
                 replies
             }
-            Self::Sse => {
+            Self::Sse | Self::UniSse => {
                 // A bare CR would end an event's line. In JSON it can only be white space.
                 replies.retain(|&byte| byte != b'\r');
                 let lines = replies.split(|&byte| byte == b'\n');
                 Vec::from_iter(lines.flat_map(|line| [b"data: ", line, b"\n\n"])).concat()
             }
-        }
-    }
-}
-
-/// Replies that are encoded once, and written to many connections of one [`Format`].
-#[derive(Debug)]
-pub(crate) enum Frames {
-    WebSocket(Frame),
-    Bytes(Bytes),
-}
-
-impl Frames {
-    /// One message with all of `pushes`, each of which is a publication, a join or a leave.
-    pub(crate) fn new(format: Format, size_hint: usize, pushes: Vec<Push>) -> Self {
-        let (encoding, mut bytes) = (format.encoding(), Vec::with_capacity(size_hint));
-        for push in pushes {
-            let push = Reply::default().push(push);
-            if encoding.encode(&push, &mut bytes).is_err() {
-                let push = with_null_for_binary(push);
-                encoding.encode(&push, &mut bytes).expect("all its payloads are JSON now");
-            }
-        }
-        match format {
-            Format::Json => {
-                Self::WebSocket(Frame::text(str::from_utf8(&bytes).expect("JSON is UTF-8")))
-            }
-            Format::Protobuf => Self::WebSocket(Frame::binary(&bytes)),
-            Format::Tcp | Format::Sse | Format::JsonStream | Format::ProtobufStream => {
-                // A slow reader's queue is charged for the length, so it must hold no spare capacity.
-                Self::Bytes(format.delimit(bytes).into_boxed_slice().into())
-            }
-        }
-    }
-
-    /// Adds a compressed form, for the WebSockets that have agreed on that.
-    pub(crate) fn with_deflate(self) -> Self {
-        match self {
-            Self::WebSocket(frame) => Self::WebSocket(frame.with_deflate()),
-            Self::Bytes(_) => self,
         }
     }
 }

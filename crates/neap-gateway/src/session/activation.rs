@@ -127,7 +127,7 @@ impl Session {
         {
             if let Some(subscription) = self.subscriptions.get_mut(channel) {
                 subscription.position = start.top;
-                backfill.complete(result, start, subscription.view_mut(), self.encoding);
+                backfill.complete(result, start, subscription.view_mut(), self.format.encoding());
             }
             if result.was_recovering && result.recoverable {
                 let count = if result.recovered { Count::Recovered } else { Count::NotRecovered };

@@ -158,7 +158,7 @@ impl Session {
             .data(data)
             .subs(subs)
             .ping(step.settings.clients.ping_interval.as_secs_f64().ceil() as u32)
-            .pong(true);
+            .pong(!self.format.is_one_way());
         Outcome::Reply(Reply::default().connect(result))
     }
 }

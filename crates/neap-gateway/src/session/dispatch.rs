@@ -7,16 +7,19 @@ use neap_engine::LeaveReason;
 use neap_protocol::{Command, Disconnect, Encoding, Error, Reply};
 
 use super::in_flight::{CommandError, InFlight, Outcome, Waiting};
-use super::{Answer, Count, Phase, Session, Step, requests};
+use super::{Answer, Count, Phase, Session, Step, one_way, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
 
 impl Session {
     /// Handles one transport message, or holds it if a call is in flight.
     pub(crate) fn receive(&mut self, step: &mut Step, message: &[u8]) {
+        if self.format.is_one_way() {
+            return self.receive_one_way(step, message);
+        }
         if let Some(in_flight) = &mut self.in_flight {
             let mut held = BytesMut::from(mem::take(&mut in_flight.held));
-            if self.encoding == Encoding::Json {
+            if self.format.encoding() == Encoding::Json {
                 held.extend_from_slice(b"\n");
             }
             held.extend_from_slice(message);
@@ -69,7 +72,7 @@ impl Session {
     /// Runs commands until one has to wait, and returns those that remain.
     fn run<'a>(&mut self, step: &mut Step, mut input: &'a [u8]) -> &'a [u8] {
         while self.is_ready() {
-            match self.encoding.decode::<Command>(&mut input) {
+            match self.format.encoding().decode::<Command>(&mut input) {
                 Ok(command) => {
                     step.host.count(Count::Command);
                     let id = command.id;
@@ -177,6 +180,9 @@ impl Session {
     }
 
     fn fail(&mut self, step: &mut Step, id: u32, error: Error) {
+        if self.format.is_one_way() && self.phase != Phase::Connected {
+            return self.close(step, one_way::disconnect_for(&error));
+        }
         if id == 0 {
             // A user command has no reply that could carry the error. Closing makes the failure
             // visible.

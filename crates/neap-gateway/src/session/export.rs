@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use neap::Limiter;
 use neap_engine::{Epoch, Position};
-use neap_protocol::{Encoding, FilterNode};
+use neap_protocol::FilterNode;
 use uuid::Uuid;
 
 use super::subscriptions::{Followed, Origin, Overridden, Subscription, Subscriptions};
 use super::{Identity, Phase, Session, Step};
-use crate::model::{Filter, View};
+use crate::model::{Filter, Format, View};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct ExportedSession {
@@ -173,7 +173,7 @@ impl Session {
     /// the loop's shared copy of the name.
     pub(crate) fn import(
         exported: ExportedSession,
-        encoding: Encoding,
+        format: Format,
         now: Instant,
         mut attach: impl FnMut(Uuid, &str, Option<Position>, bool) -> Arc<str>,
     ) -> anyhow::Result<Self> {
@@ -223,7 +223,7 @@ impl Session {
         }
         Ok(Self {
             identity,
-            encoding,
+            format,
             phase: match exported.is_signed_in {
                 None => Phase::Connecting,
                 Some(false) => Phase::Refused,

@@ -20,6 +20,7 @@ mod identity;
 mod in_flight;
 mod liveness;
 mod membership;
+mod one_way;
 mod permission;
 mod rate_limit;
 mod refresh;
@@ -35,24 +36,24 @@ use std::time::Instant;
 use neap::Limiter;
 use neap_engine::LeaveReason;
 use neap_engine::Refusal;
-use neap_protocol::{Disconnect, Encoding, Push, Reply};
+use neap_protocol::{Disconnect, Push, Reply};
 use uuid::Uuid;
 
 pub(crate) use export::{ExportedSession, Header};
 pub(crate) use host::{Activation, Answer, Call, Host, NotJson, Renewal, Renewed, Step};
 use identity::Identity;
 use in_flight::InFlight;
+pub(crate) use one_way::parse_connect_request;
 use subscriptions::Subscriptions;
 
 use crate::metrics::Count;
-use crate::model::EventKind;
-use crate::model::with_null_for_binary;
+use crate::model::{EventKind, Format, with_null_for_binary};
 use crate::settings::Settings;
 
 #[derive(Debug)]
 pub(crate) struct Session {
     identity: Identity,
-    encoding: Encoding,
+    format: Format,
     phase: Phase,
     /// Whether the drain's notice is pending. Publications go on meanwhile, but commands are
     /// discarded.
@@ -85,10 +86,10 @@ enum Phase {
 
 impl Session {
     /// `client` must be random: it also spreads the pings.
-    pub(crate) fn new(client: Uuid, encoding: Encoding, now: Instant, settings: &Settings) -> Self {
+    pub(crate) fn new(client: Uuid, format: Format, now: Instant, settings: &Settings) -> Self {
         Self {
             identity: Identity::new(client),
-            encoding,
+            format,
             phase: Phase::Connecting,
             draining: false,
             due: now + settings.clients.login_timeout,

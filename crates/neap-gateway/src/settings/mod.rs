@@ -261,6 +261,9 @@ pub(crate) enum HttpTransport {
     Websocket,
     HttpStream,
     Sse,
+    UniWebsocket,
+    UniHttpStream,
+    UniSse,
 }
 
 impl Clients {

@@ -17,7 +17,7 @@ use super::peer::Peer;
 use super::stage::Transport;
 use super::worker::Worker;
 use crate::hub::Event;
-use crate::model::{Batch, BatchKind};
+use crate::model::{Batch, BatchKind, Format};
 use crate::session::{Session, Step};
 
 /// The posted commands that wait for a call may take this many times `clients.max_message`.
@@ -34,8 +34,7 @@ const _: () =
 
 impl Connection {
     pub(super) fn new(worker: Rc<Worker>, peer: Peer, now: Instant) -> Self {
-        let encoding = peer.format.encoding();
-        let session = Session::new(Uuid::new_v4(), encoding, now, &worker.shared.settings);
+        let session = Session::new(Uuid::new_v4(), peer.format, now, &worker.shared.settings);
         Self::resume(session, Client { hub_key: worker.hub.reserve(), worker, peer, call: None })
     }
 
@@ -195,7 +194,9 @@ impl Handler for Connection {
 
     fn timeout(&mut self, cx: &mut Context<Self>) -> Result {
         // A draining node no longer listens, so a posted pong may have no way to it.
-        let cannot_answer = self.client.peer.extras.session().is_some() && cx.is_draining();
+        let Peer { format, extras, .. } = &self.client.peer;
+        let cannot_answer = matches!(format, Format::UniSse | Format::UniStream)
+            || (extras.session().is_some() && cx.is_draining());
         self.step(cx, |session, step| {
             if cannot_answer {
                 session.excuse_pong(step);

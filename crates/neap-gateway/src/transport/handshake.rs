@@ -3,8 +3,10 @@
 use std::rc::Rc;
 use std::time::Instant;
 
+use neap::codec::http::Request;
 use neap::{CloseReason, Context, Handler, Raw, Result};
 use neap_protocol::{Disconnect, Encoding};
+use uuid::Uuid;
 
 use super::admission::{AdmissionGuard, HandshakeGuard};
 use super::connection::Connection;
@@ -82,6 +84,24 @@ impl PendingClient {
             accepted: self.accepted,
             extras: Extras::default(),
         }
+    }
+
+    /// The same with what an HTTP request adds. `secret` is for a client that posts its commands.
+    pub(super) fn http_peer(
+        &self,
+        cx: &Context<impl Handler>,
+        request: &Request,
+        format: Format,
+        secret: Option<Uuid>,
+    ) -> Peer {
+        let mut peer = self.peer(cx, format);
+        let trusted = self.listener().map_or(&[][..], |it| &it.trusted_proxies);
+        peer.ip = peer.ip.map(|peer| proxies::client_behind(peer, request, trusted, cx.now()));
+        let names = &self.worker.shared.settings.backend.forward_headers;
+        let forwarded = names.iter().flat_map(|name| {
+            request.values(name.as_str()).map(move |value| (name.to_string(), value.to_owned()))
+        });
+        Peer { extras: Extras::new(forwarded.collect(), secret), ..peer }
     }
 
     /// Hands the connection over to a session.

@@ -71,19 +71,15 @@ pub(crate) fn import<H: Handler<Event = Event>>(
     };
 
     let hub_key = worker.hub.reserve();
-    let session = Session::import(
-        session,
-        format.encoding(),
-        Instant::now(),
-        |client, name, at, is_member| {
+    let session =
+        Session::import(session, format, Instant::now(), |client, name, at, is_member| {
             let channel = worker.hub.attach(hub_key, name);
             resumed.subscriber(worker.hub.feed(), &channel, at);
             if is_member {
                 resumed.member(client, &channel);
             }
             channel
-        },
-    )?;
+        })?;
     if let Some((user, device, client)) = session.login() {
         worker.hub.identify(hub_key, user);
         let device = shared.settings.clients.login_device(device);
@@ -127,16 +123,15 @@ fn behind<H: Handler<Event = Event>>(
 #[cfg(feature = "__fuzz")]
 pub fn reexport_client(state: &[u8]) -> Option<Vec<u8>> {
     let (exported, now) = (ExportedConnection::decode(state).ok()?, Instant::now());
-    let encoding = Format::ALL.get(exported.format as usize)?.encoding();
+    let format = *Format::ALL.get(exported.format as usize)?;
     let session =
-        Session::import(exported.session?, encoding, now, |_, name, _, _| name.into()).ok()?;
+        Session::import(exported.session?, format, now, |_, name, _, _| name.into()).ok()?;
     let session = Some(session.export(now).expect("what has just arrived can move"));
     Some(ExportedConnection { session, ..exported }.encode_to_vec())
 }
 
 #[cfg(test)]
 mod tests {
-    use neap_protocol::Encoding;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -148,7 +143,7 @@ mod tests {
 
     fn session(exported: &ExportedConnection, now: Instant) -> anyhow::Result<Session> {
         let state = exported.session.clone().context("it has no session")?;
-        Session::import(state, Encoding::Json, now, |_, name, _, _| name.into())
+        Session::import(state, Format::Json, now, |_, name, _, _| name.into())
     }
 
     #[test]
@@ -190,7 +185,8 @@ mod tests {
         let (stream_secret, post) = (Some(vec![7; 16]), Some(post));
         let expected = ExportedConnection { format: 3, stream_secret, post, ..Default::default() };
         assert_eq!(ExportedConnection::decode(&sample[..]).unwrap(), expected);
-        assert_eq!(Format::ALL[3..], [Format::Sse, Format::JsonStream, Format::ProtobufStream]);
+        assert_eq!(Format::ALL[3..6], [Format::Sse, Format::JsonStream, Format::ProtobufStream]);
+        assert_eq!(Format::ALL[6..], [Format::UniSse, Format::UniStream, Format::UniWebSocket]);
     }
 
     proptest! {

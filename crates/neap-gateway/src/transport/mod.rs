@@ -5,6 +5,8 @@ mod calls;
 mod connection;
 mod effects;
 mod emulation;
+mod event_id;
+mod event_stream;
 mod export;
 mod handshake;
 mod http_handshake;
@@ -16,11 +18,13 @@ mod peer;
 mod permits;
 mod proxies;
 mod response_body;
+mod routes;
 #[cfg(test)]
 mod simulation;
 mod stage;
 mod streams;
 mod tls_gate;
+mod websocket;
 mod worker;
 
 pub(crate) use admission::Admission;

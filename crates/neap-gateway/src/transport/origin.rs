@@ -6,6 +6,8 @@ use neap::codec::http::{Request, Response};
 use neap_engine::Refusal;
 use wildmatch::WildMatch;
 
+use super::routes::{Answer, refuse};
+
 /// The most of a header that is logged. A DNS name has at most 253 bytes.
 const MAX_LOGGED_BYTES: usize = 300;
 
@@ -15,9 +17,17 @@ const REFUSED: Refusal = Refusal::new(
     "clients.allowed_origins",
 );
 
+pub(super) fn check(request: &Request, patterns: &[String], now: Instant) -> Result<(), Answer> {
+    if is_allowed(request, patterns) {
+        return Ok(());
+    }
+    log_refusal(request, now);
+    Err(refuse(403, "this origin is not allowed\n"))
+}
+
 /// Whether the request's `Origin` is absent, is the request's own host, or matches one of
 /// `patterns`. A scheme's default port may be written or left out.
-pub(super) fn is_allowed(request: &Request, patterns: &[String]) -> bool {
+fn is_allowed(request: &Request, patterns: &[String]) -> bool {
     let Some(origin) = request.header("origin") else { return true };
     let (scheme, _) = origin.split_once("://").unwrap_or_default();
     let port = match &*scheme.to_ascii_lowercase() {
@@ -45,16 +55,7 @@ pub(super) fn with_cors(response: Response<'static>, origin: Option<&str>) -> Re
         .header("Vary", "Origin")
 }
 
-/// The answer to a browser that asks whether it may send a request.
-pub(super) fn preflight(request: &Request, methods: &str) -> Response<'static> {
-    let response = Response::new(204)
-        .header("Access-Control-Allow-Methods", methods)
-        .header("Access-Control-Max-Age", "300");
-    let wanted = request.values("access-control-request-headers");
-    wanted.fold(response, |response, names| response.header("Access-Control-Allow-Headers", names))
-}
-
-pub(super) fn log_refusal(request: &Request, now: Instant) {
+fn log_refusal(request: &Request, now: Instant) {
     let [origin, host] = ["origin", "host"].map(|name| {
         let value = request.header(name).unwrap_or_default();
         &value[..value.floor_char_boundary(MAX_LOGGED_BYTES)]

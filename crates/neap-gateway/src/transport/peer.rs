@@ -78,6 +78,9 @@ impl Peer {
             Format::Tcp => Transport::Tcp,
             Format::Sse => Transport::Sse,
             Format::JsonStream | Format::ProtobufStream => Transport::HttpStream,
+            Format::UniSse => Transport::UniSse,
+            Format::UniStream => Transport::UniHttpStream,
+            Format::UniWebSocket => Transport::UniWebSocket,
         }
     }
 

@@ -11,9 +11,10 @@ use neap_protocol::{Disconnect, Encoding, Push, Reply, json};
 use serde::de::IgnoredAny;
 
 use super::admission::AdmissionGuard;
+use super::event_stream::EventStream;
 use super::response_body::ResponseBody;
 use crate::hub::Event;
-use crate::model::{Format, Frames};
+use crate::model::{Format, Frames, SseEvent};
 
 /// The longest reason that fits in a close frame.
 const MAX_REASON_BYTES: usize = 123;
@@ -26,6 +27,8 @@ pub(super) enum Outbound<'a> {
     /// A WebSocket ping frame.
     Ping,
     Frames(&'a Frames),
+    /// A reply from [`Transport::encode_reply`] for one-way SSE.
+    Events(Vec<SseEvent>),
     /// The close code and reason. The handler still has to close the connection.
     Disconnect(&'a Disconnect),
 }
@@ -48,17 +51,22 @@ pub(super) enum Framing {
     WebSocket(WebSocket),
     Tcp(Varint),
     Stream(ResponseBody),
+    Events(EventStream),
 }
 
 impl Framing {
     /// The framing of `format` as it is before a handshake or an import has added to it.
     pub(super) fn of(format: Format, max_message: usize) -> Self {
+        let body = ResponseBody { is_chunked: true };
         match format {
-            Format::Json | Format::Protobuf => Self::websocket(max_message, None),
-            Format::Tcp => Self::Tcp(Varint::new(max_message.clamp(1, 1 << 30))),
-            Format::Sse | Format::JsonStream | Format::ProtobufStream => {
-                Self::Stream(ResponseBody { is_chunked: true })
+            Format::Json | Format::Protobuf | Format::UniWebSocket => {
+                Self::websocket(max_message, None)
             }
+            Format::Tcp => Self::Tcp(Varint::new(max_message.clamp(1, 1 << 30))),
+            Format::Sse | Format::JsonStream | Format::ProtobufStream | Format::UniStream => {
+                Self::Stream(body)
+            }
+            Format::UniSse => Self::Events(EventStream::new(body, None)),
         }
     }
 
@@ -110,18 +118,21 @@ impl Transport {
     ///
     /// It fails if the client speaks JSON and a payload is not JSON.
     pub(super) fn encode_reply(&self, reply: &Reply) -> Result<Outbound<'static>, json::Error> {
+        if let Framing::Events(stream) = &self.framing {
+            return stream.events_for(reply.clone()).map(Outbound::Events);
+        }
         let mut reply = Cow::Borrowed(reply);
         if let (Pings::Frames { .. }, Framing::WebSocket(_)) = (self.pings, &self.framing) {
             if *reply == Reply::default() {
                 return Ok(Outbound::Ping);
             }
             // The client must not wait for pings that it will never see.
-            if let Some(terms) = reply.connect.clone() {
+            if let Some(terms) = reply.connect.clone().filter(|_| !self.format.is_one_way()) {
                 reply.to_mut().connect = Some(terms.ping(0).pong(false));
             }
         }
         let mut bytes = Vec::with_capacity(128);
-        self.format.encoding().encode(&*reply, &mut bytes)?;
+        self.format.encode(&reply, &mut bytes)?;
         Ok(Outbound::Reply(self.format.delimit(bytes)))
     }
 
@@ -137,18 +148,21 @@ impl Transport {
         match &self.framing {
             Framing::WebSocket(socket) => socket.reply_code() == Some(Close::TOO_BIG),
             Framing::Tcp(_) => self.has_long_frame,
-            Framing::Stream(_) => false,
+            Framing::Stream(_) | Framing::Events(_) => false,
         }
     }
 
     fn write_disconnect(&mut self, disconnect: &Disconnect, wire: &mut Wire) -> Result {
-        match (&mut self.framing, u16::try_from(disconnect.code)) {
-            (Framing::WebSocket(socket), Ok(code @ 3000..=4999)) => {
-                socket.encode(Close::new(code, &safe_reason(&disconnect.reason)).into(), wire)
-            }
-            // Only a WebSocket has a close frame, and that cannot hold every code.
-            _ => self.encode(self.encode_reply(&push(disconnect))?, wire),
+        // Only a WebSocket has a close frame, and that cannot hold every code.
+        let code = u16::try_from(disconnect.code).ok().filter(|it| (3000..=4999).contains(it));
+        let code = code.filter(|_| matches!(self.framing, Framing::WebSocket(_)));
+        if code.is_none() || self.format.is_one_way() {
+            self.encode(self.encode_reply(&push(disconnect))?, wire)?;
         }
+        let (Framing::WebSocket(socket), Some(code)) = (&mut self.framing, code) else {
+            return Ok(());
+        };
+        socket.encode(Close::new(code, &safe_reason(&disconnect.reason)).into(), wire)
     }
 
     /// Ends a bare stream whose framing is broken, with the code that a WebSocket would get.
@@ -163,7 +177,7 @@ impl Transport {
     /// pongs that nobody asked for.
     fn pong(&mut self) -> Option<Cow<'static, [u8]>> {
         let Pings::Frames { is_outstanding } = &mut self.pings else { return None };
-        let command: &[u8] = if self.format == Format::Json { b"{}" } else { b"\0" };
+        let command: &[u8] = if self.format.encoding() == Encoding::Json { b"{}" } else { b"\0" };
         mem::take(is_outstanding).then_some(command.into())
     }
 }
@@ -189,7 +203,9 @@ impl Stage for Transport {
                 Ok(item) => Ok(item.map(Cow::Borrowed)),
                 Err(frame) => self.refuse(frame, wire).map(|()| None),
             },
-            Framing::Stream(body) => body.decode(input, wire).map(|_| None),
+            Framing::Stream(body) | Framing::Events(EventStream { body, .. }) => {
+                body.decode(input, wire).map(|_| None)
+            }
         }
     }
 
@@ -206,12 +222,23 @@ impl Stage for Transport {
             }
             (Outbound::Ping, Framing::WebSocket(socket)) => {
                 self.pings = Pings::Frames { is_outstanding: true };
+                // A page cannot see a ping frame, and so could not tell that the gateway is there.
+                if self.format.is_one_way() {
+                    socket.encode(websocket::Outbound::text(b"{}".to_vec()), wire)?;
+                }
                 socket.encode(websocket::Outbound::ping(b""), wire)
             }
             (Outbound::Disconnect(disconnect), _) => self.write_disconnect(disconnect, wire),
             (Outbound::Frames(Frames::WebSocket(frame)), Framing::WebSocket(socket)) => {
                 socket.encode(frame.into(), wire)
             }
+            (Outbound::Frames(Frames::Messages(frames)), Framing::WebSocket(socket)) => {
+                frames.iter().try_for_each(|frame| socket.encode(frame.into(), wire))
+            }
+            (Outbound::Frames(Frames::Events(events)), Framing::Events(stream)) => {
+                stream.write(events, wire)
+            }
+            (Outbound::Events(events), Framing::Events(stream)) => stream.write(&events, wire),
             (Outbound::Frames(Frames::Bytes(bytes)), Framing::Stream(body)) => {
                 body.encode(bytes.into(), wire)
             }
@@ -219,9 +246,7 @@ impl Stage for Transport {
                 wire.write(bytes);
                 Ok(())
             }
-            (Outbound::Frames(_) | Outbound::Ping, _) => {
-                Err("the frames are for another transport".into())
-            }
+            _ => Err("the message is for another transport".into()),
         }
     }
 
@@ -232,7 +257,9 @@ impl Stage for Transport {
         match &mut self.framing {
             Framing::WebSocket(socket) => socket.close(reason, wire),
             Framing::Tcp(_) => Ok(()),
-            Framing::Stream(body) => body.close(reason, wire),
+            Framing::Stream(body) | Framing::Events(EventStream { body, .. }) => {
+                body.close(reason, wire)
+            }
         }
     }
 
@@ -240,7 +267,9 @@ impl Stage for Transport {
         match &self.framing {
             Framing::WebSocket(socket) => socket.max_buffered(),
             Framing::Tcp(varint) => varint.max_buffered(),
-            Framing::Stream(body) => body.max_buffered(),
+            Framing::Stream(body) | Framing::Events(EventStream { body, .. }) => {
+                body.max_buffered()
+            }
         }
     }
 
@@ -251,6 +280,7 @@ impl Stage for Transport {
             Framing::WebSocket(socket) => socket.export(),
             Framing::Tcp(varint) => varint.export(),
             Framing::Stream(body) => body.export(),
+            Framing::Events(stream) => stream.export(),
         };
         Some([&[pings][..], &framing?].concat())
     }
@@ -262,6 +292,7 @@ impl Stage for Transport {
             Framing::WebSocket(socket) => socket.import(framing),
             Framing::Tcp(varint) => varint.import(framing),
             Framing::Stream(body) => body.import(framing),
+            Framing::Events(stream) => stream.import(framing),
         }
     }
 }

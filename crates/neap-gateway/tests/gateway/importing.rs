@@ -149,7 +149,7 @@ fn all_that_cannot_be_carried_is_listed_and_nothing_is_printed() {
         "http_server.internal_port",
         "http_server.tls_autocert",
         "proxies.rooms.http_headers",
-        "uni_sse",
+        "uni_sse.handler_prefix",
     ];
     assert_eq!((code, &*text, &*keys), (1, "", &expected[..]), "{errors}");
     assert!(!errors.contains("hidden"), "{errors}");

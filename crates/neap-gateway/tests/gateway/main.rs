@@ -21,6 +21,7 @@ mod installing;
 mod limits;
 mod metrics;
 mod mock;
+mod one_way;
 mod payloads;
 mod peer;
 mod permissions;

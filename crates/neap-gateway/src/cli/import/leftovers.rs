@@ -5,15 +5,12 @@ use serde_json::Value;
 use super::config::Config;
 
 /// Features that neap lacks. They are no problem while they are off.
-const OPTIONAL: [&str; 17] = [
+const OPTIONAL: [&str; 14] = [
     "broker",
     "presence_manager",
     "controller",
     "grpc_api",
     "webtransport",
-    "uni_sse",
-    "uni_http_stream",
-    "uni_websocket",
     "uni_grpc",
     "swagger",
     "debug",
@@ -26,27 +23,24 @@ const OPTIONAL: [&str; 17] = [
 ];
 
 /// What clients and backends cannot notice, or what serves only features that are refused elsewhere.
-const UNNOTICED_SECTIONS: [&str; 4] = [
-    "usage_stats",
-    "map_broker",
-    "shared_poll",
-    "client.connect_code_to_unidirectional_disconnect",
-];
-const UNNOTICED: [&str; 10] = [
+const UNNOTICED_SECTIONS: [&str; 3] = ["usage_stats", "map_broker", "shared_poll"];
+const UNNOTICED: [&str; 4] = [
     "client.presence_update_interval",
     "client.channel_position_check_delay",
     "node.info_metrics_aggregate_interval",
-    "websocket.compression_level",
-    "websocket.compression_min_size",
-    "websocket.read_buffer_size",
-    "websocket.use_write_buffer_pool",
-    "websocket.write_buffer_size",
-    "websocket.write_timeout",
     "client.concurrency",
+];
+const UNNOTICED_OF_WEBSOCKETS: [&str; 6] = [
+    "compression_level",
+    "compression_min_size",
+    "read_buffer_size",
+    "use_write_buffer_pool",
+    "write_buffer_size",
+    "write_timeout",
 ];
 
 /// The values that neap has fixed, in each spelling that Centrifugo writes.
-const FIXED: [(&str, &[&str]); 15] = [
+const FIXED: [(&str, &[&str]); 17] = [
     ("channel.history_meta_ttl", &["720h", "720h0m0s"]),
     ("channel.max_length", &["255"]),
     ("channel.namespace_boundary", &[":"]),
@@ -62,6 +56,8 @@ const FIXED: [(&str, &[&str]); 15] = [
     ("http_stream.max_request_body_size", &["65536"]),
     ("rpc.namespace_boundary", &[":"]),
     ("sse.max_request_body_size", &["65536"]),
+    ("uni_http_stream.max_request_body_size", &["65536"]),
+    ("uni_sse.max_request_body_size", &["65536"]),
 ];
 
 pub(super) fn refuse_missing_features(config: &mut Config) {
@@ -76,6 +72,10 @@ pub(super) fn refuse_missing_features(config: &mut Config) {
 pub(super) fn problems(mut config: Config) -> Vec<String> {
     UNNOTICED_SECTIONS.into_iter().for_each(|section| config.skip(section));
     UNNOTICED.into_iter().for_each(|key| drop(config.take::<Value>(key)));
+    for key in UNNOTICED_OF_WEBSOCKETS {
+        config.take::<Value>(&format!("websocket.{key}"));
+        config.take::<Value>(&format!("uni_websocket.{key}"));
+    }
     for (key, spellings) in FIXED {
         if config.text(key).is_some_and(|text| !spellings.contains(&&*text)) {
             config.refuse(key, &format!("neap always has {:?}", spellings[0]));

@@ -11,6 +11,7 @@ mod leftovers;
 mod output;
 mod server;
 mod tokens;
+mod transports;
 
 use std::io::{self, Write};
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The addresses, the API, the transports and the limits on clients.
+//! The addresses, the API and the limits on clients.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::config::Config;
 use super::output::Output;
+use super::transports;
 
 const LISTENER: &str = "[[listeners]]";
 const API: &str = "[api]";
@@ -21,6 +22,7 @@ pub(super) fn carry(config: &mut Config, output: &mut Output) {
     output.set_some("", "log_level", level);
     output.set_some("", "node", config.text("node.name"));
     carry_addresses(config, output);
+    transports::carry(config, output);
     carry_clients(config, output);
     output.comment(
         "[drain]",
@@ -114,16 +116,6 @@ pub(super) fn take_pem_path(config: &mut Config, key: &str) -> Option<String> {
 }
 
 fn carry_clients(config: &mut Config, output: &mut Output) {
-    let offered = [
-        ("websocket", !config.is_on("websocket.disabled")),
-        ("http_stream", config.is_enabled("http_stream")),
-        ("sse", config.is_enabled("sse")),
-    ];
-    let offered =
-        Vec::from_iter(offered.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)));
-    output.set_some(CLIENTS, "path_prefix", take_path_prefix(config, &offered));
-    output.set(CLIENTS, "transports", offered);
-    output.set(CLIENTS, "compression", config.is_on("websocket.compression"));
     let origins = config.words("client.allowed_origins");
     let has_class = |origin: &String| origin.contains('[') && !origin.contains("://[");
     if origins.iter().any(|origin| origin.contains(['{', '\\']) || has_class(origin)) {
@@ -151,15 +143,8 @@ fn carry_clients(config: &mut Config, output: &mut Output) {
             config.take::<u32>(&format!("client.{source}")).filter(|&it| it > 0),
         );
     }
-    for (key, source) in
-        [("max_message", "websocket.message_size_limit"), ("max_queue", "client.queue_max_size")]
-    {
-        output.set_some(
-            CLIENTS,
-            key,
-            config.take::<u64>(source).filter(|&it| it > 0).map(|bytes| format!("{bytes}B")),
-        );
-    }
+    let max_queue = config.take::<u64>("client.queue_max_size").filter(|&it| it > 0);
+    output.set_some(CLIENTS, "max_queue", max_queue.map(|bytes| format!("{bytes}B")));
     output.comment(
         CLIENTS,
         "Centrifugo has no such limit. Remove this line for 100 commands a second.",
@@ -171,24 +156,4 @@ fn carry_clients(config: &mut Config, output: &mut Output) {
     output.set(CLIENTS, "personal_channel", namespace.map_or(Value::from(is_enabled), Value::from));
     let is_single = config.is_on(&format!("{personal}.single_connection"));
     output.set_some(CLIENTS, "single_connection", is_single.then_some(true));
-}
-
-/// What all paths of the offered transports have in front of their defaults, if anything.
-fn take_path_prefix(config: &mut Config, offered: &[&str]) -> Option<String> {
-    let mut common = None;
-    for name in ["websocket", "http_stream", "sse", "emulation"] {
-        let (key, is_post) = (format!("{name}.handler_prefix"), name == "emulation");
-        let default = if is_post { "/emulation".into() } else { format!("/connection/{name}") };
-        let path = config.text(&key).unwrap_or(default.clone());
-        let is_used = offered.iter().any(|&it| it == name || (is_post && it != "websocket"));
-        let prefix = path.trim_end_matches('/').strip_suffix(&default);
-        if is_used && prefix.is_none_or(|prefix| common.get_or_insert(prefix.to_owned()) != prefix)
-        {
-            config.refuse(
-                &key,
-                &format!("must be {default}, after the same prefix as the other transports"),
-            );
-        }
-    }
-    common.filter(|prefix| !prefix.is_empty())
 }

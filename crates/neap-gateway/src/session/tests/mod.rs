@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::model::{Batch, BatchKind};
-use crate::model::{EventKind, Subject, Variant};
+use crate::model::{EventKind, Format, Subject, Variant};
 use crate::settings::Settings;
 
 /// When the rig starts, in seconds since 1970.
@@ -140,7 +140,7 @@ impl Rig {
     /// `file` adds to the settings of `--dev`.
     fn new(file: &str) -> Self {
         let (settings, start) = (Settings::for_test(file), Instant::now());
-        let session = Session::new(Uuid::from_u128(0x8000), Encoding::Json, start, &settings);
+        let session = Session::new(Uuid::from_u128(0x8000), Format::Json, start, &settings);
         Self { session, host: Recorder::default(), settings, start, queued: 0 }
     }
 
