@@ -48,7 +48,7 @@ inBothEncodings("deltas, filters and history for new subscribers", {
     const ann = await sdk.login(gateway, "ann");
     const [hall, room] = [await ann.subscribe("hall"), await ann.subscribe("room", { delta: "fossil" })];
     // The SDK does not say in public whether it was given a number.
-    assert.ok(hall.sdk._id > 0 && room.sdk._id > 0);
+    assert.equal(hall.sdk._id > 0 && room.sdk._id > 0, sdk.encoding === "json");
     assert.equal((await room.events.join.next()).info.user, "ann");
     await gateway.publish("room", state(1), state(2));
     await ann.offline(() => gateway.publish("hall", 1));

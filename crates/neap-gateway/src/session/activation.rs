@@ -70,7 +70,9 @@ impl Session {
             options.sub_refresh_proxy_enabled && step.host.backend_has(backend::Call::SubRefresh);
         let (expires, ttl) =
             expires_and_ttl(step, expiry.filter(|_| !backend_renews && origin == Origin::Client));
-        let is_compact = options.allow_channel_compaction && request.flag & COMPACT != 0;
+        let is_compact = options.allow_channel_compaction
+            && self.reads_channel_ids
+            && request.flag & COMPACT != 0;
         let channel_id = if is_compact { self.subscriptions.id_for(&request.channel) } else { 0 };
         let result = SubscribeResult::default()
             .id(channel_id.into())

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use neap_engine::{LoginResult, Refusal};
 use neap_protocol::{
-    ConnectRequest, ConnectResult, Disconnect, Error, Reply, SubscribeRequest, SubscribeResult,
+    ConnectRequest, ConnectResult, Disconnect, Encoding, Error, Reply, SubscribeRequest,
+    SubscribeResult,
 };
 
 use super::expiry::{expires_and_ttl, lifetime};
@@ -33,6 +34,10 @@ impl Session {
             headers.iter().find(named).map(|(_, value)| (name.to_string(), value.clone()))
         });
         self.identity.keep_headers(wanted.collect());
+        // With Protobuf, the JavaScript SDK 5.8 may decode an id as an object that equals no other,
+        // and then drops every push. An app may rename its SDK, so only known names are trusted.
+        self.reads_channel_ids =
+            self.format.encoding() == Encoding::Json || matches!(&*name, "go" | "java");
 
         let call = if !token.is_empty() {
             Call::ConnectionToken(token)

@@ -42,6 +42,8 @@ pub(crate) struct ExportedSession {
     subscriptions: Vec<ExportedSubscription>,
     #[prost(bool, tag = "12")]
     is_from_backend: bool,
+    #[prost(bool, tag = "13")]
+    reads_channel_ids: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -166,6 +168,7 @@ impl Session {
             expiry: self.expiry.map(|time| millis(time, now)),
             subscriptions: subscriptions.collect(),
             is_from_backend: self.is_from_backend,
+            reads_channel_ids: self.reads_channel_ids,
         })
     }
 
@@ -235,6 +238,7 @@ impl Session {
             ignores_late_pongs: false,
             expiry: exported.expiry.map(|millis| instant(millis, now)),
             is_from_backend: exported.is_from_backend,
+            reads_channel_ids: exported.reads_channel_ids,
             commands: Limiter::default(),
             subscriptions,
             in_flight: None,

@@ -67,6 +67,8 @@ pub(crate) struct Session {
     expiry: Option<Instant>,
     /// The credentials came from the backend, so no token describes the connection in full.
     is_from_backend: bool,
+    /// Whether the client's SDK is known to match a push's `id` to its subscription.
+    reads_channel_ids: bool,
     commands: Limiter,
     subscriptions: Subscriptions,
     /// Boxed, because an idle session has none.
@@ -97,6 +99,7 @@ impl Session {
             ignores_late_pongs: false,
             expiry: None,
             is_from_backend: false,
+            reads_channel_ids: false,
             commands: Limiter::default(),
             subscriptions: Subscriptions::default(),
             in_flight: None,
