@@ -22,6 +22,9 @@ const RULES = {
     const listed = Object.values(theirs.answer).flatMap((result) => result.publications ?? []);
     for (const publication of [...pushed, ...listed]) if (publication?.offset === 1) delete publication.epoch;
   },
+  "A `disconnect` push"(_, __, ours) {
+    for (const push of ours.pushes ?? []) delete push.disconnect?.reconnect;
+  },
   "An error's message"(_, theirs, ours) {
     const [short, long] = [theirs.answer.error, ours.answer.error];
     if (short && long?.message.startsWith(`${short.message}: `)) long.message = short.message;
@@ -48,4 +51,21 @@ for (const row of Object.keys(RULES)) assert.ok(GUIDE.includes(`\n| ${row} |`), 
 export function isDocumented(step, theirs, ours) {
   for (const rule of Object.values(RULES)) rule(step, theirs, ours);
   return isDeepStrictEqual(theirs, ours);
+}
+
+/** What differs between any two servers. */
+const INCIDENTAL = ["version", "session", "node"];
+
+/**
+ * Drops the fields that are empty, as either encoding may, and gives ids a name.
+ * @param {any} value
+ * @param {Map<string, string>} names The name of each client id.
+ * @returns {any}
+ */
+export function normal(value, names) {
+  if (Array.isArray(value)) return value.length > 0 ? value.map((it) => normal(it, names)) : undefined;
+  if (typeof value !== "object" || value === null) return names.get(value) ?? value;
+  const fields = Object.entries(value).map(([key, it]) => [normal(key, names), key === "epoch" ? !!it : normal(it, names)]);
+  const isEmptyMap = (/** @type {any[]} */ [key, it]) => ["tags", "subs"].includes(key) && Object.keys(it).length === 0;
+  return Object.fromEntries(fields.filter((it) => it[1] && !INCIDENTAL.includes(it[0]) && !isEmptyMap(it)));
 }

@@ -7,13 +7,10 @@ import { json } from "node:stream/consumers";
 import { test } from "node:test";
 
 import { sign } from "../harness/tokens.js";
-import { isDocumented } from "./differences.js";
+import { isDocumented, normal } from "./differences.js";
 import { answer, configuration, steps, USERS } from "./script.js";
 import { startBoth } from "./servers.js";
 import { Wire } from "./wire.js";
-
-/** What differs between any two servers. */
-const INCIDENTAL = ["version", "session", "node"];
 
 class Player {
   /** @type {Map<string, Wire>} */
@@ -54,7 +51,7 @@ class Player {
       const arrived = await wire.ask({ presence_stats: { channel: "closed:a" } });
       outcome[name] = [...(outcome[name] ?? []), ...arrived.slice(0, -1)];
     }
-    return this.#normal(outcome);
+    return normal(outcome, this.users);
   }
 
   /**
@@ -74,19 +71,6 @@ class Player {
     const { channel } = step.request ?? Object.values(step.command)[0];
     const { result } = await this.server.call("history", { channel });
     return JSON.parse(text.replace("CURRENT", result?.epoch ?? "none"));
-  }
-
-  /**
-   * Drops the fields that are empty, as either encoding may, and gives ids a name.
-   * @param {any} value
-   * @returns {any}
-   */
-  #normal(value) {
-    if (Array.isArray(value)) return value.length > 0 ? value.map((it) => this.#normal(it)) : undefined;
-    if (typeof value !== "object" || value === null) return this.users.get(value) ?? value;
-    const fields = Object.entries(value).map(([key, it]) => [this.#normal(key), key === "epoch" ? !!it : this.#normal(it)]);
-    const isEmptyMap = (/** @type {any[]} */ [key, it]) => ["tags", "subs"].includes(key) && Object.keys(it).length === 0;
-    return Object.fromEntries(fields.filter((it) => it[1] && !INCIDENTAL.includes(it[0]) && !isEmptyMap(it)));
   }
 }
 

@@ -5,6 +5,8 @@ import { KINDS } from "./wire.js";
 
 export const USERS = ["ann", "bob", "cy", "dee", ""];
 
+export const ONE_WAY = ["uni_sse", "uni_http_stream", "uni_websocket"];
+
 const OPEN = Object.fromEntries(
   ["subscribe", "publish", "presence", "history"].map((action) => [`allow_${action}_for_client`, true]),
 );
@@ -55,6 +57,7 @@ export function configuration(backend) {
     websocket: { compression: true },
     sse: { enabled: true },
     http_stream: { enabled: true },
+    ...Object.fromEntries(ONE_WAY.map((name) => [name, { enabled: true }])),
     client: { token: { hmac_secret_key: SECRET }, ping_interval: "1h", channel_limit: 6 },
     channel: {
       proxy: { subscribe: proxy, publish: proxy },
