@@ -12,12 +12,13 @@ import { PATIENCE_MS } from "./inbox.js";
 
 /**
  * @typedef {import("node:test").TestContext} TestContext
- * @typedef {{ flags: string[], settings: string }} Setup
+ * @typedef {{ program: string, flags: string[], settings: string }} Setup
  */
 
 /** @type {Record<string, (address: string, nodes: string[]) => Setup>} Each takes the nodes in turn, for every request. */
 const BALANCERS = {
   haproxy: (address, nodes) => ({
+    program: "haproxy",
     flags: ["-f", "settings"],
     settings: `defaults
       mode http
@@ -29,28 +30,41 @@ const BALANCERS = {
       balance roundrobin
       ${nodes.map((node, index) => `server node${index} ${node}`).join("\n")}\n`,
   }),
-  // Its buffering and its HTTP version are the defaults.
-  nginx: (address, nodes) => ({
+  nginx: (address, nodes) => nginx(address, nodes, ""),
+  "nginx with upgrades": (address, nodes) =>
+    nginx(address, nodes, "proxy_http_version 1.1; proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $http_connection;"),
+};
+
+/**
+ * Whatever `directives` does not set has its default, such as the buffering and the HTTP version.
+ * @param {string} address
+ * @param {string[]} nodes
+ * @param {string} directives
+ * @returns {Setup}
+ */
+function nginx(address, nodes, directives) {
+  return {
+    program: "nginx",
     flags: ["-e", "stderr", "-p", ".", "-c", "settings"],
     settings: `daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
     http {
       access_log off;
       ${["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((name) => `${name}_temp_path .;`).join(" ")}
       upstream nodes { ${nodes.map((node) => `server ${node};`).join(" ")} }
-      server { listen ${address}; location / { proxy_pass http://nodes; } }
+      server { listen ${address}; location / { proxy_pass http://nodes; ${directives} } }
     }`,
-  }),
-};
+  };
+}
 
 /**
  * Returns the balancer's address.
  * @param {TestContext} test
- * @param {"haproxy" | "nginx"} program
+ * @param {"haproxy" | "nginx" | "nginx with upgrades"} name
  * @param {{ url: string }[]} gateways
  */
-export function startBalancer(test, program, gateways) {
+export function startBalancer(test, name, gateways) {
   const nodes = gateways.map(({ url }) => new URL(url).host);
-  return start(test, program, (port) => BALANCERS[program](`127.0.0.1:${port}`, nodes));
+  return start(test, (port) => BALANCERS[name](`127.0.0.1:${port}`, nodes));
 }
 
 /**
@@ -58,8 +72,8 @@ export function startBalancer(test, program, gateways) {
  * @param {TestContext} test
  */
 export async function startRedis(test) {
-  const setup = (/** @type {number} */ port) => ({ flags: ["settings"], settings: `bind 127.0.0.1\nport ${port}\nsave ""` });
-  return { kind: "redis", url: `redis://${await start(test, "redis-server", setup)}` };
+  const setup = (/** @type {number} */ port) => ({ program: "redis-server", flags: ["settings"], settings: `bind 127.0.0.1\nport ${port}\nsave ""` });
+  return { kind: "redis", url: `redis://${await start(test, setup)}` };
 }
 
 /** For a program that does not say which port it has got for port 0. */
@@ -73,12 +87,11 @@ export async function freePort() {
 
 /**
  * @param {TestContext} test
- * @param {string} program
  * @param {(port: number) => Setup} setup
  */
-async function start(test, program, setup) {
+async function start(test, setup) {
   const [cwd, port] = [await mkdtemp(join(tmpdir(), "neap-")), await freePort()];
-  const { flags, settings } = setup(port);
+  const { program, flags, settings } = setup(port);
   await writeFile(join(cwd, "settings"), settings);
   const child = spawn(program, flags, { cwd, stdio: ["ignore", "ignore", "inherit"] });
   test.after(async () => {
