@@ -2,6 +2,7 @@
 
 mod compatibility;
 mod features;
+mod go;
 mod interop;
 mod java;
 mod javascript;
@@ -46,6 +47,7 @@ const STEPS: &[Step] = &[
     Step { name: "py-types", needs: &[tools::PYTHON], run: python::types },
     Step { name: "lua-lint", needs: &[tools::LUACHECK], run: lua::lint },
     Step { name: "lua-types", needs: &[], run: lua::types },
+    Step { name: "go-lint", needs: &[tools::GO], run: go::lint },
     Step { name: "java", needs: &[tools::JAVA, tools::NETTY, tools::CHECKSTYLE], run: java::check },
     Step { name: "clippy", needs: &[], run: rust::clippy },
     Step { name: "features", needs: &[], run: features::check },
@@ -55,7 +57,11 @@ const STEPS: &[Step] = &[
     Step { name: "valkey", needs: &[], run: valkey::test },
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
-    Step { name: "js-clients", needs: &[NODE, NPM], run: javascript::clients },
+    Step {
+        name: "js-clients",
+        needs: &[NODE, NPM, tools::REDIS, tools::HAPROXY, tools::NGINX],
+        run: javascript::clients,
+    },
     Step {
         name: "browser",
         needs: &[NODE, NPM, tools::CHROMIUM, tools::REDIS, tools::HAPROXY, tools::NGINX],
@@ -64,6 +70,7 @@ const STEPS: &[Step] = &[
     Step { name: "differential", needs: &[NODE, NPM, tools::GO], run: javascript::differential },
     Step { name: "archive", needs: &[NODE, NPM], run: shipping::archive },
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
+    Step { name: "go-clients", needs: &[tools::GO], run: go::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step {
         name: "recipes",
