@@ -39,6 +39,7 @@ pub(crate) const PROMTOOL: Program = Program { name: "promtool", package: "prome
 pub(crate) const SYSTEMD: Program = Program { name: "systemd-analyze", package: "systemd" };
 pub(crate) const REDIS: Program = Program { name: "redis-server", package: "redis-server" };
 pub(crate) const JAVA: Program = Program { name: "javac", package: "default-jdk-headless" };
+pub(crate) const MAVEN: Program = Program { name: "mvn", package: "maven" };
 pub(crate) const CHECKSTYLE: Program = Program { name: "checkstyle", package: "checkstyle" };
 pub(crate) const NETTY: Program =
     Program { name: "/usr/share/java/netty-transport.jar", package: "libnetty-java" };

@@ -71,6 +71,7 @@ const STEPS: &[Step] = &[
     Step { name: "archive", needs: &[NODE, NPM], run: shipping::archive },
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
     Step { name: "go-clients", needs: &[tools::GO], run: go::clients },
+    Step { name: "java-clients", needs: &[tools::JAVA, tools::MAVEN], run: java::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step {
         name: "recipes",
