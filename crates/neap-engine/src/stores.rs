@@ -94,9 +94,6 @@ pub trait UserStore: Debug + Send + Sync {
     /// Refuses the logins of one device, or of all if `device` is empty. It closes no connection.
     /// It replaces an earlier block of the same user and device.
     async fn block(&self, user: &str, device: &str, duration: Duration) -> Result<()>;
-
-    /// Whether a block holds for this device or for its whole user.
-    async fn is_blocked(&self, user: &str, device: &str) -> Result<bool>;
 }
 
 /// Commands to the connections of all nodes, and questions to all nodes.

@@ -80,8 +80,4 @@ impl UserStore for MemoryStore {
         self.alarm.advance(blocks.next_expiry());
         Ok(())
     }
-
-    async fn is_blocked(&self, user: &str, device: &str) -> Result<bool> {
-        Ok(self.users.lock().is_blocked(user, device))
-    }
 }

@@ -10,11 +10,11 @@ use tokio::time::Instant;
 
 use super::RedisStore;
 use super::client::op;
-use super::names::EVERY_NODE;
+use super::names::{EVERY_NODE, tag};
 use super::streams::SLICE;
 use super::subscriptions::Topic;
 use super::wire::{Command, Question, Subject};
-use crate::{Action, Result, Target, UserStore, default_deadline};
+use crate::{Action, Result, Target, default_deadline};
 
 /// The latest disconnect of each target, and when it was sent.
 pub(super) type Disconnects = BTreeMap<Target, (Command, Instant)>;
@@ -46,6 +46,10 @@ impl RedisStore {
             }
         }
         outcome
+    }
+
+    pub(super) async fn is_blocked(&self, user: &str, device: &str) -> Result<bool> {
+        self.client.run(op!("is_blocked", tag(user), device), default_deadline()).await
     }
 
     /// A user who is not blocked may have come back since, and must be left alone.

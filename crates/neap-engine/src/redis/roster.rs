@@ -16,9 +16,7 @@ use super::RedisStore;
 use super::client::{Op, op};
 use super::names::tag;
 use super::streams::SLICE;
-use crate::{
-    LeaveReason, Login, LoginResult, Member, MemberUpdate, Result, UserStore, default_deadline,
-};
+use crate::{LeaveReason, Login, LoginResult, Member, MemberUpdate, Result, default_deadline};
 
 #[derive(Debug, Default)]
 pub(super) struct Roster {

@@ -106,10 +106,6 @@ impl UserStore for RedisStore {
     async fn block(&self, user: &str, device: &str, duration: Duration) -> Result<()> {
         self.client.run(op!("block", tag(user), device, millis(duration)), default_deadline()).await
     }
-
-    async fn is_blocked(&self, user: &str, device: &str) -> Result<bool> {
-        self.client.run(op!("is_blocked", tag(user), device), default_deadline()).await
-    }
 }
 
 #[async_trait]

@@ -35,7 +35,6 @@ pub(crate) enum Outcome {
     Presence(Vec<ClientInfo>),
     PresenceStats(PresenceStats),
     Login(LoginResult),
-    IsBlocked(bool),
     Channels(Vec<(Arc<str>, usize)>, Vec<NodeId>),
 }
 
@@ -306,7 +305,7 @@ async fn perform(
         Operation::Block { user, device, duration } => {
             engine.call(|it| it.users.block(user, device, duration)).await?;
             wait_out(duration).await;
-            Outcome::IsBlocked(engine.call(|it| it.users.is_blocked(user, "pad")).await?)
+            Outcome::Done
         }
         Operation::Command(target, action) => {
             engine.call(|it| it.cluster.command(target, action)).await?;

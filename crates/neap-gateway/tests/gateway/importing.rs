@@ -154,3 +154,17 @@ fn all_that_cannot_be_carried_is_listed_and_nothing_is_printed() {
     assert_eq!((code, &*text, &*keys), (1, "", &expected[..]), "{errors}");
     assert!(!errors.contains("hidden"), "{errors}");
 }
+
+#[test]
+fn one_transport_does_not_widen_what_another_allows() {
+    let mut config = typical();
+    config["uni_websocket"] = json!({"enabled": true, "compression": true});
+    let clients = &imported(&config, &[])["clients"];
+    assert_eq!(clients["transports"], json!(["websocket", "sse", "uni_websocket"]));
+    assert_eq!(clients["compression"], false);
+
+    config["websocket"] = json!({"message_size_limit": 10_000_000});
+    let (code, _, errors) = run(&["import"], "a.json", &config.to_string(), &[]);
+    let keys = ["uni_websocket.message_size_limit", "sse.max_request_body_size"];
+    assert!(code == 1 && keys.iter().all(|key| errors.contains(key)), "{errors}");
+}

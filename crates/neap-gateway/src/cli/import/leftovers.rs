@@ -40,7 +40,7 @@ const UNNOTICED_OF_WEBSOCKETS: [&str; 6] = [
 ];
 
 /// The values that neap has fixed, in each spelling that Centrifugo writes.
-const FIXED: [(&str, &[&str]); 17] = [
+const FIXED: [(&str, &[&str]); 13] = [
     ("channel.history_meta_ttl", &["720h", "720h0m0s"]),
     ("channel.max_length", &["255"]),
     ("channel.namespace_boundary", &[":"]),
@@ -53,11 +53,7 @@ const FIXED: [(&str, &[&str]); 17] = [
     ("client.recovery_max_publication_limit", &["300"]),
     ("emulation.max_request_body_size", &["65536"]),
     ("http_api.handler_prefix", &["/api"]),
-    ("http_stream.max_request_body_size", &["65536"]),
     ("rpc.namespace_boundary", &[":"]),
-    ("sse.max_request_body_size", &["65536"]),
-    ("uni_http_stream.max_request_body_size", &["65536"]),
-    ("uni_sse.max_request_body_size", &["65536"]),
 ];
 
 pub(super) fn refuse_missing_features(config: &mut Config) {

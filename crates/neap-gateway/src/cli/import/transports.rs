@@ -7,6 +7,8 @@ use super::output::Output;
 
 const CLIENTS: &str = "[clients]";
 
+const DEFAULT_LIMIT: u64 = 65536;
+
 /// Each has a section of this name. All but the first are off by default.
 const TRANSPORTS: [&str; 6] =
     ["websocket", "http_stream", "sse", "uni_websocket", "uni_http_stream", "uni_sse"];
@@ -31,18 +33,32 @@ pub(super) fn carry(config: &mut Config, output: &mut Output) {
         config.skip(section);
     }
     output.set_some(CLIENTS, "path_prefix", take_path_prefix(config, &offered));
-    output.set(CLIENTS, "transports", offered);
+    output.set(CLIENTS, "transports", offered.clone());
 
-    let compressions = ["websocket", "uni_websocket"].map(|it| format!("{it}.compression"));
-    output.set(CLIENTS, "compression", compressions.map(|key| config.is_on(&key)).contains(&true));
-    let max_message = config.take::<u64>("websocket.message_size_limit").filter(|&it| it > 0);
-    output.set_some(CLIENTS, "max_message", max_message.map(|bytes| format!("{bytes}B")));
-    let one_way_key = "uni_websocket.message_size_limit";
-    if config.take::<u64>(one_way_key).is_some_and(|it| it != max_message.unwrap_or(65536)) {
-        config.refuse(one_way_key, "must be the same as websocket.message_size_limit");
-    }
+    // Compression can tell something about a message, so no WebSocket gets it that did not have it.
+    let sockets = offered.iter().filter(|name| name.ends_with("websocket"));
+    let compressed = Vec::from_iter(sockets.map(|it| config.is_on(&format!("{it}.compression"))));
+    config.take::<Value>("websocket.compression");
+    output.set(CLIENTS, "compression", compressed.contains(&true) && !compressed.contains(&false));
+    output.set_some(CLIENTS, "max_message", take_max_message(config, &offered));
     // A client that can split joined pushes also takes single ones.
     config.take::<Value>("uni_websocket.join_push_messages");
+}
+
+/// neap has one limit for all transports. It may be below that of a stream, but not above.
+fn take_max_message(config: &mut Config, offered: &[&str]) -> Option<String> {
+    let max_message = config.take::<u64>("websocket.message_size_limit").filter(|&it| it > 0);
+    for name in offered.iter().filter(|&&name| name != "websocket") {
+        let key =
+            if *name == "uni_websocket" { "message_size_limit" } else { "max_request_body_size" };
+        let key = format!("{name}.{key}");
+        let own = config.take::<u64>(&key).filter(|&it| it > 0).unwrap_or(DEFAULT_LIMIT);
+        let common = max_message.unwrap_or(DEFAULT_LIMIT);
+        if own != common && (own < common || own != DEFAULT_LIMIT) {
+            config.refuse(&key, "must be the same as websocket.message_size_limit");
+        }
+    }
+    max_message.map(|bytes| format!("{bytes}B"))
 }
 
 /// What all paths of the offered transports have in front of their defaults, if anything.
