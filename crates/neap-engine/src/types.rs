@@ -168,6 +168,9 @@ pub struct Login {
     pub user: String,
     /// Empty if there is none. An anonymous user's does not count.
     pub device: String,
+    /// The client's real device, if `device` is a name that all of the user's connections share.
+    /// A block of it refuses the login too.
+    pub own_device: Option<String>,
     pub client: Uuid,
     /// When the socket was accepted. It is by the wall clock, since nodes compare it.
     pub accepted: SystemTime,

@@ -81,7 +81,7 @@ impl Lifecycle for MemoryStore {
     }
 
     fn resume_clients(&self, logins: Vec<Login>, members: Vec<Member>) {
-        for Login { user, device, client, accepted } in logins {
+        for Login { user, device, client, accepted, .. } in logins {
             self.users.lock().devices.insert(Digest::of(&user, &device), (client, accepted));
         }
         for member in members {

@@ -38,9 +38,12 @@ impl Default for Users {
 
 #[async_trait]
 impl UserStore for MemoryStore {
-    async fn login(&self, Login { user, device, client, accepted }: Login) -> Result<LoginResult> {
+    async fn login(&self, login: Login) -> Result<LoginResult> {
+        let Login { user, device, own_device, client, accepted } = login;
         let mut users = self.users.lock();
-        if users.is_blocked(&user, &device) {
+        if users.is_blocked(&user, &device)
+            || own_device.is_some_and(|it| users.is_blocked(&user, &it))
+        {
             return Ok(LoginResult::Blocked);
         }
         if user.is_empty() || device.is_empty() {

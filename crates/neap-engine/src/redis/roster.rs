@@ -155,6 +155,12 @@ impl RedisStore {
     }
 
     pub(super) async fn admit(&self, login: Login) -> Result<LoginResult> {
+        // The script checks for blocks only under the name that the login claims.
+        if let Some(device) = &login.own_device
+            && self.is_blocked(&login.user, device).await?
+        {
+            return Ok(LoginResult::Blocked);
+        }
         self.roster.lock().add_login(login.clone());
         self.enter_login(&login).await
     }
@@ -313,7 +319,8 @@ impl RedisStore {
         // Other devices keep their place despite a block, since its `disconnect` has spared them.
         let field = login.client.to_string();
         let is_doubted = self.roster.lock().maybe_blocked.contains(&field);
-        let result = match is_doubted && self.is_blocked(&login.user, &login.device).await? {
+        let device = login.own_device.as_ref().unwrap_or(&login.device);
+        let result = match is_doubted && self.is_blocked(&login.user, device).await? {
             true => LoginResult::Blocked,
             false => self.enter_login(&login).await?,
         };

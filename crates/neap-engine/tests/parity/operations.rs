@@ -182,6 +182,7 @@ impl Generator {
         let login = Login {
             user: self.pick([USERS[0], USERS[1]]).into(),
             device: self.pick(DEVICES).into(),
+            own_device: (!self.mostly()).then(|| "pad".into()),
             client: id_of(client),
             accepted: UNIX_EPOCH + Duration::from_secs(self.rng.u64(8..12)),
         };

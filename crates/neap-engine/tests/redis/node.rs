@@ -113,7 +113,7 @@ impl Node {
 
     pub(crate) fn login(&self, user: &str, client: Uuid) -> Result<LoginResult, Error> {
         let (user, device) = (user.into(), "phone".into());
-        let login = Login { user, device, client, accepted: SystemTime::now() };
+        let login = Login { user, device, own_device: None, client, accepted: SystemTime::now() };
         block_on(self.engine.call(|it| it.users.login(login)))
     }
 

@@ -15,10 +15,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
+use neap_engine::Login;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 pub(crate) use channels::{
     Channels, DataFormat, DeltaType, Namespace, PersonalChannel, RecoveryMode,
@@ -276,7 +278,24 @@ impl Clients {
     /// The device under which the engine knows a connection of `device`. The engine keeps one
     /// connection for each device, so with `single_connection` all of them share a name.
     pub(crate) fn login_device<'a>(&self, device: &'a str) -> &'a str {
-        if self.single_connection { "*" } else { device }
+        if self.single_connection { "(any device)" } else { device }
+    }
+
+    pub(crate) fn login(
+        &self,
+        user: &str,
+        device: &str,
+        client: Uuid,
+        accepted: SystemTime,
+    ) -> Login {
+        let own_device = (self.single_connection && !device.is_empty()).then(|| device.into());
+        Login {
+            user: user.into(),
+            device: self.login_device(device).into(),
+            own_device,
+            client,
+            accepted,
+        }
     }
 }
 

@@ -4,9 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use neap_engine::{
-    HistoryQuery, Login, LoginResult, Member, Position, Recovery, Subscribed, publication_bytes,
-};
+use neap_engine::{HistoryQuery, Member, Position, Recovery, Subscribed, publication_bytes};
 use neap_protocol::{Error, Publication, StreamPosition};
 
 use super::worker::{Shared, Worker};
@@ -43,7 +41,9 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
         Call::Rpc(request) => Ok(Answer::Rpc(backend.rpc(request).await?)),
 
         Call::Login { user, device, client } => {
-            log_in(worker, Login { user, device, client, accepted }).await.map(Answer::Login)
+            let _permit = worker.permits.recovery().await.map_err(Rejection::Error)?;
+            let login = worker.shared.settings.clients.login(&user, &device, client, accepted);
+            engine.call(|it| it.users.login(login)).await.map(Answer::Login)
         }
         Call::Activate(activations) => activate(worker, activations).await.map(Answer::Activate),
         Call::Publish { channel, publish } => {
@@ -61,20 +61,6 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
         }
     };
     answer.map_err(Rejection::Error)
-}
-
-async fn log_in(worker: &Worker, login: Login) -> Result<LoginResult, Error> {
-    let Shared { engine, settings, .. } = &*worker.shared;
-    let _permit = worker.permits.recovery().await?;
-    let device = settings.clients.login_device(&login.device).to_owned();
-    // A login checks for blocks only under the name that it is given.
-    if device != login.device
-        && !login.device.is_empty()
-        && engine.call(|it| it.users.is_blocked(&login.user, &login.device)).await?
-    {
-        return Ok(LoginResult::Blocked);
-    }
-    engine.call(|it| it.users.login(Login { device, ..login })).await
 }
 
 /// Subscribes to one channel after the other, so that all recoveries together stay within

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Context;
 use neap::codec::proxy::Proxy;
 use neap::{BoxPipeline, Handler, Raw};
-use neap_engine::{Login, ResumedClients};
+use neap_engine::ResumedClients;
 use prost::Message;
 use uuid::Uuid;
 
@@ -82,14 +82,9 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         })?;
     if let Some((user, device, client)) = session.login() {
         worker.hub.identify(hub_key, user);
-        let device = shared.settings.clients.login_device(device);
-        if !user.is_empty() && !device.is_empty() {
-            resumed.login(Login {
-                user: user.into(),
-                device: device.into(),
-                client,
-                accepted: accepted.time(),
-            });
+        let login = shared.settings.clients.login(user, device, client, accepted.time());
+        if !login.user.is_empty() && !login.device.is_empty() {
+            resumed.login(login);
         }
     }
     let framing = Framing::of(format, shared.settings.clients.max_message.0);

@@ -16,7 +16,13 @@ fn id(number: u64) -> Uuid {
 /// Client `number` was accepted at second `number`.
 fn login(user: &str, device: &str, number: u64) -> Login {
     let accepted = SystemTime::UNIX_EPOCH + Duration::from_secs(number);
-    Login { user: user.into(), device: device.into(), client: id(number), accepted }
+    Login {
+        user: user.into(),
+        device: device.into(),
+        own_device: None,
+        client: id(number),
+        accepted,
+    }
 }
 
 impl Rig {
