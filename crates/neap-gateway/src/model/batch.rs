@@ -139,7 +139,9 @@ impl Batch {
     }
 
     fn encode(&self, pushes: Vec<Push>, format: Format, compresses: bool) -> Frames {
-        let frames = Frames::new(format, self.bytes, pushes);
+        let size_hint =
+            self.bytes * pushes.len() / (self.publications.len() + self.members.len()).max(1);
+        let frames = Frames::new(format, size_hint, pushes);
         if compresses { frames.with_deflate() } else { frames }
     }
 

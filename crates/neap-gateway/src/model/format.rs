@@ -42,7 +42,8 @@ impl Format {
     pub(crate) fn encoding(self) -> Encoding {
         match self {
             Self::Protobuf | Self::Tcp | Self::ProtobufStream => Encoding::Protobuf,
-            _ => Encoding::Json,
+            Self::Json | Self::Sse | Self::JsonStream => Encoding::Json,
+            Self::UniSse | Self::UniStream | Self::UniWebSocket => Encoding::Json,
         }
     }
 

@@ -25,6 +25,14 @@ pub(crate) struct SseEvent {
 }
 
 impl SseEvent {
+    /// On average, an event's share of the ids is at most this much longer than the event itself.
+    pub(crate) const SHORT_ID: usize = 128;
+
+    /// About the most that a publication of `bytes` takes as an event, with its share of the ids.
+    pub(crate) fn bytes_for(channel: &str, bytes: usize) -> usize {
+        2 * (channel.len() + bytes + r#"data: {"channel":"","pub":}"#.len()) + Self::SHORT_ID
+    }
+
     pub(crate) fn new(reply: Reply) -> Result<Self, json::Error> {
         let mut bytes = Vec::new();
         Format::UniSse.encode(&reply, &mut bytes)?;
@@ -56,7 +64,11 @@ impl Frames {
                 Self::Events(pushes.into_iter().map(alone).map(event).collect())
             }
             // A slow reader's queue is charged for the length, so it must hold no spare capacity.
-            _ => Self::Bytes(together(pushes).into_boxed_slice().into()),
+            Format::Tcp
+            | Format::Sse
+            | Format::JsonStream
+            | Format::ProtobufStream
+            | Format::UniStream => Self::Bytes(together(pushes).into_boxed_slice().into()),
         }
     }
 

@@ -18,7 +18,7 @@ use super::subscriptions::{Followed, Origin, Overridden, Subscription};
 use super::{Activation, Call, Count, Session, Step};
 use crate::backend::{self, Grant};
 use crate::channel::{Audience, Channel, Denied};
-use crate::model::{Filter, View};
+use crate::model::{Filter, Format, SseEvent, View};
 use crate::settings::{DeltaType, Namespace};
 
 /// The bit of a request's `flag` that offers to take a number in place of the channel's name.
@@ -119,9 +119,12 @@ impl Session {
         &mut self,
         step: &mut Step,
         mut pending: Vec<PendingSubscription>,
-        starts: Vec<Subscribed>,
+        mut starts: Vec<Subscribed>,
         purpose: Purpose,
     ) -> Result<Outcome, CommandError> {
+        if self.format == Format::UniSse {
+            limit_to_events(&pending, &mut starts, step.settings.clients.max_queue.0);
+        }
         let recovered = starts.iter().flat_map(|start| start.recovered.iter().flatten());
         let bytes = recovered.map(publication_bytes).sum();
         for (PendingSubscription { channel, result, backfill }, start) in
@@ -180,6 +183,19 @@ impl Session {
         self.push(step, about.clone().subscribe(subscribe));
         for publication in result.publications {
             self.push(step, about.clone().r#pub(publication));
+        }
+    }
+}
+
+/// Gives up the recoveries that would not fit into `room` as one event for each publication.
+fn limit_to_events(pending: &[PendingSubscription], starts: &mut [Subscribed], mut room: usize) {
+    for (PendingSubscription { channel, .. }, Subscribed { recovered, .. }) in
+        pending.iter().zip(starts)
+    {
+        let sizes = recovered.iter().flatten().map(publication_bytes);
+        match room.checked_sub(sizes.map(|bytes| SseEvent::bytes_for(channel, bytes)).sum()) {
+            Some(left) => room = left,
+            None => *recovered = None,
         }
     }
 }

@@ -48,11 +48,16 @@ impl StreamRequest {
             "GET" => message_in_url(request, format)?,
             _ => Vec::new(),
         };
-        let last_event_id = request.header("last-event-id");
-        let last_event_id = last_event_id.filter(|it| format == Format::UniSse && !it.is_empty());
+        // A page cannot set the header, which it needs when it connects again with a new token.
+        let given = [
+            request.header("last-event-id").map(String::from),
+            parameter(request, "last_event_id"),
+        ];
+        let last_event_id =
+            given.into_iter().flatten().find(|it| format == Format::UniSse && !it.is_empty());
         let not_ours = || refuse(400, "the Last-Event-ID is not one that the gateway has sent\n");
         let last_event_id =
-            last_event_id.map(|text| EventId::parse(text).ok_or_else(not_ours)).transpose()?;
+            last_event_id.map(|text| EventId::parse(&text).ok_or_else(not_ours)).transpose()?;
         let secret = (!format.is_one_way()).then(Uuid::new_v4);
         Ok(Self {
             peer: client.http_peer(cx, request, format, secret),

@@ -126,8 +126,42 @@ fn sse_resumes_after_any_event_without_a_gap_or_says_that_it_could_not() {
     (3..=6).for_each(|offset| gateway.publish("a", json!(offset)));
     let (mut follower, outcomes) = resume(&format!("{id}&gone%3Aa=abcdefgh.1"));
     assert_eq!(outcomes, [lost, recovered, lost]);
+    assert_eq!(follower.next()["channel"], "gone:a");
     gateway.publish("a", json!(7));
     assert_eq!(follower.next(), publication("a", 7));
+}
+
+#[test]
+fn a_resume_neither_rewinds_nor_overflows_the_queue_with_its_ids() {
+    let settings =
+        "clients.transports = ['uni_sse']\nchannels.default = { join_leave = false, rewind = 2 }";
+    let gateway = Gateway::start(settings);
+    let channels = Vec::from_iter((0..100).map(|number| format!("channel-{number:025}")));
+    let request = json!({"subs": Value::from_iter(channels.iter().map(|it| (it, json!({}))))});
+    let mut first = Follower::open(&gateway, "uni_sse", &request.to_string(), "");
+    first.next();
+    // The last channel does not fit into the id.
+    let missed = channels[..10].iter().chain(channels.last());
+    let broadcast = json!({"broadcast": {"channels": Vec::from_iter(missed), "data": 1}});
+    gateway.call("batch", json!({"commands": vec![broadcast; 1000]}).to_string()).send().unwrap();
+
+    let query = url::form_urlencoded::byte_serialize(first.last_id.as_bytes()).collect::<String>();
+    let path = format!("uni_sse?last_event_id={query}");
+    let mut resumed = Follower::open(&gateway, &path, &request.to_string(), "");
+    let subs = resumed.next()["connect"]["subs"].take();
+    let recovered =
+        Vec::from_iter(channels[..10].iter().filter(|&it| subs[it]["recovered"] == true));
+    assert!((1..10).contains(&recovered.len()) && subs[&channels[99]]["recovered"].is_null());
+    gateway.publish(&channels[20], json!(1));
+    for channel in recovered {
+        (1..=1000).for_each(|offset| {
+            assert_eq!(
+                resumed.next(),
+                json!({"channel": channel, "pub": {"data": 1, "offset": offset}})
+            );
+        });
+    }
+    assert_eq!(resumed.next(), publication(&channels[20], 1));
 }
 
 #[test]
