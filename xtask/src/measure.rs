@@ -25,10 +25,15 @@ fn needs_released_gateway(args: &[String]) -> bool {
         && !args.iter().any(|arg| arg.starts_with("--released") || arg == "--help" || arg == "-h")
 }
 
+/// Whether `args` select the restart drill, which is the default, or the upgrade drill.
+fn has_sdk_clients(args: &[String]) -> bool {
+    args.first().is_none_or(|it| it.starts_with('-') || it == "restart" || it == "upgrade")
+}
+
 pub(crate) fn drill(sh: &Shell, args: &[String]) -> Result<()> {
     tools::extend_path(sh);
     tools::install(sh, [tools::REDIS, tools::HAPROXY])?;
-    if args.iter().any(|arg| arg.starts_with("--sdk-clients")) {
+    if has_sdk_clients(args) {
         tools::install(sh, [tools::NODE, tools::NPM])?;
         tools::npm_packages(sh)?;
     }

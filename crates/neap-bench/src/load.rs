@@ -70,6 +70,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         api_key: args.api_key,
         channels,
         per_second: args.publications,
+        mixed: None,
         skipped: None,
         origin,
     })?;

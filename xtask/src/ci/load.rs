@@ -12,27 +12,29 @@ pub(super) fn drills(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "{bench} drill slow-reader --readers 2").run()?)
 }
 
-/// Runs the restart drill, and then again with a lost message that it must notice.
+/// Runs the restart drill, and then again with faults that it must notice.
 pub(super) fn restarts(sh: &Shell) -> Result<()> {
     tools::npm_packages(sh)?;
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
     let small = ["--clients", "300", "--channels", "5", "--publications", "50", "--rate", "100"];
-    cmd!(sh, "{bench} drill {small...} --sdk-clients 6 --mode paced,single").run()?;
+    cmd!(sh, "{bench} drill {small...} --mode paced,single").run()?;
 
-    let fault = cmd!(sh, "{bench} drill --clients 10 --channels 1 --mode single --fault gap");
-    ensure_checks_fail(fault, &["lost"])
+    let tiny = || cmd!(sh, "{bench} drill --clients 10 --channels 1 --mode single");
+    ensure_checks_fail(tiny().args(["--fault", "content"]), &["payloads", "filters"])?;
+    // One client of the SDK is no mix, and asks for no deltas.
+    let faulty = tiny().args(["--fault", "gap", "--sdk-clients", "1"]);
+    ensure_checks_fail(faulty, &["lost", "SDK", "mix", "deltas"])
 }
 
 /// The limit on the pause is wide, since debug binaries on a busy machine say nothing about it.
 pub(super) fn upgrades(sh: &Shell) -> Result<()> {
     tools::npm_packages(sh)?;
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
-    let small =
-        "--clients 200 --sdk-clients 6 --publications 100 --upgrades 3 --history 1 --max-pause 5s";
+    let small = "--clients 200 --publications 100 --upgrades 3 --history 1 --max-pause 5s";
     for engine in [None, Some("--redis")] {
         cmd!(sh, "{bench} drill upgrade {engine...}").args(small.split(' ')).run()?;
         let many = "--clients 4 --subscriptions 1280 --upgrades 1 --history 0 --max-pause 10s";
-        cmd!(sh, "{bench} drill upgrade {engine...} --publications 20")
+        cmd!(sh, "{bench} drill upgrade {engine...} --publications 20 --sdk-clients 0")
             .args(many.split(' '))
             .run()?;
     }

@@ -1,11 +1,13 @@
 //! Subscribers that behave as the SDKs do, a backend that publishes to them, and what they saw.
 
 mod client;
+mod mixed;
 mod publisher;
 mod stats;
 mod task_thread;
 
 pub(crate) use client::{Client, IDLE_PREFIX, MAX_DELAY};
+pub(crate) use mixed::{Filter, MixedFeed};
 pub(crate) use publisher::{Acks, Position, Published, Publisher, Schedule};
 pub(crate) use stats::{ClientRecord, Stats, Totals, latency};
 pub(crate) use task_thread::TaskThread;

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::{interval_at, sleep};
 
-use super::{Channels, TaskThread};
+use super::{Channels, MixedFeed, TaskThread};
 use crate::process::WAIT_LIMIT;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -27,10 +27,22 @@ pub(crate) struct Schedule {
     pub(crate) channels: Channels,
     /// Publications a second, to all channels together.
     pub(crate) per_second: u32,
+    /// One more channel, which `per_second` does not count.
+    pub(crate) mixed: Option<MixedFeed>,
     /// A number that is left out of every channel.
     pub(crate) skipped: Option<usize>,
     /// The time stamps in payloads are counted from this moment.
     pub(crate) origin: Instant,
+}
+
+impl Schedule {
+    fn feeds(&self) -> u32 {
+        self.channels.count + u32::from(self.mixed.is_some())
+    }
+
+    fn mixed_feed(&self, channel: usize) -> Option<MixedFeed> {
+        self.mixed.filter(|_| channel == self.channels.count as usize)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,7 +93,7 @@ impl Publisher {
 
     /// Also returns a record of the acknowledgements, which grows while the publisher runs.
     pub(crate) fn start_recording(schedule: Schedule) -> Result<(Self, Arc<Mutex<Acks>>)> {
-        let acks = Arc::new(Mutex::new(vec![BTreeMap::new(); schedule.channels.count as usize]));
+        let acks = Arc::new(Mutex::new(vec![BTreeMap::new(); schedule.feeds() as usize]));
         Ok((Self::start_with(schedule, Some(Arc::clone(&acks)))?, acks))
     }
 
@@ -113,7 +125,7 @@ struct Job {
 impl Job {
     async fn run(&self) -> Result<Published> {
         let start = Instant::now();
-        let feeds = (0..self.schedule.channels.count).map(|channel| self.feed(channel, start));
+        let feeds = (0..self.schedule.feeds()).map(|channel| self.feed(channel, start));
         let (last, retries): (_, Vec<_>) = try_join_all(feeds).await?.into_iter().unzip();
         Ok(Published { last, retries: retries.iter().sum(), duration: start.elapsed() })
     }
@@ -122,8 +134,11 @@ impl Job {
     /// last number, and how many calls were retried.
     async fn feed(&self, channel: u32, start: Instant) -> Result<(usize, u64)> {
         let spacing = Duration::from_secs(1) / self.schedule.per_second;
-        let first = start + spacing * channel;
-        let mut ticks = interval_at(first.into(), spacing * self.schedule.channels.count);
+        let (first, period) = match self.schedule.mixed_feed(channel as usize) {
+            Some(_) => (start, Duration::from_secs(1) / MixedFeed::PER_SECOND),
+            None => (start + spacing * channel, spacing * self.schedule.channels.count),
+        };
+        let mut ticks = interval_at(first.into(), period);
         let (mut number, mut retries) = (0, 0);
         loop {
             let due = ticks.tick().await.into_std() - self.schedule.origin;
@@ -139,11 +154,15 @@ impl Job {
 
     async fn publish(&self, channel: usize, number: usize, due: Duration) -> Result<u64> {
         let Schedule { apis, channels, .. } = &self.schedule;
-        let request = json!({
+        let due = due.as_micros() as u64;
+        let mut request = json!({
             "channel": channels.name(channel),
-            "data": Payload { number, due: due.as_micros() as u64 },
+            "data": Payload { number, due },
             "idempotency_key": number.to_string(),
         });
+        if let Some(feed) = self.schedule.mixed_feed(channel) {
+            (request["data"], request["tags"]) = feed.publication(number, due);
+        }
         let (deadline, mut retries) = (Instant::now() + WAIT_LIMIT, 0);
         loop {
             let api = &apis[(channel + number + retries) % apis.len()];

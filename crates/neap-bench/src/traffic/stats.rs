@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
-use super::{Position, Published};
+use super::{Filter, Position, Published};
 
 /// What one subscriber's application was handed.
 #[derive(Clone, Default)]
 pub(crate) struct ClientRecord {
     pub(crate) channel: usize,
+    pub(crate) filter: Option<Filter>,
     /// Whether each publication has come, indexed by its number. Numbers start at 1.
     seen: Vec<bool>,
     pub(crate) duplicated: u64,
@@ -78,9 +79,28 @@ impl ClientRecord {
         self.seen.len().saturating_sub(1)
     }
 
-    /// How many of the numbers up to `last` never came.
+    fn wants(&self, number: usize) -> bool {
+        self.filter.is_none_or(|filter| filter.matches(number))
+    }
+
+    /// The numbers up to `last` that its filter matches.
+    fn due(&self, last: usize) -> impl DoubleEndedIterator<Item = usize> {
+        (1..=last).filter(|&number| self.wants(number))
+    }
+
+    /// Whether the newest of the numbers that are due has come.
+    pub(crate) fn has_reached(&self, last: usize) -> bool {
+        self.due(last).next_back().is_none_or(|number| self.highest() >= number)
+    }
+
+    /// How many of the numbers that are due never came.
     pub(crate) fn lost(&self, last: usize) -> u64 {
-        (1..=last).filter(|&number| self.seen.get(number) != Some(&true)).count() as u64
+        self.due(last).filter(|&number| self.seen.get(number) != Some(&true)).count() as u64
+    }
+
+    /// How many numbers came that its filter does not match.
+    pub(crate) fn unwanted(&self) -> u64 {
+        (0..self.seen.len()).filter(|&it| self.seen[it] && !self.wants(it)).count() as u64
     }
 
     /// The numbers up to `last` that never came, although no `recovered: false` covers them.
@@ -146,6 +166,12 @@ impl Stats {
         }
     }
 
+    /// The highest number that any subscriber of `channel` has received.
+    pub(crate) fn highest_in(&self, channel: usize) -> usize {
+        let subscribers = self.records.iter().filter(|record| record.channel == channel);
+        subscribers.map(ClientRecord::highest).max().unwrap_or(0)
+    }
+
     /// The reconnects of the second that ends at `end`.
     pub(crate) fn reconnect_rate(&self, end: Instant) -> usize {
         let until_end = &self.reconnects[..self.reconnects.partition_point(|&at| at <= end)];
@@ -173,7 +199,7 @@ impl Totals {
         let last = |record: &ClientRecord| published.last[record.channel];
         let sum = |count: &dyn Fn(&ClientRecord) -> u64| records.iter().map(count).sum();
         Self {
-            due: sum(&|it| last(it) as u64),
+            due: sum(&|it| it.due(last(it)).count() as u64),
             lost: sum(&|it| it.lost(last(it))),
             duplicated: sum(&|it| it.duplicated),
             reordered: sum(&|it| it.reordered),
@@ -201,6 +227,14 @@ mod tests {
         let mut record = ClientRecord::new(0);
         [1, 3, 2, 3, 3, 6].into_iter().for_each(|number| record.received(number));
         assert_eq!((record.lost(7), record.duplicated, record.reordered), (3, 2, 1));
+    }
+
+    #[test]
+    fn a_filtered_client_is_owed_the_matches_and_nothing_else() {
+        let mut record = ClientRecord { filter: Some(Filter::nth(1)), ..ClientRecord::new(0) };
+        [1, 5, 7].into_iter().for_each(|number| record.received(number));
+        assert_eq!((record.lost(9), record.unwanted()), (1, 1));
+        assert!(record.has_reached(9) && !record.has_reached(10));
     }
 
     fn position(epoch: &str, offset: u64) -> Position {

@@ -84,6 +84,7 @@ impl<'a> Runner<'a> {
             api_key: API_KEY.into(),
             channels,
             per_second: self.args.publications,
+            mixed: None,
             skipped: self.args.faults.contains(&Fault::Gap).then_some(2),
             origin,
         })?;

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 
+use super::sdk::Mix;
 use crate::gateway::Binary;
 use crate::redis_server::Access;
 use crate::svg;
@@ -23,10 +24,9 @@ pub(crate) struct Args {
     /// How many clients subscribe, each to one channel
     #[arg(long, default_value_t = 9_000, value_parser = value_parser!(u32).range(1..))]
     clients: u32,
-    /// How many more do so through the official JavaScript SDK, in JSON and Protobuf by turns
-    #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=100))]
-    sdk_clients: u32,
-    /// How many channels they are spread over
+    #[command(flatten)]
+    mix: Mix,
+    /// How many channels `--clients` are spread over
     #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(1..=1_000))]
     channels: u32,
     /// Publications a second, to all channels together
@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// Where to draw connections and reconnects over time
     #[arg(long, value_name = "PATH", default_value = "target/drill.svg")]
     svg: PathBuf,
-    /// Lose messages on purpose, to see the drill fail
+    /// Lose or spoil messages on purpose, to see the drill fail
     #[arg(long)]
     fault: Option<Fault>,
     /// Start every node with this earlier gateway, which its restart replaces
@@ -51,6 +51,11 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    /// The clients that go through the balancer.
+    fn members(&self) -> usize {
+        (self.clients + self.mix.count) as usize
+    }
+
     fn channels(&self) -> Channels {
         Channels { prefix: "room-".into(), count: self.channels }
     }
@@ -85,6 +90,8 @@ enum Fault {
     History,
     /// Leave a number out of every channel
     Gap,
+    /// Give one publication to the SDK's clients the content and the tags of another
+    Content,
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
@@ -93,7 +100,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         println!(
             "{}: {} clients in {} channels, {} publications a second",
             mode.title(),
-            args.clients + args.sdk_clients,
+            args.members(),
             args.channels,
             args.publications
         );

@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use super::{Args, Fault, Mode};
 use crate::drills::balancer::{Backend, Balancer};
 use crate::drills::node::{API_KEY, Node, token};
-use crate::drills::sdk::SdkClients;
+use crate::drills::sdk::{SdkClients, Seen};
 use crate::gateway::Binary;
 use crate::process::WAIT_LIMIT;
 use crate::redis_server::RedisServer;
 use crate::sys;
 use crate::traffic::{
-    Client, ClientRecord, MAX_DELAY, Published, Publisher, Schedule, Stats, TaskThread,
+    Client, ClientRecord, MAX_DELAY, MixedFeed, Published, Publisher, Schedule, Stats, TaskThread,
 };
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
@@ -31,6 +31,7 @@ pub(super) struct Run {
     pub(super) mode: Mode,
     /// Its records are those of the clients, the SDK's clients and the observers, in that order.
     pub(super) stats: Stats,
+    pub(super) sdk: Option<Seen>,
     pub(super) published: Published,
     pub(super) samples: Vec<Sample>,
     pub(super) restarts: Vec<Restart>,
@@ -69,34 +70,39 @@ pub(super) fn run(args: &Args, mode: Mode) -> Result<Run> {
     let clients = TaskThread::start()?;
     let outcome = runner.connect_clients(&clients).and_then(|()| runner.run_under_load());
     let stats = runner.stats.lock().clone();
-    drop((clients, runner.sdk));
+    drop(clients);
+    let sdk = runner.sdk.map(SdkClients::finish);
 
     let log: String =
         runner.nodes.into_iter().chain(runner.observer_node).map(Node::into_log).collect();
     let (published, restarts) = outcome.inspect_err(|_| {
         eprintln!("Connections ended with {:?}. The gateway printed:\n{log}", stats.close_causes);
     })?;
-    Ok(Run { mode, stats, published, samples: runner.samples, restarts, log })
+    Ok(Run { mode, stats, sdk, published, samples: runner.samples, restarts, log })
 }
 
 /// Long enough for one node to drain every client without going faster than `--rate`.
 fn drain_deadline(args: &Args) -> Duration {
-    Duration::from_secs(u64::from((args.clients + args.sdk_clients) / args.rate) + 20)
+    Duration::from_secs(args.members() as u64 / u64::from(args.rate) + 20)
 }
 
 fn settings(args: &Args, mode: Mode, redis: Option<&RedisServer>) -> String {
     let rate = if mode == Mode::Unpaced { 0 } else { args.rate };
     let deadline = drain_deadline(args).as_secs();
+    let mixed_rate = if args.mix.is_on() { MixedFeed::PER_SECOND } else { 0 };
+    let busiest = args.publications.div_ceil(args.channels).max(mixed_rate);
     // A lone node's clients can be away for the drain, the downtime and the longest backoff.
-    let missed =
-        (deadline + MAX_DELAY.as_secs()) * u64::from(args.publications.div_ceil(args.channels));
+    let missed = (deadline + MAX_DELAY.as_secs()) * u64::from(busiest);
     let history = if args.fault == Some(Fault::History) { 1 } else { missed.max(1000) };
     let engine = redis.map(RedisServer::engine_settings).unwrap_or_default();
+    let (for_clients, for_channels) = (args.mix.client_settings(), args.mix.channel_settings());
     format!(
         "threads = 1
         [clients]
         personal_channel = false
+        {for_clients}
         [channels.default]
+        {for_channels}
         history_size = {history}
         presence = true
         join_leave = true
@@ -112,9 +118,9 @@ fn settings(args: &Args, mode: Mode, redis: Option<&RedisServer>) -> String {
 
 impl<'a> Runner<'a> {
     fn new(args: &'a Args, mode: Mode, redis: Option<&RedisServer>) -> Result<Self> {
-        let (members, channels) =
-            ((args.clients + args.sdk_clients) as usize, args.channels as usize);
-        sys::allow_connections(members + channels)?;
+        let (members, channels) = (args.members(), args.channels as usize);
+        let all_channels = channels + usize::from(args.mix.is_on());
+        sys::allow_connections(members + all_channels)?;
         let settings = settings(args, mode, redis);
         let earlier = args.from.as_deref().map(Binary::at);
         let start = |name| -> Result<Node> {
@@ -128,8 +134,11 @@ impl<'a> Runner<'a> {
         let observer_node = redis.map(|_| start("observer".into())).transpose()?;
         let listeners: Vec<_> = nodes.iter().map(Node::listener).collect();
 
-        let observers = if observer_node.is_some() { channels } else { 0 };
-        let records = (0..members + observers).map(|index| ClientRecord::new(index % channels));
+        let observers = if observer_node.is_some() { all_channels } else { 0 };
+        let records = (0..args.clients as usize)
+            .map(|index| ClientRecord::new(index % channels))
+            .chain(args.mix.records(channels))
+            .chain((0..observers).map(ClientRecord::new));
         Ok(Self {
             args,
             mode,
@@ -137,7 +146,8 @@ impl<'a> Runner<'a> {
             stats: Arc::new(Mutex::new(Stats::new(records.collect()))),
             samples: Vec::new(),
             sdk: None,
-            balancer: Balancer::start(&listeners, members)?,
+            // A client without WebSocket has a second connection for its posts.
+            balancer: Balancer::start(&listeners, members + args.mix.count as usize)?,
             nodes,
             observer_node,
         })
@@ -145,8 +155,7 @@ impl<'a> Runner<'a> {
 
     /// Subscribes everyone, the observers first.
     fn connect_clients(&mut self, runtime: &TaskThread) -> Result<()> {
-        let clients = self.args.clients as usize;
-        let members = clients + self.args.sdk_clients as usize;
+        let (clients, members) = (self.args.clients as usize, self.args.members());
         let (stats, origin) = (Arc::clone(&self.stats), self.origin);
         let channels = self.args.channels();
         let spawn = |index: usize, server, delay| -> Result<()> {
@@ -180,9 +189,10 @@ impl<'a> Runner<'a> {
 
         let front = self.balancer.address();
         (0..clients).try_for_each(|index| spawn(index, front, ARRIVAL_SPACING * index as u32))?;
-        if members > clients {
-            self.sdk =
-                Some(SdkClients::start(front, &channels, &stats.lock().records[clients..members])?);
+        if self.args.mix.is_on() {
+            let mixed = channels.name(channels.count as usize);
+            // A drain does not promise that posts arrive, so these clients only subscribe.
+            self.sdk = Some(self.args.mix.start(front, &mixed, false)?);
         }
         self.wait_until(ARRIVAL_SPACING * self.args.clients + WAIT_LIMIT, |runner| {
             Ok(runner.is_settled(0))
@@ -201,11 +211,13 @@ impl<'a> Runner<'a> {
     }
 
     fn run_under_load(&mut self) -> Result<(Published, Vec<Restart>)> {
+        let spoiled = (self.args.fault == Some(Fault::Content)).then_some(2);
         let publisher = Publisher::start(Schedule {
             apis: self.nodes.iter().map(|node| format!("http://{}", node.api())).collect(),
             api_key: API_KEY.into(),
             channels: self.args.channels(),
             per_second: self.args.publications,
+            mixed: self.args.mix.is_on().then_some(MixedFeed { spoiled }),
             skipped: (self.args.fault == Some(Fault::Gap)).then_some(2),
             origin: self.origin,
         })?;
@@ -213,12 +225,16 @@ impl<'a> Runner<'a> {
         self.wait_until(QUIET, |_| Ok(false))?;
         let restarts = (0..self.nodes.len()).map(|node| self.restart(node));
         let restarts = restarts.collect::<Result<_>>()?;
+        if let Some(sdk) = &mut self.sdk {
+            sdk.mark(self.stats.lock().highest_in(self.args.channels as usize));
+        }
+        self.wait_until(WAIT_LIMIT, |runner| Ok(runner.sdk.iter().all(SdkClients::have_resumed)))?;
         let published = publisher.finish()?;
 
         // What has not come by then counts as lost.
         self.wait_until(WAIT_LIMIT, |runner| {
             let has_all =
-                |it: &ClientRecord| it.has_given_up || it.highest() >= published.last[it.channel];
+                |it: &ClientRecord| it.has_given_up || it.has_reached(published.last[it.channel]);
             Ok(runner.stats.lock().records.iter().all(has_all))
         })?;
         Ok((published, restarts))

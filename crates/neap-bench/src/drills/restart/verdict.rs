@@ -44,7 +44,7 @@ pub(super) fn report(args: &Args, run: &Run) -> usize {
 
 fn delivery(args: &Args, run: &Run) -> Vec<Check> {
     let records = &run.stats.records;
-    let members = &records[..(args.clients + args.sdk_clients) as usize];
+    let members = &records[..args.members()];
     let stayed = members.iter().filter(|record| record.subscriptions < 2).count();
     let Totals { due, lost, duplicated, reordered, recovered, unrecovered } =
         Totals::of(records, &run.published);
@@ -65,17 +65,8 @@ fn delivery(args: &Args, run: &Run) -> Vec<Check> {
             ),
         },
     ];
-    if args.sdk_clients > 0 {
-        let Totals { due, lost, duplicated, reordered, recovered, unrecovered } =
-            Totals::of(&members[args.clients as usize..], &run.published);
-        checks.push(Check {
-            name: "SDK",
-            passed: lost + duplicated + reordered + unrecovered == 0,
-            finding: format!(
-                "{lost} of {due} lost, {duplicated} duplicated, {reordered} reordered; \
-                 {unrecovered} unrecovered, {recovered} recovered"
-            ),
-        });
+    if let Some(sdk) = &run.sdk {
+        checks.extend(sdk.checks(&members[args.clients as usize..], &run.published));
     }
     checks
 }
