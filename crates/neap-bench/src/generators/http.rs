@@ -9,6 +9,29 @@ use crate::gateway::DEV_SECRET;
 use crate::process::WAIT_LIMIT;
 use crate::sys;
 
+fn read_head(reader: &mut impl BufRead) -> Result<Vec<u8>> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        ensure!(reader.read_until(b'\n', &mut head)? > 0, "the server closed the connection");
+    }
+    Ok(head)
+}
+
+fn header<'a>(response: &httparse::Response<'_, 'a>, name: &str) -> Result<&'a str> {
+    let found = response.headers.iter().find(|it| it.name.eq_ignore_ascii_case(name));
+    Ok(str::from_utf8(found.with_context(|| format!("a response has no {name}"))?.value)?)
+}
+
+/// Reads the head of a response, which must have `status`. Returns the value of the header `name`.
+pub(super) fn expect_head(reader: &mut impl BufRead, status: u16, name: &str) -> Result<String> {
+    let head = read_head(reader)?;
+    let mut headers = [httparse::EMPTY_HEADER; 16];
+    let mut response = httparse::Response::new(&mut headers);
+    response.parse(&head)?;
+    ensure!(response.code == Some(status), "the server answered {:?}", response.code);
+    Ok(header(&response, name)?.into())
+}
+
 pub(crate) struct HttpCaller(BufReader<TcpStream>);
 
 impl HttpCaller {
@@ -30,16 +53,11 @@ impl HttpCaller {
 
     /// Waits for the next response, which must be a success.
     pub(crate) fn confirm(&mut self) -> Result<()> {
-        let mut head = Vec::new();
-        while !head.ends_with(b"\r\n\r\n") {
-            ensure!(self.0.read_until(b'\n', &mut head)? > 0, "the server closed the connection");
-        }
+        let head = read_head(&mut self.0)?;
         let mut headers = [httparse::EMPTY_HEADER; 16];
         let mut response = httparse::Response::new(&mut headers);
         response.parse(&head)?;
-        let length =
-            response.headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"));
-        let length = str::from_utf8(length.context("a response has no length")?.value)?.parse()?;
+        let length = header(&response, "content-length")?.parse()?;
         let mut body = String::new();
         self.0.by_ref().take(length).read_to_string(&mut body)?;
         let is_success = matches!(response.code, Some(200..300)) && !body.contains("\"error\"");

@@ -1,10 +1,14 @@
 //! The benchmarks' load generators. Each compares every byte that it receives.
 
+mod deflate;
 mod echo;
 mod flood;
 mod http;
+mod stream;
 mod subscriber;
 
+pub(crate) use deflate::DeflateSubscriber;
 pub(crate) use echo::{EchoLoad, Framing, Shape};
 pub(crate) use http::HttpCaller;
-pub(crate) use subscriber::{Subscriber, websocket};
+pub(crate) use stream::StreamSubscriber;
+pub(crate) use subscriber::{Receiver, Subscriber, websocket};

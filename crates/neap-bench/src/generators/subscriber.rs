@@ -1,14 +1,14 @@
-//! A WebSocket subscriber that knows what it is to receive.
+//! Subscribers that know what they are to receive.
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, anyhow};
 use tungstenite::protocol::WebSocketConfig;
-use tungstenite::{Message, WebSocket};
+use tungstenite::{Message, Utf8Bytes, WebSocket};
 
 /// The read buffer is small, because there are thousands of clients.
-const READ_BYTES: usize = 4096;
+pub(super) const READ_BYTES: usize = 4096;
 
 pub(crate) fn websocket<S: Read + Write>(
     address: SocketAddr,
@@ -27,23 +27,35 @@ impl<S: Read + Write> Subscriber<S> {
     pub(crate) fn send(&mut self, text: String) -> Result<()> {
         Ok(self.0.send(Message::text(text))?)
     }
+}
+
+impl<S: Read + Write> Receiver for Subscriber<S> {
+    fn read(&mut self) -> Result<Utf8Bytes> {
+        Ok(self.0.read()?.into_text()?)
+    }
+}
+
+/// A subscriber over any transport.
+pub(crate) trait Receiver {
+    /// Waits for the next message.
+    fn read(&mut self) -> Result<Utf8Bytes>;
 
     /// Reads messages up to one that holds `text`.
-    pub(crate) fn skip_to(&mut self, text: &str) -> Result<()> {
+    fn skip_to(&mut self, text: &str) -> Result<()> {
         let mut seen = String::new();
         while !seen.contains(text) {
             let message =
-                self.0.read().with_context(|| format!("no {text:?} came, only {seen:?}"))?;
-            seen += message.to_text()?;
+                self.read().with_context(|| format!("no {text:?} came, only {seen:?}"))?;
+            seen += message.as_str();
         }
         Ok(())
     }
 
     /// Reads `text`, in however many messages. The end of one may stand for a line break.
-    pub(crate) fn expect(&mut self, mut text: &str) -> Result<()> {
+    fn expect(&mut self, mut text: &str) -> Result<()> {
         while !text.is_empty() {
-            let message = self.0.read()?;
-            let piece = message.to_text()?;
+            let message = self.read()?;
+            let piece = message.as_str();
             text = (text.strip_prefix(piece))
                 .or_else(|| text.strip_prefix('\n')?.strip_prefix(piece))
                 .with_context(|| format!("{piece:?} came in place of {text:?}"))?;

@@ -6,6 +6,7 @@ mod netty;
 mod push_server;
 mod tasks;
 mod tokio;
+mod transport;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -16,6 +17,7 @@ use clap::ValueEnum;
 use tempfile::TempDir;
 
 pub(crate) use self::push_server::{Publisher, PushServer, PushServerKind, SHARED};
+pub(crate) use self::transport::Transport;
 use crate::process::Process;
 
 const ANY_PORT: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));

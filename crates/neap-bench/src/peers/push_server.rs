@@ -14,8 +14,8 @@ use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
 use super::{Peer, Work};
-use crate::gateway::{Binary, DEV_SECRET, token};
-use crate::generators::{HttpCaller, Subscriber, websocket};
+use crate::gateway::{Binary, DEV_SECRET, Gateway, token};
+use crate::generators::{HttpCaller, Receiver, Subscriber, websocket};
 use crate::port::Port;
 use crate::process::{Process, WAIT_LIMIT};
 use crate::sys;
@@ -27,6 +27,17 @@ pub(crate) const SHARED: &str = "all";
 const SETTINGS: &str = "threads = 1
 clients.ping_interval = '1h'
 channels.default = { presence = false, join_leave = false }";
+
+/// The start of the gateway's last reply to [`login`].
+pub(super) const SUBSCRIBED: &str = r#"{"id":2,"subscribe""#;
+
+/// The commands with which subscriber `index` signs in to the gateway and joins the shared channel.
+pub(super) fn login(index: usize) -> Result<String> {
+    let token = token(DEV_SECRET, &format!("user-{index}"))?;
+    let connect = json!({ "id": 1, "connect": { "token": token } });
+    let subscribe = json!({ "id": 2, "subscribe": { "channel": SHARED } });
+    Ok(format!("{connect}\n{subscribe}"))
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum PushServerKind {
@@ -57,10 +68,7 @@ impl PushServerKind {
     /// `tls` is the gateway's setting of that name, or empty.
     pub(crate) fn start(self, binary: &Binary, tls: &str) -> Result<PushServer> {
         let (process, listener, publish_address, _home) = match self {
-            Self::Neap => {
-                let gateway = binary.start_with(SETTINGS, tls)?;
-                (gateway.process, gateway.listener, gateway.api.address, gateway.home)
-            }
+            Self::Neap => return PushServer::gateway(binary, "", tls),
             Self::Floor => {
                 let floor = Peer::Floor.start(Work::FanOut, &[])?;
                 (floor.process, floor.address, floor.address, floor._home)
@@ -146,6 +154,14 @@ fn configured(
 }
 
 impl PushServer {
+    /// The gateway with further `settings`, and further keys for its `listener`.
+    pub(super) fn gateway(binary: &Binary, settings: &str, listener: &str) -> Result<Self> {
+        let Gateway { process, listener, api, home } =
+            binary.start_with(&format!("{SETTINGS}\n{settings}"), listener)?;
+        let kind = PushServerKind::Neap;
+        Ok(Self { kind, process, listener, publish_address: api.address, _home: home })
+    }
+
     pub(crate) fn publisher(&self) -> Result<Publisher> {
         Ok(match self.kind {
             PushServerKind::Neap => Publisher::Neap(HttpCaller::open(self.publish_address)?),
@@ -178,14 +194,11 @@ impl PushServer {
             PushServerKind::Floor | PushServerKind::Nats => "/".into(),
         };
         let mut listener = Subscriber(websocket(self.listener, &path, stream)?);
-        let user = format!("user-{index}");
         if self.kind == PushServerKind::Neap {
-            let connect = json!({ "id": 1, "connect": { "token": token(DEV_SECRET, &user)? } });
-            let subscribe = json!({ "id": 2, "subscribe": { "channel": SHARED } });
-            listener.send(format!("{connect}\n{subscribe}"))?;
-            listener.skip_to(r#"{"id":2,"subscribe""#)?;
+            listener.send(login(index)?)?;
+            listener.skip_to(SUBSCRIBED)?;
         } else if self.kind == PushServerKind::Nats {
-            let connect = r#"CONNECT {"verbose":false}"#;
+            let (connect, user) = (r#"CONNECT {"verbose":false}"#, self.kind.personal(index));
             listener.send(format!("{connect}\r\nSUB {SHARED} 1\r\nSUB {user} 2\r\nPING\r\n"))?;
             listener.skip_to("PONG\r\n")?;
         }

@@ -17,7 +17,7 @@ use crate::process::{Process, WAIT_LIMIT};
 use crate::sys;
 
 const BYTES: Column = Column { title: "Resident bytes", decimals: 0 };
-const LOGIN_COLUMNS: [Column; 3] = [
+pub(super) const LOGIN_COLUMNS: [Column; 3] = [
     BYTES,
     Column { title: "CPU per login, µs", decimals: 0 },
     Column { title: "Logins per CPU second", decimals: 0 },
@@ -80,7 +80,7 @@ pub(super) fn logins(bench: &Bench, binary: &Binary) -> Result<()> {
     Ok(())
 }
 
-fn log_in<T>(
+pub(super) fn log_in<T>(
     server: &PushServer,
     count: usize,
     open: impl Fn(usize) -> Result<T>,

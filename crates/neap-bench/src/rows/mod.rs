@@ -8,12 +8,14 @@ mod echo;
 mod growth;
 mod idle;
 mod push;
+mod realistic;
 mod redis;
 mod released;
 mod report;
 mod scale;
 mod tasks;
 mod threads;
+mod transports;
 
 use std::path::PathBuf;
 
@@ -66,6 +68,10 @@ enum Row {
     Idle,
     /// Resident bytes and CPU time per login at the gateway, with and without TLS
     Logins,
+    /// Idle clients on SSE and on HTTP streams, and fan-out over SSE, beside WebSocket
+    Streams,
+    /// Deliveries of 2 KiB of JSON to 2,000 subscribers, with compression and without
+    Compression,
     /// Echo with more connections, more timers and more loops
     Growth,
     /// The latency of connections beside one that floods
@@ -94,6 +100,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Row::Publish => push::personal(bench, binary),
         Row::Idle => idle::tcp(bench),
         Row::Logins => idle::logins(bench, binary),
+        Row::Streams => transports::streams(bench, binary),
+        Row::Compression => transports::compression(bench, binary),
         Row::Growth => growth::run(bench),
         Row::Flood => echo::flood(bench),
         Row::Scale => scale::run(bench, binary),

@@ -1,4 +1,4 @@
-//! CPU time per publication that a server pushes to WebSocket subscribers.
+//! CPU time per publication that a server pushes to its subscribers.
 
 use std::net::TcpStream;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::compare::{Bench, Named, cpu_each};
 use super::report::SERVER_CPU;
 use crate::gateway::Binary;
-use crate::generators::Subscriber;
+use crate::generators::{Receiver, Subscriber};
 use crate::peers::{Publisher, PushServer, PushServerKind, SHARED};
 
 const PAYLOAD_BYTES: usize = 128;
@@ -16,13 +16,19 @@ const PAYLOAD_BYTES: usize = 128;
 const CALLERS: usize = 50;
 
 /// A JSON string that no other `number` gives.
-fn payload(number: usize) -> String {
+pub(super) fn payload(number: usize) -> String {
     format!("\"{number:0width$}\"", width = PAYLOAD_BYTES - 2)
 }
 
-struct FanOut {
+pub(super) const SUBSCRIBERS: usize = 2_000;
+
+/// A server with the subscribers of its shared channel.
+pub(super) struct FanOut {
+    server: PushServer,
     publisher: Publisher,
-    subscribers: Vec<Subscriber<TcpStream>>,
+    subscribers: Vec<Box<dyn Receiver>>,
+    /// Makes the payload of each number.
+    payload: fn(usize) -> String,
     published: usize,
 }
 
@@ -40,39 +46,57 @@ pub(super) fn compare_fan_out(
     for Named(name, (kind, binary)) in servers {
         let server = bench.launch(|| kind.start(binary, ""))?;
         let mut publisher = server.publisher()?;
-        let subscribers = server.subscribers(&mut publisher, bench.size(2_000))?;
-        subjects
-            .push(Named(name.clone(), (server, FanOut { publisher, subscribers, published: 0 })));
+        let subscribers = server.subscribers(&mut publisher, bench.size(SUBSCRIBERS))?;
+        let subscribers = subscribers.into_iter().map(|it| Box::new(it) as _).collect();
+        subjects.push(Named(name.clone(), FanOut::new(server, publisher, subscribers, payload)));
     }
     for (burst, rounds) in [(1, 4), (16, 2), (64, 1)] {
-        let mut turn = |Named(_, (server, fan_out)): &mut Named<(PushServer, FanOut)>| {
-            let deliveries = || (0..rounds).map(|_| fan_out.send(server.kind, burst)).sum();
-            Ok([cpu_each(&server.process, deliveries)?])
-        };
-        subjects.iter_mut().try_for_each(|subject| turn(subject).map(drop))?;
-        let samples = bench.alternate(&mut subjects, 6, &mut turn)?;
-        let manner = if burst == 1 { "one at a time".into() } else { format!("bursts of {burst}") };
-        bench.print(format!("Fan-out, per delivery: {manner}"), &subjects, [SERVER_CPU], &samples);
+        compare_bursts(bench, "Fan-out, per delivery", &mut subjects, burst, rounds)?;
         // nchan writes each message by itself, so bursts change nothing and would take minutes.
-        subjects.retain(|Named(_, (server, _))| server.kind != PushServerKind::Nchan);
+        subjects.retain(|Named(_, it)| it.server.kind != PushServerKind::Nchan);
     }
     Ok(())
 }
 
+/// Prints the CPU time per delivery. In each turn, a server sends `rounds` bursts.
+pub(super) fn compare_bursts(
+    bench: &Bench,
+    title: &str,
+    subjects: &mut [Named<FanOut>],
+    burst: usize,
+    rounds: usize,
+) -> Result<()> {
+    let turn = |Named(_, fan_out): &mut Named<FanOut>| Ok([fan_out.measure(burst, rounds)?]);
+    subjects.iter_mut().try_for_each(|subject| turn(subject).map(drop))?;
+    let samples = bench.alternate(subjects, 6, turn)?;
+    let manner = if burst == 1 { "one at a time".into() } else { format!("bursts of {burst}") };
+    bench.print(format!("{title}: {manner}"), subjects, [SERVER_CPU], &samples);
+    Ok(())
+}
+
 impl FanOut {
-    /// Returns the number of deliveries, once all have been checked.
-    fn send(&mut self, kind: PushServerKind, burst: usize) -> Result<u64> {
-        let payloads: Vec<_> = (self.published..).take(burst).map(payload).collect();
-        let expected = kind.delivery(SHARED, self.published, &payloads);
-        self.publisher.send(SHARED, self.published, &payloads)?;
-        self.publisher.confirm()?;
-        self.published += burst;
-        // Reading the last subscriber first keeps the server from waking this thread each time.
-        self.subscribers
-            .iter_mut()
-            .rev()
-            .try_for_each(|subscriber| subscriber.expect(&expected))?;
-        Ok((burst * self.subscribers.len()) as u64)
+    pub(super) fn new(
+        server: PushServer,
+        publisher: Publisher,
+        subscribers: Vec<Box<dyn Receiver>>,
+        payload: fn(usize) -> String,
+    ) -> Self {
+        Self { server, publisher, subscribers, payload, published: 0 }
+    }
+
+    fn measure(&mut self, burst: usize, rounds: usize) -> Result<f64> {
+        let Self { server, publisher, subscribers, payload, published } = self;
+        let mut send = || {
+            let payloads: Vec<_> = (*published..).take(burst).map(*payload).collect();
+            let expected = server.kind.delivery(SHARED, *published, &payloads);
+            publisher.send(SHARED, *published, &payloads)?;
+            publisher.confirm()?;
+            *published += burst;
+            // Reading the last subscriber first keeps the server from waking this thread each time.
+            subscribers.iter_mut().rev().try_for_each(|subscriber| subscriber.expect(&expected))?;
+            Ok((burst * subscribers.len()) as u64)
+        };
+        cpu_each(&server.process, || (0..rounds).map(|_| send()).sum())
     }
 }
 

@@ -1,0 +1,76 @@
+//! A WebSocket subscriber with permessage-deflate, which tungstenite does not have.
+
+use std::io::{BufReader, Cursor, Read, Write};
+use std::net::TcpStream;
+
+use anyhow::{Result, ensure};
+use flate2::bufread::DeflateDecoder;
+use tungstenite::Utf8Bytes;
+use tungstenite::handshake::client::generate_key;
+use tungstenite::protocol::frame::coding::{Data, OpCode};
+use tungstenite::protocol::frame::{Frame, FrameHeader};
+
+use super::http::expect_head;
+use super::subscriber::{READ_BYTES, Receiver};
+
+/// The gateway sends a shorter message as it is.
+const SHORTEST_COMPRESSED: usize = 128;
+/// The end of a flush, which a sender leaves out, and then an empty last block.
+const ENDING: &[u8] = &[0, 0, 0xff, 0xff, 1, 0, 0, 0xff, 0xff];
+
+pub(crate) struct DeflateSubscriber(BufReader<TcpStream>);
+
+impl DeflateSubscriber {
+    /// Makes the offer that Chromium makes, and sends `commands`.
+    pub(crate) fn open(mut stream: TcpStream, commands: &str) -> Result<Self> {
+        let request = format!(
+            "GET /connection/websocket HTTP/1.1\r\nHost: localhost\r\n\
+             Connection: Upgrade\r\nUpgrade: websocket\r\n\
+             Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {}\r\n\
+             Sec-WebSocket-Extensions: permessage-deflate; client_max_window_bits\r\n\r\n",
+            generate_key()
+        );
+        stream.write_all(request.as_bytes())?;
+        let mut reader = BufReader::with_capacity(READ_BYTES, stream);
+        let terms = expect_head(&mut reader, 101, "sec-websocket-extensions")?;
+        // Each message is inflated by itself.
+        ensure!(terms.contains("server_no_context_takeover"), "the server's terms are {terms}");
+
+        let mut frame = Frame::message(commands.to_owned(), OpCode::Data(Data::Text), true);
+        frame.header_mut().mask = Some(fastrand::u32(..).to_ne_bytes());
+        let mut bytes = Vec::new();
+        frame.format(&mut bytes)?;
+        reader.get_mut().write_all(&bytes)?;
+        Ok(Self(reader))
+    }
+
+    fn read_header(&mut self) -> Result<(FrameHeader, u64)> {
+        let mut bytes = Vec::new();
+        loop {
+            let mut byte = [0];
+            self.0.read_exact(&mut byte)?;
+            bytes.extend(byte);
+            if let Some(header) = FrameHeader::parse(&mut Cursor::new(&bytes))? {
+                return Ok(header);
+            }
+        }
+    }
+}
+
+impl Receiver for DeflateSubscriber {
+    /// A long message that is not compressed is an error, so that the row measures what it says.
+    fn read(&mut self) -> Result<Utf8Bytes> {
+        let (header, length) = self.read_header()?;
+        let is_text = header.is_final && header.opcode == OpCode::Data(Data::Text);
+        ensure!(is_text, "{header:?} came in place of a text");
+        let mut payload = vec![0; length.try_into()?];
+        self.0.read_exact(&mut payload)?;
+        if !header.rsv1 {
+            ensure!(payload.len() < SHORTEST_COMPRESSED, "{length} bytes came uncompressed");
+            return Ok(payload.try_into()?);
+        }
+        let mut text = String::new();
+        DeflateDecoder::new(payload.chain(ENDING)).read_to_string(&mut text)?;
+        Ok(text.into())
+    }
+}
