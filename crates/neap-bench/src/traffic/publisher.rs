@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
-use tokio::time::{interval_at, sleep};
+use tokio::time::{MissedTickBehavior, interval, interval_at, sleep};
 
 use super::{Channels, MixedFeed, TaskThread};
 use crate::process::WAIT_LIMIT;
@@ -134,11 +134,13 @@ impl Job {
     /// last number, and how many calls were retried.
     async fn feed(&self, channel: u32, start: Instant) -> Result<(usize, u64)> {
         let spacing = Duration::from_secs(1) / self.schedule.per_second;
-        let (first, period) = match self.schedule.mixed_feed(channel as usize) {
-            Some(_) => (start, Duration::from_secs(1) / MixedFeed::PER_SECOND),
-            None => (start + spacing * channel, spacing * self.schedule.channels.count),
-        };
-        let mut ticks = interval_at(first.into(), period);
+        let first = start + spacing * channel;
+        let mut ticks = interval_at(first.into(), spacing * self.schedule.channels.count);
+        if self.schedule.mixed_feed(channel as usize).is_some() {
+            ticks = interval(Duration::from_secs(1) / MixedFeed::PER_SECOND);
+            // One caller cannot keep this rate on a busy machine, and its lag would count as latency.
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        }
         let (mut number, mut retries) = (0, 0);
         loop {
             let due = ticks.tick().await.into_std() - self.schedule.origin;

@@ -284,7 +284,7 @@ impl<'a> Runner<'a> {
             let backends = self.balancer.backends().context("HAProxy gave no statistics")?;
             self.samples.push(Sample { time: Instant::now(), backends });
             if let Some(sdk) = &mut self.sdk {
-                sdk.update(&mut self.stats.lock().records[self.args.clients as usize..])?;
+                sdk.update(&self.stats, self.args.clients as usize)?;
             }
             let is_done = is_done(self)?;
             if is_done || Instant::now() >= deadline {

@@ -12,13 +12,14 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::ArgPredicate;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::plan::{KINDS, Kind, View, Wire, filter_of};
 use super::node::token;
 use crate::process::Process;
-use crate::traffic::{ClientRecord, Filter, MixedFeed};
+use crate::traffic::{ClientRecord, Filter, MixedFeed, Stats};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../xtask/js/drill/clients.js");
 
@@ -142,8 +143,10 @@ enum Event {
 }
 
 impl SdkClients {
-    /// Adds the events since the last call to `records`.
-    pub(super) fn update(&mut self, records: &mut [ClientRecord]) -> Result<()> {
+    /// Adds the events since the last call to the records from number `first` on.
+    ///
+    /// It locks for each event, because the other clients answer no ping while they wait for `stats`.
+    pub(super) fn update(&mut self, stats: &Mutex<Stats>, first: usize) -> Result<()> {
         if let Some(status) = self.process.wait_until(Instant::now())? {
             bail!(
                 "the SDK's clients ended with {status}:\n{}",
@@ -158,7 +161,7 @@ impl SdkClients {
             }
             let Report { client, event } =
                 serde_json::from_str(&line).with_context(|| format!("unexpected {line}"))?;
-            self.seen.add(client, event, &mut records[client]);
+            self.seen.add(client, event, &mut stats.lock().records[first + client]);
         }
         Ok(())
     }

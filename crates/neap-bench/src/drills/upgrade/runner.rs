@@ -197,6 +197,7 @@ impl Runner<'_> {
             }
             memory.push(self.resident()?);
             pauses.push(std::mem::take(&mut self.stats.lock().slowest) / 1000);
+            self.update_sdk()?;
         }
         if let Some(sdk) = &mut self.sdk {
             sdk.mark(self.stats.lock().highest_in(mixed));
@@ -248,7 +249,7 @@ impl Runner<'_> {
 
     fn update_sdk(&mut self) -> Result<()> {
         let Some(sdk) = &mut self.sdk else { return Ok(()) };
-        sdk.update(&mut self.stats.lock().records[self.args.clients as usize..])
+        sdk.update(&self.stats, self.args.clients as usize)
     }
 
     fn wait_until(&mut self, is_done: impl Fn(&Stats) -> bool) -> Result<bool> {
