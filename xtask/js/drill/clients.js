@@ -1,5 +1,5 @@
-// The SDK clients of the restart and upgrade drills. They keep the SDK's default timing, and print
-// each event as a line of JSON for the drill to judge.
+// The SDK clients of the restart and upgrade drills. They keep the SDK's default timing for
+// reconnects, and print each event as a line of JSON for the drill to judge.
 //
 // usage: node clients.js ADDRESS PLANS
 
@@ -25,6 +25,8 @@ import WebSocket from "ws";
 
 /** It is shorter than an upgrade's pause, so that some commands fall into each. */
 const CALL_PAUSE_MS = 100;
+/** `ws` inflates on other threads, and so falls seconds behind on a busy machine. A late answer is not a lost one. */
+const CALL_TIMEOUT_MS = 20_000;
 
 /**
  * Makes a client that has only the planned transport, and reports what each connection really uses.
@@ -32,7 +34,7 @@ const CALL_PAUSE_MS = 100;
  * @param {Plan} plan
  * @param {Report} report
  */
-function makeClient(address, { token, wire: { transport, protobuf, compressed } }, report) {
+function makeClient(address, { token, keepsCalling, wire: { transport, protobuf, compressed } }, report) {
   let extensions = "";
   class Socket extends WebSocket {
     /**
@@ -49,7 +51,8 @@ function makeClient(address, { token, wire: { transport, protobuf, compressed } 
   );
   const endpoint = `${transport === "websocket" ? "ws" : "http"}://${address}/connection/${transport}`;
   const emulationEndpoint = `http://${address}/emulation`;
-  return new Build([{ transport, endpoint }], { token, emulationEndpoint, websocket: Socket, eventsource: EventSource })
+  const options = { token, emulationEndpoint, websocket: Socket, eventsource: EventSource };
+  return new Build([{ transport, endpoint }], keepsCalling ? { ...options, timeout: CALL_TIMEOUT_MS } : options)
     .on("connected", ({ transport }) => {
       report("connected", { wire: { transport, protobuf, compressed: extensions.includes("permessage-deflate") } });
     })
