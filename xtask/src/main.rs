@@ -8,6 +8,7 @@ mod fuzz;
 mod installs;
 mod measure;
 mod packages;
+mod queues;
 mod releases;
 mod tools;
 

@@ -38,6 +38,7 @@ pub(crate) const NGINX: Program = Program { name: "nginx", package: "nginx" };
 pub(crate) const PROMTOOL: Program = Program { name: "promtool", package: "prometheus" };
 pub(crate) const SYSTEMD: Program = Program { name: "systemd-analyze", package: "systemd" };
 pub(crate) const REDIS: Program = Program { name: "redis-server", package: "redis-server" };
+pub(crate) const POSTGRES: Program = Program { name: "/usr/lib/postgresql", package: "postgresql" };
 pub(crate) const JAVA: Program = Program { name: "javac", package: "default-jdk-headless" };
 pub(crate) const MAVEN: Program = Program { name: "mvn", package: "maven" };
 pub(crate) const CHECKSTYLE: Program = Program { name: "checkstyle", package: "checkstyle" };

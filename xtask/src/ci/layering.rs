@@ -30,8 +30,17 @@ const LAYERS: &[Layer] = &[
         uses: &["neap", "neap-protocol"],
         never: &["axum", "reqwest", "toml"],
     },
-    Layer { name: "neap-gateway", uses: &["neap", "neap-protocol", "neap-engine"], never: &[] },
-    Layer { name: "neap-bench", uses: &["neap", "neap-protocol", "neap-gateway"], never: &[] },
+    Layer { name: "neap-queues", uses: &[], never: &["toml"] },
+    Layer {
+        name: "neap-gateway",
+        uses: &["neap", "neap-protocol", "neap-engine", "neap-queues"],
+        never: &[],
+    },
+    Layer {
+        name: "neap-bench",
+        uses: &["neap", "neap-protocol", "neap-gateway", "neap-queues"],
+        never: &[],
+    },
     Layer {
         name: "neap-fuzz",
         uses: &["neap", "neap-channel", "neap-codec", "neap-protocol", "neap-gateway"],

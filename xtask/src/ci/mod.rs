@@ -11,6 +11,7 @@ mod load;
 mod lua;
 mod modules;
 mod python;
+mod queues;
 mod recipes;
 mod rust;
 mod samples;
@@ -55,6 +56,7 @@ const STEPS: &[Step] = &[
     Step { name: "semver", needs: &[], run: semver::check },
     Step { name: "test", needs: &[tools::REDIS], run: rust::test },
     Step { name: "valkey", needs: &[], run: valkey::test },
+    Step { name: "queues", needs: &[], run: queues::test },
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step {

@@ -17,8 +17,9 @@ pub(super) fn docs(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo doc {EVERYTHING...} --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?)
 }
 
+/// The step `queues` runs the tests that are left out here, once it has installed their servers.
 pub(super) fn test(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo test {EVERYTHING...} --no-fail-fast").run()?)
+    Ok(cmd!(sh, "cargo test {EVERYTHING...} --no-fail-fast -- --skip real_queues::").run()?)
 }
 
 /// mio tracks which selector owns a socket only in debug builds, so a selector rebuild takes
