@@ -44,14 +44,15 @@ pub(super) struct Transport {
     guard: AdmissionGuard,
 }
 
-const _: () = assert!(size_of::<Transport>() <= 64, "every idle client costs one");
+const _: () =
+    assert!(size_of::<Transport>() <= 56, "with its connection it fills a block of 256 bytes");
 
 #[derive(Debug)]
 pub(super) enum Framing {
     WebSocket(WebSocket),
     Tcp(Varint),
     Stream(ResponseBody),
-    Events(EventStream),
+    Events(Box<EventStream>),
 }
 
 impl Framing {
@@ -66,7 +67,7 @@ impl Framing {
             Format::Sse | Format::JsonStream | Format::ProtobufStream | Format::UniStream => {
                 Self::Stream(body)
             }
-            Format::UniSse => Self::Events(EventStream::new(body, None)),
+            Format::UniSse => Self::Events(EventStream::new(body, None).into()),
         }
     }
 
@@ -203,9 +204,8 @@ impl Stage for Transport {
                 Ok(item) => Ok(item.map(Cow::Borrowed)),
                 Err(frame) => self.refuse(frame, wire).map(|()| None),
             },
-            Framing::Stream(body) | Framing::Events(EventStream { body, .. }) => {
-                body.decode(input, wire).map(|_| None)
-            }
+            Framing::Stream(body) => body.decode(input, wire).map(|_| None),
+            Framing::Events(stream) => stream.body.decode(input, wire).map(|_| None),
         }
     }
 
@@ -257,9 +257,8 @@ impl Stage for Transport {
         match &mut self.framing {
             Framing::WebSocket(socket) => socket.close(reason, wire),
             Framing::Tcp(_) => Ok(()),
-            Framing::Stream(body) | Framing::Events(EventStream { body, .. }) => {
-                body.close(reason, wire)
-            }
+            Framing::Stream(body) => body.close(reason, wire),
+            Framing::Events(stream) => stream.body.close(reason, wire),
         }
     }
 
@@ -267,9 +266,8 @@ impl Stage for Transport {
         match &self.framing {
             Framing::WebSocket(socket) => socket.max_buffered(),
             Framing::Tcp(varint) => varint.max_buffered(),
-            Framing::Stream(body) | Framing::Events(EventStream { body, .. }) => {
-                body.max_buffered()
-            }
+            Framing::Stream(body) => body.max_buffered(),
+            Framing::Events(stream) => stream.body.max_buffered(),
         }
     }
 

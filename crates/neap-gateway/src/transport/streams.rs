@@ -90,7 +90,7 @@ impl StreamRequest {
 
         let body = ResponseBody { is_chunked: self.is_chunked };
         let framing = match self.peer.format {
-            Format::UniSse => Framing::Events(EventStream::new(body, self.last_event_id)),
+            Format::UniSse => Framing::Events(EventStream::new(body, self.last_event_id).into()),
             _ => Framing::Stream(body),
         };
         client.enter(cx, guard, Pings::Messages, framing, self.peer);
