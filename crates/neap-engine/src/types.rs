@@ -63,6 +63,25 @@ pub struct Publish {
     pub idempotency_key: String,
     pub version: u64,
     pub version_epoch: String,
+    /// If it has been published from this place before, nothing happens, and it gets no position.
+    pub consumed: Option<Consumed>,
+}
+
+/// Where in a queue a publication comes from. The engine keeps the latest for each partition for
+/// ever, and changes that together with the publication.
+///
+/// The caller must finish all steps of a message before it begins the partition's next one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Consumed {
+    /// Unique among all queues, topics and groups.
+    pub partition: Arc<str>,
+    /// It grows from each message to the next.
+    pub sequence: u128,
+    /// When the message was made. A message that is later than all before it is new whatever its
+    /// `sequence`, which begins again in a topic that was made anew.
+    pub time: u64,
+    /// Tells the publications of one message apart. They may come in any order.
+    pub step: u64,
 }
 
 /// Which part of a channel's history to read.

@@ -5,6 +5,7 @@ mod auth;
 pub mod backend;
 mod channel;
 mod cli;
+mod consumers;
 mod embed;
 mod events;
 mod http_error;

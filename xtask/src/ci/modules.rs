@@ -12,7 +12,7 @@ use xshell::Shell;
 const LAYERS: &[&[&str]] = &[
     &["cli", "embed"],
     &["node"],
-    &["transport", "api"],
+    &["transport", "api", "consumers"],
     &["methods", "hub"],
     &["session"],
     &["auth", "backend", "channel", "events"],

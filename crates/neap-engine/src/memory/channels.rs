@@ -27,22 +27,19 @@ impl ChannelStore for MemoryStore {
     async fn publish(&self, channel: Arc<str>, mut publish: Publish) -> Result<Option<Position>> {
         self.fanout.room(&channel).await?;
         publish.publication = heap::own_publication(publish.publication);
-        if publish.idempotency_key.is_empty() {
-            return Ok(self.with_shard(&channel, |shard| self.commit(shard, &channel, publish)));
-        }
-        let key = Digest::of(&channel, &publish.idempotency_key);
+        let key = &publish.idempotency_key;
+        let key = (!key.is_empty()).then(|| Digest::of(&channel, key));
+        let consumed = publish.consumed.take();
+        // A repeat is for the same channel, so the shard's lock keeps it from running meanwhile.
         self.with_shard(&channel, |shard| {
-            let (mut keys, now) = (self.keys.lock(key.shard()), Instant::now());
-            if let Some(first) = keys.get(key, now) {
-                return Ok(first);
+            if consumed.as_ref().is_some_and(|it| self.consumed.lock().contains(it)) {
+                return Ok(None);
             }
-            if !keys.make_room(key, now) {
-                TOO_MANY_KEYS.log(now.into_std());
-                return Err(Error::too_many_requests());
-            }
-            let position = self.commit(shard, &channel, publish);
-            keys.insert(key, position, now + KEY_TTL);
-            self.alarm.advance(keys.next_expiry());
+            let position = match key {
+                Some(key) => self.commit_once(shard, &channel, publish, key)?,
+                None => self.commit(shard, &channel, publish),
+            };
+            consumed.inspect(|it| self.consumed.lock().insert(it));
             Ok(position)
         })
     }
@@ -152,6 +149,28 @@ impl MemoryStore {
         self.with_shard(channel, |shard| {
             shard.streams.visit(channel, self.fanout.wants(channel), Instant::now(), work)
         })
+    }
+
+    /// Commits a publication unless its idempotency key is known, and gives the first position.
+    fn commit_once(
+        &self,
+        shard: &mut Shard,
+        channel: &Arc<str>,
+        publish: Publish,
+        key: Digest,
+    ) -> Result<Option<Position>> {
+        let (mut keys, now) = (self.keys.lock(key.shard()), Instant::now());
+        if let Some(first) = keys.get(key, now) {
+            return Ok(first);
+        }
+        if !keys.make_room(key, now) {
+            TOO_MANY_KEYS.log(now.into_std());
+            return Err(Error::too_many_requests());
+        }
+        let position = self.commit(shard, channel, publish);
+        keys.insert(key, position, now + KEY_TTL);
+        self.alarm.advance(keys.next_expiry());
+        Ok(position)
     }
 
     /// Stores and delivers a publication, unless its version is old. There must be room.

@@ -4,6 +4,7 @@ use std::io;
 
 use tokio::time::Instant;
 
+use super::consumed::Partitions;
 use super::expiring::{Digest, Expiring};
 use super::heap;
 use super::snapshot::{self, Moment, ReadError};
@@ -29,6 +30,7 @@ pub struct Contents {
     pub(super) streams: Streams,
     pub(super) keys: Expiring<Option<Position>>,
     pub(super) blocks: Expiring<()>,
+    pub(super) consumed: Partitions,
 }
 
 impl Contents {
@@ -51,6 +53,6 @@ impl Contents {
 impl Default for Contents {
     fn default() -> Self {
         let (keys, blocks) = (Expiring::new(usize::MAX), Expiring::new(usize::MAX));
-        Self { streams: Streams::default(), keys, blocks }
+        Self { streams: Streams::default(), keys, blocks, consumed: Partitions::default() }
     }
 }

@@ -53,6 +53,7 @@ impl Lifecycle for MemoryStore {
         }
         self.keys.each().for_each(|mut keys| keys.copy_changes(&mut contents.keys));
         self.users.lock().blocks.copy_changes(&mut contents.blocks);
+        contents.consumed = self.consumed.lock().clone();
         let mut changes = Vec::new();
         contents.write(&mut changes)?;
         Ok(FinalState { changes: changes.into(), ..state })
@@ -109,6 +110,7 @@ impl MemoryStore {
             keys.iter().for_each(|(key, first, end)| contents.keys.insert(key, first, end));
             keys.journal = begins_journal.then(Vec::new);
         }
+        contents.consumed = self.consumed.lock().clone();
         let blocks = &mut self.users.lock().blocks;
         contents.blocks = blocks.clone();
         blocks.journal = begins_journal.then(Vec::new);
@@ -139,6 +141,7 @@ impl MemoryStore {
             .blocks
             .iter()
             .for_each(|(key, (), end)| self.users.lock().blocks.insert(key, (), end));
+        self.consumed.lock().0.extend(changes.consumed.0);
         self.alarm.advance(changes.keys.next_expiry());
         self.alarm.advance(changes.blocks.next_expiry());
     }
@@ -151,7 +154,7 @@ mod tests {
     use neap_protocol::Publication;
 
     use super::*;
-    use crate::{ChannelStore, NodeId, Publish, UserStore};
+    use crate::{ChannelStore, Consumed, NodeId, Publish, UserStore};
 
     /// Small, so that publications and positions are evicted.
     const MAX_HISTORY: usize = 6_000;
@@ -173,6 +176,12 @@ mod tests {
                 history: Some(Retention { size: 3, ttl: Duration::from_hours(1) }),
                 idempotency_key: if rng.bool() { rng.u8(..8).to_string() } else { String::new() },
                 version: rng.u64(..3),
+                consumed: rng.bool().then(|| Consumed {
+                    partition: rng.u8(..3).to_string().into(),
+                    sequence: rng.u128(..100),
+                    time: rng.u64(..100),
+                    step: rng.u64(..3),
+                }),
                 ..Publish::default()
             };
             let done = match rng.u8(..8) {
@@ -225,6 +234,7 @@ mod tests {
                     .map(|it| (it.0, it.1))
                     .eq(original.keys.iter().map(|it| (it.0, it.1)))
             );
+            assert_eq!(copy.consumed, original.consumed, "seed {seed}");
             assert!(copy.blocks.iter().map(|it| it.0).eq(original.blocks.iter().map(|it| it.0)));
         }
     }

@@ -7,6 +7,7 @@ mod blank_positions;
 mod budget;
 mod channels;
 mod cluster;
+mod consumed;
 mod contents;
 mod expiring;
 #[cfg(feature = "__fuzz")]
@@ -35,6 +36,7 @@ use crate::shards::{SHARDS, Shards, shard_of};
 use crate::timer::Timer;
 use crate::{Engine, Fanout, NodeId, Position};
 use budget::Budget;
+use consumed::Partitions;
 pub use contents::Contents;
 use contents::max_keys;
 use expiring::Expiring;
@@ -68,6 +70,7 @@ pub struct MemoryStore {
     shards: Shards<Shard>,
     /// The idempotency keys. A snapshot does not name their channels, so they are sharded by digest.
     keys: Shards<Expiring<Option<Position>>>,
+    consumed: Mutex<Partitions>,
     users: Mutex<Users>,
     blank_positions: Mutex<BlankPositions>,
     fanout: Arc<Fanout>,
@@ -92,6 +95,7 @@ impl MemoryStore {
             shards: Shards::new(Shard::default),
             // The spare eighth allows for one shard getting more keys than another.
             keys: Shards::new(|| Expiring::new(max_keys(max_history) / SHARDS * 9 / 8)),
+            consumed: Mutex::default(),
             users: Mutex::default(),
             blank_positions: blank_positions::within(max_history).into(),
             fanout: Fanout::new(Timer(runtime)),

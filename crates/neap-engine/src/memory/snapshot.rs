@@ -3,12 +3,13 @@
 //! ```text
 //! file      = header body SHA-256(header body)
 //! header    = "neapsnap" version:u32 check      check: 4 bytes of the SHA-256 of the 12 before
-//! body      = written:time list(stream) list(key) list(block)
+//! body      = written:time list(stream) list(key) list(block) list(progress)
 //! stream    = channel:bytes top:position left:time ttl:time option(version) list(entry)
 //! version   = number:u64 option(digest)         the digest of its version epoch
 //! entry     = age:time publication:bytes        Protobuf; oldest first, and the last is the top
 //! key       = digest left:time option(position) an idempotency key, and its first answer
 //! block     = digest left:time
+//! progress  = partition:bytes sequence:u128 latest:u64 list(step:u64)
 //!
 //! position  = epoch offset:u64                  an epoch is 8 letters
 //! digest    = 16 bytes                          see `Digest::of`
@@ -20,6 +21,9 @@
 //!
 //! Numbers are little-endian. `written` counts from 1970. An `age`, and the time that something has
 //! `left`, count from `written`, so the time between two processes counts too.
+//!
+//! Version 1 has no `list(progress)`. It is still written when that list is empty, so that a gateway
+//! without consumers can go back to an older release.
 //!
 //! The header is the same in every version. Its own check tells a newer file from a damaged one.
 //! Any other change needs a new [`VERSION`], a new sample in the tests, and a reader for the old one.
@@ -33,13 +37,14 @@ use neap_protocol::Publication;
 use prost::Message;
 use tokio::time::Instant;
 
+use super::consumed::Progress;
 use super::expiring::{Digest, Expiring};
 use super::stream::{Stream, Version};
 use super::{Contents, after};
 use crate::{Epoch, Position, Retention};
 
 const MAGIC: [u8; 8] = *b"neapsnap";
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 const BUFFER: usize = 256 << 10;
 
 /// One time, by both clocks. Only the wall clock means anything to another process.
@@ -89,13 +94,17 @@ pub(super) fn header(version: u32) -> Vec<u8> {
 pub(super) fn write(contents: &Contents, output: impl Write, now: Moment) -> io::Result<()> {
     let output = BufWriter::with_capacity(BUFFER, output);
     let mut writer = Writer { output, hash: Context::new(&SHA256), now: now.instant };
-    writer.raw(&header(VERSION))?;
+    let has_progress = !contents.consumed.0.is_empty();
+    writer.raw(&header(if has_progress { VERSION } else { 1 }))?;
     writer.time(now.since_1970())?;
     writer.list(contents.streams.iter(), |writer, (channel, stream)| {
         writer.stream(channel, stream, contents.streams.lease_of(stream, now.instant))
     })?;
     writer.table(&contents.keys, |writer, first| writer.option(first, Writer::position))?;
     writer.table(&contents.blocks, |_, ()| Ok(()))?;
+    if has_progress {
+        writer.list(contents.consumed.0.iter(), |writer, (name, it)| writer.progress(name, it))?;
+    }
     writer.output.write_all(writer.hash.finish().as_ref())?;
     writer.output.flush()
 }
@@ -111,7 +120,7 @@ pub(super) fn read(
 ) -> Result<Contents, ReadError> {
     let input = BufReader::with_capacity(BUFFER, input);
     let mut reader = Reader { input, hash: Context::new(&SHA256), written: now.instant };
-    reader.header()?;
+    let version = reader.header()?;
     // A clock that was set back lengthens no lifetime beyond what was left of it.
     let downtime = now.since_1970().saturating_sub(reader.time()?);
     reader.written = before(now.instant, downtime)?;
@@ -128,6 +137,10 @@ pub(super) fn read(
     }
     reader.table(&mut contents.keys, now.instant, |reader| reader.option(Reader::position))?;
     reader.table(&mut contents.blocks, now.instant, |_| Ok(()))?;
+    for _ in 0..if version > 1 { reader.number()? } else { 0 } {
+        let (partition, progress) = reader.progress()?;
+        contents.consumed.0.insert(partition, progress);
+    }
     reader.finish()?;
     Ok(contents)
 }
@@ -156,6 +169,13 @@ impl<W: Write> Writer<W> {
             writer.time(writer.now.saturating_duration_since(*stored))?;
             writer.bytes(&publication.encode_to_vec())
         })
+    }
+
+    fn progress(&mut self, partition: &str, progress: &Progress) -> io::Result<()> {
+        self.bytes(partition.as_bytes())?;
+        self.raw(&progress.sequence.to_le_bytes())?;
+        self.number(progress.time)?;
+        self.list(progress.steps.iter().copied(), Self::number)
     }
 
     fn table<V: Copy>(
@@ -224,13 +244,14 @@ struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
-    fn header(&mut self) -> Result<(), ReadError> {
+    /// Returns the version.
+    fn header(&mut self) -> Result<u32, ReadError> {
         let found: [u8; 16] = self.array()?;
         let version = u32::from_le_bytes([found[8], found[9], found[10], found[11]]);
         if found[..] != header(version) || version == 0 {
             return Err(ReadError::Damaged("its header is wrong"));
         }
-        if version > VERSION { Err(ReadError::Newer(version)) } else { Ok(()) }
+        if version > VERSION { Err(ReadError::Newer(version)) } else { Ok(version) }
     }
 
     fn stream(&mut self) -> Result<(Arc<str>, Stream), ReadError> {
@@ -250,6 +271,14 @@ impl<R: Read> Reader<R> {
             stream.append(publication, None, Retention { size: usize::MAX, ttl }, stored);
         }
         Ok((channel.into(), stream))
+    }
+
+    fn progress(&mut self) -> Result<(Arc<str>, Progress), ReadError> {
+        let partition = String::from_utf8(self.bytes()?)
+            .map_err(|_| ReadError::Damaged("a partition's name is not UTF-8"))?;
+        let (sequence, time) = (u128::from_le_bytes(self.array()?), self.number()?);
+        let steps = (0..self.number()?).map(|_| self.number()).collect::<Result<_, _>>()?;
+        Ok((partition.into(), Progress { sequence, time, steps }))
     }
 
     fn table<V: Copy>(

@@ -8,7 +8,7 @@ use sha1_smol::Sha1;
 
 use super::client::Op;
 use super::names::{Names, SHARED_TAG, cluster_tag};
-use super::slots::{Slot, slot_of};
+use super::slots::{Slot, slot_of, tag_in};
 
 /// On a lone Redis it is empty, since one call there has the keys of many channels.
 #[derive(Debug, Default)]
@@ -44,13 +44,16 @@ impl Names {
         };
         match *name {
             "nothing" => channel(arg(0), &[]),
-            "publish" if !arg(7).is_empty() => {
-                let hash = Sha1::from(arg(7)).digest().to_string();
+            "publish" => {
                 let mut keys = channel(arg(0), &["top", "log", "sizes"]);
-                keys.used.push(self.key("receipt", arg(0), hash.as_bytes()));
+                if !arg(7).is_empty() {
+                    let hash = Sha1::from(arg(7)).digest().to_string();
+                    keys.used.push(self.key("receipt", arg(0), hash.as_bytes()));
+                }
+                keys.used.extend(arguments.get(8).cloned());
                 keys
             }
-            "publish" | "read" | "forget" | "forget_blank" | "distrust" => {
+            "read" | "forget" | "forget_blank" | "distrust" => {
                 channel(arg(0), &["top", "log", "sizes"])
             }
             "members" | "count" => channel(arg(0), &["members", "users"]),
@@ -80,6 +83,13 @@ impl Names {
             }
             _ => unreachable!("the operation {name} declares no keys"),
         }
+    }
+
+    /// The key with a partition's progress in the slot of the channel `tag`. There is one for each
+    /// slot and not for each channel, so that it need never expire.
+    pub(super) fn progress_key(&self, tag: &[u8], partition: &str) -> Vec<u8> {
+        let shared = if self.is_cluster() { tag_in(self.slot_of_tag(tag)) } else { 0 };
+        self.key("consumed", shared.to_string().as_bytes(), partition.as_bytes())
     }
 
     /// Each of `keys` is a kind, and the text after the tag.

@@ -29,6 +29,15 @@ const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long both processes of an upgrade put off tidying up, so that it does not add to the pause.
 const TIDYING_DELAY: Duration = Duration::from_secs(1);
 
+impl RedisStore {
+    /// Fails as a start would if Redis cannot be used, but does not join the other nodes.
+    pub async fn probe(&self) -> anyhow::Result<()> {
+        self.discover().await?;
+        self.spawn_connection_tasks();
+        self.demand(op!("begin_writing")).await
+    }
+}
+
 #[async_trait]
 impl Lifecycle for RedisStore {
     /// A successor subscribes and tries whether Redis lets it do its work, but changes no data.

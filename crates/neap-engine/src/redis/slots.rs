@@ -1,6 +1,7 @@
 //! The 16,384 slots among which a Cluster divides its keys.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use crc16::{State, XMODEM};
 
@@ -8,11 +9,26 @@ pub(super) type Slot = u16;
 
 pub(super) const SLOTS: Slot = 16384;
 
+/// The numbers below this reach every slot.
+const TAG_SEARCH: u32 = 110_000;
+
 /// Only the text between a key's first pair of braces counts, unless there is none.
 pub(super) fn slot_of(key: &[u8]) -> Slot {
     let after_brace = key.iter().position(|&byte| byte == b'{').map(|at| &key[at + 1..]);
     let tag = after_brace.and_then(|it| Some(&it[..it.iter().position(|&byte| byte == b'}')?]));
     State::<XMODEM>::calculate(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % SLOTS
+}
+
+/// The lowest number that, written in decimal, is a hash tag of `slot`.
+pub(super) fn tag_in(slot: Slot) -> u32 {
+    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let mut tags = vec![0; SLOTS.into()];
+        for number in (0..TAG_SEARCH).rev() {
+            tags[usize::from(slot_of(number.to_string().as_bytes()))] = number;
+        }
+        tags
+    });
+    TAGS[usize::from(slot)]
 }
 
 /// One bit for each slot.
@@ -68,6 +84,11 @@ impl fmt::Debug for SlotSet {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        assert!((0..SLOTS).all(|slot| slot_of(tag_in(slot).to_string().as_bytes()) == slot));
+    }
 
     /// The check value and the cases are those of the Redis Cluster specification.
     #[test]

@@ -10,7 +10,7 @@ use super::client::op;
 use super::names::tag;
 use super::{RedisStore, millis, wire};
 use crate::default_deadline;
-use crate::{HistoryQuery, Position, Publish, Result, publication_bytes};
+use crate::{Consumed, HistoryQuery, Position, Publish, Result, publication_bytes};
 
 /// How many operations of its own the engine queues at once.
 pub(super) const SLICE: usize = 256;
@@ -45,11 +45,12 @@ impl RedisStore {
         publish: Publish,
         deadline: Instant,
     ) -> Result<Option<Position>> {
-        let Publish { publication, history, idempotency_key, version, version_epoch } = publish;
+        let Publish { publication, history, idempotency_key, version, version_epoch, consumed } =
+            publish;
         let (size, ttl) = history.map_or((0, 0), |history| (history.size, millis(history.ttl)));
         let version = if version == 0 { String::new() } else { format!("{version:020}") };
         let (body, bytes) = (publication.encode_to_vec(), publication_bytes(&publication));
-        let op = op!(
+        let mut op = op!(
             "publish",
             tag(&channel),
             body,
@@ -60,6 +61,11 @@ impl RedisStore {
             version_epoch,
             idempotency_key
         );
+        if let Some(Consumed { partition, sequence, time, step }) = consumed {
+            let progress = self.names.progress_key(&op.arguments[0], &partition);
+            let numbers = [format!("{sequence:039}"), format!("{time:020}"), step.to_string()];
+            op.arguments.extend([progress].into_iter().chain(numbers.map(String::into_bytes)));
+        }
         let place: Vec<u8> = self.client.run(op, deadline).await?;
         let position = wire::take_position(&mut &place[..]);
         if position.is_none() && !place.is_empty() {

@@ -9,7 +9,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::Bytes;
 use fastrand::Rng;
 use neap_engine::{
-    Action, Login, Member, MemberUpdate, Publish, Retention, SubscriptionTerms, Target, Visibility,
+    Action, Consumed, Login, Member, MemberUpdate, Publish, Retention, SubscriptionTerms, Target,
+    Visibility,
 };
 use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
 use uuid::Uuid;
@@ -88,13 +89,15 @@ pub(crate) struct Generator {
     /// By client and channel.
     members: BTreeSet<(usize, usize)>,
     logins: [Option<Login>; CLIENTS],
+    /// The publications that came from a queue, each with its channel.
+    consumed: Vec<(usize, Consumed)>,
     step: u64,
 }
 
 impl Generator {
     pub(crate) fn new(seed: u64) -> Self {
-        let (published, members, logins) = Default::default();
-        Self { rng: Rng::with_seed(seed), published, members, logins, step: 0 }
+        let (published, members, logins, consumed) = Default::default();
+        Self { rng: Rng::with_seed(seed), published, members, logins, consumed, step: 0 }
     }
 
     /// The next operation, and the loop that calls it.
@@ -145,7 +148,25 @@ impl Generator {
             },
             version: if self.mostly() { 0 } else { version },
             version_epoch: self.pick(["", "a", "b"]).into(),
+            consumed: (!self.mostly()).then(|| self.consumed(index)),
         }
+    }
+
+    /// A repeat of one of the channel's publications, or the next step, or the next message.
+    fn consumed(&mut self, index: usize) -> Consumed {
+        let earlier = self.consumed.iter().filter(|(channel, _)| *channel == index);
+        if let Some((_, repeat)) =
+            self.rng.choice(Vec::from_iter(earlier)).filter(|_| self.rng.bool())
+        {
+            return repeat.clone();
+        }
+        let (sequence, time) = (u128::from(self.step) << 64, self.rng.u64(..9));
+        let next = match self.consumed.last() {
+            Some((_, last)) if self.rng.bool() => Consumed { step: last.step + 1, ..last.clone() },
+            _ => Consumed { partition: "mq:{a}/0".into(), sequence, time, step: 0 },
+        };
+        self.consumed.push((index, next.clone()));
+        next
     }
 
     fn read(&mut self, index: usize) -> Read {

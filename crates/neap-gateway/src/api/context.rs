@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use neap::ServerHandle;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockReadGuard};
 
@@ -30,10 +31,23 @@ pub(crate) struct Api {
     pub(crate) node: Weak<dyn NodeControl>,
 }
 
+/// A topic that the node writes to, or consumes from.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct QueueStatus {
+    pub(crate) topic: String,
+    /// Only a consumer has one.
+    pub(crate) group: Option<String>,
+    /// What is wrong, if anything.
+    pub(crate) fault: Option<String>,
+    pub(crate) lag: Option<u64>,
+}
+
 /// What only the node can do, since it knows every part.
 pub(crate) trait NodeControl: Debug + Send + Sync {
     /// The text of `/metrics`.
     fn metrics(&self) -> anyhow::Result<String>;
+
+    fn queues(&self) -> Vec<QueueStatus>;
 
     /// Blocks until a successor has taken over, and returns its process's id.
     fn upgrade(&self) -> anyhow::Result<u32>;

@@ -19,7 +19,7 @@ mod status;
 mod successor;
 
 pub(crate) use admin::{DrainAnswer, DrainRequest, UpgradeAnswer};
-pub(crate) use context::{Api, Gate, NodeControl};
+pub(crate) use context::{Api, Gate, NodeControl, QueueStatus};
 pub(crate) use exchange::Exchange;
 pub(crate) use keyless::KeylessSockets;
 pub(crate) use listener::{MAX_QUEUED, import, listen, stage};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use neap::{Phase, Progress};
 use serde::{Deserialize, Serialize};
 
-use super::context::Api;
+use super::context::{Api, QueueStatus};
 use crate::settings::EngineKind;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub(crate) struct Status {
     /// Open sockets, whether they have logged in or not.
     pub(crate) connections: usize,
     pub(crate) engine: EngineStatus,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) queues: Vec<QueueStatus>,
     pub(crate) drain: Option<DrainStatus>,
 }
 
@@ -72,6 +74,7 @@ impl Status {
                 reachable: (api.settings.engine.kind == EngineKind::Redis)
                     .then(|| api.methods.engine.is_reachable()),
             },
+            queues: api.node().map(|node| node.queues()).unwrap_or_default(),
             drain: (progress.phase >= Phase::Announce).then(|| progress.into()),
         }
     }

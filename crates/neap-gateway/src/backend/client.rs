@@ -137,10 +137,11 @@ impl BackendClient {
     /// permit.
     pub(crate) fn event_sink(
         &self,
+        timeout: Duration,
     ) -> Option<impl Fn(Vec<Event>) -> BoxFuture<'static, bool> + Send + Sync + use<>> {
         let shared = Arc::clone(&self.0);
         self.has(Call::Events).then_some(move |events| {
-            let (shared, deadline) = (Arc::clone(&shared), Instant::now() + shared.timeout);
+            let (shared, deadline) = (Arc::clone(&shared), Instant::now() + timeout);
             async move { shared.ask(Call::Events, deadline, |it| it.events(events)).await.is_ok() }
                 .boxed()
         })

@@ -7,6 +7,7 @@ mod client;
 mod erased;
 mod failure;
 mod http;
+mod queues;
 mod redis_stream;
 mod requests;
 #[cfg(test)]
@@ -18,6 +19,7 @@ pub(crate) use self::http::HttpBackend;
 pub(crate) use client::BackendClient;
 pub(crate) use erased::AnyBackend;
 pub use failure::{Failure, Rejection};
+pub(crate) use queues::Writers;
 pub(crate) use redis_stream::StreamBackend;
 pub use requests::*;
 

@@ -89,7 +89,7 @@ async fn events_back_off_through_an_outage_and_an_overflow_leaves_a_gap() {
     const SENT: usize = 3000;
     let outage = Duration::from_secs(60);
     let (client, slow) = client(1, outage);
-    let events = Events::start(Default::default(), client.event_sink(), &Handle::current());
+    let events = Events::start(Default::default(), client.event_sink(TIMEOUT), &Handle::current());
     let message = EventKind::Message { data: vec![0; 30_000].into() };
     for n in 0..SENT {
         let id = n.to_string();

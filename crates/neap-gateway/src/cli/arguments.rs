@@ -51,7 +51,11 @@ pub(super) enum Command {
         takeover: bool,
     },
     /// Validate the settings and print the effective ones, with secrets masked
-    Check,
+    Check {
+        /// Try Redis, the backend and each queue instead, and say what is wrong
+        #[arg(long)]
+        connect: bool,
+    },
     /// Print settings that behave like a configuration of Centrifugo 6 with its CENTRIFUGO_ variables
     Import {
         /// Centrifugo's file, in JSON, YAML or TOML

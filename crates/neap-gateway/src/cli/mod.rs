@@ -49,7 +49,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let source = Source { file: cli.config, dev: cli.dev, ..Source::default() };
     match cli.command {
         Command::Serve { takeover } => return serve(source.load()?, source, takeover),
-        Command::Check => check(&source.load()?)?,
+        Command::Check { connect } => check(&source.load()?, connect)?,
         Command::Import { file } => import::import(&file)?,
         Command::Token(request) => token::token(&source.load()?, request)?,
         Command::Publish { channel, json } => publish::publish(&source.load()?, channel, &json)?,
@@ -98,12 +98,27 @@ fn within(timeout: Duration, write: impl FnOnce() + Send + 'static) {
     let _ = ended.recv_timeout(timeout);
 }
 
-fn check(settings: &Settings) -> anyhow::Result<()> {
+fn check(settings: &Settings, connect: bool) -> anyhow::Result<()> {
     node::check(settings)?;
     for warning in settings.warnings() {
         writeln!(io::stderr(), "warning: {warning}")?;
     }
-    Ok(write!(io::stdout(), "{settings}")?)
+    if !connect {
+        return Ok(write!(io::stdout(), "{settings}")?);
+    }
+    let outcomes = node::probe(settings)?;
+    for (name, outcome) in &outcomes {
+        match outcome {
+            Ok(()) => writeln!(io::stdout(), "ok      {name}")?,
+            Err(error) => writeln!(io::stdout(), "FAILED  {name}: {error:#}")?,
+        }
+    }
+    if outcomes.is_empty() {
+        writeln!(io::stdout(), "these settings name no Redis, backend or queue")?;
+    }
+    let failed = outcomes.iter().filter(|(_, outcome)| outcome.is_err()).count();
+    anyhow::ensure!(failed == 0, "{failed} of {} cannot be used", outcomes.len());
+    Ok(())
 }
 
 fn fail(error: impl Display, code: ExitCode) -> ExitCode {

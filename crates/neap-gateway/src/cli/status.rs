@@ -7,7 +7,7 @@ use anyhow::Context;
 use humantime::format_duration;
 
 use super::remote;
-use crate::api::{DrainStatus, NodeState, Status};
+use crate::api::{DrainStatus, NodeState, QueueStatus, Status};
 use crate::settings::{EngineKind, Settings};
 
 pub(super) fn status(settings: &Settings) -> anyhow::Result<()> {
@@ -32,6 +32,14 @@ pub(super) fn status(settings: &Settings) -> anyhow::Result<()> {
         ("connections", status.connections.to_string()),
         ("engine", engine.into()),
     ];
+    for QueueStatus { topic, group, fault, lag } in status.queues {
+        let state = fault.map_or("up".into(), |fault| format!("down: {}", fault.escape_debug()));
+        let lag = lag.map(|count| format!("{count} waiting, ")).unwrap_or_default();
+        rows.push((
+            if group.is_some() { "consumer" } else { "producer" },
+            format!("{topic}, {lag}{state}"),
+        ));
+    }
     if let Some(drain) = status.drain {
         rows.push(("phase", format!("{}, {}", drain.phase, clock(&drain))));
         if drain.connections > 0 {

@@ -21,6 +21,8 @@ pub(crate) enum Event {
     Forwarded(u16),
     ConnectionsQuery(Arc<ConnectionsQuery>),
     Answered(Box<Answer>),
+    /// The same for the overlapping command of this channel.
+    OverlappingAnswered(Box<(String, Answer)>),
     Renewed(Box<Renewed>),
     /// The end of a call whose session has ended.
     Cancelled,

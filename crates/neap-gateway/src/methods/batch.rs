@@ -14,16 +14,16 @@ use super::table;
 use crate::json::Fields;
 
 #[derive(Debug, Deserialize)]
-struct Request<'a> {
+pub(super) struct Request<'a> {
     #[serde(borrow)]
-    commands: Option<Vec<Command<'a>>>,
+    pub(super) commands: Option<Vec<Command<'a>>>,
     parallel: Option<bool>,
 }
 
 /// A method's name and its request, if the command names exactly one method.
 #[derive(Debug, Deserialize)]
 #[serde(from = "Methods<'a>", bound = "'de: 'a")]
-struct Command<'a>(Option<(String, &'a RawValue)>);
+pub(super) struct Command<'a>(Option<(String, &'a RawValue)>);
 
 /// Generated clients add the other methods as `null`.
 type Methods<'a> = BTreeMap<String, Option<&'a RawValue>>;
@@ -32,6 +32,15 @@ impl<'a> From<Methods<'a>> for Command<'a> {
     fn from(methods: Methods<'a>) -> Self {
         let mut named = methods.into_iter().filter_map(|(name, request)| Some((name, request?)));
         Self(named.next().filter(|_| named.next().is_none()))
+    }
+}
+
+impl Command<'_> {
+    /// The method's name in lower case, and its request.
+    pub(super) fn parts(&self) -> Result<(String, &[u8]), Error> {
+        let (method, request) =
+            self.0.as_ref().ok_or_else(|| bad_request("a command must name exactly one method"))?;
+        Ok((method.to_ascii_lowercase(), request.get().as_bytes()))
     }
 }
 
@@ -68,10 +77,7 @@ async fn run(
     command: &Command<'_>,
     budget: &Budget,
 ) -> Result<(String, Vec<u8>), Error> {
-    let Command(Some((method, request))) = command else {
-        return Err(bad_request("a command must name exactly one method"));
-    };
-    let method = method.to_ascii_lowercase();
-    let result = table::call(context, &method, request.get().as_bytes(), budget).await;
+    let (method, request) = command.parts()?;
+    let result = table::call(context, &method, request, budget).await;
     Ok((method, result.map_err(MethodError::into_error)?))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use neap_engine::Engine;
+use neap_engine::{Consumed, Engine};
 use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,8 @@ use crate::settings::Settings;
 pub(crate) struct Context {
     pub(crate) settings: Arc<Settings>,
     pub(crate) engine: Engine,
+    /// The place in a queue that the call comes from.
+    pub(crate) consumed: Option<Consumed>,
 }
 
 /// The body of every answer, unless the caller asks for errors as HTTP statuses.

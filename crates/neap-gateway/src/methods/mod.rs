@@ -1,4 +1,5 @@
-//! Each method of the API, once: JSON in, JSON out. The HTTP API and an embedding program call these.
+//! Each method of the API, once: JSON in, JSON out. The HTTP API, the consumers and an
+//! embedding program call these.
 
 mod batch;
 mod budget;
@@ -7,6 +8,7 @@ mod common;
 mod lines;
 mod nodes;
 mod publish;
+mod queued;
 mod reading;
 mod request;
 mod table;
@@ -15,6 +17,7 @@ use budget::Budget;
 pub(crate) use common::{Answer, Context, Empty, MethodError};
 pub(crate) use lines::call_each;
 pub(crate) use publish::{PublishRequest, publish};
+pub(crate) use queued::call_queued;
 
 /// Runs a method, and gives the JSON of its result.
 pub(crate) async fn call(

@@ -54,7 +54,7 @@ pub(crate) struct PublishRequest {
 
 #[derive(Debug, Serialize)]
 pub(super) struct Broadcast {
-    responses: Vec<Answer<StreamPosition>>,
+    pub(super) responses: Vec<Answer<StreamPosition>>,
 }
 
 /// A publication that has passed the checks that are the same for every channel.
@@ -88,6 +88,7 @@ impl PublishRequest {
             idempotency_key: self.idempotency_key.unwrap_or_default(),
             version: self.version.unwrap_or_default(),
             version_epoch: self.version_epoch.unwrap_or_default(),
+            consumed: context.consumed.clone(),
         };
         Ok(CheckedPublication { publish, skip_history: self.skip_history.unwrap_or_default() })
     }
@@ -133,8 +134,12 @@ pub(super) async fn broadcast(
     let checked = request.check(context)?;
     budget.reserve(channels.len())?;
     let at_once = (MAX_COPIES / checked.copied_bytes().max(1)).clamp(1, CONCURRENCY);
-    let responses = stream::iter(channels)
-        .map(|channel| checked.clone().send(context, channel))
+    let responses = stream::iter(channels.into_iter().zip(0..))
+        .map(|(channel, index)| {
+            let mut copy = checked.clone();
+            copy.publish.consumed.iter_mut().for_each(|consumed| consumed.step += index);
+            copy.send(context, channel)
+        })
         .buffered(at_once)
         .then(|sent| async {
             budget.count_call().await;

@@ -4,6 +4,8 @@ mod bind;
 mod certificates;
 mod data_dir;
 mod listeners;
+mod probe;
+mod queues;
 mod reload;
 mod runtime;
 mod scrape;
@@ -19,12 +21,14 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use certificates::Certificates;
+pub(crate) use probe::probe;
 pub(crate) use reload::{check, reload};
 pub(crate) use start::{Parts, Upgrades, client_addresses, start};
 pub(crate) use stop::wait;
 use upgrade::UpgradeState;
 
-use crate::api::{Api, NodeControl};
+use crate::api::{Api, NodeControl, QueueStatus};
+use crate::consumers::Consumer;
 use crate::settings::Settings;
 use crate::transport::Shared;
 
@@ -36,13 +40,18 @@ pub(crate) struct Node {
     uid: Uuid,
     shared: Arc<Shared>,
     pub(crate) api: Arc<Api>,
+    consumers: Vec<Consumer>,
     certificates: Certificates,
     upgrades: UpgradeState,
 }
 
 impl NodeControl for Node {
     fn metrics(&self) -> anyhow::Result<String> {
-        Ok(scrape::scrape(&self.shared)?)
+        Ok(scrape::scrape(&self.shared, &self.consumers)?)
+    }
+
+    fn queues(&self) -> Vec<QueueStatus> {
+        queues::status(&self.shared.writers, &self.consumers)
     }
 
     fn upgrade(&self) -> anyhow::Result<u32> {

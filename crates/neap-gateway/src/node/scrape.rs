@@ -7,6 +7,7 @@ use prometheus::{
     Counter, CounterVec, Gauge, GaugeVec, Opts, Registry, Result, TextEncoder, proto,
 };
 
+use crate::consumers::Consumer;
 use crate::transport::Shared;
 
 const PHASES: [Phase; 9] = [
@@ -21,7 +22,7 @@ const PHASES: [Phase; 9] = [
     Phase::StopDependencies,
 ];
 
-pub(super) fn scrape(node: &Shared) -> Result<String> {
+pub(super) fn scrape(node: &Shared, consumers: &[Consumer]) -> Result<String> {
     let page = Page(Registry::new_custom(Some("neap".into()), None)?);
     page.server(node)?;
     page.loops(&node.server.stats())?;
@@ -29,6 +30,8 @@ pub(super) fn scrape(node: &Shared) -> Result<String> {
     let engine = node.engine.stats();
     page.engine(&engine, node.engine.is_reachable())?;
     page.backend(node)?;
+    page.writers(node)?;
+    page.consumers(consumers)?;
     let mut families = page.0.gather();
     families.push(engine_durations(&engine));
     families.sort_by(|a, b| a.name().cmp(b.name()));
@@ -131,6 +134,46 @@ impl Page {
         self.add(backend.metrics().failures.clone())?;
         self.gauge("queued_events", "Events that wait for the backend.", events.queued())?;
         self.total("dropped_events_total", "Events that an overflow cost.", events.dropped())
+    }
+
+    fn writers(&self, node: &Shared) -> Result<()> {
+        let up = self.by_topic("producer_up", "0 while a queue cannot be written to.")?;
+        let waiting = self.by_topic("producer_waiting_bytes", "Writes that wait for a queue.")?;
+        let writes = self.by_outcome("producer_writes_total", "Writes to a queue.")?;
+        for (topic, writer) in node.writers.iter() {
+            let (topic, stats) = (&*topic.to_string(), writer.stats());
+            up.with_label_values(&[topic]).set(stats.fault.is_none().into());
+            waiting.with_label_values(&[topic]).set(stats.waiting_bytes as f64);
+            for (outcome, count) in [("written", stats.written), ("failed", stats.failed)] {
+                writes.with_label_values(&[topic, outcome]).inc_by(count as f64);
+            }
+        }
+        Ok(())
+    }
+
+    fn consumers(&self, consumers: &[Consumer]) -> Result<()> {
+        let up = self.by_topic("consumer_up", "0 while a consumer makes no progress.")?;
+        let lag = self.by_topic("consumer_lag_messages", "Messages that wait for the group.")?;
+        let messages = self.by_outcome("consumer_messages_total", "Attempts to run a message.")?;
+        for consumer in consumers {
+            let (topic, stats) = (&*consumer.topic.to_string(), consumer.stats());
+            up.with_label_values(&[topic]).set(stats.fault.is_none().into());
+            stats.lag.inspect(|&count| lag.with_label_values(&[topic]).set(count as f64));
+            for (outcome, count) in
+                [("done", stats.done), ("set_aside", stats.set_aside), ("retried", stats.retries)]
+            {
+                messages.with_label_values(&[topic, outcome]).inc_by(count as f64);
+            }
+        }
+        Ok(())
+    }
+
+    fn by_topic(&self, name: &str, help: &str) -> Result<GaugeVec> {
+        self.add(GaugeVec::new(Opts::new(name, help), &["topic"])?)
+    }
+
+    fn by_outcome(&self, name: &str, help: &str) -> Result<CounterVec> {
+        self.add(CounterVec::new(Opts::new(name, help), &["topic", "outcome"])?)
     }
 
     fn gauge(&self, name: &str, help: &str, value: usize) -> Result<()> {

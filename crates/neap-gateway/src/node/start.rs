@@ -18,14 +18,15 @@ use super::bind::{bind_api, bind_listeners};
 use super::certificates::Certificates;
 use super::data_dir::{DataDir, OpenError};
 use super::runtime::{self, TokioThread};
-use super::stop::{flush_engine, flush_events, stop_engine};
+use super::stop::{flush_engine, flush_events, flush_writers, stop_consumers, stop_engine};
 use super::storage::Storage;
 use super::systemd::PassedSockets;
 use super::upgrade::{self, FirstParcel, HandOverSteps, Launcher};
 use super::{Node, listeners};
 use crate::api::{Api, Gate, KeylessSockets};
 use crate::auth::Auth;
-use crate::backend::{AnyBackend, BackendClient, HttpBackend, StreamBackend};
+use crate::backend::{AnyBackend, BackendClient, HttpBackend, StreamBackend, Writers};
+use crate::consumers::Consumer;
 use crate::events::Events;
 use crate::methods;
 use crate::settings::{self, EngineKind, Settings};
@@ -151,22 +152,24 @@ impl Startup {
         storage.connect(&node.settings, &data_dir, &runtime)?;
         runtime.handle().spawn(run_engine(Arc::clone(&node), deaths));
         if node.upgrades.launcher.is_ok() {
-            // A backend call, and then the engine, may each take their time over one command.
-            let timeout = node.settings.backend.timeout + ENGINE_TIMEOUT;
+            // The backend, a queue and the engine may each take their time over one command.
+            let timeout =
+                node.settings.backend.timeout + node.settings.write_timeout() + ENGINE_TIMEOUT;
             let steps =
                 HandOverSteps::new(Arc::clone(&node), Arc::clone(&data_dir), api, runtime.handle());
             let hand_over = upgrade::hand_over(&node).patience(timeout).estate(steps);
             builder = builder.hand_over(hand_over.predecessor(predecessor.take()));
         }
         let api_paused = node.api.gate.pause().now_or_never();
-        // Stop hooks run in reverse order: the events, the program's hooks, and then the engine.
-        // The events may need what a hook closes, both may publish, and all need the tokio thread.
+        // Stop hooks run in reverse order: the consumers, the events, the writers, the program's hooks,
+        // and then the engine. The events may need what a hook closes, both may publish, and all need the tokio thread.
         let runtime_handle = runtime.handle();
         builder = stop_engine(builder, &node, runtime, Arc::clone(&data_dir), storage);
         for (name, hook) in parts.hooks {
             builder = builder.on_stop(name, hook);
         }
-        let server = flush_events(builder, &node).start()?;
+        builder = flush_events(flush_writers(builder, &node), &node);
+        let server = stop_consumers(builder, &node).start()?;
         data_dir.claim();
 
         let (resuming, events) = node.upgrades.takeover.lock().finish();
@@ -174,6 +177,7 @@ impl Startup {
         let engine = node.shared.engine.clone();
         runtime::run_on(&runtime_handle, async move { engine.start(resuming).await })??;
         drop(api_paused);
+        node.consumers.iter().for_each(Consumer::start);
 
         log_start(&node, client_addresses(&server));
         Ok((node, server))
@@ -203,15 +207,29 @@ impl Startup {
     ) -> anyhow::Result<Arc<Node>> {
         let Self { settings, admission, certificates, launcher } = self;
         let auth = Auth::new(&settings.auth, runtime.handle())?;
-        let backend = link_backend(&settings, storage.event_stream.take(), backend, runtime)?;
+        let writers = Writers::start(&settings, &runtime.handle());
+        let backend =
+            link_backend(&settings, storage.event_stream.take(), &writers, backend, runtime)?;
         let (uid, settings, engine) = (id.uid, Arc::new(settings), storage.engine.clone());
-        let methods = methods::Context { settings: Arc::clone(&settings), engine: engine.clone() };
+        let methods = methods::Context {
+            settings: Arc::clone(&settings),
+            engine: engine.clone(),
+            consumed: None,
+        };
+        let consumers = settings.consumers.iter();
+        let consumers =
+            consumers.map(|it| Consumer::new(it, methods.clone(), runtime.handle())).collect();
         let keyless =
             KeylessSockets::new(admission.descriptors(), admission.max_sockets(), server.clone());
         let shared = Arc::new(Shared {
             uid,
             settings: Arc::clone(&settings),
-            events: Events::start(id, backend.event_sink(), &runtime.handle()),
+            events: Events::start(
+                id,
+                backend.event_sink(settings.events_timeout()),
+                &runtime.handle(),
+            ),
+            writers,
             auth,
             engine,
             backend,
@@ -240,6 +258,7 @@ impl Startup {
                 uid,
                 shared,
                 api,
+                consumers,
                 certificates,
                 upgrades: upgrade::UpgradeState::new(launcher),
             }
@@ -271,13 +290,16 @@ async fn run_engine(node: Arc<Node>, mut deaths: mpsc::UnboundedReceiver<NodeId>
 fn link_backend(
     settings: &Settings,
     stream: Option<EventStream>,
+    writers: &Writers,
     own: Option<Arc<dyn AnyBackend>>,
     runtime: &TokioThread,
 ) -> anyhow::Result<BackendClient> {
     let http = HttpBackend::new(settings).context("cannot prepare the calls to the backend")?;
     let stream = stream
         .map(|stream| Arc::new(StreamBackend { stream, binary: settings.backend.binary }) as _);
-    let backends = [Arc::new(http) as _].into_iter().chain(stream).chain(own);
+    let queue =
+        settings.backend.events_queue.iter().map(|it| Arc::new(writers.for_events(it)) as _);
+    let backends = [Arc::new(http) as _].into_iter().chain(stream).chain(queue).chain(own);
     let settings::Backend { timeout, max_in_flight, .. } = settings.backend;
     Ok(BackendClient::new(backends, timeout, max_in_flight, runtime.handle()))
 }

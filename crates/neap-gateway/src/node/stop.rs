@@ -5,12 +5,14 @@ use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use neap::{DrainReport, Phase, Progress, Server, ServerBuilder};
+use tokio::time::timeout;
 
 use super::data_dir::DataDir;
 use super::runtime::TokioThread;
 use super::storage::Storage;
 use super::upgrade::Launcher;
 use super::{Node, snapshot_file};
+use crate::consumers::{Consumer, LEAVE_TIMEOUT};
 use crate::settings::EngineKind;
 use crate::transport::Shared;
 
@@ -64,14 +66,45 @@ pub(super) fn flush_events(builder: ServerBuilder, node: &Node) -> ServerBuilder
         return builder;
     }
     let events = node.shared.events.clone();
-    let timeout = node.settings.drain.stop.max(node.settings.backend.timeout);
-    // A backend that is down must leave the snapshot its time.
+    let timeout = node.settings.drain.stop.max(node.settings.events_timeout());
+    let time_for_hook = time_for_hook(node);
+    builder.on_stop("events", move || events.flush(timeout, Instant::now() + time_for_hook()))
+}
+
+/// Each consumer is a step of the report, and all begin to stop at the first of them.
+pub(super) fn stop_consumers(mut builder: ServerBuilder, node: &Arc<Node>) -> ServerBuilder {
+    for (index, Consumer { topic, .. }) in node.consumers.iter().enumerate().rev() {
+        let (time_for_hook, node) = (time_for_hook(node), Arc::clone(node));
+        builder = builder.on_stop(format!("consumer {topic}"), move || {
+            node.consumers.iter().for_each(Consumer::begin_stop);
+            let stopped = node.consumers[index].stop(time_for_hook().min(LEAVE_TIMEOUT));
+            Ok(stopped.map_err(|error| format!("{error:#}"))?)
+        });
+    }
+    builder
+}
+
+pub(super) fn flush_writers(mut builder: ServerBuilder, node: &Node) -> ServerBuilder {
+    for (topic, writer) in node.shared.writers.iter() {
+        let (writer, runtime) = (Arc::clone(writer), node.api.runtime.clone());
+        let time_for_hook = time_for_hook(node);
+        builder = builder.on_stop(format!("producer {topic}"), move || {
+            let flushed =
+                runtime.block_on(async { timeout(time_for_hook(), writer.flush()).await });
+            Ok(flushed.map_err(|_| "the queue did not answer the last writes in time")?)
+        });
+    }
+    builder
+}
+
+/// Tells how long a hook may wait for another server. One that is down must leave the snapshot its time.
+fn time_for_hook(node: &Node) -> impl Fn() -> Duration + use<> {
     let has_snapshot = node.settings.engine.kind == EngineKind::Memory;
     let kept = if has_snapshot { node.settings.drain.stop * 3 / 4 } else { Duration::ZERO };
     let server = node.shared.server.clone();
-    builder.on_stop("events", move || {
+    move || {
         let Progress { deadline, elapsed, .. } = server.progress();
         let left = deadline.saturating_sub(elapsed);
-        events.flush(timeout, Instant::now() + left.saturating_sub(kept).max(left / 4))
-    })
+        left.saturating_sub(kept).max(left / 4)
+    }
 }

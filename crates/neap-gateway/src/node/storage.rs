@@ -64,19 +64,7 @@ impl Storage {
         dead_nodes: mpsc::UnboundedSender<NodeId>,
         runtime: &TokioThread,
     ) -> anyhow::Result<Self> {
-        let namespaces = settings.channels.namespaces.values().chain([&settings.channels.default]);
-        let redis = RedisSettings {
-            server: redis::Server::new(&settings.engine.server())?,
-            prefix: settings.engine.prefix.clone(),
-            node,
-            max_history_ttl: namespaces.map(|it| it.history_ttl).max().unwrap_or_default(),
-            max_fill: settings.clients.max_queue.0,
-            events_stream: settings.backend.events_stream.clone(),
-            dead_nodes,
-            predecessor: predecessor
-                .map(|(state, name)| redis::Predecessor { name, state: state.redis }),
-        };
-        let store = RedisStore::new(redis, runtime.handle());
+        let store = redis_store(settings, node, predecessor, dead_nodes, runtime)?;
         Ok(Self {
             engine: store.engine(),
             memory: None,
@@ -102,4 +90,26 @@ impl Storage {
             (None, _) => snapshot_file::set_aside_stale(data_dir),
         }
     }
+}
+
+pub(super) fn redis_store(
+    settings: &Settings,
+    node: NodeId,
+    predecessor: Option<(InitialState, Option<String>)>,
+    dead_nodes: mpsc::UnboundedSender<NodeId>,
+    runtime: &TokioThread,
+) -> anyhow::Result<Arc<RedisStore>> {
+    let namespaces = settings.channels.namespaces.values().chain([&settings.channels.default]);
+    let redis = RedisSettings {
+        server: redis::Server::new(&settings.engine.server())?,
+        prefix: settings.engine.prefix.clone(),
+        node,
+        max_history_ttl: namespaces.map(|it| it.history_ttl).max().unwrap_or_default(),
+        max_fill: settings.clients.max_queue.0,
+        events_stream: settings.backend.events_stream.clone(),
+        dead_nodes,
+        predecessor: predecessor
+            .map(|(state, name)| redis::Predecessor { name, state: state.redis }),
+    };
+    Ok(RedisStore::new(redis, runtime.handle()))
 }

@@ -7,6 +7,7 @@ use neap_engine::LeaveReason;
 use neap_protocol::{Command, Disconnect, Encoding, Error, Reply};
 
 use super::in_flight::{CommandError, InFlight, Outcome, Waiting};
+use super::overlap::Turn;
 use super::{Answer, Count, Phase, Session, Step, one_way, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
@@ -35,10 +36,18 @@ impl Session {
     /// Resumes the command in flight with its answer. If the command ends, what was queued behind
     /// it runs next.
     pub(crate) fn answered(&mut self, step: &mut Step, answer: Answer) {
+        self.go_on(step, Some(answer));
+    }
+
+    /// There is no answer if the commands have only waited for their turn.
+    pub(super) fn go_on(&mut self, step: &mut Step, answer: Option<Answer>) {
         let Some(in_flight) = self.in_flight.take() else { return };
-        let InFlight { id, waiting, held, mut user_commands, backlog, has_stale_info } = *in_flight;
-        let outcome = backlog.check().and_then(|()| self.resume(step, waiting, answer));
-        self.conclude(step, id, outcome);
+        let InFlight { id, waiting, held, mut user_commands, backlog, has_stale_info, .. } =
+            *in_flight;
+        if let Some(answer) = answer {
+            let outcome = backlog.check().and_then(|()| self.resume(step, waiting, answer));
+            self.conclude(step, id, outcome);
+        }
         if has_stale_info {
             self.update_members(step);
         }
@@ -72,14 +81,22 @@ impl Session {
     /// Runs commands until one has to wait, and returns those that remain.
     fn run<'a>(&mut self, step: &mut Step, mut input: &'a [u8]) -> &'a [u8] {
         while self.is_ready() {
-            match self.format.encoding().decode::<Command>(&mut input) {
-                Ok(command) => {
-                    step.host.count(Count::Command);
+            let before = input;
+            let Ok(command) = self.format.encoding().decode::<Command>(&mut input) else {
+                self.close(step, Disconnect::bad_request());
+                break;
+            };
+            match self.turn_of(step, &command) {
+                Turn::Now => {
                     let id = command.id;
                     let outcome = self.execute(step, command);
                     self.conclude(step, id, outcome);
                 }
-                Err(_) => self.close(step, Disconnect::bad_request()),
+                Turn::Overlapping(channel) => self.overlap(step, channel, command),
+                Turn::Later => {
+                    self.in_flight = Some(InFlight::new(0, Waiting::Turn, None));
+                    return before;
+                }
             }
             if input.is_empty() {
                 break;
@@ -88,7 +105,12 @@ impl Session {
         input
     }
 
-    fn execute(&mut self, step: &mut Step, command: Command) -> Result<Outcome, CommandError> {
+    pub(super) fn execute(
+        &mut self,
+        step: &mut Step,
+        command: Command,
+    ) -> Result<Outcome, CommandError> {
+        step.host.count(Count::Command);
         if self.phase == Phase::Connecting {
             return match command {
                 Command { id: 1.., connect: Some(request), .. } => self.connect(step, request),
@@ -117,7 +139,7 @@ impl Session {
         }
     }
 
-    fn resume(
+    pub(super) fn resume(
         &mut self,
         step: &mut Step,
         waiting: Waiting,
@@ -162,11 +184,7 @@ impl Session {
         match outcome {
             Ok(Outcome::Reply(reply)) => self.send(step, &reply.id(id)),
             Ok(Outcome::Wait(waiting, call)) => {
-                let (held, user_commands, backlog, has_stale_info) = Default::default();
-                let in_flight =
-                    InFlight { id, waiting, held, user_commands, backlog, has_stale_info };
-                self.in_flight = Some(Box::new(in_flight));
-                step.host.call(call);
+                self.in_flight = Some(InFlight::new(id, waiting, Some(step.host.call(call))));
             }
             Ok(Outcome::NoReply) => {}
             Err(CommandError::Reply(Denied(error, refusal))) => {

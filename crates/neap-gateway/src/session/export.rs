@@ -124,7 +124,7 @@ impl Session {
     /// Returns `None` if a command is in flight or the session is ending.
     pub(crate) fn export(&self, now: Instant) -> Option<ExportedSession> {
         let is_signed_in = match self.phase {
-            _ if self.in_flight.is_some() || self.draining => return None,
+            _ if self.has_call() || self.draining => return None,
             Phase::Identified | Phase::Closed => return None,
             Phase::Connecting => None,
             Phase::Refused => Some(false),
@@ -242,6 +242,7 @@ impl Session {
             commands: Limiter::default(),
             subscriptions,
             in_flight: None,
+            overlapping: None,
         })
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::future::AbortHandle;
 use neap_engine::{
     HistoryQuery, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Publish,
     Recovery, Refusal, Retention, Subscribed, Visibility,
@@ -15,7 +16,7 @@ use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::metrics::Count;
 use crate::model::{Batch, EventKind, Subject, Variant};
-use crate::settings::Settings;
+use crate::settings::{Settings, Topic};
 
 /// What a session needs to handle one input.
 pub(crate) struct Step<'a> {
@@ -49,10 +50,14 @@ pub(crate) trait Host {
     fn next_close_time(&mut self) -> Instant;
 
     /// Starts a call. Only during [`Call::Connect`] may further messages be received.
-    fn call(&mut self, call: Call);
+    fn call(&mut self, call: Call) -> AbortHandle;
+
+    /// Starts a call for the overlapping command of `channel`. Messages may be received meanwhile,
+    /// and it is never cancelled.
+    fn call_overlapping(&mut self, channel: String, call: Call);
 
     /// Makes sure that the call in flight does nothing further.
-    fn cancel(&mut self);
+    fn cancel(&mut self, call: AbortHandle);
 
     /// Asks the backend for more time, while commands go on.
     fn renew(&mut self, renewal: Renewal);
@@ -113,6 +118,8 @@ pub(crate) enum Call {
     Publish {
         channel: Arc<str>,
         publish: Publish,
+        /// The queue that must accept it first, and the client's device.
+        store_in: Option<Box<(Topic, String)>>,
     },
     History {
         channel: Arc<str>,

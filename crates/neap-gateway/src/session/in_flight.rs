@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::AbortHandle;
 use neap_engine::UserCommand;
 use neap_protocol::{Disconnect, Error, PublishRequest, Reply, SubscribeRequest, SubscribeResult};
 
@@ -18,12 +19,20 @@ pub(super) struct InFlight {
     /// The command's id. It is zero for a user command, which gets no reply.
     pub(super) id: u32,
     pub(super) waiting: Waiting,
+    pub(super) call: Option<AbortHandle>,
     /// The client's later commands, still encoded.
     pub(super) held: Bytes,
     pub(super) user_commands: VecDeque<Arc<UserCommand>>,
     pub(super) backlog: Backlog,
     /// The client's info has changed since the call began, so a join in that call has the old one.
     pub(super) has_stale_info: bool,
+}
+
+impl InFlight {
+    pub(super) fn new(id: u32, waiting: Waiting, call: Option<AbortHandle>) -> Box<Self> {
+        let (held, user_commands, backlog, has_stale_info) = Default::default();
+        Box::new(Self { id, waiting, call, held, user_commands, backlog, has_stale_info })
+    }
 }
 
 /// What a command will need once its call is answered.
@@ -38,6 +47,8 @@ pub(super) enum Waiting {
     SubRefresh(String),
     /// The answer is all that the reply needs.
     Result,
+    /// There is no call. The next command waits for one that overlaps.
+    Turn,
 }
 
 /// How a command ends, short of failing.

@@ -3,6 +3,7 @@
 //! A [`Session`] is plain data. Each input comes with a [`Step`], which holds the time and the
 //! [`Host`] that carries out the effects. Commands run one at a time, in order: one that needs a
 //! key, the backend or the engine makes a [`Call`], and the rest wait for [`Session::answered`].
+//! `overlap.rs` has the one exception.
 //!
 //! The other inputs are [`receive`](Session::receive), [`deliver`](Session::deliver),
 //! [`user_command`](Session::user_command), [`renewed`](Session::renewed), [`timeout`](Session::timeout),
@@ -21,6 +22,7 @@ mod in_flight;
 mod liveness;
 mod membership;
 mod one_way;
+mod overlap;
 mod permission;
 mod rate_limit;
 mod refresh;
@@ -44,6 +46,7 @@ pub(crate) use host::{Activation, Answer, Call, Host, NotJson, Renewal, Renewed,
 use identity::Identity;
 use in_flight::InFlight;
 pub(crate) use one_way::parse_connect_request;
+use overlap::Overlapping;
 use subscriptions::Subscriptions;
 
 use crate::metrics::Count;
@@ -73,6 +76,7 @@ pub(crate) struct Session {
     subscriptions: Subscriptions,
     /// Boxed, because an idle session has none.
     in_flight: Option<Box<InFlight>>,
+    overlapping: Option<Box<Overlapping>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,12 +107,17 @@ impl Session {
             commands: Limiter::default(),
             subscriptions: Subscriptions::default(),
             in_flight: None,
+            overlapping: None,
         }
     }
 
     /// Whether the session has subscriptions and no call in flight.
     pub(crate) fn is_only_listening(&self) -> bool {
-        self.in_flight.is_none() && self.subscriptions.len() > 0
+        !self.has_call() && self.subscriptions.len() > 0
+    }
+
+    fn has_call(&self) -> bool {
+        self.in_flight.is_some() || self.overlapping.is_some()
     }
 
     /// Discards every command from now on, because the drain's notice is coming.
@@ -118,7 +127,7 @@ impl Session {
 
     /// Sends the drain's notice and returns true, unless a call has to be answered first.
     pub(crate) fn drain(&mut self, step: &mut Step) -> bool {
-        if self.in_flight.is_some() {
+        if self.has_call() {
             self.stop_commands();
             return false;
         }
@@ -163,9 +172,10 @@ impl Session {
     fn release(&mut self, step: &mut Step, next: Phase, leave_reason: LeaveReason) {
         // The call is cancelled first, so that no join can follow its leave, and no login its
         // logout.
-        if self.in_flight.take().is_some() {
-            step.host.cancel();
+        if let Some(call) = self.in_flight.take().and_then(|it| it.call) {
+            step.host.cancel(call);
         }
+        self.overlapping = None;
         self.subscriptions.clear(step, self.identity.client, leave_reason);
         if matches!(self.phase, Phase::Identified | Phase::Connected) {
             step.host.logout(&self.identity.user, self.identity.device(), self.identity.client);

@@ -57,8 +57,20 @@ impl Session {
         let rules = Channel::resolve(&channel, step.settings)?;
         rules.check_format(&publication.data)?;
         let history = rules.retention().filter(|_| !skip_history);
-        let publish = Publish { publication, history, idempotency_key, version, version_epoch };
-        Ok(Outcome::Wait(Waiting::Result, Call::Publish { channel: channel.into(), publish }))
+        let publish = Publish {
+            publication,
+            history,
+            idempotency_key,
+            version,
+            version_epoch,
+            consumed: None,
+        };
+        let store_in = rules.options.publish_queue.clone();
+        let store_in = store_in.map(|topic| Box::new((topic, self.identity.device().into())));
+        Ok(Outcome::Wait(
+            Waiting::Result,
+            Call::Publish { channel: channel.into(), publish, store_in },
+        ))
     }
 
     pub(super) fn presence(&self, step: &Step, name: &str) -> Result<Outcome, CommandError> {

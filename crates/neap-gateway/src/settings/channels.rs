@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::queues::Topic;
 use super::values::{self, Endpoint};
 use crate::model::Call;
 
@@ -72,6 +73,8 @@ pub(crate) struct Namespace {
     pub(crate) subscribe_proxy_enabled: bool,
     pub(crate) publish_proxy_enabled: bool,
     pub(crate) sub_refresh_proxy_enabled: bool,
+    /// Where a client's publication is stored before it is delivered.
+    pub(crate) publish_queue: Option<Topic>,
     subscribe_proxy_url: Option<Endpoint>,
     publish_proxy_url: Option<Endpoint>,
     sub_refresh_proxy_url: Option<Endpoint>,
@@ -135,6 +138,7 @@ impl Default for Namespace {
             subscribe_proxy_enabled: false,
             publish_proxy_enabled: false,
             sub_refresh_proxy_enabled: false,
+            publish_queue: None,
             subscribe_proxy_url: None,
             publish_proxy_url: None,
             sub_refresh_proxy_url: None,

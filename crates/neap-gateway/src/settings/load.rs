@@ -96,6 +96,7 @@ impl Settings {
             settings.node = rustix::system::uname().nodename().to_string_lossy().into_owned();
         }
         settings.validate()?;
+        settings.validate_queues()?;
         Ok(settings)
     }
 }

@@ -3,10 +3,12 @@
 mod channels;
 mod engine;
 mod load;
+mod queues;
 mod reload;
 mod statuses;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod validate;
 mod values;
 mod warnings;
@@ -27,6 +29,7 @@ pub(crate) use channels::{
 };
 pub(crate) use engine::{Engine, EngineKind};
 pub(crate) use load::Source;
+pub(crate) use queues::{Consumer, Queue, Topic};
 pub(crate) use statuses::OnStatus;
 pub(crate) use values::{Endpoint, Secret, Size};
 
@@ -55,6 +58,10 @@ pub(crate) struct Settings {
     pub(crate) channels: Channels,
     pub(crate) engine: Engine,
     pub(crate) backend: Backend,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) queues: BTreeMap<String, Queue>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) consumers: Vec<Consumer>,
     pub(crate) drain: Drain,
 }
 
@@ -75,17 +82,20 @@ impl Default for Settings {
             channels: Channels::default(),
             engine: Engine::default(),
             backend: Backend::default(),
+            queues: BTreeMap::new(),
+            consumers: Vec::new(),
             drain: Drain::default(),
         }
     }
 }
 
 impl Settings {
-    /// Whether a URL, a stream or the embedding program takes this call.
+    /// Whether a URL, a stream, a queue or the embedding program takes this call.
     pub(crate) fn has_call(&self, call: Call) -> bool {
         self.embedded.contains(&call)
             || self.urls(call).next().is_some()
-            || (call == Call::Events && self.backend.events_stream.is_some())
+            || (call == Call::Events
+                && (self.backend.events_stream.is_some() || self.backend.events_queue.is_some()))
     }
 
     /// Every URL to which this kind of call may go, with its key.
@@ -245,6 +255,8 @@ pub(crate) struct Clients {
     pub(crate) max_queue: Size,
     pub(crate) max_total_queue: Size,
     pub(crate) max_channels: usize,
+    /// How many of a connection's commands may be under way at once.
+    pub(crate) concurrency: usize,
     /// Commands per second for each connection. Zero is no limit.
     pub(crate) max_command_rate: u32,
     /// Zero means as many as the limit on file descriptors allows.
@@ -317,6 +329,7 @@ impl Default for Clients {
             max_queue: Size(1 << 20),
             max_total_queue: Size(1 << 30),
             max_channels: 128,
+            concurrency: 1,
             max_command_rate: 100,
             max_connections: 0,
             max_connect_rate: 0,
@@ -338,6 +351,7 @@ pub(crate) struct Backend {
     pub(crate) events: Option<Endpoint>,
     /// A key in the engine's Redis.
     pub(crate) events_stream: Option<String>,
+    pub(crate) events_queue: Option<Topic>,
     #[serde(with = "values::duration")]
     pub(crate) timeout: Duration,
     pub(crate) max_in_flight: usize,
@@ -395,6 +409,7 @@ impl Default for Backend {
             rpc: None,
             events: None,
             events_stream: None,
+            events_queue: None,
             timeout: Duration::from_secs(1),
             max_in_flight: 256,
             forward_headers: Vec::new(),

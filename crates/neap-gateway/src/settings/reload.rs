@@ -45,6 +45,10 @@ impl Settings {
             let urls: Vec<_> = sentinel.addresses.iter().map(|url| url.expose()).collect();
             values.insert("engine.sentinel.addresses".into(), urls.into());
         }
+        for (name, queue) in &self.queues {
+            values.insert(format!("queues.{name}.url"), queue.url.0.clone().into());
+            values.insert(format!("queues.{name}.password"), queue.password.expose().into());
+        }
         for call in Call::ALL {
             values.extend(self.urls(call).map(|(key, url)| (key, url.expose().as_str().into())));
         }

@@ -55,8 +55,8 @@ fn the_manual_lists_every_key_with_its_default() {
 
     // A key without a default is a comment there. The error for an unknown key lists them all.
     let complete = listed.replace("\n# ", "\n");
-    // Events go to a URL or to a stream, and not to both.
-    load(&complete.replace("\nevents_stream", "\n#"), &[], false).unwrap();
+    // Events go to only one of a URL, a stream and a queue.
+    load(&complete.replace("\nevents_", "\n#"), &[], false).unwrap();
     let complete: toml::Value = complete.parse::<toml::Table>().unwrap().into();
     for header in ["", "[[listeners]]", "[api]", "[auth]", "[clients]", "[engine]", "[backend]"] {
         let name = header.trim_matches(['[', ']']);

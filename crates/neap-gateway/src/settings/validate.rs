@@ -14,9 +14,10 @@ use crate::model::{Call, signing_key};
 
 const MAX_THREADS: usize = 1024;
 const MAX_IN_FLIGHT: usize = 1_000_000;
+const MAX_CONCURRENCY: usize = 64;
 const DEV_SECRET: &str = "neap-dev";
 
-type Checked = Result<(), SettingsError>;
+pub(super) type Checked = Result<(), SettingsError>;
 
 impl Settings {
     pub(super) fn validate(&self) -> Checked {
@@ -176,6 +177,11 @@ impl Settings {
         ] {
             require(bytes >= 1 << 10, key, "must be at least 1KiB")?;
         }
+        require(
+            (1..=MAX_CONCURRENCY).contains(&clients.concurrency),
+            "clients.concurrency",
+            &format!("must be from 1 to {MAX_CONCURRENCY}"),
+        )?;
         require(clients.max_channels > 0, "clients.max_channels", "must be above zero")?;
         require(
             (1..=MAX_IN_FLIGHT).contains(&backend.max_in_flight),
@@ -280,6 +286,6 @@ impl Auth {
     }
 }
 
-fn require(holds: bool, key: &str, problem: &str) -> Checked {
+pub(super) fn require(holds: bool, key: &str, problem: &str) -> Checked {
     if holds { Ok(()) } else { Err(SettingsError::new(key, problem)) }
 }

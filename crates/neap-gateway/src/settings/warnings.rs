@@ -22,7 +22,7 @@ macro_rules! switches {
 
 impl Settings {
     pub(crate) fn warnings(&self) -> Vec<String> {
-        let mut warnings = Warnings(self.url_warnings().collect());
+        let mut warnings = Warnings(self.url_warnings().chain(self.queue_warnings()).collect());
         self.review_listeners(&mut warnings);
         self.review_auth(&mut warnings);
         self.review_engine(&mut warnings);
@@ -139,7 +139,10 @@ impl Settings {
             &[
                 ("secret", !backend.secret.is_empty()),
                 ("static_headers", !backend.static_headers.is_empty()),
-                ("binary", backend.binary && backend.events_stream.is_none()),
+                (
+                    "binary",
+                    backend.binary && backend.events_stream.is_none() && self.sinks().is_empty(),
+                ),
             ],
             Call::ALL.into_iter().all(|call| self.urls(call).next().is_none()),
             "without a URL in [backend]",

@@ -18,7 +18,7 @@ pub(super) async fn answer(worker: Rc<Worker>, accepted: SystemTime, call: Call)
 }
 
 async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<Answer, Rejection> {
-    let Shared { auth, backend, engine, .. } = &*worker.shared;
+    let Shared { auth, backend, engine, writers, .. } = &*worker.shared;
     let answer = match call {
         Call::ConnectionToken(token) => {
             worker.permits.handshake().await;
@@ -46,7 +46,10 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
             engine.call(|it| it.users.login(login)).await.map(Answer::Login)
         }
         Call::Activate(activations) => activate(worker, activations).await.map(Answer::Activate),
-        Call::Publish { channel, publish } => {
+        Call::Publish { channel, publish, store_in } => {
+            if let Some((topic, device)) = store_in.as_deref() {
+                writers.store(topic, &channel, device, &publish).await.map_err(Rejection::Error)?;
+            }
             engine.publish(channel, publish).await.map(|_| Answer::Publish)
         }
         Call::History { channel, retention, query } => {

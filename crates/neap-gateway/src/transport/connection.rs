@@ -35,7 +35,7 @@ const _: () =
 impl Connection {
     pub(super) fn new(worker: Rc<Worker>, peer: Peer, now: Instant) -> Self {
         let session = Session::new(Uuid::new_v4(), peer.format, now, &worker.shared.settings);
-        Self::resume(session, Client { hub_key: worker.hub.reserve(), worker, peer, call: None })
+        Self::resume(session, Client { hub_key: worker.hub.reserve(), worker, peer })
     }
 
     pub(super) fn resume(session: Session, client: Client) -> Self {
@@ -174,9 +174,18 @@ impl Handler for Connection {
                 Ok(())
             }
             Event::Answered(answer) => {
-                self.client.call = None;
                 cx.resume();
                 self.step(cx, |session, step| session.answered(step, *answer))
+            }
+            Event::OverlappingAnswered(answered) => {
+                let (channel, answer) = *answered;
+                self.step(cx, |session, step| {
+                    session.overlapping_answered(step, &channel, answer)
+                })?;
+                if self.session.held() <= self.client.worker.shared.settings.clients.max_message.0 {
+                    cx.resume();
+                }
+                Ok(())
             }
             Event::Renewed(renewed) => {
                 self.step(cx, |session, step| session.renewed(step, *renewed))

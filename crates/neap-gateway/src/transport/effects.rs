@@ -28,8 +28,6 @@ pub(super) struct Client {
     pub(super) worker: Rc<Worker>,
     pub(super) hub_key: ConnectionKey,
     pub(super) peer: Peer,
-    /// Cancels the call in flight.
-    pub(super) call: Option<AbortHandle>,
 }
 
 /// The session's [`Host`] for the length of one callback.
@@ -93,7 +91,7 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         self.shared().admission.next_close_time(self.cx.now())
     }
 
-    fn call(&mut self, mut call: Call) {
+    fn call(&mut self, mut call: Call) -> AbortHandle {
         let Client { worker, peer, .. } = &*self.client;
         if let Some(caller) = call.caller_mut() {
             peer.describe(caller);
@@ -105,14 +103,23 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         let (answer, cancel) =
             abortable(calls::answer(Rc::clone(worker), peer.accepted.time(), call));
         let event = answer.map(|it| it.map_or(Event::Cancelled, |it| Event::Answered(it.into())));
-        self.client.call = Some(cancel);
-        if keeps_reading { self.cx.spawn(event) } else { self.cx.wait(event) }
+        if keeps_reading {
+            self.cx.spawn(event)
+        } else {
+            self.cx.wait(event)
+        }
+        cancel
     }
 
-    fn cancel(&mut self) {
-        if let Some(call) = self.client.call.take() {
-            call.abort();
-        }
+    fn call_overlapping(&mut self, channel: String, mut call: Call) {
+        let Client { worker, peer, .. } = &*self.client;
+        call.caller_mut().into_iter().for_each(|caller| peer.describe(caller));
+        let answer = calls::answer(Rc::clone(worker), peer.accepted.time(), call);
+        self.cx.spawn(answer.map(|it| Event::OverlappingAnswered((channel, it).into())));
+    }
+
+    fn cancel(&mut self, call: AbortHandle) {
+        call.abort();
     }
 
     fn renew(&mut self, mut renewal: Renewal) {

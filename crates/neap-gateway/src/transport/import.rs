@@ -96,11 +96,7 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         extras: Extras::new(Header::pairs(headers), stream_secret.map(Uuid::try_from).transpose()?),
         is_proxied,
     };
-    Ok(behind(
-        proxy,
-        transport,
-        Connection::resume(session, Client { worker, hub_key, peer, call: None }),
-    ))
+    Ok(behind(proxy, transport, Connection::resume(session, Client { worker, hub_key, peer })))
 }
 
 fn behind<H: Handler<Event = Event>>(

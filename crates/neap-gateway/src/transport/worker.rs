@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::admission::Admission;
 use super::permits::Permits;
 use crate::auth::Auth;
-use crate::backend::BackendClient;
+use crate::backend::{BackendClient, Writers};
 use crate::events::Events;
 use crate::hub::Hub;
 use crate::metrics::ClientMetrics;
@@ -33,6 +33,7 @@ pub(crate) struct Shared {
     pub(crate) engine: Engine,
     pub(crate) backend: BackendClient,
     pub(crate) events: Events,
+    pub(crate) writers: Writers,
     pub(crate) admission: Arc<Admission>,
     pub(crate) server: ServerHandle,
     pub(crate) metrics: ClientMetrics,

@@ -168,3 +168,55 @@ fn one_transport_does_not_widen_what_another_allows() {
     let keys = ["uni_websocket.message_size_limit", "sse.max_request_body_size"];
     assert!(code == 1 && keys.iter().all(|key| errors.contains(key)), "{errors}");
 }
+
+#[test]
+fn a_consumer_becomes_a_queue_with_an_entry_for_each_topic() {
+    let mut config = typical();
+    let streams = json!({"address": "redis:6379", "db": 2, "streams": ["a", "b"], "consumer_group": "g", "num_workers": 8});
+    config["consumers"] = json!([
+        {"name": "jobs", "enabled": true, "type": "redis_stream", "redis_stream": streams, "kafka": {"max_poll_records": 100}},
+        {"name": "off", "type": "aws_sqs"},
+    ]);
+    let settings = imported(&config, &[("CENTRIFUGO_CONSUMERS_JOBS_REDIS_STREAM_PASSWORD", "pw")]);
+    assert_eq!(
+        settings["queues"],
+        json!({"jobs": {"kind": "redis", "url": "redis://redis:6379/2", "password": "pw"}})
+    );
+    assert_eq!(
+        settings["consumers"],
+        json!([{"from": "jobs:a", "group": "g"}, {"from": "jobs:b", "group": "g"}])
+    );
+
+    config["consumers"][1]["enabled"] = true.into();
+    config["consumers"][0]["redis_stream"]["publication_data_mode"] = json!({"enabled": true});
+    let (code, _, errors) = run(&["import"], "a.json", &config.to_string(), &[]);
+    assert!(
+        code == 1 && errors.contains("consumers.off:") && errors.contains("publication_data_mode"),
+        "{errors}"
+    );
+}
+
+#[cfg(all(feature = "kafka", feature = "postgres"))]
+#[test]
+fn kafkas_and_postgresqls_consumers_keep_their_credentials() {
+    let mut config = typical();
+    let kafka = json!({
+        "brokers": ["a:9092", "b:9092"], "topics": ["t"], "consumer_group": "g", "tls": {"enabled": true},
+        "sasl_mechanism": "scram-sha-512", "sasl_user": "u", "sasl_password": "pw",
+    });
+    let outbox = json!({"dsn": "postgres://u:pw@db/app", "outbox_table_name": "outbox", "partition_notification_channel": "c"});
+    config["consumers"] = json!([
+        {"name": "k", "enabled": true, "type": "kafka", "kafka": kafka},
+        {"name": "p", "enabled": true, "type": "postgresql", "postgresql": outbox},
+    ]);
+    let settings = imported(&config, &[]);
+    let expected = json!({
+        "k": {"kind": "kafka", "url": "a:9092,b:9092", "sasl_mechanism": "scram-sha-512", "username": "u", "password": "pw", "tls": {}},
+        "p": {"kind": "postgres", "url": "postgres://u:pw@db/app"},
+    });
+    assert_eq!(settings["queues"], expected);
+    assert_eq!(
+        settings["consumers"],
+        json!([{"from": "k:t", "group": "g"}, {"from": "p:outbox", "listen": "c"}])
+    );
+}

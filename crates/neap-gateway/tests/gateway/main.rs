@@ -26,6 +26,9 @@ mod payloads;
 mod peer;
 mod permissions;
 mod presence;
+mod queues;
+#[cfg(feature = "__queue-tests")]
+mod real_queues;
 #[cfg(feature = "redis-tests")]
 mod redis;
 mod restart;

@@ -245,7 +245,7 @@ fn a_truncated_or_corrupt_snapshot_is_set_aside_with_a_warning() {
 fn a_snapshot_of_a_newer_version_is_left_untouched_and_stops_the_start() {
     let (site, _) = Site::with_snapshot();
     let mut file = fs::read(site.snapshot()).unwrap();
-    file[8] += 1;
+    file[8] = 99;
     let check = digest(&SHA256, &file[..12]);
     file[12..16].copy_from_slice(&check.as_ref()[..4]);
     fs::write(site.snapshot(), &file).unwrap();

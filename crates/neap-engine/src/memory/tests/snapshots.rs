@@ -67,6 +67,33 @@ fn the_sample_is_read_as_described_and_written_back_the_same() {
     });
 }
 
+/// The sample of format 2 has step 1 of message 7, made at time 500, in the partition `a/0`.
+#[test]
+fn the_sample_with_a_queues_progress_suppresses_only_what_has_been_published() {
+    let sample = include_bytes!("snapshot-v2.bin");
+    run(ROOMY, async |rig| {
+        rig.load(sample, ROOMY, at(WRITTEN)).await;
+        assert_eq!(rig.save(at(WRITTEN)), sample);
+        for (partition, sequence, time, step, is_new) in [
+            ("a/0", 6, 500, 0, false),
+            ("a/0", 7, 500, 1, false),
+            ("a/0", 7, 500, 0, true),
+            ("a/1", 0, 0, 0, true),
+            ("a/1", 0, 0, 0, false),
+            ("a/0", 8, 400, 0, true),
+            ("a/0", 7, 500, 2, false),
+            // The topic has been made anew.
+            ("a/0", 0, 501, 0, true),
+            ("a/0", 1, 501, 0, true),
+            ("a/0", 0, 501, 0, false),
+        ] {
+            let consumed = Some(Consumed { partition: partition.into(), sequence, time, step });
+            let sent = rig.engine.publish("news".into(), Publish { consumed, ..message(1) }).await;
+            assert_eq!(sent.unwrap().is_some(), is_new, "{partition} {sequence} {time} {step}");
+        }
+    });
+}
+
 #[test]
 fn lifetimes_run_on_by_the_wall_clock_between_two_processes() {
     run(ROOMY, async |rig| {

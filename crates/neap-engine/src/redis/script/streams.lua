@@ -95,8 +95,16 @@ local function store(tag, body, bytes, size_text, ttl, version, version_epoch)
     return place
 end
 
--- Returns the position, or an empty text if `size` is 0.
-function operations.publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+---@param tag string
+---@param body string
+---@param bytes string
+---@param size string
+---@param ttl string
+---@param version string
+---@param version_epoch string
+---@param idempotency_key string
+---@return string position Empty if `size` is 0.
+local function publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
     local receipt = idempotency_key ~= '' and key('receipt', tag) .. redis.sha1hex(idempotency_key)
     local place = receipt and redis.call('GET', receipt)
     if place then
@@ -115,6 +123,29 @@ function operations.publish(tag, body, bytes, size, ttl, version, version_epoch,
     if receipt then
         redis.call('SET', receipt, place, 'PX', IDEMPOTENCY_LEASE)
     end
+    return place
+end
+
+-- A publication from a queue names the hash with its partition's progress, which holds the last
+-- message's sequence, the latest time, and a field for each step of that message that has been made.
+-- The sequence and the time are padded. See `Consumed` in `types.rs`.
+function operations.publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key, ...)
+    local progress, sequence, made_at, step = ...
+    if not progress then
+        return publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+    end
+    local last = redis.call('HMGET', progress, 'sequence', 'time', step)
+    local is_next = not last[1] or sequence > last[1] or made_at > last[2]
+    if not is_next and (sequence < last[1] or last[3]) then
+        return ''
+    end
+    demand_room()
+    local place = publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+    if is_next then
+        redis.call('DEL', progress)
+    end
+    local latest = last[2] and last[2] > made_at and last[2] or made_at
+    redis.call('HSET', progress, 'sequence', sequence, 'time', latest, step, '')
     return place
 end
 

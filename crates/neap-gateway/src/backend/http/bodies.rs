@@ -1,14 +1,16 @@
-//! The JSON that is posted.
+//! The JSON that is posted, or written to a queue.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Instant, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use neap_engine::Refusal;
+use neap_engine::{Publish, Refusal};
 use neap_protocol::Error;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use uuid::Uuid;
 
 use crate::backend::{Caller, Event, EventKind, Protocol, Rejection};
 
@@ -38,7 +40,7 @@ impl<'a> Payload<'a> {
         }
     }
 
-    /// The payload of a message event. It is base64 unless a strict parser with a limit on nesting
+    /// The payload of a message event, or for a queue. It is base64 unless a strict parser with a limit on nesting
     /// accepts it, because a message that the backend cannot parse would hold up all events.
     fn of_event(bytes: &'a [u8], binary: bool) -> Option<Self> {
         let is_awkward = || serde_json::from_slice::<serde_json::Value>(bytes).is_err();
@@ -155,6 +157,45 @@ impl<'a> EventsBody<'a> {
 /// One event, as it would stand in a posted batch.
 pub(crate) fn event_json(event: &Event, binary: bool) -> Vec<u8> {
     serde_json::to_vec(&EventBody::new(event, binary)).expect("an event fits JSON")
+}
+
+/// A client's publication, as a queue gets it. Each call gives it a new id.
+pub(crate) fn publication_json(
+    channel: &str,
+    device: &str,
+    publish: &Publish,
+    binary: bool,
+) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        id: String,
+        time: u128,
+        channel: &'a str,
+        client: &'a str,
+        user: &'a str,
+        device: &'a str,
+        #[serde(flatten)]
+        data: Option<Payload<'a>>,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        tags: &'a BTreeMap<String, String>,
+        #[serde(skip_serializing_if = "str::is_empty")]
+        idempotency_key: &'a str,
+    }
+
+    let Publish { publication, idempotency_key, .. } = publish;
+    let (client, user) = publication.info.as_ref().map_or(("", ""), |it| (&it.client, &it.user));
+    let body = Body {
+        id: Uuid::new_v4().to_string(),
+        time: UNIX_EPOCH.elapsed().unwrap_or_default().as_millis(),
+        channel,
+        client,
+        user,
+        device,
+        data: Payload::of_event(&publication.data, binary),
+        tags: &publication.tags,
+        idempotency_key,
+    };
+    serde_json::to_vec(&body).expect("a publication fits JSON")
 }
 
 impl<'a> EventBody<'a> {

@@ -16,8 +16,8 @@ use reqwest::{Client, Response, redirect};
 use serde::Serialize;
 use uuid::Uuid;
 
-pub(crate) use bodies::event_json;
 use bodies::{CallBody, Details, EventsBody, Payload};
+pub(crate) use bodies::{event_json, publication_json};
 
 use super::{
     Approval, Backend, Call, Caller, ConnectRequest, Credentials, Event, Extension, Failure, Grant,
@@ -63,6 +63,17 @@ impl HttpBackend {
             calls: Call::ALL.into_iter().filter(|&it| settings.urls(it).next().is_some()).collect(),
             max_reply,
         })
+    }
+
+    /// Asks with `OPTIONS`, which no handler takes for a call. Most answers show that the URL is served.
+    pub(crate) fn probe(&self, url: &Endpoint) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let sent = self.client.request(http::Method::OPTIONS, url.expose().clone()).send();
+        async {
+            let status = sent.await.map_err(explain_request)?.status();
+            let is_wrong = status.is_redirection() || matches!(status.as_u16(), 502..=504);
+            anyhow::ensure!(!is_wrong, "it answers with status {status}");
+            Ok(())
+        }
     }
 
     /// The URL of the channel's namespace, or of the method's prefix, or else the general one.

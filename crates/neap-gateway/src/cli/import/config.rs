@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// The lists whose entries have a `name`, which becomes a part of their keys.
-const NAMED_LISTS: [&str; 3] = ["channel.namespaces", "rpc.namespaces", "proxies"];
+const NAMED_LISTS: [&str; 4] = ["channel.namespaces", "rpc.namespaces", "proxies", "consumers"];
 
 const VARIABLE_PREFIX: &str = "CENTRIFUGO_";
 

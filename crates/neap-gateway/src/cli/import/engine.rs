@@ -29,15 +29,11 @@ pub(super) fn carry(config: &mut Config, output: &mut Output) {
     }
 
     let has_tls = config.is_enabled("engine.redis.tls");
-    let files = [("ca", "server_ca_pem"), ("cert", "cert_pem"), ("key", "key_pem")]
-        .into_iter()
-        .filter_map(|(name, key)| {
-            Some((
-                name.to_owned(),
-                Value::from(take_pem_path(config, &format!("engine.redis.tls.{key}"))?),
-            ))
-        });
-    output.set_some(ENGINE, "tls", Some(Table::from_iter(files)).filter(|it| !it.is_empty()));
+    output.set_some(
+        ENGINE,
+        "tls",
+        Some(take_tls_files(config, "engine.redis.tls")).filter(|it| !it.is_empty()),
+    );
 
     let [single, cluster, sentinels] = ["address", "cluster_address", "sentinel_address"]
         .map(|key| config.words(&format!("engine.redis.{key}")));
@@ -63,6 +59,15 @@ pub(super) fn carry(config: &mut Config, output: &mut Output) {
         output.set("[engine.sentinel]", "master", master.unwrap_or_default());
         output.set("[engine.sentinel]", "addresses", login.urls(config, hosts));
     }
+}
+
+/// The files with which the gateway connects to another server.
+pub(super) fn take_tls_files(config: &mut Config, section: &str) -> Table {
+    let keys = [("ca", "server_ca_pem"), ("cert", "cert_pem"), ("key", "key_pem")];
+    let file = |(name, key): (&str, _)| {
+        Some((name.to_owned(), Value::from(take_pem_path(config, &format!("{section}.{key}"))?)))
+    };
+    keys.into_iter().filter_map(file).collect()
 }
 
 /// What Centrifugo has in keys of their own, and neap in the URL.

@@ -6,6 +6,7 @@
 mod backend;
 mod channels;
 mod config;
+mod consumers;
 mod engine;
 mod leftovers;
 mod output;
@@ -34,6 +35,7 @@ pub(super) fn import(path: &Path) -> anyhow::Result<()> {
     server::carry(&mut config, &mut output);
     tokens::carry(&mut config, &mut output);
     engine::carry(&mut config, &mut output);
+    consumers::carry(&mut config, &mut output);
     let mut proxies = backend::Proxies::default();
     channels::carry(&mut config, &mut output, &mut proxies);
     proxies.carry(&mut config, &mut output);

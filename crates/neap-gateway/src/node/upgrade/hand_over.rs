@@ -5,7 +5,7 @@ use std::mem;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use neap::{Estate, HandOverError, Parcel};
@@ -17,6 +17,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::messages::{FirstMessage, LastMessage};
+use crate::consumers::{Consumer, LEAVE_TIMEOUT};
 use crate::model::Event;
 use crate::node::data_dir::DataDir;
 use crate::node::{Node, systemd};
@@ -92,6 +93,14 @@ impl HandOverSteps {
 impl Estate for HandOverSteps {
     fn bulk(&mut self) -> neap::Result<Parcel> {
         systemd::check_successor_would_live()?;
+        // All that has run is acknowledged before the successor joins, so that nothing runs twice.
+        self.node.consumers.iter().for_each(Consumer::begin_stop);
+        let end = Instant::now() + LEAVE_TIMEOUT;
+        for consumer in &self.node.consumers {
+            if let Err(error) = consumer.stop(end.saturating_duration_since(Instant::now())) {
+                tracing::warn!(queue = %consumer.topic, cause = format!("{error:#}"), "a consumer did not stop cleanly");
+            }
+        }
         let InitialState { snapshot, redis } =
             self.wait("the engine", self.node.shared.engine.initial_state())??;
         let first = FirstMessage {
@@ -135,6 +144,7 @@ impl Estate for HandOverSteps {
     fn resume(&mut self, cause: &HandOverError) {
         self.node.shared.engine.cancel_hand_over();
         self.node.shared.events.restore(mem::take(&mut self.pause).events);
+        self.node.consumers.iter().for_each(Consumer::start);
         *self.node.upgrades.failure.lock() = Some(cause.to_string());
     }
 

@@ -1,6 +1,7 @@
 //! A session in a rig that plays the world and the clock.
 
 mod commands;
+mod overlap;
 mod recovery;
 mod time;
 mod user_commands;
@@ -8,6 +9,7 @@ mod user_commands;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::AbortHandle;
 use neap_engine::Refusal;
 use neap_engine::{
     Epoch, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
@@ -33,6 +35,7 @@ struct Recorder {
     replies: Vec<Reply>,
     closed: Option<u32>,
     call: Option<Call>,
+    overlapping: std::collections::BTreeMap<String, Call>,
     renewals: Vec<Renewal>,
     attached: Vec<Arc<str>>,
     left: Vec<Arc<str>>,
@@ -80,11 +83,16 @@ impl Host for Recorder {
         self.turn.take().expect("a connection takes one turn")
     }
 
-    fn call(&mut self, call: Call) {
-        assert_eq!((self.closed, self.call.replace(call)), (None, None));
+    fn call_overlapping(&mut self, channel: String, call: Call) {
+        assert_eq!(self.overlapping.insert(channel, call), None);
     }
 
-    fn cancel(&mut self) {
+    fn call(&mut self, call: Call) -> AbortHandle {
+        assert_eq!((self.closed, self.call.replace(call)), (None, None));
+        AbortHandle::new_pair().0
+    }
+
+    fn cancel(&mut self, _: AbortHandle) {
         self.call.take().unwrap();
     }
 

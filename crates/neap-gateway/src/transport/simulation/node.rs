@@ -84,12 +84,13 @@ impl SimulatedNode {
         let engine = store.engine();
         engine.start(None).now_or_never().unwrap().unwrap();
         let shared = Arc::new(Shared {
+            writers: Default::default(),
             uid: Default::default(),
             auth: Auth::new(&settings.auth, runtime.handle().clone()).unwrap(),
             engine,
             events: Events::start(
                 Default::default(),
-                backend_client.event_sink(),
+                backend_client.event_sink(settings.events_timeout()),
                 runtime.handle(),
             ),
             backend: backend_client,

@@ -1,0 +1,125 @@
+//! Runs the messages of one batch: those of a partition in order, and the partitions side by side.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use neap::Backoff;
+use neap_engine::Consumed;
+use neap_queues::{MAX_BATCH_TIME, Message, Outcome};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::methods;
+use crate::settings::Topic;
+
+const MIN_PAUSE: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ConsumerStats {
+    /// Why nothing is being consumed. It is `None` while all is well.
+    pub(crate) fault: Option<String>,
+    /// How many messages wait for the group, as far as is known.
+    pub(crate) lag: Option<u64>,
+    pub(crate) done: u64,
+    pub(crate) set_aside: u64,
+    pub(crate) retries: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Runner {
+    topic: String,
+    group: String,
+    methods: methods::Context,
+    pub(super) stats: Mutex<ConsumerStats>,
+}
+
+impl Runner {
+    pub(super) fn new(topic: &Topic, group: &str, methods: methods::Context) -> Self {
+        let stats =
+            ConsumerStats { fault: Some("not connected yet".into()), ..ConsumerStats::default() };
+        Self { topic: topic.to_string(), group: group.into(), methods, stats: stats.into() }
+    }
+
+    /// Logs each change between working and not working, and of the cause.
+    pub(super) fn note_fault(&self, fault: Option<String>) {
+        let before = std::mem::replace(&mut self.stats.lock().fault, fault.clone());
+        match fault {
+            _ if fault == before => {}
+            Some(cause) => tracing::warn!(queue = self.topic, cause, "cannot consume from a queue"),
+            None => tracing::info!(queue = self.topic, group = self.group, "consuming"),
+        }
+    }
+
+    pub(super) async fn run(
+        &self,
+        messages: &[Message],
+        stopping: &watch::Receiver<bool>,
+    ) -> Vec<Outcome> {
+        let mut outcomes = vec![Outcome::NotRun; messages.len()];
+        let mut partitions = BTreeMap::<_, Vec<_>>::new();
+        for (message, outcome) in messages.iter().zip(&mut outcomes) {
+            partitions.entry(&*message.partition).or_default().push((message, outcome));
+        }
+        let end = Instant::now() + MAX_BATCH_TIME;
+        let may_begin = || !*stopping.borrow() && Instant::now() < end;
+        let mut runs = Vec::new();
+        for (name, messages) in partitions {
+            // The engine keeps its progress under this name, so the form must never change.
+            let partition = format!("{} {} {name}", self.topic, self.group).into();
+            runs.push(self.run_in_order(partition, messages, &may_begin));
+        }
+        join_all(runs).await;
+        outcomes
+    }
+
+    async fn run_in_order(
+        &self,
+        partition: Arc<str>,
+        messages: Vec<(&Message, &mut Outcome)>,
+        may_begin: &(impl Fn() -> bool + Sync),
+    ) {
+        for (message, outcome) in messages {
+            let mut backoff = Backoff::new(MIN_PAUSE, MAX_PAUSE);
+            while *outcome == Outcome::NotRun {
+                if !may_begin() {
+                    return;
+                }
+                *outcome = self.attempt(&partition, message).await;
+                if *outcome == Outcome::NotRun {
+                    sleep(backoff.next_delay()).await;
+                }
+            }
+            // Calls to the memory engine never wait, and this thread has other work.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    async fn attempt(&self, partition: &Arc<str>, message: &Message) -> Outcome {
+        let &Message { sequence, time, ref command, .. } = message;
+        let consumed = Some(Consumed { partition: Arc::clone(partition), sequence, time, step: 0 });
+        let context = methods::Context { consumed, ..self.methods.clone() };
+        let cause = match command {
+            Err(cause) => cause.clone(),
+            Ok(it) => match methods::call_queued(context, &it.method, &it.payload).await {
+                Ok(()) => {
+                    self.stats.lock().done += 1;
+                    return Outcome::Done;
+                }
+                Err(error) if error.temporary => {
+                    self.stats.lock().retries += 1;
+                    self.note_fault(Some(format!("a message is being retried: {}", error.message)));
+                    return Outcome::NotRun;
+                }
+                Err(error) => error.message,
+            },
+        };
+        self.stats.lock().set_aside += 1;
+        let (queue, partition) = (&self.topic, &*message.partition);
+        tracing::warn!(queue, partition, %sequence, cause, "a message can never run, and is set aside");
+        Outcome::SetAside(cause)
+    }
+}
