@@ -13,6 +13,7 @@ mod command;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod open;
+mod pem;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod redis;

@@ -1,4 +1,4 @@
-//! Checks of the script that the gateway runs in Redis.
+//! Checks of the scripts that the gateway runs in Redis.
 
 use std::path::{Path, PathBuf};
 
@@ -9,15 +9,17 @@ use crate::build::target_dir;
 use crate::tools;
 
 const ENGINE: &str = "crates/neap-engine/src/redis";
+const QUEUES: &str = "crates/neap-queues/src/redis/source.lua";
 
 pub(super) fn lint(sh: &Shell) -> Result<()> {
     let script = join(sh)?.join("script.lua");
-    Ok(cmd!(sh, "luacheck {script} --std lua51 --read-globals ARGV KEYS redis struct cmsgpack")
-        .run()?)
+    let globals = ["ARGV", "KEYS", "redis", "struct", "cmsgpack"];
+    Ok(cmd!(sh, "luacheck {script} {QUEUES} --std lua51 --read-globals {globals...}").run()?)
 }
 
 pub(super) fn types(sh: &Shell) -> Result<()> {
     let (home, checker) = (join(sh)?, tools::conda_program(sh, "lua-language-server", "3.17")?);
+    sh.copy_file(QUEUES, &home)?;
     sh.copy_file("xtask/lua/redis.lua", &home)?;
     sh.copy_file("xtask/lua/luarc.json", home.join(".luarc.json"))?;
     Ok(cmd!(sh, "{checker} --check={home} --checklevel=Warning --logpath={home}/log").run()?)

@@ -1,17 +1,10 @@
-//! This system cannot be used yet.
+//! Redis Streams, on one server.
 
-use anyhow::{Result, bail};
+mod connection;
+mod lease;
+mod script;
+mod sink;
+mod source;
 
-use crate::{Settings, Sink, Source, Subscription};
-
-pub(crate) async fn sink(_: &Settings, _: &str) -> Result<Box<dyn Sink>> {
-    bail!("redis is not supported yet")
-}
-
-pub(crate) async fn source(_: &Settings, _: &Subscription) -> Result<Box<dyn Source>> {
-    bail!("redis is not supported yet")
-}
-
-pub(crate) async fn check_source(_: &Settings, _: &Subscription) -> Result<()> {
-    bail!("redis is not supported yet")
-}
+pub(crate) use sink::sink;
+pub(crate) use source::{check_source, source};

@@ -2,6 +2,9 @@
 //!
 //! `cargo xtask ci queues` installs the servers and runs this.
 
+mod pki;
+mod queue;
+mod redis;
 mod sinks;
 mod sources;
 
