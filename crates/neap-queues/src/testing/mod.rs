@@ -9,7 +9,7 @@ mod port;
 mod postgres;
 mod redis;
 #[cfg(feature = "rocketmq")]
-mod rocketmq;
+pub mod rocketmq;
 
 use std::fmt::Debug;
 use std::time::Duration;

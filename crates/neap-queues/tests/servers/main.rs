@@ -5,6 +5,8 @@
 mod pki;
 mod queue;
 mod redis;
+#[cfg(feature = "rocketmq")]
+mod rocketmq;
 mod sinks;
 mod sources;
 
