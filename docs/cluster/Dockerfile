@@ -5,7 +5,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked -p neap-gateway \
+    cargo build --release --locked -p neap-gateway --features queues \
     && cp target/release/neap-gateway /usr/local/bin/
 
 FROM debian:bookworm-slim

@@ -12,8 +12,16 @@ use xshell::{Shell, cmd};
 pub(crate) const EVERYTHING: [&str; 3] = ["--workspace", "--all-features", "--locked"];
 
 /// Selects the optimised build that benchmarks and drills measure.
-pub(crate) const MEASURED: [&str; 6] =
-    ["--release", "--locked", "-p", "neap-gateway", "-p", "neap-bench"];
+pub(crate) const MEASURED: [&str; 8] = [
+    "--release",
+    "--locked",
+    "-p",
+    "neap-gateway",
+    "-p",
+    "neap-bench",
+    "--features",
+    "neap-bench/queues",
+];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Profile {

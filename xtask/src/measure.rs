@@ -4,11 +4,12 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::build::{self, Profile};
-use crate::{releases, tools};
+use crate::{queues, releases, tools};
 
 pub(crate) fn bench(sh: &Shell, args: &[String]) -> Result<()> {
     tools::extend_path(sh);
     tools::install(sh, tools::PEERS)?;
+    install_queues_if_named(sh, args)?;
     let bench = build::binaries(sh, Profile::Release)?.join("neap-bench");
     let mut command = cmd!(sh, "{bench} bench {args...}");
     if needs_released_gateway(args) {
@@ -16,6 +17,10 @@ pub(crate) fn bench(sh: &Shell, args: &[String]) -> Result<()> {
         command = command.arg("--released").arg(released);
     }
     Ok(command.quiet().run()?)
+}
+
+fn install_queues_if_named(sh: &Shell, args: &[String]) -> Result<()> {
+    if args.iter().any(|arg| arg == "queues") { queues::install(sh) } else { Ok(()) }
 }
 
 /// Whether the row `released` may run, and `args` name no gateway for it.
@@ -33,6 +38,7 @@ fn has_sdk_clients(args: &[String]) -> bool {
 pub(crate) fn drill(sh: &Shell, args: &[String]) -> Result<()> {
     tools::extend_path(sh);
     tools::install(sh, [tools::REDIS, tools::HAPROXY])?;
+    install_queues_if_named(sh, args)?;
     if has_sdk_clients(args) {
         tools::install(sh, [tools::NODE, tools::NPM])?;
         tools::npm_packages(sh)?;

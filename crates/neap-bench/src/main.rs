@@ -8,6 +8,7 @@ mod load;
 mod peers;
 mod port;
 mod process;
+mod queues;
 mod redis_cluster;
 mod redis_server;
 mod rows;

@@ -52,6 +52,19 @@ pub(super) fn cluster(sh: &Shell) -> Result<()> {
     ensure_checks_fail(faulty, &["lost", "epochs", "recovery"])
 }
 
+/// Runs the drill and the row with every queue, and then the drill with every fault.
+pub(super) fn queues(sh: &Shell) -> Result<()> {
+    crate::queues::install(sh)?;
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let small = ["--clients", "16", "--writers", "4"];
+    cmd!(sh, "{bench} drill queues {small...}").run()?;
+    cmd!(sh, "{bench} bench queues --quick").run()?;
+
+    let faults = ["--queue", "redis", "--steps", "upgrade", "--fault", "gap,repeat,unstored"];
+    let faulty = cmd!(sh, "{bench} drill queues {small...} {faults...}");
+    ensure_checks_fail(faulty, &["lost", "repeated", "stored"])
+}
+
 /// The limit on memory is wide, since the process is still growing in so short a run. A second run
 /// has every fault, and must notice each.
 pub(super) fn soak(sh: &Shell) -> Result<()> {

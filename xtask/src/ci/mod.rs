@@ -93,6 +93,7 @@ const STEPS: &[Step] = &[
         needs: &[tools::REDIS, tools::HAPROXY],
         run: compatibility::check,
     },
+    Step { name: "queue-drills", needs: &[], run: load::queues },
     Step { name: "soak", needs: &[], run: load::soak },
     Step { name: "bench", needs: &tools::PEERS, run: load::bench },
 ];

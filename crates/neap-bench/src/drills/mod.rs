@@ -5,6 +5,7 @@ mod check;
 mod cluster;
 mod drain;
 mod node;
+mod queues;
 mod release;
 mod restart;
 mod sdk;
@@ -32,6 +33,8 @@ enum Drill {
     Upgrade(upgrade::Args),
     /// Restart three nodes on a Redis Cluster, migrate its slots and kill its masters
     Cluster(cluster::Args),
+    /// Send numbers both ways through each queue, while nodes and the broker restart and are killed
+    Queues(queues::Args),
     /// See that the settings, flags, routes, metrics and stored data of an earlier gateway still work
     Release(release::Args),
     /// Drain many connections under a steady broadcast; then again, with clients that never read
@@ -47,6 +50,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Drill::Restart(args) => restart::run(&args),
         Drill::Upgrade(args) => upgrade::run(&args),
         Drill::Cluster(args) => cluster::run(&args),
+        Drill::Queues(args) => queues::run(&args),
         Drill::Release(args) => release::run(&args),
         Drill::Drain(args) => drain::run(&args),
         Drill::SlowReader(args) => slow_reader::run(&args),

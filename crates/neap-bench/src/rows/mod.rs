@@ -8,6 +8,7 @@ mod echo;
 mod growth;
 mod idle;
 mod push;
+mod queues;
 mod realistic;
 mod redis;
 mod released;
@@ -24,6 +25,7 @@ use clap::ValueEnum;
 
 use self::compare::Bench;
 use crate::gateway::Binary;
+use crate::queues::Systems;
 use crate::{svg, sys};
 
 /// The most connections that a row opens.
@@ -31,7 +33,7 @@ const CONNECTIONS: usize = 15_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The rows to run [default: all]
+    /// The rows to run [default: all but `queues`]
     rows: Vec<Row>,
     /// How many times each server is measured
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(5..))]
@@ -50,6 +52,8 @@ pub(crate) struct Args {
     released: Option<PathBuf>,
     #[command(flatten)]
     binary: Binary,
+    #[command(flatten)]
+    systems: Systems,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -86,12 +90,15 @@ enum Row {
     Cluster,
     /// Publishing through Redis, fan-out and idle connections, beside the released gateway
     Released,
+    /// Consuming from each queue and acknowledged writes to it, beside its bare client
+    Queues,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let (bench, binary) = (&Bench::new(args.repeats.into(), args.quick)?, &args.binary);
     sys::allow_connections(bench.size(CONNECTIONS))?;
-    let rows = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
+    let (_queues, others) = Row::value_variants().split_last().expect("there are rows");
+    let rows = if args.rows.is_empty() { others } else { &args.rows };
     rows.iter().try_for_each(|row| match row {
         Row::Echo => echo::framed(bench),
         Row::Websocket => echo::websocket(bench),
@@ -108,6 +115,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Row::Redis => redis::run(bench, binary),
         Row::Threads => threads::run(bench),
         Row::Cluster => cluster::run(bench, binary, args.masters.into()),
+        Row::Queues => queues::run(bench, binary, args.systems.kinds()?),
         Row::Released => {
             let path = args.released.as_ref().context("the row `released` needs --released")?;
             released::run(bench, binary, &Binary::at(path))
