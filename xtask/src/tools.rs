@@ -45,6 +45,17 @@ pub(crate) const CHECKSTYLE: Program = Program { name: "checkstyle", package: "c
 pub(crate) const NETTY: Program =
     Program { name: "/usr/share/java/netty-transport.jar", package: "libnetty-java" };
 
+/// What the feature `kafka` needs to build librdkafka.
+pub(crate) const KAFKA_BUILD: [Program; 7] = [
+    Program { name: "cmake", package: "cmake" },
+    Program { name: "make", package: "make" },
+    Program { name: "c++", package: "g++" },
+    Program { name: "pkg-config", package: "pkg-config" },
+    Program { name: "/usr/include/openssl/ssl.h", package: "libssl-dev" },
+    Program { name: "/usr/include/zlib.h", package: "zlib1g-dev" },
+    Program { name: "/usr/include/zstd.h", package: "libzstd-dev" },
+];
+
 /// What the benchmarks compare neap with.
 pub(crate) const PEERS: [Program; 6] = [
     JAVA,

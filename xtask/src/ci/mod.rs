@@ -102,7 +102,9 @@ const STEPS: &[Step] = &[
 pub(crate) fn run(sh: &Shell, names: &[String]) -> Result<()> {
     let steps = select(names)?;
     let start = Instant::now();
-    let needs: BTreeSet<_> = steps.iter().flat_map(|step| step.needs).copied().collect();
+    // Most steps compile the workspace with every feature.
+    let needs = steps.iter().flat_map(|step| step.needs).chain(&tools::KAFKA_BUILD);
+    let needs: BTreeSet<_> = needs.copied().collect();
     tools::extend_path(sh);
     tools::install(sh, needs)?;
 

@@ -3,7 +3,7 @@
 //! `cargo xtask ci queues` installs them. Everything here blocks, and panics when it fails.
 
 #[cfg(feature = "kafka")]
-mod kafka;
+pub mod kafka;
 mod port;
 #[cfg(feature = "postgres")]
 mod postgres;
