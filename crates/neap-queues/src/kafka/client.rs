@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
+use rdkafka::client::Client;
 use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, ConsumerContext, Rebalance};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 
 /// librdkafka repeats a lasting fault every 30 s, so an older one is over.
@@ -40,9 +41,11 @@ impl Events {
     pub(super) fn explain(&self, error: &KafkaError) -> anyhow::Error {
         let text =
             error.rdkafka_error_code().map_or_else(|| error.to_string(), |it| it.to_string());
-        match &*self.fault.lock() {
-            Some((time, cause)) if time.elapsed() < FAULT_LIFETIME => anyhow!("{text}: {cause}"),
-            _ => anyhow!(text),
+        let fault = self.fault.lock().clone().filter(|(time, _)| time.elapsed() < FAULT_LIFETIME);
+        match (fault, error.rdkafka_error_code()) {
+            (Some((_, cause)), Some(RDKafkaErrorCode::BrokerTransportFailure)) => anyhow!(cause),
+            (Some((_, cause)), _) => anyhow!("{text}: {cause}"),
+            (None, _) => anyhow!(text),
         }
     }
 
@@ -70,6 +73,23 @@ impl ConsumerContext for Events {
     fn pre_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         if !matches!(rebalance, Rebalance::Assign(_)) {
             self.was_revoked.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// It asks again if the connection breaks, since another broker may answer.
+pub(super) fn fetch_metadata<C: ClientContext>(
+    client: &Client<C>,
+    topic: &str,
+    wait: Duration,
+) -> KafkaResult<Metadata> {
+    let deadline = Instant::now() + wait;
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        match client.fetch_metadata(Some(topic), left) {
+            Err(KafkaError::MetadataFetch(RDKafkaErrorCode::BrokerTransportFailure))
+                if Instant::now() + Duration::from_millis(10) < deadline => {}
+            result => return result,
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::metadata::Metadata;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{Events, check_name, count_partitions};
+use super::client::{Events, check_name, count_partitions, fetch_metadata};
 use super::config;
 use super::threads::Detached;
 use crate::{Settings, Subscription};
@@ -26,7 +27,10 @@ pub(super) struct Group {
 impl Group {
     pub(super) fn open(settings: &Settings, what: &Subscription) -> Result<Self> {
         check_name(&what.topic)?;
-        let client = Events::default().client(&config::consumer(settings, &what.group)?)?;
+        let mut config = config::consumer(settings, &what.group)?;
+        // A poll that does not wait ends at a log line, and would miss the errors behind it.
+        config.set("log_level", "0").set_log_level(RDKafkaLogLevel::Emerg);
+        let client = Events::default().client(&config)?;
         let (topic, wait) = (what.topic.clone(), config::longest_wait(settings));
         let group = Self { client: Detached::new(client), topic, wait };
         let partitions = group.each_partition(group.check()?, Offset::Invalid)?;
@@ -42,7 +46,7 @@ impl Group {
     }
 
     pub(super) fn metadata(&self, topic: &str) -> Result<Metadata> {
-        let metadata = self.client.fetch_metadata(Some(topic), self.wait);
+        let metadata = fetch_metadata(self.client.client(), topic, self.wait);
         self.explained(metadata).context("cannot reach Kafka")
     }
 
@@ -74,10 +78,8 @@ impl Group {
     }
 
     fn explained<T>(&self, result: KafkaResult<T>) -> Result<T> {
-        // Events pile up until they are polled. A poll that does not wait ends at a log line, so
-        // only one that waits can find all of them.
-        let wait = Duration::from_millis(result.is_err().into());
-        while self.client.poll(wait).is_some() {}
+        // Events pile up until they are polled.
+        while self.client.poll(Duration::ZERO).is_some() {}
         result.map_err(|error| self.client.context().explain(&error))
     }
 }

@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use tokio::time::{Instant, timeout_at};
 
-use super::client::{Events, check_name, count_partitions};
+use super::client::{Events, check_name, count_partitions, fetch_metadata};
 use super::config;
 use super::threads::{self, Detached};
 use crate::{Record, Settings, Sink, WriteError};
@@ -43,7 +43,7 @@ impl KafkaSink {
 
 impl Connection {
     fn check(&self) -> Result<()> {
-        let metadata = self.producer.client().fetch_metadata(Some(&self.topic), self.wait);
+        let metadata = fetch_metadata(self.producer.client(), &self.topic, self.wait);
         let metadata = metadata.map_err(|error| self.events.explain(&error));
         count_partitions(&metadata.context("cannot reach Kafka")?, &self.topic).map(drop)
     }

@@ -17,6 +17,9 @@ use super::set_aside::SetAside;
 use super::threads::{self, ENDED};
 use crate::{Message, Outcome, Settings, Source, Subscription};
 
+/// The server is probably away after an error, and must not delay the process's exit.
+const WAIT_AFTER_ERROR: Duration = Duration::from_millis(500);
+
 type Reply<T> = oneshot::Sender<Result<T>>;
 
 enum Request {
@@ -32,6 +35,7 @@ pub(super) struct KafkaSource {
     requests: mpsc::Sender<Request>,
     /// It is closed when the member has left.
     left: oneshot::Receiver<()>,
+    /// The longest that leaving may take.
     wait: Duration,
 }
 
@@ -55,10 +59,10 @@ impl KafkaSource {
         .await
     }
 
-    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
+    async fn ask<T>(&mut self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
         let (reply, replied) = oneshot::channel();
         _ = self.requests.send(request(reply));
-        replied.await.context(ENDED)?
+        replied.await.context(ENDED)?.inspect_err(|_| self.wait = self.wait.min(WAIT_AFTER_ERROR))
     }
 }
 
@@ -90,7 +94,7 @@ impl Source for KafkaSource {
         self.ask(Request::Lag).await
     }
 
-    async fn leave(self: Box<Self>) -> Result<()> {
+    async fn leave(mut self: Box<Self>) -> Result<()> {
         let deadline = Instant::now() + self.wait;
         let committed = timeout_at(deadline, self.ask(Request::Commit)).await;
         let committed = committed.context("Kafka did not answer the last commit in time")?;

@@ -32,7 +32,7 @@ pub(super) fn start() -> Box<dyn Server> {
 /// What a test adds to the plain server.
 #[derive(Debug, Default)]
 pub struct Extras<'a> {
-    /// Each has the name of its security protocol.
+    /// Each is named `SSL` or `SASL_SSL`.
     pub listeners: &'a [(&'a str, &'a Port)],
     /// Lines for `server.properties`.
     pub properties: &'a str,
@@ -70,6 +70,7 @@ impl Kafka {
             listeners={listeners},CONTROLLER://{voter}
             advertised.listeners={listeners}
             controller.listener.names=CONTROLLER
+            listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
             controller.quorum.voters=1@{voter}
             auto.create.topics.enable=false
             group.initial.rebalance.delay.ms=0

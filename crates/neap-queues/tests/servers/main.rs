@@ -2,6 +2,8 @@
 //!
 //! `cargo xtask ci queues` installs the servers and runs this.
 
+#[cfg(feature = "kafka")]
+mod kafka;
 mod pki;
 mod queue;
 mod redis;
