@@ -12,7 +12,6 @@ use neap_queues::{
     Command, Kind, Message, Outcome, Record, Settings, Source, Subscription, Tls, WriteError,
     check_source, open_sink, open_source,
 };
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rdkafka::Message as _;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
@@ -34,13 +33,14 @@ mod real_queues {
         }
         let directory = tempfile::tempdir().unwrap();
         let (directory, sasl, mutual) = (directory.path(), Port::reserve(), Port::reserve());
+        let tls = crate::pki::write(directory);
         let server = &start_with_tls(directory, &sasl, &mutual);
         server.create_records("secure");
 
         // These mostly wait for timeouts, so they run side by side.
         tokio::join!(
             a_member_that_is_killed_is_replaced_in_about_ten_seconds(server),
-            tls_and_sasl_work_and_a_failure_names_its_cause(directory, &sasl, &mutual),
+            tls_and_sasl_work_and_a_failure_names_its_cause(&tls, &sasl, &mutual),
         );
         a_missing_topic_is_named_and_not_made(server).await;
         keys_go_where_the_java_client_puts_them(server).await;
@@ -54,27 +54,16 @@ mod real_queues {
 }
 
 fn start_with_tls(directory: &Path, sasl: &Port, mutual: &Port) -> Kafka {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let cert = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority);
-    let (key, cert) = (key.serialize_pem(), cert.unwrap().pem());
-    for (name, text) in
-        [("both", format!("{key}{cert}")), ("ca", authority.pem()), ("cert", cert), ("key", key)]
-    {
-        fs::write(directory.join(name), text).unwrap();
-    }
-
+    let pem = |name| fs::read_to_string(directory.join(name)).unwrap();
+    fs::write(directory.join("both.pem"), pem("server.key") + &pem("server.pem")).unwrap();
     let (directory, security) = (directory.display(), "org.apache.kafka.common.security");
     let scram = format!("sasl.jaas.config={security}.scram.ScramLoginModule required;");
     let plain = format!("sasl.jaas.config={security}.plain.PlainLoginModule required");
     let properties = format!(
         r#"ssl.keystore.type=PEM
-        ssl.keystore.location={directory}/both
+        ssl.keystore.location={directory}/both.pem
         ssl.truststore.type=PEM
-        ssl.truststore.location={directory}/ca
+        ssl.truststore.location={directory}/ca.pem
         listener.name.ssl.ssl.client.auth=required
         sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
         listener.name.sasl_ssl.plain.{plain} user_plain="{PASSWORD}";
@@ -156,18 +145,13 @@ async fn assert_opening_fails(settings: Settings, topic: &str, cause: &str) {
     assert!(errors.iter().all(|it| it.contains(cause) && !it.contains("secret")), "{errors:#?}");
 }
 
-async fn tls_and_sasl_work_and_a_failure_names_its_cause(
-    directory: &Path,
-    sasl: &Port,
-    mutual: &Port,
-) {
-    let file = |name| Some(directory.join(name));
+async fn tls_and_sasl_work_and_a_failure_names_its_cause(files: &Tls, sasl: &Port, mutual: &Port) {
     let settings = |port: &Port, tls| {
         let plain = Settings::new(Kind::Kafka, port.address.to_string());
         // A server's first handshakes are slow.
         Settings { tls: Some(tls), timeout: Duration::from_secs(6), ..plain }
     };
-    let trusting = || Tls { ca: file("ca"), ..Tls::default() };
+    let trusting = || Tls { ca: files.ca.clone(), ..Tls::default() };
     let user = |mechanism: &str, password: &str| Settings {
         username: mechanism.into(),
         password: password.into(),
@@ -178,7 +162,7 @@ async fn tls_and_sasl_work_and_a_failure_names_its_cause(
         Settings { sasl_mechanism: String::new(), ..user("plain", PASSWORD) },
         user("scram-sha-256", PASSWORD),
         user("scram-sha-512", PASSWORD),
-        settings(mutual, Tls { cert: file("cert"), key: file("key"), ..trusting() }),
+        settings(mutual, files.clone()),
     ];
     for (index, settings) in accepted.iter().enumerate() {
         let mut sink = open_sink(settings, "secure").await.unwrap();
@@ -193,7 +177,7 @@ async fn tls_and_sasl_work_and_a_failure_names_its_cause(
         (user("scram-sha-512", "wrong-secret"), "invalid credentials"),
         (settings(mutual, Tls::default()), "certificate verify failed"),
         (settings(mutual, trusting()), "alert"),
-        (settings(mutual, Tls { ca: file("absent"), ..trusting() }), "absent"),
+        (settings(mutual, Tls { ca: Some("absent.pem".into()), ..trusting() }), "absent"),
     ];
     let failures = refused.map(|(settings, cause)| assert_opening_fails(settings, "secure", cause));
     futures::future::join_all(failures).await;
