@@ -1,17 +1,11 @@
-//! This system cannot be used yet.
+//! PostgreSQL: a table that takes records, and an outbox that gives commands.
 
-use anyhow::{Result, bail};
+mod config;
+mod connection;
+mod outbox;
+mod sink;
+mod source;
+mod table;
 
-use crate::{Settings, Sink, Source, Subscription};
-
-pub(crate) async fn sink(_: &Settings, _: &str) -> Result<Box<dyn Sink>> {
-    bail!("postgres is not supported yet")
-}
-
-pub(crate) async fn source(_: &Settings, _: &Subscription) -> Result<Box<dyn Source>> {
-    bail!("postgres is not supported yet")
-}
-
-pub(crate) async fn check_source(_: &Settings, _: &Subscription) -> Result<()> {
-    bail!("postgres is not supported yet")
-}
+pub(crate) use sink::sink;
+pub(crate) use source::{check_source, source};

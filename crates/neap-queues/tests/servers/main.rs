@@ -5,6 +5,8 @@
 #[cfg(feature = "kafka")]
 mod kafka;
 mod pki;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod queue;
 mod redis;
 #[cfg(feature = "rocketmq")]
