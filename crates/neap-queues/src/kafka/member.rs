@@ -89,7 +89,9 @@ impl<'a> Member<'a> {
 
     pub(super) fn acknowledge(&mut self, outcomes: &[Outcome]) -> Result<()> {
         let result = self.settle_batch(outcomes);
-        if result.is_err() || outcomes.contains(&Outcome::NotRun) {
+        if let Err(error) = &result {
+            self.fault = Some(anyhow!("{error:#}"));
+        } else if outcomes.contains(&Outcome::NotRun) {
             self.fault = Some(anyhow!("a message of an earlier batch has to come again"));
         }
         result

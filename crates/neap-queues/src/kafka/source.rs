@@ -87,7 +87,12 @@ impl Source for KafkaSource {
     }
 
     async fn acknowledge(&mut self, outcomes: &[Outcome]) -> Result<()> {
-        self.ask(|reply| Request::Acknowledge(outcomes.to_vec(), reply)).await
+        let request = |reply| Request::Acknowledge(outcomes.to_vec(), reply);
+        if outcomes.iter().all(|outcome| *outcome == Outcome::Done) {
+            // This needs no server, so it saves a wait. The next `receive` reports a failure.
+            return self.requests.send(request(oneshot::channel().0)).ok().context(ENDED);
+        }
+        self.ask(request).await
     }
 
     async fn lag(&mut self) -> Result<Option<u64>> {
