@@ -182,3 +182,47 @@ async fn within<T>(
     let result = timeout_at(deadline, work).await.map_err(|_| "it did not answer in time")?;
     result.map_err(|error| format!("{error:#}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+    use futures::FutureExt;
+    use futures::future::{join_all, pending};
+
+    use super::*;
+
+    /// A queue that takes the connection, and then never answers.
+    #[derive(Debug)]
+    struct Frozen;
+
+    #[async_trait]
+    impl Sink for Frozen {
+        async fn write(&mut self, _: &[Record]) -> Vec<Result<(), WriteError>> {
+            pending().await
+        }
+
+        async fn check(&mut self) -> anyhow::Result<()> {
+            pending().await
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_frozen_queue_holds_bounded_memory_and_no_write_beyond_its_timeout() {
+        let (timeout, open) =
+            (Duration::from_secs(3), || async { Ok(Box::new(Frozen) as _) }.boxed());
+        let (writer, task) = Writer::with_sink("mq:a", timeout, Box::new(open));
+        tokio::spawn(task);
+        let record = Record { key: "k".into(), payload: vec![b'1'; 1 << 20].into() };
+        for _ in 0..3 {
+            let start = Instant::now();
+            let mut writes = Vec::from_iter((0..40).map(|_| writer.write(record.clone()).boxed()));
+            let waiting = writer.stats().waiting_bytes;
+            assert!((MAX_WAITING_BYTES - (2 << 20)..=MAX_WAITING_BYTES).contains(&waiting));
+            assert!(writes.pop().unwrap().now_or_never().unwrap().is_err());
+            assert!(
+                join_all(writes).await.iter().all(Result::is_err) && start.elapsed() <= timeout
+            );
+            assert!(writer.stats().fault.is_some() && writer.stats().waiting_bytes == 0);
+        }
+    }
+}

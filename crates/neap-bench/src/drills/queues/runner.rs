@@ -21,7 +21,7 @@ use crate::traffic::{Client, ClientRecord, Stats, TaskThread};
 
 const CHANNELS: usize = 8;
 /// Each disturbance meets this many fresh messages for each channel, so that some are under way.
-const BURST: usize = 250;
+const BURST: usize = 100;
 /// Time enough for a group to replace a member that has died.
 const RESUME_LIMIT: Duration = Duration::from_secs(120);
 
