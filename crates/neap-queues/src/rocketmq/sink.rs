@@ -2,14 +2,17 @@
 //!
 //! The proxy chooses a queue by the message group only for a request with one message, and it runs
 //! requests on several threads. So a key's records go one after another, and keys go side by side.
+//! Only a topic with a single queue is written in batches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use aws_lc_rs::digest;
 use futures::{StreamExt, stream};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::api::{self, code};
@@ -19,6 +22,12 @@ use crate::{Record, Settings, Sink, WriteError};
 
 /// How many keys are written at once.
 const MAX_IN_FLIGHT: usize = 128;
+/// A broker takes a batch up to the size of its largest message, which is 4 MiB by default.
+const MAX_BATCH_BYTES: usize = 512 << 10;
+/// The most that a message takes in a broker's log besides its key and its payload.
+const MESSAGE_BYTES: usize = 640;
+/// How soon a busy sink notices that its topic has got more queues.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The proxy's default for `maxMessageGroupSize`, which a message group must stay below.
 const GROUP_BYTES_LIMIT: usize = 64;
 /// Half of the proxy's default for `maxUserPropertySize`.
@@ -29,6 +38,8 @@ pub(super) struct Producer {
     client: Client,
     topic: api::Resource,
     limits: api::Publishing,
+    has_one_queue: bool,
+    checked: Instant,
 }
 
 impl Producer {
@@ -41,19 +52,52 @@ impl Producer {
             ..Default::default()
         });
         let limits = announced.await?.publishing.unwrap_or_default();
-        let mut producer = Self { client, topic: topic.into(), limits };
+        let mut producer = Self {
+            client,
+            topic: topic.into(),
+            limits,
+            has_one_queue: false,
+            checked: Instant::now(),
+        };
         producer.check().await?;
         Ok(producer)
     }
 
-    async fn send(&self, record: &Record) -> Result<(), WriteError> {
-        let (length, most) = (record.payload.len(), self.limits.max_body_size);
-        if most > 0 && length > most as usize {
-            let cause = format!("it has {length} bytes, and RocketMQ takes {most} at most");
-            return Err(WriteError::Refused(cause));
+    /// Divides the records' indexes into sequences of requests, which may run side by side.
+    fn plan(&self, records: &[Record]) -> Vec<Vec<Vec<usize>>> {
+        if self.has_one_queue {
+            let (mut requests, mut bytes) = (Vec::<Vec<usize>>::new(), 0);
+            for (index, Record { key, payload }) in records.iter().enumerate() {
+                let size = key.len() + payload.len() + MESSAGE_BYTES;
+                bytes += size;
+                match requests.last_mut() {
+                    Some(last) if bytes <= MAX_BATCH_BYTES => last.push(index),
+                    _ => {
+                        requests.push(vec![index]);
+                        bytes = size;
+                    }
+                }
+            }
+            return vec![requests];
         }
-        let request = api::SendMessageRequest { messages: vec![self.message(record)] };
-        let unavailable = |error| WriteError::Unavailable(format!("{error:#}"));
+        let mut by_key = HashMap::<&str, Vec<_>>::new();
+        for (index, record) in records.iter().enumerate() {
+            by_key.entry(&record.key).or_default().push(vec![index]);
+        }
+        // The keys with the most records take longest, so they begin first.
+        let mut sequences = Vec::from_iter(by_key.into_values());
+        sequences.sort_unstable_by_key(|requests| std::cmp::Reverse(requests.len()));
+        sequences
+    }
+
+    /// Sends the records at `indexes` in one request.
+    async fn send(&self, records: &[Record], indexes: &[usize]) -> Result<(), WriteError> {
+        let messages = Vec::from_iter(indexes.iter().map(|&index| self.message(&records[index])));
+        let most = self.limits.max_body_size;
+        if most > 0 && messages.iter().any(|it| it.body.len() > most as usize) {
+            return Err(WriteError::Refused(format!("RocketMQ takes {most} bytes at most")));
+        }
+        let request = api::SendMessageRequest { messages };
         let api::Response { status } =
             self.client.call("SendMessage", request).await.map_err(unavailable)?;
         status.check().map_err(|error| match status.code {
@@ -86,32 +130,40 @@ impl Producer {
 #[async_trait]
 impl Sink for Producer {
     async fn write(&mut self, records: &[Record]) -> Vec<Result<(), WriteError>> {
-        let mut by_key = HashMap::<&str, Vec<usize>>::new();
-        for (index, record) in records.iter().enumerate() {
-            by_key.entry(&record.key).or_default().push(index);
+        if self.has_one_queue
+            && self.checked.elapsed() >= CHECK_INTERVAL
+            && let Err(error) = self.check().await
+        {
+            return vec![Err(unavailable(error)); records.len()];
         }
-        // The keys with the most records take longest, so they begin first.
-        let mut keys = Vec::from_iter(by_key.into_values());
-        keys.sort_unstable_by_key(|indexes| std::cmp::Reverse(indexes.len()));
-
         let results = vec![OnceLock::new(); records.len()];
         // Nothing is sent after a fault, since it could overtake the record that has failed.
         let fault = OnceLock::new();
-        let writing = stream::iter(keys).for_each_concurrent(MAX_IN_FLIGHT, |indexes| async {
-            for index in indexes.into_iter().take_while(|_| fault.get().is_none()) {
-                match self.send(&records[index]).await {
-                    Err(error @ WriteError::Unavailable(_)) => _ = fault.set(error),
-                    result => _ = results[index].set(result),
+        let writing =
+            stream::iter(self.plan(records)).for_each_concurrent(MAX_IN_FLIGHT, |requests| async {
+                let mut requests = VecDeque::from(requests);
+                while fault.get().is_none()
+                    && let Some(indexes) = requests.pop_front()
+                {
+                    match self.send(records, &indexes).await {
+                        Err(error @ WriteError::Unavailable(_)) => _ = fault.set(error),
+                        // The proxy refuses a whole batch for one record.
+                        Err(_) if indexes.len() > 1 => {
+                            indexes.iter().rev().for_each(|&index| requests.push_front(vec![index]))
+                        }
+                        result => {
+                            indexes.iter().for_each(|&index| _ = results[index].set(result.clone()))
+                        }
+                    }
                 }
-            }
-        });
+            });
         writing.await;
         let unsent = || Err(fault.get().expect("only a fault leaves a record out").clone());
         results.into_iter().map(|result| result.into_inner().unwrap_or_else(unsent)).collect()
     }
 
     async fn check(&mut self) -> Result<()> {
-        let Self { client, topic, limits } = self;
+        let Self { client, topic, limits, .. } = self;
         let request =
             api::QueryRouteRequest { topic: topic.clone(), endpoints: client.endpoints.clone() };
         let api::QueryRouteResponse { status, message_queues: mut queues } =
@@ -128,8 +180,16 @@ impl Sink for Producer {
             "the topic `{topic}` is not of the type FIFO; {}",
             client::how_to_create(topic)
         );
+        // A queue is listed once for each replica of its broker.
+        let place = |queue: &api::MessageQueue| (queue.broker.name.clone(), queue.id);
+        self.has_one_queue = queues.iter().all(|queue| place(queue) == place(&queues[0]));
+        self.checked = Instant::now();
         Ok(())
     }
+}
+
+fn unavailable(error: anyhow::Error) -> WriteError {
+    WriteError::Unavailable(format!("{error:#}"))
 }
 
 /// The proxy refuses control characters, and a message group of nothing but spaces.

@@ -10,6 +10,8 @@ use neap_queues::{
 };
 use serde_json::json;
 
+use crate::pki;
+
 /// Reached only by a test that fails.
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// Less than the time after which a message comes again anyway, and than the settings' timeout.
@@ -27,40 +29,31 @@ mod real_queues {
         case.a_topic_or_a_group_that_does_not_fit_is_refused().await;
         case.a_message_outlasts_many_members_and_comes_again_at_once().await;
         case.large_compressed_commands_come_in_small_batches().await;
+        case.a_topic_with_one_queue_is_written_in_order().await;
+        case.the_bare_client_does_the_work_that_it_times().await;
+        case.a_group_that_was_reset_begins_at_the_oldest_message().await;
         case.a_killed_server_is_noticed_and_has_lost_nothing().await;
     }
 
     #[tokio::test]
     async fn with_a_proxy_in_local_mode_that_has_tls_and_a_user() {
-        let directory = tempfile::tempdir().unwrap();
-        let write = |name, pem: String| {
-            let path = directory.path().join(name);
-            std::fs::write(&path, pem).unwrap();
-            path
-        };
-        let [own, other] =
-            [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-        let (cert, key) =
-            (write("cert", own.cert.pem()), write("key", own.signing_key.serialize_pem()));
+        let [own, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (tls, stranger) = (pki::write(own.path()), pki::write(other.path()));
         let server = Rocketmq::start(&Options {
             local_mode: true,
-            identity: Some((cert.clone(), key)),
+            max_group_bytes: Some(16),
+            identity: Some((own.path().join("server.pem"), own.path().join("server.key"))),
             user: Some(("neap".into(), PASSWORD.into())),
         });
-        let trusting = |ca| Some(Tls { ca, ..Tls::default() });
         let (username, password) = ("neap".into(), PASSWORD.into());
-        let settings =
-            Settings { username, password, tls: trusting(Some(cert)), ..server.settings() };
+        let settings = Settings { username, password, tls: Some(tls), ..server.settings() };
         let case = Case { server, settings: settings.clone() };
 
         let what = case.create("guarded");
         let changed = || settings.clone();
         for (settings, cause) in [
-            (
-                Settings { tls: trusting(Some(write("other", other.cert.pem()))), ..changed() },
-                "certificate",
-            ),
-            (Settings { tls: trusting(None), ..changed() }, "certificate"),
+            (Settings { tls: Some(stranger), ..changed() }, "certificate"),
+            (Settings { tls: Some(Tls::default()), ..changed() }, "certificate"),
             (Settings { password: format!("not {PASSWORD}"), ..changed() }, "signature"),
             (Settings { username: "nobody".into(), ..changed() }, "nobody is not found"),
             (Settings { username: "".into(), password: "".into(), ..changed() }, "username"),
@@ -72,6 +65,7 @@ mod real_queues {
         assert_eq!(sink.write(&[record(1)]).await, [Ok(())]);
         assert_eq!(case.server.records("guarded"), [record(1)]);
 
+        case.a_refused_record_harms_no_other_of_its_batch().await;
         case.a_slow_member_keeps_its_messages().await;
     }
 }
@@ -185,6 +179,58 @@ impl Case {
             all.extend(commands(batch));
         }
         assert!(all == sent);
+    }
+
+    /// Returns the records that were refused, and checks that the topic holds the others.
+    async fn write_to_one_queue(&self, mut records: Vec<Record>) -> Vec<Record> {
+        self.server.admin("updateTopic -c DefaultCluster -t one -r 1 -w 1 -a +message.type=FIFO");
+        let mut sink = open_sink(&self.settings, "one").await.unwrap();
+        let mut results = sink.write(&records).await.into_iter();
+        let is_refused = |_: &mut Record| match results.next().unwrap() {
+            Err(WriteError::Unavailable(cause)) => panic!("{cause}"),
+            result => result.is_err(),
+        };
+        let refused = records.extract_if(.., is_refused).collect();
+        assert!(self.server.records("one") == records);
+        refused
+    }
+
+    /// Records with different keys keep their order only if they go in batches.
+    async fn a_topic_with_one_queue_is_written_in_order(&self) {
+        let sized = |bytes| Record { payload: vec![b'1'; bytes].into(), ..record(0) };
+        let keyed = |number| Record { key: format!("key {}", number % 7), ..record(number) };
+        let mut records = Vec::from_iter((0..1000).map(keyed));
+        records.splice(500..500, [3 << 20, 4 << 20, (4 << 20) + 1].map(sized));
+        assert!(self.write_to_one_queue(records).await == [sized((4 << 20) + 1)]);
+    }
+
+    async fn a_refused_record_harms_no_other_of_its_batch(&self) {
+        let odd = Record { key: "too long for this proxy".into(), ..record(0) };
+        let records = vec![record(1), record(2), odd.clone(), record(3)];
+        assert_eq!(self.write_to_one_queue(records).await, [odd]);
+    }
+
+    async fn the_bare_client_does_the_work_that_it_times(&self) {
+        let what = self.create("timed");
+        self.server.send("timed", &Vec::from_iter((0..66).map(|it| command(&it.to_string()))));
+        self.server.time_reading("timed", "timed", 64);
+        let rest = next_batch(&mut *self.open(&what).await, TIMEOUT).await;
+        assert_eq!(commands(rest), [command("64"), command("65")]);
+
+        self.server.create_records("bare");
+        self.server.time_writing("bare", &Vec::from_iter((0..25).map(record)), 10);
+        assert_eq!(self.server.records("bare").len(), 25);
+    }
+
+    async fn a_group_that_was_reset_begins_at_the_oldest_message(&self) {
+        // The broker then treats every topic like one whose first message has left the memory.
+        self.server
+            .admin("updateBrokerConfig -c DefaultCluster -k initPopOffsetByCheckMsgInMem -v false");
+        let sent = [command("1"), command("2"), command("3")];
+        self.server.create_records("old");
+        self.server.send("old", &sent);
+        let what = self.create("old");
+        assert_eq!(commands(next_batch(&mut *self.open(&what).await, TIMEOUT).await), sent);
     }
 
     async fn a_killed_server_is_noticed_and_has_lost_nothing(&self) {

@@ -35,6 +35,8 @@ import org.apache.rocketmq.proxy.grpc.GrpcServerBuilder;
 import org.apache.rocketmq.proxy.grpc.v2.GrpcMessagingApplication;
 import org.apache.rocketmq.proxy.processor.DefaultMessagingProcessor;
 import org.apache.rocketmq.proxy.service.cert.TlsCertificateManager;
+import org.apache.rocketmq.remoting.common.TlsMode;
+import org.apache.rocketmq.remoting.netty.TlsSystemConfig;
 import org.apache.rocketmq.srvutil.ServerUtil;
 import org.apache.rocketmq.store.ha.DefaultHAService;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
@@ -48,6 +50,7 @@ import org.apache.rocketmq.tools.command.SubCommand;
 public final class Server {
   static final class Setup {
     boolean local_mode;
+    Integer max_group_bytes;
     String[] identity, user;
   }
 
@@ -91,6 +94,8 @@ public final class Server {
   }
 
   static void start(Setup setup) throws Exception {
+    // Otherwise the name server and the broker take seconds to make keys for themselves.
+    TlsSystemConfig.tlsMode = TlsMode.DISABLED;
     Files.writeString(Path.of("namesrv.conf"), "bindAddress=" + HOST + "\nlistenPort=0\n");
     var names = NamesrvStartup.main0(new String[] {"-c", "namesrv.conf"});
     var address = HOST + ":" + names.getNettyServerConfig().getListenPort();
@@ -111,7 +116,8 @@ public final class Server {
     if (setup.user != null) {
       var user = GSON.toJson(Map.of("username", setup.user[0], "password", setup.user[1]));
       settings += "initAuthenticationUser=" + user + "\nauthenticationMetadataProvider="
-          + "org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider\n";
+          + "org.apache.rocketmq.auth.authentication.provider."
+          + "LocalAuthenticationMetadataProvider\n";
     }
     Files.writeString(Path.of("complete.conf"), settings);
     broker = BrokerStartup.createBrokerController(new String[] {"-c", "complete.conf"});
@@ -120,7 +126,8 @@ public final class Server {
       @Override
       public void start() throws Exception {
         var acceptor = FieldUtils.readField(this, "acceptSocketService", true);
-        FieldUtils.writeField(acceptor, "socketAddressListen", new InetSocketAddress(HOST, 0), true);
+        var address = new InetSocketAddress(HOST, 0);
+        FieldUtils.writeField(acceptor, "socketAddressListen", address, true);
         super.start();
       }
     };
@@ -135,7 +142,13 @@ public final class Server {
     settings.put("localServeAddr", HOST);
     settings.put("proxyMode", setup.local_mode ? "LOCAL" : "CLUSTER");
     settings.put("rocketmqMQClientNum", 1);
+    // It saves the most in cluster mode, and so the tests see it both on and off.
+    settings.put("enableBatchAck", !setup.local_mode);
+    if (setup.max_group_bytes != null) {
+      settings.put("maxMessageGroupSize", setup.max_group_bytes);
+    }
     if (setup.identity != null) {
+      TlsSystemConfig.tlsMode = TlsMode.PERMISSIVE;
       settings.put("tlsTestModeEnable", false);
       settings.put("tlsCertPath", setup.identity[0]);
       settings.put("tlsKeyPath", setup.identity[1]);
@@ -154,7 +167,8 @@ public final class Server {
         ? DefaultMessagingProcessor.createForLocalMode(broker)
         : DefaultMessagingProcessor.createForClusterMode();
     var service = GrpcMessagingApplication.create(processor);
-    var builder = GrpcServerBuilder.newBuilder(ProxyStartup.createServerExecutor(), proxyPort, new TlsCertificateManager());
+    var executor = ProxyStartup.createServerExecutor();
+    var builder = GrpcServerBuilder.newBuilder(executor, proxyPort, new TlsCertificateManager());
     var netty = FieldUtils.readField(builder, "serverBuilder", true);
     var addresses = (List<SocketAddress>) FieldUtils.readField(netty, "listenAddresses", true);
     addresses.set(0, new InetSocketAddress(HOST, proxyPort));
@@ -165,10 +179,10 @@ public final class Server {
 
   static Void answer(Socket socket) throws IOException {
     try (socket) {
-      var line = new BufferedReader(new InputStreamReader(socket.getInputStream(), UTF_8)).readLine();
+      var input = new BufferedReader(new InputStreamReader(socket.getInputStream(), UTF_8));
       var answer = new HashMap<String, Object>();
       try {
-        answer.put("result", run(GSON.fromJson(line, Request.class)));
+        answer.put("result", run(GSON.fromJson(input.readLine(), Request.class)));
       } catch (Throwable error) {
         error.printStackTrace();
         answer.put("error", error.toString());
@@ -191,11 +205,23 @@ public final class Server {
 
   /** The main function of mqadmin would only print a failure. */
   static synchronized Void admin(String[] words) throws Exception {
-    var all = (List<SubCommand>) FieldUtils.readStaticField(MQAdminStartup.class, "SUB_COMMANDS", true);
-    var command = all.stream().filter(it -> it.commandName().equals(words[0])).findAny().orElseThrow();
-    var options = command.buildCommandlineOptions(ServerUtil.buildCommandlineOptions(new Options()));
-    command.execute(new DefaultParser().parse(options, words), options, null);
-    return null;
+    var all =
+        (List<SubCommand>) FieldUtils.readStaticField(MQAdminStartup.class, "SUB_COMMANDS", true);
+    var command = all.stream().filter(it -> it.commandName().equals(words[0])).findAny().get();
+    var options = ServerUtil.buildCommandlineOptions(new Options());
+    command.buildCommandlineOptions(options);
+    var task = new FutureTask<Void>(() -> {
+      command.execute(new DefaultParser().parse(options, words), options, null);
+      return null;
+    });
+    var thread = new Thread(task);
+    // At its end, the command's client would wait up to three seconds for an idle thread.
+    for (thread.start(); thread.isAlive(); thread.join(20)) {
+      if (Arrays.toString(thread.getStackTrace()).contains("NettyRemotingClient.shutdown")) {
+        thread.interrupt();
+      }
+    }
+    return task.get();
   }
 
   static List<MessageQueue> queues(String topic) {
@@ -207,7 +233,7 @@ public final class Server {
     return queues;
   }
 
-  /** Each message tells its place among all that were sent, so a second attempt can leave it out. */
+  /** Each message tells its place among all that were sent, so a second attempt can skip it. */
   static Void send(Request request) throws Exception {
     var queues = queues(request.topic);
     check(!queues.isEmpty(), "there is no such topic");
@@ -217,7 +243,8 @@ public final class Server {
       for (int index = 0; index < request.messages.length; index++) {
         var entry = request.messages[index];
         long place = request.chunk << 32 | index;
-        if (Math.floorMod(entry[0].hashCode(), queues.size()) == queue.getQueueId() && place > stored) {
+        int id = Math.floorMod(entry[0].hashCode(), queues.size());
+        if (id == queue.getQueueId() && place > stored) {
           var message = new Message(request.topic, entry[1].getBytes(UTF_8));
           message.putUserProperty("place", Long.toString(place));
           batch.add(message);
@@ -225,11 +252,20 @@ public final class Server {
       }
       if (!batch.isEmpty()) {
         // The client compresses a large message only when it is sent alone.
-        var result = batch.size() == 1 ? producer.send(batch.get(0), queue) : producer.send(batch, queue);
+        var result =
+            batch.size() == 1 ? producer.send(batch.get(0), queue) : producer.send(batch, queue);
         check(result.getSendStatus() == SendStatus.SEND_OK, result);
       }
     }
+    awaitQueues();
     return null;
+  }
+
+  /** A stored message reaches its queue a moment later. */
+  static void awaitQueues() throws InterruptedException {
+    while (broker.getMessageStore().dispatchBehindBytes() > 0) {
+      Thread.sleep(1);
+    }
   }
 
   static long lastPlace(MessageQueue queue) throws Exception {
@@ -238,14 +274,12 @@ public final class Server {
   }
 
   static List<MessageExt> pull(MessageQueue queue, long offset) throws Exception {
-    return Objects.requireNonNullElse(reader.pull(queue, "*", offset, 32).getMsgFoundList(), List.of());
+    var found = reader.pull(queue, "*", offset, 32).getMsgFoundList();
+    return found == null ? List.of() : found;
   }
 
   static List<String[]> read(String topic) throws Exception {
-    // A stored message reaches its queue a moment later.
-    while (broker.getMessageStore().dispatchBehindBytes() > 0) {
-      Thread.yield();
-    }
+    awaitQueues();
     var all = new ArrayList<String[]>();
     for (var queue : queues(topic)) {
       for (long offset = 0, end = reader.maxOffset(queue); offset < end; ) {
@@ -264,7 +298,8 @@ public final class Server {
     headers.put(GrpcConstants.CLIENT_ID, UUID.randomUUID().toString());
     headers.put(GrpcConstants.LANGUAGE, "JAVA");
     var interceptor = MetadataUtils.newAttachHeadersInterceptor(headers);
-    return ManagedChannelBuilder.forAddress(HOST, proxyPort).usePlaintext().intercept(interceptor).build();
+    var builder = ManagedChannelBuilder.forAddress(HOST, proxyPort).usePlaintext();
+    return builder.intercept(interceptor).build();
   }
 
   /** It makes the calls that a simple consumer of RocketMQ's gRPC clients makes. */
@@ -286,18 +321,22 @@ public final class Server {
       telemetry.onCompleted();
 
       var receive = ReceiveMessageRequest.newBuilder().setGroup(group).setBatchSize(32);
-      receive.setInvisibleDuration(Durations.fromSeconds(10)).setLongPollingTimeout(Durations.fromSeconds(20));
+      receive.setInvisibleDuration(Durations.fromSeconds(10));
+      receive.setLongPollingTimeout(Durations.fromSeconds(20));
       receive.getMessageQueueBuilder().setTopic(topic);
       receive.getFilterExpressionBuilder().setType(FilterType.TAG).setExpression("*");
       long start = System.nanoTime(), lastHeartbeat = start;
       for (int count = 0; count < request.count; ) {
-        var stub = MessagingServiceGrpc.newBlockingStub(channel).withDeadlineAfter(60, TimeUnit.SECONDS);
+        var stub =
+            MessagingServiceGrpc.newBlockingStub(channel).withDeadlineAfter(60, TimeUnit.SECONDS);
         var ack = AckMessageRequest.newBuilder().setGroup(group).setTopic(topic);
         stub.receiveMessage(receive.build()).forEachRemaining(item -> {
           check(!item.hasStatus() || item.getStatus().getCode() == Code.OK, item);
           if (item.hasMessage()) {
             var properties = item.getMessage().getSystemProperties();
-            ack.addEntriesBuilder().setMessageId(properties.getMessageId()).setReceiptHandle(properties.getReceiptHandle());
+            ack.addEntriesBuilder()
+                .setMessageId(properties.getMessageId())
+                .setReceiptHandle(properties.getReceiptHandle());
           }
         });
         var status = stub.ackMessage(ack.build()).getStatus();
@@ -330,8 +369,11 @@ public final class Server {
         var entry = request.messages[index++];
         var send = SendMessageRequest.newBuilder();
         var message = send.addMessagesBuilder().setBody(ByteString.copyFromUtf8(entry[1]));
+        message.putUserProperties("key", entry[0]);
         message.getTopicBuilder().setName(request.topic);
-        message.getSystemPropertiesBuilder().setMessageId(MessageClientIDSetter.createUniqID()).setMessageGroup(entry[0]);
+        message.getSystemPropertiesBuilder()
+            .setMessageId(MessageClientIDSetter.createUniqID())
+            .setMessageGroup(entry[0]);
         waiting.add(stub.sendMessage(send.build()));
       }
       return System.nanoTime() - start;

@@ -40,6 +40,8 @@ pub(super) fn start() -> Box<dyn Server> {
 pub struct Options {
     /// The proxy calls the broker directly. Otherwise it is in cluster mode, and uses the network.
     pub local_mode: bool,
+    /// The proxy's `maxMessageGroupSize`.
+    pub max_group_bytes: Option<usize>,
     /// The PEM files of the proxy's certificate and of its key.
     pub identity: Option<(PathBuf, PathBuf)>,
     /// The name and the password that the proxy asks for.
