@@ -96,11 +96,18 @@ public final class Server {
   static void start(Setup setup) throws Exception {
     // Otherwise the name server and the broker take seconds to make keys for themselves.
     TlsSystemConfig.tlsMode = TlsMode.DISABLED;
-    Files.writeString(Path.of("namesrv.conf"), "bindAddress=" + HOST + "\nlistenPort=0\n");
+    // With the scan, the name server would try to reach itself at the machine's outer address.
+    var settings = List.of("bindAddress=" + HOST, "listenPort=0", "scanAvailableNameSrv=false");
+    Files.write(Path.of("namesrv.conf"), settings);
     var names = NamesrvStartup.main0(new String[] {"-c", "namesrv.conf"});
     var address = HOST + ":" + names.getNettyServerConfig().getListenPort();
     System.setProperty("rocketmq.namesrv.addr", address);
     startBroker(setup);
+    // A broker that has not found the name server yet would try again only after ten seconds.
+    while (names.getRouteInfoManager().pickupTopicRouteData("DefaultCluster") == null) {
+      Thread.sleep(20);
+      broker.registerBrokerAll(true, false, true);
+    }
     startProxy(setup);
 
     MQAdminStartup.initCommand();
