@@ -1,6 +1,8 @@
 # From the repository's root: docker build -f docs/cluster/Dockerfile -t neap-gateway:0.1.0 .
 
 FROM rust:1.95-bookworm AS build
+# Kafka's client library is built with CMake.
+RUN apt-get update && apt-get install --yes --no-install-recommends cmake libssl-dev libzstd-dev zlib1g-dev
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
@@ -9,9 +11,9 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && cp target/release/neap-gateway /usr/local/bin/
 
 FROM debian:bookworm-slim
-# The roots are for HTTPS to the backend and the key server, and for TLS to Redis.
+# The roots are for HTTPS to the backend and the key server, and for TLS to Redis and the queues.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates \
+    && apt-get install --yes --no-install-recommends ca-certificates libssl3 libzstd1 zlib1g \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -o 10001 -g 10001 -m 700 /var/lib/neap
 COPY --from=build /usr/local/bin/neap-gateway /usr/local/bin/

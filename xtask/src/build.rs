@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use crate::tools;
+
 /// Selects every package and feature.
 ///
 /// Cargo unifies features across the selected packages, so a command that selected fewer would
@@ -31,6 +33,7 @@ pub(crate) enum Profile {
 
 /// Builds `neap-gateway` and `neap-bench`, and returns the directory that holds them.
 pub(crate) fn binaries(sh: &Shell, profile: Profile) -> Result<PathBuf> {
+    tools::install(sh, tools::KAFKA_BUILD)?;
     match profile {
         Profile::Debug => {
             // Examples bring in the dev-dependencies' features, which makes this the tests' build.

@@ -38,16 +38,18 @@ struct Row<'a> {
     bench: &'a Bench,
     binary: &'a Binary,
     server: Box<dyn Server>,
-    /// How many messages one measurement has.
-    count: usize,
+    /// How many messages one measurement consumes, and how many it writes.
+    reads: usize,
+    writes: usize,
     topics: Cell<usize>,
 }
 
 pub(super) fn run(bench: &Bench, binary: &Binary, kinds: &[Kind]) -> Result<()> {
     for &kind in kinds {
         let server = bench.launch_on_both_cores(|| Ok(testing::start(kind)))?;
-        let count = bench.size(if kind == Kind::Rocketmq { 10_000 } else { 60_000 });
-        let row = Row { bench, binary, server, count, topics: Cell::new(0) };
+        let counts = if kind == Kind::Rocketmq { [5_000, 5_000] } else { [200_000, 40_000] };
+        let [reads, writes] = counts.map(|count| bench.size(count));
+        let row = Row { bench, binary, server, reads, writes, topics: Cell::new(0) };
         let name = kind.name();
         row.compare(
             format!("Consuming from {name} (goal: 0.7 of the slower peer)"),
@@ -89,9 +91,8 @@ impl Row<'_> {
     }
 
     fn consume(&self, subject: &str, topic: &str) -> Result<f64> {
-        let data = data();
-        let commands =
-            (0..self.count).map(|index| publication(format!("c{}", index % CHANNELS), &data));
+        let (data, count) = (data(), self.reads);
+        let commands = (0..count).map(|index| publication(format!("c{}", index % CHANNELS), &data));
         let commands = Vec::from_iter(commands);
         if subject == BATCH {
             return self.call_batches(&commands);
@@ -99,16 +100,15 @@ impl Row<'_> {
         self.server.create_commands(topic, topic);
         self.server.send(topic, &commands);
         if subject == BARE {
-            return Ok(self.rate(self.server.time_reading(topic, topic, self.count)));
+            return Ok(rate(count, self.server.time_reading(topic, topic, count)));
         }
         let consumer = format!("consumers = [{{ from = 'mq:{topic}', group = '{topic}' }}]");
         let gateway = self.start(&consumer)?;
-        let start = Instant::now();
-        while publications(&gateway)? < self.count {
-            ensure!(start.elapsed() < LIMIT, "the gateway did not consume all messages");
-            thread::sleep(Duration::from_millis(10));
-        }
-        Ok(self.rate(start.elapsed()))
+        // The clock starts with the first message, as the bare client's does, and not with the join.
+        let (first, start) = (await_publications(&gateway, 1)?, Instant::now());
+        await_publications(&gateway, count)?;
+        ensure!(first < count / 2 || self.bench.is_quick, "the gateway was too quick to measure");
+        Ok(rate(count - first, start.elapsed()))
     }
 
     fn call_batches(&self, commands: &[(String, neap_queues::Command)]) -> Result<f64> {
@@ -123,9 +123,9 @@ impl Row<'_> {
         for body in bodies {
             gateway.api.post("/api/batch").body(body).send()?.error_for_status()?.bytes()?;
         }
-        let rate = self.rate(start.elapsed());
-        ensure!(publications(&gateway)? == self.count, "the API did not publish all messages");
-        Ok(rate)
+        let time = start.elapsed();
+        ensure!(publications(&gateway)? == commands.len(), "the API did not publish all messages");
+        Ok(rate(commands.len(), time))
     }
 
     fn write(&self, subject: &str, topic: &str) -> Result<f64> {
@@ -133,18 +133,17 @@ impl Row<'_> {
         let writers = self.bench.size(WRITERS);
         if subject == BARE {
             let id = "0".repeat(36);
-            let records = (0..self.count).map(|index| {
+            let records = (0..self.writes).map(|index| {
                 let key = format!("c{}", index % writers);
                 let payload = json!({
                     "id": id, "time": 1_800_000_000_000_u64, "channel": key, "client": id, "user": "", "device": "", "data": data(),
                 });
                 Record { key, payload: payload.to_string().into() }
             });
-            return Ok(self.rate(self.server.time_writing(
-                topic,
-                &Vec::from_iter(records),
-                writers,
-            )));
+            return Ok(rate(
+                self.writes,
+                self.server.time_writing(topic, &Vec::from_iter(records), writers),
+            ));
         }
         let gateway = self.start(&format!("channels.default.publish_queue = 'mq:{topic}'"))?;
         let is_up = || {
@@ -160,21 +159,34 @@ impl Row<'_> {
             for _ in 0..writers {
                 sockets.push(log_in(gateway.listener).await?);
             }
-            let (start, each) = (Instant::now(), self.count / writers);
+            let (start, each) = (Instant::now(), self.writes / writers);
             try_join_all(
                 sockets.iter_mut().enumerate().map(|(index, it)| publish(it, index, each)),
             )
             .await?;
-            Ok(self.rate(start.elapsed()))
+            Ok(rate(self.writes, start.elapsed()))
         })
     }
 
     fn start(&self, settings: &str) -> Result<Gateway> {
         self.binary.start(&format!("{SETTINGS}\n{}\n{settings}", queue_settings(&*self.server)))
     }
+}
 
-    fn rate(&self, time: Duration) -> f64 {
-        self.count as f64 / time.as_secs_f64()
+fn rate(messages: usize, time: Duration) -> f64 {
+    messages as f64 / time.as_secs_f64()
+}
+
+/// Returns how many the gateway has published, once that is at least `count`.
+fn await_publications(gateway: &Gateway, count: usize) -> Result<usize> {
+    let start = Instant::now();
+    loop {
+        let published = publications(gateway)?;
+        if published >= count {
+            return Ok(published);
+        }
+        ensure!(start.elapsed() < LIMIT, "the gateway did not consume all messages");
+        thread::sleep(Duration::from_millis(10));
     }
 }
 
