@@ -7,6 +7,14 @@ use neap_protocol::{Disconnect, StreamPosition};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
+pub(crate) const UNCONFIRMED: &str = "have not confirmed the command";
+
+/// Whether a command with this error has been sent to all nodes, and some have not answered yet.
+/// They carry it out when they are back.
+pub fn is_unconfirmed(error: &neap_protocol::Error) -> bool {
+    error.message.ends_with(UNCONFIRMED)
+}
+
 /// Some of one user's connections. An empty `client` or `device` means any.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {

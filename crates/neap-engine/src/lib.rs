@@ -47,7 +47,7 @@ use neap_protocol::Error;
 use tokio::time::Instant;
 
 pub use call_stats::{CallStats, DURATION_BUCKETS};
-pub use command::{Action, SubscriptionTerms, Target, UserCommand};
+pub use command::{Action, SubscriptionTerms, Target, UserCommand, is_unconfirmed};
 pub use connections_query::{ConnectionInfo, ConnectionsQuery};
 use fanout::Fanout;
 pub use feed::{Feed, Item, MemberChange, Queue, with_batched_wakes};

@@ -27,9 +27,9 @@ use neap_protocol::{ClientInfo, Publication};
 use uuid::Uuid;
 
 use crate::{
-    Action, ConnectionInfo, Gathered, HistoryQuery, LeaveReason, Login, LoginResult, Member,
-    MemberUpdate, NodeInfo, Position, PostedCommands, PresenceStats, Publish, Recovery, Result,
-    Retention, Subscribed, Target,
+    Action, ConnectionInfo, Consumed, Gathered, HistoryQuery, LeaveReason, Login, LoginResult,
+    Member, MemberUpdate, NodeInfo, Position, PostedCommands, PresenceStats, Publish, Recovery,
+    Result, Retention, Subscribed, Target,
 };
 
 #[derive(Debug)]
@@ -62,8 +62,8 @@ pub trait ChannelStore: Debug + Send + Sync {
         query: HistoryQuery,
     ) -> Result<(Vec<Publication>, Position)>;
 
-    /// Removes the channel's publications, and keeps its position.
-    async fn history_remove(&self, channel: &str) -> Result<()>;
+    /// Removes the channel's publications, and keeps its position. `consumed` is as in a [`Publish`].
+    async fn history_remove(&self, channel: &str, consumed: Option<Consumed>) -> Result<()>;
 
     /// Lists the channel's members. A list of more than about `max_bytes` is error 106.
     async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>>;

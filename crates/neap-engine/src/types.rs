@@ -63,7 +63,7 @@ pub struct Publish {
     pub idempotency_key: String,
     pub version: u64,
     pub version_epoch: String,
-    /// If it has been published from this place before, nothing happens, and it gets no position.
+    /// If it has been published from this place before, the call fails with [`Consumed::repeat`].
     pub consumed: Option<Consumed>,
 }
 
@@ -82,6 +82,13 @@ pub struct Consumed {
     pub time: u64,
     /// Tells the publications of one message apart. They may come in any order.
     pub step: u64,
+}
+
+impl Consumed {
+    /// The error of a call that has been made before, and so changes nothing. No client ever gets it.
+    pub fn repeat() -> neap_protocol::Error {
+        neap_protocol::Error::new(199, "it has been consumed before")
+    }
 }
 
 /// Which part of a channel's history to read.

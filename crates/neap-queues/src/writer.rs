@@ -1,5 +1,6 @@
 //! Collects the records of many callers into batches for one sink, and keeps that sink open.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ pub const MAX_WAITING_BYTES: usize = 32 << 20;
 /// What a waiting record takes besides its key and its payload.
 const RECORD_BYTES: usize = 256;
 const MAX_BATCH: usize = 1000;
+
+const TOO_SLOW: &str = "it did not answer in time";
 
 /// The pause between two attempts to connect, in which writes fail at once.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -44,7 +47,7 @@ pub struct WriterStats {
 struct Request {
     record: Record,
     deadline: Instant,
-    reply: oneshot::Sender<Result<(), WriteError>>,
+    reply: Option<oneshot::Sender<Result<(), WriteError>>>,
     _room: OwnedSemaphorePermit,
 }
 
@@ -76,7 +79,7 @@ impl Writer {
         let (reply, replied) = oneshot::channel();
         if let Ok(_room) = Arc::clone(&self.room).try_acquire_many_owned(bytes as u32) {
             let deadline = Instant::now() + self.timeout;
-            _ = self.requests.send(Request { record, deadline, reply, _room });
+            _ = self.requests.send(Request { record, deadline, reply: Some(reply), _room });
         } else {
             self.stats.lock().failed += 1;
             _ = reply.send(Err(unavailable("too many writes wait for the queue")));
@@ -89,9 +92,12 @@ impl Writer {
         _ = self.room.acquire_many(MAX_WAITING_BYTES as u32).await;
     }
 
+    pub fn waiting_bytes(&self) -> usize {
+        MAX_WAITING_BYTES - self.room.available_permits()
+    }
+
     pub fn stats(&self) -> WriterStats {
-        let waiting_bytes = MAX_WAITING_BYTES - self.room.available_permits();
-        WriterStats { waiting_bytes, ..self.stats.lock().clone() }
+        WriterStats { waiting_bytes: self.waiting_bytes(), ..self.stats.lock().clone() }
     }
 }
 
@@ -148,19 +154,32 @@ impl Task {
     /// Answers every request of `batch`, and leaves it empty.
     async fn write(&mut self, sink: &mut dyn Sink, batch: &mut Vec<Request>) -> Result<(), String> {
         let records = Vec::from_iter(batch.iter().map(|request| request.record.clone()));
-        let written = within(batch[0].deadline, async { Ok(sink.write(&records).await) }).await;
+        let mut writing =
+            pin!(within(Instant::now() + self.timeout, async { Ok(sink.write(&records).await) }));
+        // The requests have waited for different times, and each is answered by its own deadline.
+        let mut waiting = batch.iter_mut();
+        let written = loop {
+            let Some(request) = waiting.next() else { break writing.await };
+            match timeout_at(request.deadline, &mut writing).await {
+                Ok(written) => break written,
+                Err(_) => self.answer(request, Err(unavailable(TOO_SLOW))),
+            }
+        };
         let results = written.unwrap_or_else(|fault| vec![Err(unavailable(&fault)); batch.len()]);
         let fault = results.iter().find_map(|result| match result {
             Err(WriteError::Unavailable(fault)) => Some(fault.clone()),
             _ => None,
         });
-        batch.drain(..).zip(results).for_each(|(request, result)| self.answer(request, result));
+        batch
+            .drain(..)
+            .zip(results)
+            .for_each(|(mut request, result)| self.answer(&mut request, result));
         fault.map_or(Ok(()), Err)
     }
 
     async fn refuse_until(&mut self, end: Instant, fault: &str) {
-        while let Ok(Some(request)) = timeout_at(end, self.received.recv()).await {
-            self.answer(request, Err(unavailable(fault)));
+        while let Ok(Some(mut request)) = timeout_at(end, self.received.recv()).await {
+            self.answer(&mut request, Err(unavailable(fault)));
             // A steady stream of requests would otherwise keep the timeout from being seen.
             if Instant::now() >= end {
                 break;
@@ -168,10 +187,11 @@ impl Task {
         }
     }
 
-    fn answer(&self, request: Request, result: Result<(), WriteError>) {
+    fn answer(&self, request: &mut Request, result: Result<(), WriteError>) {
+        let Some(reply) = request.reply.take() else { return };
         let mut stats = self.stats.lock();
         *if result.is_ok() { &mut stats.written } else { &mut stats.failed } += 1;
-        _ = request.reply.send(result);
+        _ = reply.send(result);
     }
 }
 
@@ -179,7 +199,7 @@ async fn within<T>(
     deadline: Instant,
     work: impl Future<Output = anyhow::Result<T>>,
 ) -> Result<T, String> {
-    let result = timeout_at(deadline, work).await.map_err(|_| "it did not answer in time")?;
+    let result = timeout_at(deadline, work).await.map_err(|_| TOO_SLOW)?;
     result.map_err(|error| format!("{error:#}"))
 }
 
@@ -187,42 +207,65 @@ async fn within<T>(
 mod tests {
     use async_trait::async_trait;
     use futures::FutureExt;
-    use futures::future::{join_all, pending};
+    use futures::future::join_all;
+    use tokio::time::sleep;
 
     use super::*;
 
-    /// A queue that takes the connection, and then never answers.
+    /// A queue that takes this long over every call.
     #[derive(Debug)]
-    struct Frozen;
+    struct Slow(Duration);
 
     #[async_trait]
-    impl Sink for Frozen {
-        async fn write(&mut self, _: &[Record]) -> Vec<Result<(), WriteError>> {
-            pending().await
+    impl Sink for Slow {
+        async fn write(&mut self, records: &[Record]) -> Vec<Result<(), WriteError>> {
+            sleep(self.0).await;
+            vec![Ok(()); records.len()]
         }
 
         async fn check(&mut self) -> anyhow::Result<()> {
-            pending().await
+            Ok(())
         }
+    }
+
+    const TIMEOUT: Duration = Duration::from_secs(3);
+
+    fn writer(latency: Duration) -> Writer {
+        let open = move || async move { Ok(Box::new(Slow(latency)) as _) }.boxed();
+        let (writer, task) = Writer::with_sink("mq:a", TIMEOUT, Box::new(open));
+        tokio::spawn(task);
+        writer
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_frozen_queue_holds_bounded_memory_and_no_write_beyond_its_timeout() {
-        let (timeout, open) =
-            (Duration::from_secs(3), || async { Ok(Box::new(Frozen) as _) }.boxed());
-        let (writer, task) = Writer::with_sink("mq:a", timeout, Box::new(open));
-        tokio::spawn(task);
+        let writer = writer(Duration::from_hours(1));
         let record = Record { key: "k".into(), payload: vec![b'1'; 1 << 20].into() };
         for _ in 0..3 {
             let start = Instant::now();
             let mut writes = Vec::from_iter((0..40).map(|_| writer.write(record.clone()).boxed()));
-            let waiting = writer.stats().waiting_bytes;
-            assert!((MAX_WAITING_BYTES - (2 << 20)..=MAX_WAITING_BYTES).contains(&waiting));
+            assert!(
+                (MAX_WAITING_BYTES - (2 << 20)..=MAX_WAITING_BYTES)
+                    .contains(&writer.waiting_bytes())
+            );
             assert!(writes.pop().unwrap().now_or_never().unwrap().is_err());
             assert!(
-                join_all(writes).await.iter().all(Result::is_err) && start.elapsed() <= timeout
+                join_all(writes).await.iter().all(Result::is_err) && start.elapsed() <= TIMEOUT
             );
-            assert!(writer.stats().fault.is_some() && writer.stats().waiting_bytes == 0);
+            writer.flush().await;
+            assert!(writer.stats().fault.is_some() && writer.waiting_bytes() == 0);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_queue_fails_only_the_writes_that_have_waited_too_long() {
+        let (writer, record) =
+            (writer(Duration::from_secs(2)), Record { key: "k".into(), payload: "1".into() });
+        let after = async |millis| {
+            sleep(Duration::from_millis(millis)).await;
+            writer.write(record.clone()).await.is_ok()
+        };
+        assert_eq!(join_all([0, 100, 1900].map(after)).await, [true, false, true]);
+        assert_eq!(writer.stats().fault, None);
     }
 }

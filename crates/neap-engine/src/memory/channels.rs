@@ -13,8 +13,8 @@ use super::presence::Entry;
 use super::stream::{Stream, Version};
 use super::{MemoryStore, Shard, heap};
 use crate::{
-    ChannelStore, HistoryQuery, Item, LeaveReason, Member, MemberChange, MemberUpdate, Position,
-    PresenceStats, Publish, Recovery, Refusal, Result, Retention, Subscribed, Visibility,
+    ChannelStore, Consumed, HistoryQuery, Item, LeaveReason, Member, MemberChange, MemberUpdate,
+    Position, PresenceStats, Publish, Recovery, Refusal, Result, Retention, Subscribed, Visibility,
 };
 
 /// How long an idempotency key counts.
@@ -29,18 +29,9 @@ impl ChannelStore for MemoryStore {
         publish.publication = heap::own_publication(publish.publication);
         let key = &publish.idempotency_key;
         let key = (!key.is_empty()).then(|| Digest::of(&channel, key));
-        let consumed = publish.consumed.take();
-        // A repeat is for the same channel, so the shard's lock keeps it from running meanwhile.
-        self.with_shard(&channel, |shard| {
-            if consumed.as_ref().is_some_and(|it| self.consumed.lock().contains(it)) {
-                return Ok(None);
-            }
-            let position = match key {
-                Some(key) => self.commit_once(shard, &channel, publish, key)?,
-                None => self.commit(shard, &channel, publish),
-            };
-            consumed.inspect(|it| self.consumed.lock().insert(it));
-            Ok(position)
+        self.once(&channel, publish.consumed.take(), |shard| match key {
+            Some(key) => self.commit_once(shard, &channel, publish, key),
+            None => Ok(self.commit(shard, &channel, publish)),
         })
     }
 
@@ -77,9 +68,12 @@ impl ChannelStore for MemoryStore {
         Ok((found?, top))
     }
 
-    async fn history_remove(&self, channel: &str) -> Result<()> {
-        self.visit(channel, |stream| while stream.drop_oldest() {});
-        Ok(())
+    async fn history_remove(&self, channel: &str, consumed: Option<Consumed>) -> Result<()> {
+        self.once(channel, consumed, |shard| {
+            let clear = |stream: &mut Stream| while stream.drop_oldest() {};
+            shard.streams.visit(channel, self.fanout.wants(channel), Instant::now(), clear);
+            Ok(())
+        })
     }
 
     async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
@@ -148,6 +142,23 @@ impl MemoryStore {
     pub(super) fn visit<T>(&self, channel: &str, work: impl FnOnce(&mut Stream) -> T) -> Option<T> {
         self.with_shard(channel, |shard| {
             shard.streams.visit(channel, self.fanout.wants(channel), Instant::now(), work)
+        })
+    }
+
+    /// Changes a channel, unless that has been done from the same place in a queue before. A repeat
+    /// is for the same channel, so the shard's lock keeps it from running meanwhile.
+    fn once<T>(
+        &self,
+        channel: &str,
+        consumed: Option<Consumed>,
+        change: impl FnOnce(&mut Shard) -> Result<T>,
+    ) -> Result<T> {
+        self.with_shard(channel, |shard| {
+            let Some(consumed) = consumed else { return change(shard) };
+            if self.consumed.lock().contains(&consumed) {
+                return Err(Consumed::repeat());
+            }
+            change(shard).inspect(|_| self.consumed.lock().insert(&consumed))
         })
     }
 

@@ -185,11 +185,11 @@ mod tests {
                 ..Publish::default()
             };
             let done = match rng.u8(..8) {
-                0 => engine.history_remove(&channel).now_or_never(),
+                0 => engine.history_remove(&channel, None).now_or_never(),
                 1 => engine.block(&channel, "", Duration::from_hours(1)).now_or_never(),
                 _ => engine.publish(channel.into(), publish).now_or_never().map(|it| it.map(drop)),
             };
-            done.unwrap().unwrap();
+            assert!(done.unwrap().err().is_none_or(|error| error == Consumed::repeat()));
         }
     }
 

@@ -53,9 +53,12 @@ impl Names {
                 keys.used.extend(arguments.get(8).cloned());
                 keys
             }
-            "read" | "forget" | "forget_blank" | "distrust" => {
-                channel(arg(0), &["top", "log", "sizes"])
+            "forget" => {
+                let mut keys = channel(arg(0), &["top", "log", "sizes"]);
+                keys.used.extend(arguments.get(1).cloned());
+                keys
             }
+            "read" | "forget_blank" | "distrust" => channel(arg(0), &["top", "log", "sizes"]),
             "members" | "count" => channel(arg(0), &["members", "users"]),
             "join" | "put_member" => presence(arg(1), arg(5)),
             "remove_claim" | "unpark" => presence(arg(0), arg(1)),

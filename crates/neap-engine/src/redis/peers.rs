@@ -19,6 +19,7 @@ use super::client::{Op, op};
 use super::heartbeat::parse_node;
 use super::wire::{Answer, Command, Counts, Question, Subject};
 use super::{RedisStore, names};
+use crate::command::UNCONFIRMED;
 use crate::{
     Action, ConnectionInfo, ENGINE_TIMEOUT, Gathered, NodeId, NodeInfo, Result, Target,
     default_deadline,
@@ -143,8 +144,7 @@ impl RedisStore {
             return Ok(());
         }
         let names: Vec<_> = missing.iter().map(|node| &node.name).collect();
-        Err(Error::internal()
-            .message(format!("the nodes {names:?} have not confirmed the command")))
+        Err(Error::internal().message(format!("the nodes {names:?} {UNCONFIRMED}")))
     }
 
     pub(super) async fn channels_of_all(

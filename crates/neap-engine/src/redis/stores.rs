@@ -15,9 +15,10 @@ use super::subscriptions::Topic;
 use super::{RedisStore, millis, roster};
 use super::{names, wire};
 use crate::{
-    Action, ChannelStore, ClusterBus, ConnectionInfo, Gathered, HistoryQuery, LeaveReason, Login,
-    LoginResult, Member, MemberUpdate, NodeInfo, Position, PostedCommands, PresenceStats, Publish,
-    Recovery, Result, Retention, Subscribed, Target, UserStore, default_deadline,
+    Action, ChannelStore, ClusterBus, ConnectionInfo, Consumed, Gathered, HistoryQuery,
+    LeaveReason, Login, LoginResult, Member, MemberUpdate, NodeInfo, Position, PostedCommands,
+    PresenceStats, Publish, Recovery, Result, Retention, Subscribed, Target, UserStore,
+    default_deadline,
 };
 
 #[async_trait]
@@ -66,8 +67,8 @@ impl ChannelStore for RedisStore {
         self.read_history(&channel, query).await
     }
 
-    async fn history_remove(&self, channel: &str) -> Result<()> {
-        self.client.run(op!("forget", tag(channel)), default_deadline()).await
+    async fn history_remove(&self, channel: &str, consumed: Option<Consumed>) -> Result<()> {
+        self.run_once(op!("forget", tag(channel)), consumed, default_deadline()).await.map(drop)
     }
 
     async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {

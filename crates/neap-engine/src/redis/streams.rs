@@ -6,7 +6,7 @@ use neap_protocol::{Error, Publication, StreamPosition};
 use prost::Message;
 use tokio::time::Instant;
 
-use super::client::op;
+use super::client::{Op, op};
 use super::names::tag;
 use super::{RedisStore, millis, wire};
 use crate::default_deadline;
@@ -50,7 +50,7 @@ impl RedisStore {
         let (size, ttl) = history.map_or((0, 0), |history| (history.size, millis(history.ttl)));
         let version = if version == 0 { String::new() } else { format!("{version:020}") };
         let (body, bytes) = (publication.encode_to_vec(), publication_bytes(&publication));
-        let mut op = op!(
+        let op = op!(
             "publish",
             tag(&channel),
             body,
@@ -61,17 +61,27 @@ impl RedisStore {
             version_epoch,
             idempotency_key
         );
-        if let Some(Consumed { partition, sequence, time, step }) = consumed {
-            let progress = self.names.progress_key(&op.arguments[0], &partition);
-            let numbers = [format!("{sequence:039}"), format!("{time:020}"), step.to_string()];
-            op.arguments.extend([progress].into_iter().chain(numbers.map(String::into_bytes)));
-        }
-        let place: Vec<u8> = self.client.run(op, deadline).await?;
+        let place = self.run_once(op, consumed, deadline).await?;
         let position = wire::take_position(&mut &place[..]);
         if position.is_none() && !place.is_empty() {
             return Err(Error::internal());
         }
         Ok(position)
+    }
+
+    /// Runs `publish` or `forget`, unless that has been done from the same place in a queue before.
+    pub(super) async fn run_once(
+        &self,
+        mut op: Op,
+        consumed: Option<Consumed>,
+        deadline: Instant,
+    ) -> Result<Vec<u8>> {
+        if let Some(Consumed { partition, sequence, time, step }) = consumed {
+            let progress = self.names.progress_key(&op.arguments[0], &partition);
+            let numbers = [format!("{sequence:039}"), format!("{time:020}"), step.to_string()];
+            op.arguments.extend([progress].into_iter().chain(numbers.map(String::into_bytes)));
+        }
+        self.client.run::<Option<Vec<u8>>>(op, deadline).await?.ok_or_else(Consumed::repeat)
     }
 
     /// Returns the top, and if all of it can be had, everything between `since` and the top.

@@ -267,7 +267,7 @@ async fn perform(
             Outcome::History(epochs.offset(&channel, top), found)
         }
         Operation::RemoveHistory(channel) => {
-            engine.call(|it| it.channels.history_remove(&channel)).await?;
+            engine.call(|it| it.channels.history_remove(&channel, None)).await?;
             Outcome::Done
         }
         Operation::Presence { channel, max_bytes } => {

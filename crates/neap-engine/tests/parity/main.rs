@@ -19,7 +19,7 @@ const SEEDS: u64 = 12;
 const STEPS: usize = 400;
 
 /// What the seeds must reach, or a comparison could pass because both sides did nothing.
-const CASES: [&str; 15] = [
+const CASES: [&str; 16] = [
     "Admitted",
     "Blocked",
     "Superseded",
@@ -27,6 +27,7 @@ const CASES: [&str; 15] = [
     "error 106",
     "error 107",
     "error 112",
+    "error 199",
     "history of several pages",
     "join",
     "leave",

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::methods;
+use crate::methods::{self, Ran};
 use crate::settings::Topic;
 
 const MIN_PAUSE: Duration = Duration::from_millis(10);
@@ -25,6 +25,7 @@ pub(crate) struct ConsumerStats {
     /// How many messages wait for the group, as far as is known.
     pub(crate) lag: Option<u64>,
     pub(crate) done: u64,
+    pub(crate) repeats: u64,
     pub(crate) set_aside: u64,
     pub(crate) retries: u64,
 }
@@ -72,7 +73,11 @@ impl Runner {
             let partition = format!("{} {} {name}", self.topic, self.group).into();
             runs.push(self.run_in_order(partition, messages, &may_begin));
         }
+        let before = self.stats.lock().repeats;
         join_all(runs).await;
+        if let count @ 1.. = self.stats.lock().repeats - before {
+            tracing::info!(queue = self.topic, count, "suppressed messages that had run before");
+        }
         outcomes
     }
 
@@ -102,24 +107,25 @@ impl Runner {
         let &Message { sequence, time, ref command, .. } = message;
         let consumed = Some(Consumed { partition: Arc::clone(partition), sequence, time, step: 0 });
         let context = methods::Context { consumed, ..self.methods.clone() };
-        let cause = match command {
-            Err(cause) => cause.clone(),
-            Ok(it) => match methods::call_queued(context, &it.method, &it.payload).await {
-                Ok(()) => {
-                    self.stats.lock().done += 1;
-                    return Outcome::Done;
-                }
-                Err(error) if error.temporary => {
-                    self.stats.lock().retries += 1;
-                    self.note_fault(Some(format!("a message is being retried: {}", error.message)));
-                    return Outcome::NotRun;
-                }
-                Err(error) => error.message,
-            },
+        let ran = match command {
+            Ok(it) => methods::call_queued(context, &it.method, &it.payload).await,
+            Err(cause) => Ran::Failed(cause.clone()),
         };
-        self.stats.lock().set_aside += 1;
         let (queue, partition) = (&self.topic, &*message.partition);
-        tracing::warn!(queue, partition, %sequence, cause, "a message can never run, and is set aside");
-        Outcome::SetAside(cause)
+        match ran {
+            Ran::Done => self.stats.lock().done += 1,
+            Ran::Repeat => self.stats.lock().repeats += 1,
+            Ran::Retry(cause) => {
+                self.stats.lock().retries += 1;
+                self.note_fault(Some(format!("a message is being retried: {cause}")));
+                return Outcome::NotRun;
+            }
+            Ran::Failed(cause) => {
+                self.stats.lock().set_aside += 1;
+                tracing::warn!(queue, partition, %sequence, cause, "a message can never run, and is set aside");
+                return Outcome::SetAside(cause);
+            }
+        }
+        Outcome::Done
     }
 }

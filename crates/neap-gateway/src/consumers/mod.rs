@@ -4,6 +4,8 @@ mod batch;
 mod member;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -29,6 +31,8 @@ pub(crate) struct Consumer {
     member: Arc<Member>,
     runtime: Handle,
     running: Mutex<Option<Running>>,
+    /// A drain may come before the start.
+    has_ended: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -53,13 +57,14 @@ impl Consumer {
             member,
             runtime,
             running: Mutex::default(),
+            has_ended: false.into(),
         }
     }
 
     /// It joins its group in the background, so a queue that is down holds nothing up.
     pub(crate) fn start(&self) {
         self.running.lock().get_or_insert_with(|| {
-            let (stop, stopping) = watch::channel(false);
+            let (stop, stopping) = watch::channel(self.has_ended.load(SeqCst));
             Running { stop, task: self.runtime.spawn(Arc::clone(&self.member).run(stopping)) }
         });
     }
@@ -69,7 +74,13 @@ impl Consumer {
         self.running.lock().as_ref().inspect(|running| _ = running.stop.send_replace(true));
     }
 
-    /// Does the same, and blocks until it is done. After `timeout`, the consumer is cut off.
+    /// Does the same for good.
+    pub(crate) fn end(&self) {
+        self.has_ended.store(true, SeqCst);
+        self.begin_stop();
+    }
+
+    /// Stops it, and blocks until it is done. After `timeout`, the consumer is cut off.
     pub(crate) fn stop(&self, timeout: Duration) -> anyhow::Result<()> {
         self.begin_stop();
         let Some(Running { mut task, .. }) = self.running.lock().take() else { return Ok(()) };

@@ -17,7 +17,7 @@ use budget::Budget;
 pub(crate) use common::{Answer, Context, Empty, MethodError};
 pub(crate) use lines::call_each;
 pub(crate) use publish::{PublishRequest, publish};
-pub(crate) use queued::call_queued;
+pub(crate) use queued::{Ran, call_queued};
 
 /// Runs a method, and gives the JSON of its result.
 pub(crate) async fn call(

@@ -107,7 +107,10 @@ pub(super) async fn history_remove(
     // A caller that sends `limit` or `since` expects a part of the history to stay.
     body.finish(&["limit", "since"])?;
     let (channel, _) = request.with_history(context)?;
-    context.engine.call(|it| it.channels.history_remove(&channel)).await?;
+    context
+        .engine
+        .call(|it| it.channels.history_remove(&channel, context.consumed.clone()))
+        .await?;
     Ok(Empty {})
 }
 

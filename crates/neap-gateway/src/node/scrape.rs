@@ -159,9 +159,12 @@ impl Page {
             let (topic, stats) = (&*consumer.topic.to_string(), consumer.stats());
             up.with_label_values(&[topic]).set(stats.fault.is_none().into());
             stats.lag.inspect(|&count| lag.with_label_values(&[topic]).set(count as f64));
-            for (outcome, count) in
-                [("done", stats.done), ("set_aside", stats.set_aside), ("retried", stats.retries)]
-            {
+            for (outcome, count) in [
+                ("done", stats.done),
+                ("suppressed", stats.repeats),
+                ("set_aside", stats.set_aside),
+                ("retried", stats.retries),
+            ] {
                 messages.with_label_values(&[topic, outcome]).inc_by(count as f64);
             }
         }

@@ -76,7 +76,7 @@ pub(super) fn stop_consumers(mut builder: ServerBuilder, node: &Arc<Node>) -> Se
     for (index, Consumer { topic, .. }) in node.consumers.iter().enumerate().rev() {
         let (time_for_hook, node) = (time_for_hook(node), Arc::clone(node));
         builder = builder.on_stop(format!("consumer {topic}"), move || {
-            node.consumers.iter().for_each(Consumer::begin_stop);
+            node.consumers.iter().for_each(Consumer::end);
             let stopped = node.consumers[index].stop(time_for_hook().min(LEAVE_TIMEOUT));
             Ok(stopped.map_err(|error| format!("{error:#}"))?)
         });

@@ -52,11 +52,10 @@ pub(crate) trait Host {
     /// Starts a call. Only during [`Call::Connect`] may further messages be received.
     fn call(&mut self, call: Call) -> AbortHandle;
 
-    /// Starts a call for the overlapping command of `channel`. Messages may be received meanwhile,
-    /// and it is never cancelled.
-    fn call_overlapping(&mut self, channel: String, call: Call);
+    /// Starts a call for the overlapping command of `channel`. Messages may be received meanwhile.
+    fn call_overlapping(&mut self, channel: String, call: Call) -> AbortHandle;
 
-    /// Makes sure that the call in flight does nothing further.
+    /// Makes sure that a call does nothing further, unless it stores a publication in a queue.
     fn cancel(&mut self, call: AbortHandle);
 
     /// Asks the backend for more time, while commands go on.

@@ -175,7 +175,7 @@ impl Session {
         if let Some(call) = self.in_flight.take().and_then(|it| it.call) {
             step.host.cancel(call);
         }
-        self.overlapping = None;
+        self.cancel_overlapping(step);
         self.subscriptions.clear(step, self.identity.client, leave_reason);
         if matches!(self.phase, Phase::Identified | Phase::Connected) {
             step.host.logout(&self.identity.user, self.identity.device(), self.identity.client);

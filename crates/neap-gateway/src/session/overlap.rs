@@ -3,6 +3,7 @@
 //! The commands for one channel keep their order, and so do all RPCs, which count as one channel
 //! with an empty name.
 
+use futures::future::AbortHandle;
 use neap_protocol::{Command, Reply};
 
 use super::in_flight::{CommandError, Outcome, Waiting};
@@ -22,7 +23,7 @@ struct Entry {
 
 #[derive(Debug)]
 enum State {
-    Calling(Waiting),
+    Calling(Waiting, AbortHandle),
     Queued(Box<Command>),
 }
 
@@ -82,6 +83,15 @@ impl Session {
         }
     }
 
+    /// A client that has gone must not go on holding the backend's permits.
+    pub(super) fn cancel_overlapping(&mut self, step: &mut Step) {
+        for Entry { state, .. } in self.overlapping.take().into_iter().flat_map(|it| it.0) {
+            if let State::Calling(_, call) = state {
+                step.host.cancel(call);
+            }
+        }
+    }
+
     /// Runs the channel's commands until one has to wait. `answer` is for the first of them.
     fn advance(&mut self, step: &mut Step, channel: &str, mut answer: Option<Answer>) {
         while let Some(Overlapping(entries)) = self.overlapping.as_deref_mut()
@@ -89,14 +99,14 @@ impl Session {
         {
             let Entry { channel, id, state } = entries.remove(index);
             let outcome = match (state, answer.take()) {
-                (State::Calling(waiting), Some(answer)) => self.resume(step, waiting, answer),
+                (State::Calling(waiting, _), Some(answer)) => self.resume(step, waiting, answer),
                 (State::Queued(command), _) if !self.draining => self.execute(step, *command),
                 _ => Ok(Outcome::NoReply),
             };
             match outcome {
                 Ok(Outcome::Wait(waiting, call)) => {
-                    step.host.call_overlapping(channel.clone(), call);
-                    let entry = Entry { channel, id, state: State::Calling(waiting) };
+                    let call = step.host.call_overlapping(channel.clone(), call);
+                    let entry = Entry { channel, id, state: State::Calling(waiting, call) };
                     return self.overlapping.get_or_insert_default().0.insert(index, entry);
                 }
                 // The usual handling of an error would also abandon a subscribe that is in flight.

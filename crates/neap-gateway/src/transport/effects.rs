@@ -20,7 +20,7 @@ use crate::backend;
 use crate::hub::{ConnectionKey, Event};
 use crate::metrics::Count;
 use crate::model::{Batch, EventKind, Subject, Variant};
-use crate::session::{Call, Host, NotJson, Renewal};
+use crate::session::{Answer, Call, Host, NotJson, Renewal};
 
 /// A connection's state apart from its session.
 #[derive(Debug)]
@@ -28,6 +28,26 @@ pub(super) struct Client {
     pub(super) worker: Rc<Worker>,
     pub(super) hub_key: ConnectionKey,
     pub(super) peer: Peer,
+}
+
+impl Client {
+    /// Gives the future that makes a call, and the handle that cancels it.
+    fn begin<F>(
+        &self,
+        mut call: Call,
+        answered: F,
+    ) -> (impl Future<Output = Event> + use<F>, AbortHandle)
+    where
+        F: FnOnce(Answer) -> Event,
+    {
+        call.caller_mut().into_iter().for_each(|caller| self.peer.describe(caller));
+        // What a queue has accepted must be delivered, also if its client is closed meanwhile.
+        let must_finish = matches!(call, Call::Publish { store_in: Some(_), .. });
+        let (answer, cancel) =
+            abortable(calls::answer(Rc::clone(&self.worker), self.peer.accepted.time(), call));
+        let event = answer.map(|it| it.map_or(Event::Cancelled, answered));
+        (event, if must_finish { AbortHandle::new_pair().0 } else { cancel })
+    }
 }
 
 /// The session's [`Host`] for the length of one callback.
@@ -91,18 +111,12 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         self.shared().admission.next_close_time(self.cx.now())
     }
 
-    fn call(&mut self, mut call: Call) -> AbortHandle {
-        let Client { worker, peer, .. } = &*self.client;
-        if let Some(caller) = call.caller_mut() {
-            peer.describe(caller);
-        }
+    fn call(&mut self, call: Call) -> AbortHandle {
         // Reading goes on during a connect call, so that a client that has left does not replace
         // its device's connection. Other calls pause reading, so that commands sent just before a
         // close still run.
         let keeps_reading = matches!(call, Call::Connect(_));
-        let (answer, cancel) =
-            abortable(calls::answer(Rc::clone(worker), peer.accepted.time(), call));
-        let event = answer.map(|it| it.map_or(Event::Cancelled, |it| Event::Answered(it.into())));
+        let (event, cancel) = self.client.begin(call, |answer| Event::Answered(answer.into()));
         if keeps_reading {
             self.cx.spawn(event)
         } else {
@@ -111,11 +125,11 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         cancel
     }
 
-    fn call_overlapping(&mut self, channel: String, mut call: Call) {
-        let Client { worker, peer, .. } = &*self.client;
-        call.caller_mut().into_iter().for_each(|caller| peer.describe(caller));
-        let answer = calls::answer(Rc::clone(worker), peer.accepted.time(), call);
-        self.cx.spawn(answer.map(|it| Event::OverlappingAnswered((channel, it).into())));
+    fn call_overlapping(&mut self, channel: String, call: Call) -> AbortHandle {
+        let answered = |answer| Event::OverlappingAnswered((channel, answer).into());
+        let (event, cancel) = self.client.begin(call, answered);
+        self.cx.spawn(event);
+        cancel
     }
 
     fn cancel(&mut self, call: AbortHandle) {

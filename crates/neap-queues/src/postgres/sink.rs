@@ -14,6 +14,10 @@ use crate::{Record, Settings, Sink, WriteError};
 /// limit, and an exception that a trigger raises.
 const REFUSALS: [&str; 4] = ["22", "23", "54", "P0"];
 
+/// The errors in those classes that would refuse every row: a further column that needs a value,
+/// and a sequence that has run out.
+const FAULTS_OF_TABLE: &str = "'23502', '2200H'";
+
 #[derive(Debug)]
 struct TableSink {
     connection: Connection,
@@ -61,6 +65,7 @@ fn insert_each(insert: &str) -> String {
             causes text[] := array_fill(NULL::text, ARRAY[cardinality(keys)]);
             low int := 1;
             high int := 1;
+            violated text;
         BEGIN
             SET CONSTRAINTS ALL IMMEDIATE;
             WHILE low <= cardinality(keys) LOOP
@@ -69,6 +74,11 @@ fn insert_each(insert: &str) -> String {
                     -- The slices double while they succeed.
                     SELECT high + 1, high + 2 * (high - low + 1) INTO low, high;
                 EXCEPTION WHEN {refusals} THEN
+                    GET STACKED DIAGNOSTICS violated = CONSTRAINT_NAME;
+                    -- A failed check without a constraint means that the table lacks a partition.
+                    IF SQLSTATE IN ({FAULTS_OF_TABLE}) OR SQLSTATE = '23514' AND violated = '' THEN
+                        RAISE;
+                    END IF;
                     IF low = high THEN
                         causes[low] := SQLERRM;
                         low := low + 1;

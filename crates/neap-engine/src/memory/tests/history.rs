@@ -55,7 +55,7 @@ fn history_is_read_from_a_position_in_either_direction() {
             assert_eq!(rig.read("c", query).await.unwrap_err().code, code);
         }
 
-        rig.store.history_remove("c").await.unwrap();
+        rig.store.history_remove("c", None).await.unwrap();
         assert_eq!(rig.history("c").await, (vec![], top));
     });
 }

@@ -89,7 +89,11 @@ fn the_sample_with_a_queues_progress_suppresses_only_what_has_been_published() {
         ] {
             let consumed = Some(Consumed { partition: partition.into(), sequence, time, step });
             let sent = rig.engine.publish("news".into(), Publish { consumed, ..message(1) }).await;
-            assert_eq!(sent.unwrap().is_some(), is_new, "{partition} {sequence} {time} {step}");
+            assert_eq!(
+                sent.err(),
+                (!is_new).then(Consumed::repeat),
+                "{partition} {sequence} {time} {step}"
+            );
         }
     });
 }

@@ -126,27 +126,39 @@ local function publish(tag, body, bytes, size, ttl, version, version_epoch, idem
     return place
 end
 
--- A publication from a queue names the hash with its partition's progress, which holds the last
--- message's sequence, the latest time, and a field for each step of that message that has been made.
--- The sequence and the time are padded. See `Consumed` in `types.rs`.
-function operations.publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key, ...)
-    local progress, sequence, made_at, step = ...
-    if not progress then
-        return publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
-    end
+-- Makes a change that comes from a queue, and returns false if it has been made before. The hash
+-- `progress` holds the last message's sequence, the latest time, and a field for each step of that
+-- message that has been made. The sequence and the time are padded. See `Consumed` in `types.rs`.
+---@param change fun(): string
+---@param progress string
+---@param sequence string
+---@param made_at string
+---@param step string
+---@return string|false
+local function once(change, progress, sequence, made_at, step)
     local last = redis.call('HMGET', progress, 'sequence', 'time', step)
     local is_next = not last[1] or sequence > last[1] or made_at > last[2]
     if not is_next and (sequence < last[1] or last[3]) then
-        return ''
+        return false
     end
     demand_room()
-    local place = publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+    local result = change()
     if is_next then
         redis.call('DEL', progress)
     end
     local latest = last[2] and last[2] > made_at and last[2] or made_at
     redis.call('HSET', progress, 'sequence', sequence, 'time', latest, step, '')
-    return place
+    return result
+end
+
+-- Any further arguments are those of `once`.
+function operations.publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key, ...)
+    if not ... then
+        return publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+    end
+    return once(function()
+        return publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+    end, ...)
 end
 
 -- Drops the oldest entries while they have expired, or do not belong to this top.
@@ -215,8 +227,16 @@ function operations.read(tag, epoch, after, until_, limit, which, max_bytes)
     return { position(top), first, math.max(last - first + 1, 0), page }
 end
 
-function operations.forget(tag)
-    redis.call('DEL', key('log', tag), key('sizes', tag))
+-- Any further arguments are those of `once`.
+function operations.forget(tag, ...)
+    local function forget()
+        redis.call('DEL', key('log', tag), key('sizes', tag))
+        return ''
+    end
+    if ... then
+        return once(forget, ...)
+    end
+    return forget()
 end
 
 -- Removes a position that has had no publication, unless some node has subscribers of the channel.

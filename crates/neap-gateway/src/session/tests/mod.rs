@@ -83,8 +83,9 @@ impl Host for Recorder {
         self.turn.take().expect("a connection takes one turn")
     }
 
-    fn call_overlapping(&mut self, channel: String, call: Call) {
+    fn call_overlapping(&mut self, channel: String, call: Call) -> AbortHandle {
         assert_eq!(self.overlapping.insert(channel, call), None);
+        AbortHandle::new_pair().0
     }
 
     fn call(&mut self, call: Call) -> AbortHandle {

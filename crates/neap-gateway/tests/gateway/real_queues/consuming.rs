@@ -98,12 +98,14 @@ pub(super) fn what_comes_again_after_a_crash_is_suppressed(server: &dyn Server) 
     let (watcher, consumer) =
         (Gateway::start(&settings(server, &engine)), consuming(server, "crash", &engine));
     let mut client = Client::open(&watcher).join("room");
-    // A node that does not answer holds the `unsubscribe` up, so the batch is never acknowledged.
+    // A node that does not answer holds each `unsubscribe` up, so the node crashes before it acknowledges.
     let frozen = Gateway::start(&engine);
     frozen.signal(Signal::STOP);
-    let stuck = command("unsubscribe", json!({"user": "nobody", "channel": "room"}));
+    let unsubscribe = json!({"unsubscribe": {"user": "nobody", "channel": "room"}});
+    let stuck = command("batch", json!({"commands": vec![unsubscribe; 10]}));
+    let remove = command("history_remove", json!({"channel": "room"}));
     let twice = command("broadcast", json!({"channels": ["room", "room"], "data": 2}));
-    server.send("crash", &[publication("room", 1), twice, stuck, publication("room", 3)]);
+    server.send("crash", &[remove, publication("room", 1), twice, stuck, publication("room", 3)]);
 
     let crashing = Gateway::start(&consumer);
     expect(&mut client, [1, 2, 2]);
@@ -112,4 +114,9 @@ pub(super) fn what_comes_again_after_a_crash_is_suppressed(server: &dyn Server) 
     let successor = Gateway::start(&consumer);
     expect(&mut client, [3]);
     await_queues(&successor, true);
+    let history = successor.call("history", r#"{"channel":"room","limit":9}"#).send().unwrap();
+    assert_eq!(
+        history.json::<Value>().unwrap()["result"]["publications"].as_array().unwrap().len(),
+        4
+    );
 }
