@@ -1,5 +1,9 @@
 //! Small runs of `neap-bench`, with debug binaries.
 
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+use std::thread;
+
 use anyhow::{Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
@@ -57,7 +61,21 @@ pub(super) fn queues(sh: &Shell) -> Result<()> {
     crate::queues::install(sh)?;
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
     let small = ["--clients", "16", "--writers", "4"];
-    cmd!(sh, "{bench} drill queues {small...}").run()?;
+    // A drill mostly waits for a group to notice a crash, so they run side by side.
+    let drills = ["rocketmq", "kafka", "postgres,redis"].map(|systems| {
+        let drill = cmd!(sh, "{bench} drill queues {small...} --queue {systems}");
+        Command::from(drill)
+            .stdout(Stdio::piped())
+            .spawn()
+            .map(|it| thread::spawn(|| it.wait_with_output()))
+    });
+    let mut have_passed = true;
+    for drill in drills {
+        let output = drill?.join().expect("waiting does not panic")?;
+        io::stdout().write_all(&output.stdout)?;
+        have_passed &= output.status.success();
+    }
+    ensure!(have_passed, "a drill of queues failed");
     cmd!(sh, "{bench} bench queues --quick").run()?;
 
     let faults = ["--queue", "redis", "--steps", "upgrade", "--fault", "gap,repeat,unstored"];

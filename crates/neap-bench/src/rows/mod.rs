@@ -7,6 +7,7 @@ mod compare;
 mod echo;
 mod growth;
 mod idle;
+mod outage;
 mod push;
 mod queues;
 mod realistic;
@@ -90,6 +91,8 @@ enum Row {
     Cluster,
     /// Publishing through Redis, fan-out and idle connections, beside the released gateway
     Released,
+    /// The gateway's memory while clients publish for a minute to a queue that never answers
+    Outage,
     /// Consuming from each queue and acknowledged writes to it, beside its bare client
     Queues,
 }
@@ -115,6 +118,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Row::Redis => redis::run(bench, binary),
         Row::Threads => threads::run(bench),
         Row::Cluster => cluster::run(bench, binary, args.masters.into()),
+        Row::Outage => outage::run(bench, binary),
         Row::Queues => queues::run(bench, binary, args.systems.kinds()?),
         Row::Released => {
             let path = args.released.as_ref().context("the row `released` needs --released")?;

@@ -196,7 +196,7 @@ fn publications(gateway: &Gateway) -> Result<usize> {
     Ok(count.context("the metric is missing")?.parse()?)
 }
 
-async fn log_in(address: SocketAddr) -> Result<WebSocketStream<TcpStream>> {
+pub(super) async fn log_in(address: SocketAddr) -> Result<WebSocketStream<TcpStream>> {
     let (url, stream) =
         (format!("ws://{address}/connection/websocket"), TcpStream::connect(address).await?);
     stream.set_nodelay(true)?;
