@@ -23,7 +23,7 @@ struct Entry {
 
 #[derive(Debug)]
 enum State {
-    Calling(Waiting, AbortHandle),
+    Calling(Box<Waiting>, AbortHandle),
     Queued(Box<Command>),
 }
 
@@ -99,14 +99,14 @@ impl Session {
         {
             let Entry { channel, id, state } = entries.remove(index);
             let outcome = match (state, answer.take()) {
-                (State::Calling(waiting, _), Some(answer)) => self.resume(step, waiting, answer),
+                (State::Calling(waiting, _), Some(answer)) => self.resume(step, *waiting, answer),
                 (State::Queued(command), _) if !self.draining => self.execute(step, *command),
                 _ => Ok(Outcome::NoReply),
             };
             match outcome {
                 Ok(Outcome::Wait(waiting, call)) => {
                     let call = step.host.call_overlapping(channel.clone(), call);
-                    let entry = Entry { channel, id, state: State::Calling(waiting, call) };
+                    let entry = Entry { channel, id, state: State::Calling(waiting.into(), call) };
                     return self.overlapping.get_or_insert_default().0.insert(index, entry);
                 }
                 // The usual handling of an error would also abandon a subscribe that is in flight.

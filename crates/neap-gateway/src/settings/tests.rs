@@ -68,6 +68,17 @@ fn the_manual_lists_every_key_with_its_default() {
     }
 }
 
+#[cfg(feature = "queues")]
+#[test]
+fn each_queue_in_the_manual_fits_its_first_example() {
+    let examples = examples(include_str!("../../../../docs/queues.md"));
+    let (common, queues) = examples.split_first().unwrap();
+    let kinds = queues
+        .iter()
+        .map(|it| load(&format!("{common}{it}"), &[], true).unwrap().queues["mq"].kind);
+    assert_eq!(Vec::from_iter(kinds), neap_queues::Kind::ALL);
+}
+
 #[test]
 fn the_guide_to_migrating_restores_the_defaults_of_centrifugo() {
     let file = examples(include_str!("../../../../docs/migrating.md"))[0];
