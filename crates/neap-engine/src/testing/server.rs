@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
 use redis::{Cmd, FromRedisValue, RedisResult};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -89,8 +89,13 @@ impl Redis {
         self.process.as_ref().expect("it is running").id()
     }
 
+    /// After a SIGSTOP some threads run on for a moment, so it waits until all have stopped.
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+        let pid = Pid::from_child(self.process.as_ref().unwrap());
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();
+        }
     }
 
     pub fn dump(&self) -> PathBuf {
