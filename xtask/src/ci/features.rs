@@ -4,6 +4,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+/// These features of the gateway change none of its code. They turn on those of `neap-queues`,
+/// which are linted there.
+const PASSED_ON: [&str; 4] = ["kafka", "postgres", "queues", "rocketmq"];
+
 pub(super) fn check(sh: &Shell) -> Result<()> {
     let metadata = cmd!(sh, "cargo metadata --format-version 1 --no-deps").read()?;
     let metadata: Value = serde_json::from_str(&metadata)?;
@@ -15,6 +19,7 @@ pub(super) fn check(sh: &Shell) -> Result<()> {
         let features = package["features"].as_object().context("cargo lists no features")?;
         // Those that start with `__` are not for users.
         let features = features.keys().map(String::as_str).filter(|name| !name.starts_with("__"));
+        let features = features.filter(|it| name != "neap-gateway" || !PASSED_ON.contains(it));
         for feature in [""].into_iter().chain(features) {
             let clippy = cmd!(sh, "cargo clippy --locked -p {name} --lib --no-default-features");
             let clippy = clippy.args(["--features", feature, "--", "-D", "warnings"]);
