@@ -7,6 +7,8 @@ use neap_protocol::{Disconnect, StreamPosition};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
+use crate::Denial;
+
 pub(crate) const UNCONFIRMED: &str = "have not confirmed the command";
 
 /// Whether a command with this error has been sent to all nodes, and some have not answered yet.
@@ -23,7 +25,7 @@ pub struct Target {
     pub device: String,
     /// The ids of clients to spare.
     pub whitelist: Vec<String>,
-    /// Whether it targets every user. Only a node's commands to its own connections do.
+    /// Whether it targets every user. An older node ignores this in another node's command.
     pub is_everyone: bool,
 }
 
@@ -41,10 +43,29 @@ impl Target {
 /// What a connection is to do. An `expire_at` is in seconds since 1970.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
-    Subscribe { channel: String, terms: SubscriptionTerms, since: Option<StreamPosition> },
-    Unsubscribe { channel: String },
+    Subscribe {
+        channel: String,
+        terms: SubscriptionTerms,
+        since: Option<StreamPosition>,
+    },
+    Unsubscribe {
+        channel: String,
+    },
     Disconnect(Disconnect),
-    Refresh { expired: bool, expire_at: Option<u64>, info: Bytes },
+    Refresh {
+        expired: bool,
+        expire_at: Option<u64>,
+        info: Bytes,
+    },
+    /// Replaces the users whose statuses it is told.
+    Watch(Vec<String>),
+    /// Sets its [`Member::state`](crate::Member::state) in a channel.
+    UpdatePresence {
+        channel: String,
+        state: Bytes,
+    },
+    /// Ends the connection or the subscriptions that the denial concerns.
+    Deny(Denial),
 }
 
 /// The terms of a subscription that the API makes. An option that is `None` is the namespace's.
@@ -82,7 +103,9 @@ impl UserCommand {
         let payload = match &self.action {
             Action::Subscribe { terms, .. } => terms.info.len() + terms.data.len(),
             Action::Refresh { info, .. } => info.len(),
-            Action::Unsubscribe { .. } | Action::Disconnect(_) => 0,
+            Action::Watch(users) => users.iter().map(|id| size_of::<String>() + id.len()).sum(),
+            Action::UpdatePresence { state, .. } => state.len(),
+            Action::Unsubscribe { .. } | Action::Disconnect(_) | Action::Deny(_) => 0,
         };
         user.len() + client.len() + device.len() + spared + payload
     }

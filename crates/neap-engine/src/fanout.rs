@@ -211,7 +211,10 @@ mod tests {
 
     async fn deliver(fanout: &Fanout, publication: Publication) -> Result<(), Error> {
         fanout.room(&"c".into()).await?;
-        fanout.push("c", &Item::Publication("c".into(), None, Arc::new(publication)));
+        fanout.push(
+            "c",
+            &Item::Publication("c".into(), None, Arc::new(publication), Default::default()),
+        );
         Ok(())
     }
 
@@ -226,7 +229,7 @@ mod tests {
     }
 
     fn offset_of(item: Option<Item>) -> u64 {
-        let Some(Item::Publication(.., publication)) = item else { panic!("got {item:?}") };
+        let Some(Item::Publication(_, _, publication, _)) = item else { panic!("got {item:?}") };
         publication.offset
     }
 

@@ -14,7 +14,8 @@ use neap_protocol::{ClientInfo, Publication};
 use tokio::sync::{Notify, mpsc};
 
 use crate::{
-    ConnectionsQuery, Epoch, Position, StatsQuery, UserCommand, info_bytes, publication_bytes,
+    Change, ConnectionsQuery, Epoch, Marks, Position, StatsQuery, UserCommand, info_bytes,
+    publication_bytes,
 };
 
 /// A feed is full at this many items.
@@ -29,14 +30,25 @@ pub enum MemberChange {
     Leave,
 }
 
+/// What all of a node's connections are told.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Notice {
+    SettingsChanged,
+    /// Some changes of users' statuses have been missed.
+    StatusGap,
+}
+
 #[derive(Debug, Clone)]
 pub enum Item {
     /// A publication, with its channel's epoch if it has an offset.
-    Publication(Arc<str>, Option<Epoch>, Arc<Publication>),
+    Publication(Arc<str>, Option<Epoch>, Arc<Publication>, Marks),
     /// Where a channel stands. A subscriber who is elsewhere has missed something.
     Top(Arc<str>, Position),
     Member(Arc<str>, MemberChange, Arc<ClientInfo>),
     UserCommand(Arc<UserCommand>),
+    /// A user has come online or gone offline.
+    StatusChange(Arc<Change>),
+    Notice(Notice),
     StatsQuery(Arc<StatsQuery>),
     ConnectionsQuery(Arc<ConnectionsQuery>),
     /// The loop drops this item once all earlier ones are in the connections' mailboxes.
@@ -50,11 +62,14 @@ impl Item {
     pub fn bytes(&self) -> usize {
         const PUSH: usize = r#"{"push":{"channel":"","leave":{}}}"#.len();
         match self {
-            Self::Publication(channel, _, sent) => PUSH + channel.len() + publication_bytes(sent),
+            Self::Publication(channel, _, sent, _) => {
+                PUSH + channel.len() + publication_bytes(sent)
+            }
             Self::Member(channel, _, info) => PUSH + channel.len() + info_bytes(info),
             Self::UserCommand(command) => command.bytes(),
             Self::ConnectionsQuery(query) => query.target.user.len(),
-            Self::Top(..) | Self::StatsQuery(_) | Self::Barrier { .. } => 0,
+            Self::StatusChange(change) => change.name.len(),
+            Self::Top(..) | Self::Notice(_) | Self::StatsQuery(_) | Self::Barrier { .. } => 0,
         }
     }
 

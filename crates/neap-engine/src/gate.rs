@@ -104,6 +104,10 @@ impl Gate {
         }
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_open.load(SeqCst)
+    }
+
     pub(crate) fn in_flight(&self) -> usize {
         self.in_flight.iter().map(|count| count.load(SeqCst)).sum()
     }

@@ -9,8 +9,8 @@ use crate::call_stats::Counters;
 use crate::gate::Gate;
 use crate::hand_over::Lifecycle;
 use crate::{
-    CallStats, ChannelStore, ClusterBus, ENGINE_TIMEOUT, Fanout, Feed, Position, Publish, Queue,
-    Recovery, Result, Stores, Subscribed, UserStore,
+    CallStats, ChannelStore, ClusterBus, ENGINE_TIMEOUT, Fanout, Feed, Item, Notice, Position,
+    Publish, Queue, Recovery, Result, StatusStore, Stores, Subscribed, UserStore,
 };
 
 /// Calls the stores on the caller's own thread, and counts the calls.
@@ -32,10 +32,14 @@ pub(crate) struct Shared {
 impl Engine {
     pub(crate) fn new<S>(store: Arc<S>, fanout: Arc<Fanout>) -> Self
     where
-        S: ChannelStore + UserStore + ClusterBus + Lifecycle + 'static,
+        S: ChannelStore + UserStore + StatusStore + ClusterBus + Lifecycle + 'static,
     {
-        let stores =
-            Stores { channels: store.clone(), users: store.clone(), cluster: store.clone() };
+        let stores = Stores {
+            channels: store.clone(),
+            users: store.clone(),
+            status: store.clone(),
+            cluster: store.clone(),
+        };
         let (gate, counters) = Default::default();
         Self(Arc::new(Shared { stores, lifecycle: store, fanout, gate, counters }))
     }
@@ -100,8 +104,20 @@ impl Engine {
         self.0.stores.cluster.is_reachable()
     }
 
-    pub fn can_all_forward(&self) -> bool {
-        self.0.stores.cluster.can_all_forward()
+    /// See [`StatusStore::report_ready`].
+    pub async fn report_ready(&self) {
+        self.0.stores.status.report_ready().await;
+    }
+
+    /// Tells every connection of this node that has logged in.
+    pub fn send_notice(&self, notice: Notice) {
+        self.0.fanout.push_to_all(Item::Notice(notice));
+    }
+
+    /// While it is false, a login need not ask for its user's standing. An engine that has not started
+    /// may have yet to learn of its predecessor's denials.
+    pub fn may_have_denials(&self) -> bool {
+        !self.0.gate.is_open() || self.0.stores.users.may_have_denials()
     }
 
     pub fn stats(&self) -> CallStats {

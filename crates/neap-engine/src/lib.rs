@@ -5,8 +5,8 @@
 //! session or API --> Engine --> a store --> Fanout --Feed--> each loop's hub --> sessions
 //! ```
 //!
-//! Callers use the [`Engine`] from any thread. Behind it are three stores, each with a memory and a
-//! Redis implementation: a [`ChannelStore`], a [`UserStore`] and a [`ClusterBus`].
+//! Callers use the [`Engine`] from any thread. Behind it are four stores, each with a memory and a
+//! Redis implementation: a [`ChannelStore`], a [`UserStore`], a [`StatusStore`] and a [`ClusterBus`].
 //!
 //! Tables that grow with the load are B-trees, which never stop a thread to rehash, and give their
 //! memory back.
@@ -20,17 +20,23 @@
 
 mod blank_positions;
 mod call_stats;
+mod change;
 mod command;
 mod connections_query;
+mod denial;
+mod digest;
 mod fanout;
+mod features;
 mod feed;
 mod gate;
 mod hand_over;
 mod handle;
+mod holds;
 mod http_streams;
 mod ids;
 pub mod memory;
 mod node_stats;
+mod page;
 pub mod redis;
 mod refusal;
 mod shards;
@@ -41,23 +47,28 @@ mod timer;
 pub mod tls_error;
 mod types;
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use neap_protocol::Error;
 use tokio::time::Instant;
 
 pub use call_stats::{CallStats, DURATION_BUCKETS};
+pub use change::{Change, ChangeKind, Report, Statuses, UserStatus};
 pub use command::{Action, SubscriptionTerms, Target, UserCommand, is_unconfirmed};
 pub use connections_query::{ConnectionInfo, ConnectionsQuery};
+pub use denial::{BlockedUser, Denial, Standing, TokenFacts, TokenId};
 use fanout::Fanout;
-pub use feed::{Feed, Item, MemberChange, Queue, with_batched_wakes};
+pub use features::{Feature, Profile};
+pub use feed::{Feed, Item, MemberChange, Notice, Queue, with_batched_wakes};
 pub use hand_over::{FinalState, InitialState, ResumedClients, Resuming};
 pub use handle::Engine;
+pub use holds::{Held, Hold, MAX_CONNECTION_LIMIT};
 pub use http_streams::PostedCommands;
 pub use ids::IdsByChannel;
 pub use node_stats::{NodeStats, StatsQuery};
+pub use page::{Page, PageQuery};
 pub use refusal::Refusal;
-pub use stores::{ChannelStore, ClusterBus, Stores, UserStore};
+pub use stores::{ChannelStore, ClusterBus, StatusStore, Stores, UserStore};
 pub use types::*;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,4 +82,15 @@ fn default_deadline() -> Instant {
 
 fn check_deadline(deadline: Instant) -> Result<()> {
     if Instant::now() < deadline { Ok(()) } else { Err(Error::too_many_requests()) }
+}
+
+/// Milliseconds since 1970.
+fn unix_millis() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+/// The time that is left until `expire_at`, which is in seconds since 1970.
+fn time_until(expire_at: Option<u64>) -> Duration {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    expire_at.map_or(Duration::MAX, |end| Duration::from_secs(end).saturating_sub(now))
 }

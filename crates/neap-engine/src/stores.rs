@@ -27,15 +27,17 @@ use neap_protocol::{ClientInfo, Publication};
 use uuid::Uuid;
 
 use crate::{
-    Action, ConnectionInfo, Consumed, Gathered, HistoryQuery, LeaveReason, Login, LoginResult,
-    Member, MemberUpdate, NodeInfo, Position, PostedCommands, PresenceStats, Publish, Recovery,
-    Result, Retention, Subscribed, Target,
+    Action, BlockedUser, ConnectionInfo, Consumed, Denial, Feature, Gathered, Held, HistoryQuery,
+    Hold, LeaveReason, Login, LoginResult, Member, MemberUpdate, NodeId, NodeInfo, Page, PageQuery,
+    Position, PostedCommands, PresenceStats, Profile, Publish, Recovery, Report, Result, Retention,
+    Standing, Statuses, Subscribed, Target, TokenFacts,
 };
 
 #[derive(Debug)]
 pub struct Stores {
     pub channels: Arc<dyn ChannelStore>,
     pub users: Arc<dyn UserStore>,
+    pub status: Arc<dyn StatusStore>,
     pub cluster: Arc<dyn ClusterBus>,
 }
 
@@ -68,6 +70,13 @@ pub trait ChannelStore: Debug + Send + Sync {
     /// Lists the channel's members. A list of more than about `max_bytes` is error 106.
     async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>>;
 
+    /// Lists some of the channel's members.
+    async fn members(&self, channel: &str, query: PageQuery) -> Result<Page<ClientInfo>>;
+
+    /// Lists some of the users who are members. Each comes as one of their members, with the number
+    /// of their members.
+    async fn users(&self, channel: &str, query: PageQuery) -> Result<Page<(ClientInfo, usize)>>;
+
     async fn presence_stats(&self, channel: &str) -> Result<PresenceStats>;
 
     /// Adds a member. A `leave` must follow, also if this fails, and the future must not be polled
@@ -81,7 +90,7 @@ pub trait ChannelStore: Debug + Send + Sync {
     fn leave(&self, channel: &Arc<str>, client: Uuid, reason: LeaveReason);
 }
 
-/// Each user's devices and blocks.
+/// Each user's devices, blocks, tokens and rates.
 #[async_trait]
 pub trait UserStore: Debug + Send + Sync {
     /// Registers a connection. A `logout` must follow, also if this fails, and the future must not
@@ -94,6 +103,71 @@ pub trait UserStore: Debug + Send + Sync {
     /// Refuses the logins of one device, or of all if `device` is empty. It closes no connection.
     /// It replaces an earlier block of the same user and device.
     async fn block(&self, user: &str, device: &str, duration: Duration) -> Result<()>;
+
+    /// Keeps a user or tokens out until `expire_at`, in seconds since 1970, or else for good. It
+    /// closes no connection. An [`Action::Deny`] must follow, or other nodes may take a second to
+    /// notice.
+    ///
+    /// A user's block replaces an earlier one. Denials of tokens never get narrower or shorter.
+    async fn deny(&self, denial: Denial, expire_at: Option<u64>) -> Result<()>;
+
+    /// Undoes a [`Denial::User`].
+    async fn unblock(&self, user: &str) -> Result<()>;
+
+    /// Lists some of the users who have a [`Denial::User`].
+    async fn blocked_users(&self, query: PageQuery) -> Result<Page<BlockedUser>>;
+
+    /// While it is false, every user and token is in good standing.
+    fn may_have_denials(&self) -> bool;
+
+    async fn standing(&self, user: &str, token: Option<TokenFacts>) -> Result<Standing>;
+
+    /// Counts one use by `whose` in `namespace`, unless that would exceed `per_second`. As many uses
+    /// may come at once. Returns whether it was counted.
+    async fn take_rate(&self, whose: &str, namespace: &str, per_second: u32) -> Result<bool>;
+}
+
+/// Who is online, which channels are occupied, and which publications await confirmation. Each
+/// change goes into one log for the cluster, from which one node at a time reports to the backend.
+#[async_trait]
+pub trait StatusStore: Debug + Send + Sync {
+    /// Adds or replaces a connection's hold. It is never lost.
+    fn hold(&self, hold: Hold);
+
+    /// Adds a hold of [`Held::Connections`], and returns whether it is within `limit`. A `release`
+    /// must follow, whatever the result.
+    async fn admit(&self, hold: Hold, limit: usize) -> Result<bool>;
+
+    /// Ends a connection's hold, if it has one. It is never lost.
+    fn release(&self, held: &Held, client: Uuid);
+
+    /// The loops get every later change of any user as an [`Item::StatusChange`](crate::Item).
+    async fn statuses(&self, users: &[String]) -> Result<Statuses>;
+
+    /// Logs the publication as undelivered, unless it is confirmed `within` this time. A repeat
+    /// changes nothing.
+    async fn expect(&self, channel: Arc<str>, position: Position, within: Duration) -> Result<()>;
+
+    /// The publications that await confirmation, among the `count` that end at `top`.
+    async fn unconfirmed(
+        &self,
+        channel: Arc<str>,
+        top: Position,
+        count: u64,
+    ) -> Result<Vec<Position>>;
+
+    /// Logs each publication as delivered, unless it has been logged. It may come before `expect`.
+    async fn confirm(&self, channel: Arc<str>, positions: Vec<Position>) -> Result<()>;
+
+    /// Waits until [`take_report`](Self::take_report) may have something. It is no call: it takes any
+    /// time, and only one task may wait in it.
+    async fn report_ready(&self);
+
+    /// Gives the same changes again and again, to this node or another, until one of them calls
+    /// `finish_report`. It gives nothing while another node is reporting.
+    async fn take_report(&self) -> Result<Option<Report>>;
+
+    async fn finish_report(&self, end: Position) -> Result<()>;
 }
 
 /// Commands to the connections of all nodes, and questions to all nodes.
@@ -116,9 +190,11 @@ pub trait ClusterBus: Debug + Send + Sync {
     /// node is running. Nothing tells whether the node has that stream.
     async fn forward(&self, node: Uuid, posted: PostedCommands) -> Result<bool>;
 
-    /// False while a live node is too old to [`forward`](Self::forward).
-    fn can_all_forward(&self) -> bool {
-        true
+    fn set_profile(&self, profile: Profile);
+
+    /// A live node that lacked `feature` a moment ago.
+    fn node_lacking(&self, _feature: Feature) -> Option<NodeId> {
+        None
     }
 
     /// False while the server that the nodes share is out of reach.

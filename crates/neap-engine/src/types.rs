@@ -5,11 +5,12 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bytes::{Buf, Bytes};
 use neap_protocol::{ClientInfo, Publication, StreamPosition};
 use uuid::Uuid;
 
 /// Names one run of a channel's offsets. As text it is eight letters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Epoch(NonZeroU64);
 
 impl Epoch {
@@ -40,10 +41,23 @@ impl fmt::Display for Epoch {
 }
 
 /// A place in a channel's stream. No two publications of a channel ever have the same.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub epoch: Epoch,
     pub offset: u64,
+}
+
+impl Position {
+    /// The epoch's letters and the big-endian offset, as the Redis script writes them.
+    pub fn to_bytes(self) -> Vec<u8> {
+        [self.epoch.letters(), self.offset.to_be_bytes()].concat()
+    }
+
+    /// Reads a position from the front of `bytes`.
+    pub fn take(bytes: &mut impl Buf) -> Option<Self> {
+        let epoch = Epoch::from_letters(bytes.try_get_u64().ok()?.to_be_bytes())?;
+        Some(Self { epoch, offset: bytes.try_get_u64().ok()? })
+    }
 }
 
 /// How many of a channel's publications are kept, and each for how long.
@@ -65,6 +79,16 @@ pub struct Publish {
     pub version_epoch: String,
     /// If it has been published from this place before, the call fails with [`Consumed::repeat`].
     pub consumed: Option<Consumed>,
+    pub marks: Marks,
+}
+
+/// What goes with a publication when it is delivered live. History does not keep it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// The client that does not get it.
+    pub excluded: Option<Uuid>,
+    /// Whether a connection that gets it is to confirm that.
+    pub wants_confirmation: bool,
 }
 
 /// Where in a queue a publication comes from. The engine keeps the latest for each partition for
@@ -132,12 +156,14 @@ pub struct Subscribed {
 }
 
 /// How a subscriber shows to the others.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Visibility {
     /// It is listed in the channel's presence.
     pub presence: bool,
     /// Subscribers are told when it joins and leaves.
     pub announce: bool,
+    /// They are told only of its user's first join and last leave.
+    pub by_user: bool,
 }
 
 /// One of this node's clients in one channel's presence.
@@ -146,10 +172,18 @@ pub struct Member {
     pub channel: Arc<str>,
     pub info: ClientInfo,
     pub visibility: Visibility,
+    /// What the API has put in place of the `chan_info`, or nothing.
+    pub state: Bytes,
 }
 
-/// A change to a member, of which subscribers are not told.
-#[derive(Debug, Clone)]
+impl Member {
+    pub fn new(channel: Arc<str>, info: ClientInfo, visibility: Visibility) -> Self {
+        Self { channel, info, visibility, state: Bytes::new() }
+    }
+}
+
+/// A change to a member. Subscribers are told only of a new `state`, by a repeat of the join.
+#[derive(Debug, Clone, Default)]
 pub struct MemberUpdate {
     pub channel: Arc<str>,
     pub info: ClientInfo,
@@ -157,18 +191,27 @@ pub struct MemberUpdate {
     pub presence: Option<bool>,
     /// The new value of [`Visibility::announce`], if it changes.
     pub announce: Option<bool>,
+    /// The value of [`Visibility::by_user`] that goes with a new `announce`.
+    pub by_user: bool,
+    /// The new [`Member::state`], unless it is empty.
+    pub state: Bytes,
 }
 
 impl MemberUpdate {
-    /// The member afterwards. A subscriber that has not joined does so if it has become visible.
-    pub(crate) fn apply(self, before: Option<Visibility>) -> Option<Member> {
-        let Self { channel, info, presence, announce } = self;
+    /// The member afterwards, given its visibility and its state before. A subscriber that has not
+    /// joined does so if it has become visible.
+    pub(crate) fn apply(self, before: Option<(Visibility, Bytes)>) -> Option<Member> {
+        let Self { channel, info, presence, announce, by_user, state } = self;
+        let has_joined = before.is_some();
+        let (former, former_state) = before.unwrap_or_default();
         let visibility = Visibility {
-            presence: presence.unwrap_or(before.is_some_and(|it| it.presence)),
-            announce: announce.unwrap_or(before.is_some_and(|it| it.announce)),
+            presence: presence.unwrap_or(former.presence),
+            announce: announce.unwrap_or(former.announce),
+            by_user: if announce.is_some() { by_user } else { former.by_user },
         };
-        let is_member = before.is_some() || visibility.presence || visibility.announce;
-        is_member.then_some(Member { channel, info, visibility })
+        let state = if state.is_empty() { former_state } else { state };
+        let is_member = has_joined || visibility.presence || visibility.announce;
+        is_member.then_some(Member { channel, info, visibility, state })
     }
 }
 
@@ -239,6 +282,8 @@ pub struct NodeInfo {
     pub users: usize,
     pub channels: usize,
     pub subscriptions: usize,
+    /// Empty if the node is too old to have one.
+    pub settings_digest: String,
 }
 
 /// The bytes of a publication that its publisher chose.

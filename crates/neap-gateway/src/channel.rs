@@ -4,7 +4,7 @@ use neap_engine::{Refusal, Retention, chosen_bytes};
 use neap_protocol::{Error, Publication};
 
 use crate::model::is_json;
-use crate::settings::{DataFormat, Namespace, PersonalChannel, Settings};
+use crate::settings::{DataFormat, Namespace, Settings};
 
 const MAX_NAME: usize = 255;
 
@@ -27,6 +27,8 @@ impl From<Error> for Denied {
 /// The rules for one channel.
 #[derive(Debug)]
 pub(crate) struct Channel<'a> {
+    /// It is empty for the default namespace.
+    pub(crate) namespace: &'a str,
     pub(crate) options: &'a Namespace,
     /// Whether the name begins with `$`, so that subscribing needs a token.
     pub(crate) private: bool,
@@ -58,13 +60,16 @@ impl Audience<'_> {
 
 impl<'a> Channel<'a> {
     pub(crate) fn resolve(name: &'a str, settings: &'a Settings) -> Result<Self, Denied> {
-        let owner = owner(name, &settings.clients.personal_channel);
+        let owner = settings.clients.personal_channel.owner_of(name);
         // A personal channel is named after its user, and any user id has to work.
         if owner.is_none() && (name.is_empty() || name.len() > MAX_NAME) {
             return Err(Error::bad_request().into());
         }
         let unowned = &name[..name.len() - owner.map_or(0, str::len)];
         let parts = unowned.strip_prefix('$').unwrap_or(unowned).split_once(':');
+        // A namespace's name has no `#`, so such a colon is part of a listed user's id.
+        let lists_users = settings.channels.default.allow_user_limited_channels;
+        let parts = parts.filter(|(namespace, _)| !(lists_users && namespace.contains('#')));
         let options = match parts {
             None => &settings.channels.default,
             Some((namespace, _)) => {
@@ -80,16 +85,19 @@ impl<'a> Channel<'a> {
                 })?
             }
         };
-        if owner.is_none() && options.channel_regex.is_none() && !name.is_ascii() {
-            return Err(Error::bad_request().into());
-        }
         let own_name = owner.is_none().then(|| parts.map_or(name, |(_, rest)| rest));
         let audience = match (owner, name.rsplit_once('#')) {
             (Some(owner), _) => Audience::Owner(owner),
             (_, Some((_, users))) if options.allow_user_limited_channels => Audience::Listed(users),
             _ => Audience::Anyone,
         };
-        Ok(Self { options, private: name.starts_with('$'), audience, own_name })
+        let users = if let Audience::Listed(users) = audience { users } else { "" };
+        let is_plain = name[..name.len() - users.len()].is_ascii();
+        if owner.is_none() && options.channel_regex.is_none() && !is_plain {
+            return Err(Error::bad_request().into());
+        }
+        let namespace = parts.map_or("", |(namespace, _)| namespace);
+        Ok(Self { namespace, options, private: name.starts_with('$'), audience, own_name })
     }
 
     /// For a name that a client has chosen, which must also match the namespace's `channel_regex`.
@@ -119,19 +127,19 @@ impl<'a> Channel<'a> {
         }
     }
 
+    /// Refuses a publication that is larger than the namespace allows.
+    pub(crate) fn check_size(&self, publication: &Publication) -> Result<(), Denied> {
+        if self.options.max_publication.is_some_and(|max| chosen_bytes(publication) > max.0) {
+            let cause = "a publication is over its namespace's limit";
+            return Err(Denied::by("max_publication", cause, Error::limit_exceeded()));
+        }
+        Ok(())
+    }
+
     /// What the channel's history keeps, if it has one.
     pub(crate) fn retention(&self) -> Option<Retention> {
         let Namespace { history_size: size, history_ttl: ttl, .. } = *self.options;
         self.options.has_history().then_some(Retention { size, ttl })
-    }
-}
-
-/// The user whose personal channel `name` is.
-fn owner<'a>(name: &'a str, personal: &PersonalChannel) -> Option<&'a str> {
-    match personal {
-        PersonalChannel::Enabled(false) => None,
-        PersonalChannel::Enabled(true) => name.strip_prefix('#'),
-        PersonalChannel::Namespace(namespace) => name.strip_prefix(namespace)?.strip_prefix(":#"),
     }
 }
 

@@ -8,13 +8,14 @@ use neap_protocol::{ClientInfo, Error, Publication};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::expiring::Digest;
 use super::presence::Entry;
 use super::stream::{Stream, Version};
 use super::{MemoryStore, Shard, heap};
+use crate::digest::Digest;
 use crate::{
     ChannelStore, Consumed, HistoryQuery, Item, LeaveReason, Member, MemberChange, MemberUpdate,
-    Position, PresenceStats, Publish, Recovery, Refusal, Result, Retention, Subscribed, Visibility,
+    Page, PageQuery, Position, PresenceStats, Publish, Recovery, Refusal, Result, Retention,
+    Subscribed, Visibility,
 };
 
 /// How long an idempotency key counts.
@@ -82,41 +83,56 @@ impl ChannelStore for MemoryStore {
         Ok(members.iter().map(|info| ClientInfo::clone(info)).collect())
     }
 
+    async fn members(&self, channel: &str, query: PageQuery) -> Result<Page<ClientInfo>> {
+        let page = self.with_shard(channel, |shard| shard.presence.page(channel, &query))?;
+        Ok(page.map(Arc::unwrap_or_clone))
+    }
+
+    async fn users(&self, channel: &str, query: PageQuery) -> Result<Page<(ClientInfo, usize)>> {
+        let page =
+            self.with_shard(channel, |shard| shard.presence.page_of_users(channel, &query))?;
+        Ok(page.map(|(info, count)| (Arc::unwrap_or_clone(info), count)))
+    }
+
     async fn presence_stats(&self, channel: &str) -> Result<PresenceStats> {
         Ok(self.with_shard(channel, |shard| shard.presence.stats(channel)))
     }
 
     /// The member is added before the wait for room, so that a leave in the meantime finds it.
-    async fn join(&self, Member { channel, info, visibility }: Member) -> Result<()> {
-        let info = Arc::new(heap::own_info(info));
+    async fn join(&self, Member { channel, info, visibility, state }: Member) -> Result<()> {
+        let entry = Entry::new(info, Visibility { announce: false, ..visibility }, &state);
+        let info = Arc::clone(&entry.info);
         self.with_shard(&channel, |shard| {
             self.remove_member(shard, &channel, &info.client);
-            let entry =
-                Entry { info: Arc::clone(&info), listed: visibility.presence, announced: false };
             shard.presence.add(&channel, entry);
         });
         if !visibility.announce {
             return Ok(());
         }
         let room = self.fanout.room(&channel).await;
-        self.with_shard(&channel, |shard| match shard.presence.find(&channel, &info) {
-            Some(entry) if room.is_ok() => {
-                entry.announced = true;
-                let join = Item::Member(Arc::clone(&channel), MemberChange::Join, info);
-                self.fanout.push(&channel, &join);
+        self.with_shard(&channel, |Shard { presence, .. }| {
+            if presence.get(&channel, &info.client).is_some_and(|it| Arc::ptr_eq(&it.info, &info))
+                && let Some((entry, _)) = presence.remove(&channel, &info.client)
+                && room.is_ok()
+                && presence.add(&channel, Entry { visibility, ..entry })
+            {
+                self.announce(&channel, MemberChange::Join, info);
             }
-            Some(_) => _ = shard.presence.remove(&channel, &info.client),
-            None => {}
         });
         room
     }
 
     fn update_member(&self, update: MemberUpdate) {
-        self.with_shard(&Arc::clone(&update.channel), |shard| {
-            let before = shard.presence.remove(&update.channel, &update.info.client);
-            let before =
-                before.map(|it| Visibility { presence: it.listed, announce: it.announced });
-            update.apply(before).into_iter().for_each(|member| shard.presence.add_silently(member));
+        let (channel, is_news) = (Arc::clone(&update.channel), !update.state.is_empty());
+        self.with_shard(&channel, |Shard { presence, .. }| {
+            let before = presence.remove(&channel, &update.info.client);
+            let before = before.map(|(it, _)| (it.visibility, it.state));
+            let Some(Member { info, visibility, state, .. }) = update.apply(before) else { return };
+            let entry = Entry::new(info, visibility, &state);
+            if is_news && visibility.announce {
+                self.announce(&channel, MemberChange::Join, Arc::clone(&entry.info));
+            }
+            presence.add(&channel, entry);
         });
     }
 
@@ -171,10 +187,10 @@ impl MemoryStore {
         key: Digest,
     ) -> Result<Option<Position>> {
         let (mut keys, now) = (self.keys.lock(key.shard()), Instant::now());
-        if let Some(first) = keys.get(key, now) {
+        if let Some(first) = keys.get(&key, now) {
             return Ok(first);
         }
-        if !keys.make_room(key, now) {
+        if !keys.make_room(&key, now) {
             TOO_MANY_KEYS.log(now.into_std());
             return Err(Error::too_many_requests());
         }
@@ -188,9 +204,10 @@ impl MemoryStore {
     ///
     /// It is delivered under the shard's lock, so that every loop gets the offsets in order.
     fn commit(&self, shard: &mut Shard, channel: &Arc<str>, publish: Publish) -> Option<Position> {
-        let Publish { publication, history, version, version_epoch, .. } = publish;
+        let Publish { publication, history, version, version_epoch, marks, .. } = publish;
         let deliver = |epoch, publication| {
-            self.fanout.push(channel, &Item::Publication(Arc::clone(channel), epoch, publication));
+            self.fanout
+                .push(channel, &Item::Publication(Arc::clone(channel), epoch, publication, marks));
         };
         let Some(retention) = history else {
             deliver(None, Arc::new(publication));
@@ -212,9 +229,12 @@ impl MemoryStore {
 
     /// A leave needs no room: there is one for each join, which did.
     fn remove_member(&self, shard: &mut Shard, channel: &Arc<str>, client: &str) {
-        if let Some(Entry { info, announced: true, .. }) = shard.presence.remove(channel, client) {
-            self.fanout
-                .push(channel, &Item::Member(Arc::clone(channel), MemberChange::Leave, info));
+        if let Some((Entry { info, .. }, true)) = shard.presence.remove(channel, client) {
+            self.announce(channel, MemberChange::Leave, info);
         }
+    }
+
+    fn announce(&self, channel: &Arc<str>, change: MemberChange, info: Arc<ClientInfo>) {
+        self.fanout.push(channel, &Item::Member(Arc::clone(channel), change, info));
     }
 }

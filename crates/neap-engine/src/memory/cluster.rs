@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::MemoryStore;
 use crate::{
-    Action, ClusterBus, ConnectionInfo, Gathered, Item, NodeInfo, PostedCommands, Result, Target,
-    UserCommand, default_deadline,
+    Action, ClusterBus, ConnectionInfo, Gathered, Item, NodeInfo, PostedCommands, Profile, Result,
+    Target, UserCommand, default_deadline,
 };
 
 #[async_trait]
@@ -47,7 +47,12 @@ impl ClusterBus for MemoryStore {
             users: stats.users.len(),
             channels: self.fanout.channels(),
             subscriptions: stats.subscriptions,
+            settings_digest: self.profile.lock().settings_digest.clone(),
         }]))
+    }
+
+    fn set_profile(&self, profile: Profile) {
+        *self.profile.lock() = profile;
     }
 }
 

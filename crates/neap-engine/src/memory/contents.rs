@@ -5,11 +5,14 @@ use std::io;
 use tokio::time::Instant;
 
 use super::consumed::Partitions;
-use super::expiring::{Digest, Expiring};
+use super::denials::Denials;
+use super::expiring::Expiring;
 use super::heap;
 use super::snapshot::{self, Moment, ReadError};
+use super::status_records::StatusRecords;
 use super::streams::Streams;
 use crate::Position;
+use crate::digest::Digest;
 
 /// The memory that one idempotency key takes. All keys together may take as much as history.
 const KEY_BYTES: usize = heap::tree_entry::<(Digest, Instant, Option<Position>)>()
@@ -25,12 +28,14 @@ pub(super) fn max_keys(max_history: usize) -> usize {
 }
 
 /// What outlives the process. Presence and devices end with their connections.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Contents {
     pub(super) streams: Streams,
     pub(super) keys: Expiring<Option<Position>>,
     pub(super) blocks: Expiring<()>,
     pub(super) consumed: Partitions,
+    pub(super) denials: Denials,
+    pub(super) status: StatusRecords,
 }
 
 impl Contents {
@@ -47,12 +52,5 @@ impl Contents {
     /// How many channels have a position.
     pub fn channels(&self) -> usize {
         self.streams.iter().len()
-    }
-}
-
-impl Default for Contents {
-    fn default() -> Self {
-        let (keys, blocks) = (Expiring::new(usize::MAX), Expiring::new(usize::MAX));
-        Self { streams: Streams::default(), keys, blocks, consumed: Partitions::default() }
     }
 }

@@ -8,21 +8,23 @@ use std::{io, thread};
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::expiring::{Digest, Expiring};
+use super::expiring::Expiring;
 use super::snapshot::{self, Moment};
 use super::{Contents, MemoryStore, SHARDS, Shard};
+use crate::digest::Digest;
 use crate::hand_over::Lifecycle;
 use crate::{FinalState, InitialState, Login, Member, Position, Retention};
 
 #[async_trait]
 impl Lifecycle for MemoryStore {
     async fn run(&self) {
-        self.sweep().await;
+        tokio::join!(self.sweep(), self.keep_status());
     }
 
     async fn start(&self) {
         self.budget.enforce();
         self.evict();
+        self.status.start();
     }
 
     /// Frees the contents, since an embedding program may keep a handle of the engine for long.
@@ -52,7 +54,13 @@ impl Lifecycle for MemoryStore {
             state.members.extend(shard.presence.members());
         }
         self.keys.each().for_each(|mut keys| keys.copy_changes(&mut contents.keys));
-        self.users.lock().blocks.copy_changes(&mut contents.blocks);
+        let mut users = self.users.lock();
+        users.blocks.copy_changes(&mut contents.blocks);
+        users.denials.tokens.copy_changes(&mut contents.denials.tokens);
+        // A journal would miss the users who have been unblocked.
+        contents.denials.users = users.denials.users.clone();
+        drop(users);
+        contents.status = self.status.copy_changes();
         contents.consumed = self.consumed.lock().clone();
         let mut changes = Vec::new();
         contents.write(&mut changes)?;
@@ -62,7 +70,9 @@ impl Lifecycle for MemoryStore {
     fn cancel_hand_over(&self) {
         self.shards.each().for_each(|mut shard| shard.streams.journal = None);
         self.keys.each().for_each(|mut keys| keys.journal = None);
-        self.users.lock().blocks.journal = None;
+        let users = &mut *self.users.lock();
+        (users.blocks.journal, users.denials.tokens.journal) = (None, None);
+        self.status.resume();
     }
 
     fn restore(&self, FinalState { changes, lengths, .. }: FinalState) -> anyhow::Result<()> {
@@ -111,9 +121,11 @@ impl MemoryStore {
             keys.journal = begins_journal.then(Vec::new);
         }
         contents.consumed = self.consumed.lock().clone();
-        let blocks = &mut self.users.lock().blocks;
-        contents.blocks = blocks.clone();
-        blocks.journal = begins_journal.then(Vec::new);
+        contents.status = self.status.copy(begins_journal);
+        let users = &mut *self.users.lock();
+        contents.blocks = users.blocks.copy(begins_journal);
+        contents.denials.users = users.denials.users.clone();
+        contents.denials.tokens = users.denials.tokens.copy(begins_journal);
         contents
     }
 
@@ -137,13 +149,14 @@ impl MemoryStore {
         for (key, first, end) in changes.keys.iter() {
             self.keys.lock(key.shard()).insert(key, first, end);
         }
-        changes
-            .blocks
-            .iter()
-            .for_each(|(key, (), end)| self.users.lock().blocks.insert(key, (), end));
         self.consumed.lock().0.extend(changes.consumed.0);
+        self.status.apply(changes.status);
+        let mut users = self.users.lock();
+        users.blocks.merge(changes.blocks);
+        users.denials.users = changes.denials.users;
+        users.denials.tokens.merge(changes.denials.tokens);
         self.alarm.advance(changes.keys.next_expiry());
-        self.alarm.advance(changes.blocks.next_expiry());
+        self.alarm.advance(users.next_expiry());
     }
 }
 

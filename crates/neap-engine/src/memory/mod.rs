@@ -9,6 +9,8 @@ mod channels;
 mod cluster;
 mod consumed;
 mod contents;
+mod denial_file;
+mod denials;
 mod expiring;
 #[cfg(feature = "__fuzz")]
 pub mod fuzz;
@@ -16,6 +18,8 @@ mod hand_over;
 mod heap;
 mod presence;
 mod snapshot;
+mod status;
+mod status_records;
 mod stream;
 mod streams;
 mod sweep;
@@ -23,7 +27,7 @@ mod sweep;
 mod tests;
 mod users;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -34,14 +38,16 @@ use crate::blank_positions::BlankPositions;
 use crate::feed::batch_wakes;
 use crate::shards::{SHARDS, Shards, shard_of};
 use crate::timer::Timer;
-use crate::{Engine, Fanout, NodeId, Position};
+use crate::{Engine, Fanout, NodeId, Position, Profile};
 use budget::Budget;
 use consumed::Partitions;
 pub use contents::Contents;
 use contents::max_keys;
+use denial_file::DenialFile;
 use expiring::Expiring;
 use presence::PresenceTable;
 pub use snapshot::ReadError;
+use status::Status;
 use streams::Streams;
 use sweep::Alarm;
 use users::Users;
@@ -72,11 +78,14 @@ pub struct MemoryStore {
     keys: Shards<Expiring<Option<Position>>>,
     consumed: Mutex<Partitions>,
     users: Mutex<Users>,
+    denial_file: OnceLock<Arc<DenialFile>>,
+    status: Status,
     blank_positions: Mutex<BlankPositions>,
     fanout: Arc<Fanout>,
     budget: Budget,
     alarm: Alarm,
     id: NodeId,
+    profile: Mutex<Profile>,
     started: Instant,
 }
 
@@ -97,11 +106,14 @@ impl MemoryStore {
             keys: Shards::new(|| Expiring::new(max_keys(max_history) / SHARDS * 9 / 8)),
             consumed: Mutex::default(),
             users: Mutex::default(),
+            denial_file: OnceLock::new(),
+            status: Status::default(),
             blank_positions: blank_positions::within(max_history).into(),
             fanout: Fanout::new(Timer(runtime)),
             budget: Budget::new(max_history),
             alarm: Alarm::default(),
             id,
+            profile: Mutex::default(),
             started: Instant::now(),
         };
         store.load(contents);

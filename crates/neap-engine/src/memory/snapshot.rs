@@ -3,13 +3,19 @@
 //! ```text
 //! file      = header body SHA-256(header body)
 //! header    = "neapsnap" version:u32 check      check: 4 bytes of the SHA-256 of the 12 before
-//! body      = written:time list(stream) list(key) list(block) list(progress)
+//! body      = written:time list(stream) list(key) list(block) list(progress) denials status
 //! stream    = channel:bytes top:position left:time ttl:time option(version) list(entry)
 //! version   = number:u64 option(digest)         the digest of its version epoch
 //! entry     = age:time publication:bytes        Protobuf; oldest first, and the last is the top
 //! key       = digest left:time option(position) an idempotency key, and its first answer
 //! block     = digest left:time
 //! progress  = partition:bytes sequence:u128 latest:u64 list(step:u64)
+//! denials   = list(user:bytes left:time option(expire_at:u64)) list(digest left:time before:u64)
+//! status    = list(held:bytes linger:time)      see `Held::to_key`
+//!             list(digest left:time last_seen:u64)
+//!             list(channel:bytes position left:time)   the unconfirmed publications
+//!             list(digest left:time)                   the decided ones
+//!             lost:u64 list(change:bytes)              see `change.rs`
 //!
 //! position  = epoch offset:u64                  an epoch is 8 letters
 //! digest    = 16 bytes                          see `Digest::of`
@@ -22,8 +28,9 @@
 //! Numbers are little-endian. `written` counts from 1970. An `age`, and the time that something has
 //! `left`, count from `written`, so the time between two processes counts too.
 //!
-//! Version 1 has no `list(progress)`. It is still written when that list is empty, so that a gateway
-//! without consumers can go back to an older release.
+//! Version 2 has no `denials` and no `status`, and version 1 has no `list(progress)` either. The
+//! lowest version that holds the contents is written, so that a gateway which uses none of those can
+//! go back to an older release.
 //!
 //! The header is the same in every version. Its own check tells a newer file from a damaged one.
 //! Any other change needs a new [`VERSION`], a new sample in the tests, and a reader for the old one.
@@ -38,13 +45,16 @@ use prost::Message;
 use tokio::time::Instant;
 
 use super::consumed::Progress;
-use super::expiring::{Digest, Expiring};
+use super::denials::Denials;
+use super::expiring::Expiring;
+use super::status_records::StatusRecords;
 use super::stream::{Stream, Version};
 use super::{Contents, after};
-use crate::{Epoch, Position, Retention};
+use crate::digest::Digest;
+use crate::{Change, Epoch, Held, Position, Retention};
 
 const MAGIC: [u8; 8] = *b"neapsnap";
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 const BUFFER: usize = 256 << 10;
 
 /// One time, by both clocks. Only the wall clock means anything to another process.
@@ -94,16 +104,24 @@ pub(super) fn header(version: u32) -> Vec<u8> {
 pub(super) fn write(contents: &Contents, output: impl Write, now: Moment) -> io::Result<()> {
     let output = BufWriter::with_capacity(BUFFER, output);
     let mut writer = Writer { output, hash: Context::new(&SHA256), now: now.instant };
-    let has_progress = !contents.consumed.0.is_empty();
-    writer.raw(&header(if has_progress { VERSION } else { 1 }))?;
+    let version = match contents {
+        Contents { denials, status, .. } if !denials.is_empty() || !status.is_empty() => 3,
+        Contents { consumed, .. } if !consumed.0.is_empty() => 2,
+        _ => 1,
+    };
+    writer.raw(&header(version))?;
     writer.time(now.since_1970())?;
     writer.list(contents.streams.iter(), |writer, (channel, stream)| {
         writer.stream(channel, stream, contents.streams.lease_of(stream, now.instant))
     })?;
     writer.table(&contents.keys, |writer, first| writer.option(first, Writer::position))?;
     writer.table(&contents.blocks, |_, ()| Ok(()))?;
-    if has_progress {
+    if version > 1 {
         writer.list(contents.consumed.0.iter(), |writer, (name, it)| writer.progress(name, it))?;
+    }
+    if version > 2 {
+        writer.denials(&contents.denials)?;
+        writer.status(&contents.status)?;
     }
     writer.output.write_all(writer.hash.finish().as_ref())?;
     writer.output.flush()
@@ -141,6 +159,10 @@ pub(super) fn read(
         let (partition, progress) = reader.progress()?;
         contents.consumed.0.insert(partition, progress);
     }
+    if version > 2 {
+        contents.denials = reader.denials(now.instant)?;
+        contents.status = reader.status(now.instant)?;
+    }
     reader.finish()?;
     Ok(contents)
 }
@@ -176,6 +198,31 @@ impl<W: Write> Writer<W> {
         self.raw(&progress.sequence.to_le_bytes())?;
         self.number(progress.time)?;
         self.list(progress.steps.iter().copied(), Self::number)
+    }
+
+    fn denials(&mut self, Denials { users, tokens }: &Denials) -> io::Result<()> {
+        self.list(users.iter(), |writer, (user, expire_at, end)| {
+            writer.bytes(user.as_bytes())?;
+            writer.end(end)?;
+            writer.option(expire_at, Self::number)
+        })?;
+        self.table(tokens, Self::number)
+    }
+
+    fn status(&mut self, records: &StatusRecords) -> io::Result<()> {
+        self.list(records.lingering.iter(), |writer, (held, linger, _)| {
+            writer.bytes(held.to_key().as_bytes())?;
+            writer.time(linger)
+        })?;
+        self.table(&records.last_seen, Self::number)?;
+        self.list(records.unconfirmed.iter(), |writer, ((channel, position), (), end)| {
+            writer.bytes(channel.as_bytes())?;
+            writer.position(position)?;
+            writer.end(end)
+        })?;
+        self.table(&records.decided, |_, ()| Ok(()))?;
+        self.number(records.lost)?;
+        self.list(records.log.iter(), |writer, change| writer.bytes(&change.to_bytes()))
     }
 
     fn table<V: Copy>(
@@ -255,8 +302,7 @@ impl<R: Read> Reader<R> {
     }
 
     fn stream(&mut self) -> Result<(Arc<str>, Stream), ReadError> {
-        let channel = String::from_utf8(self.bytes()?)
-            .map_err(|_| ReadError::Damaged("a channel's name is not UTF-8"))?;
+        let channel = self.text()?;
         let (top, lease, ttl) = (self.position()?, self.end()?, self.time()?);
         let version =
             self.option(|reader| Ok(Version(reader.number()?, reader.option(Self::digest)?)))?;
@@ -270,15 +316,47 @@ impl<R: Read> Reader<R> {
                 .map_err(|_| ReadError::Damaged("a publication is malformed"))?;
             stream.append(publication, None, Retention { size: usize::MAX, ttl }, stored);
         }
-        Ok((channel.into(), stream))
+        Ok((channel, stream))
     }
 
     fn progress(&mut self) -> Result<(Arc<str>, Progress), ReadError> {
-        let partition = String::from_utf8(self.bytes()?)
-            .map_err(|_| ReadError::Damaged("a partition's name is not UTF-8"))?;
+        let partition = self.text()?;
         let (sequence, time) = (u128::from_le_bytes(self.array()?), self.number()?);
         let steps = (0..self.number()?).map(|_| self.number()).collect::<Result<_, _>>()?;
-        Ok((partition.into(), Progress { sequence, time, steps }))
+        Ok((partition, Progress { sequence, time, steps }))
+    }
+
+    fn denials(&mut self, now: Instant) -> Result<Denials, ReadError> {
+        let mut denials = Denials::default();
+        for _ in 0..self.number()? {
+            let (user, end, expire_at) = (self.text()?, self.end()?, self.option(Self::number)?);
+            if now < end {
+                denials.users.insert(user, expire_at, end);
+            }
+        }
+        self.table(&mut denials.tokens, now, Self::number)?;
+        Ok(denials)
+    }
+
+    /// What has become due meanwhile is kept, since the backend must still be told of it.
+    fn status(&mut self, now: Instant) -> Result<StatusRecords, ReadError> {
+        let mut records = StatusRecords::default();
+        for _ in 0..self.number()? {
+            let held =
+                Held::from_key(&self.text()?).ok_or(ReadError::Damaged("a hold is malformed"))?;
+            records.lingering.insert(held, self.time()?, now);
+        }
+        self.table(&mut records.last_seen, now, Self::number)?;
+        for _ in 0..self.number()? {
+            records.unconfirmed.insert((self.text()?, self.position()?), (), self.end()?);
+        }
+        self.table(&mut records.decided, now, |_| Ok(()))?;
+        records.lost = self.number()?;
+        for _ in 0..self.number()? {
+            let change = Change::parse(&self.bytes()?);
+            records.log.push_back(change.ok_or(ReadError::Damaged("a change is malformed"))?);
+        }
+        Ok(records)
     }
 
     fn table<V: Copy>(
@@ -334,6 +412,11 @@ impl<R: Read> Reader<R> {
 
     fn time(&mut self) -> Result<Duration, ReadError> {
         self.number().map(Duration::from_nanos)
+    }
+
+    fn text(&mut self) -> Result<Arc<str>, ReadError> {
+        let text = String::from_utf8(self.bytes()?);
+        Ok(text.map_err(|_| ReadError::Damaged("a name is not UTF-8"))?.into())
     }
 
     fn bytes(&mut self) -> Result<Vec<u8>, ReadError> {

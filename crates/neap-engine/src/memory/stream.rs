@@ -7,8 +7,8 @@ use std::time::Duration;
 use neap_protocol::{Error, Publication, StreamPosition};
 use tokio::time::Instant;
 
-use super::expiring::Digest;
 use super::{after, heap};
+use crate::digest::Digest;
 use crate::{Epoch, HistoryQuery, Position, Result, Retention, publication_bytes};
 
 /// A publication's version, and the digest of its version epoch if it names one.

@@ -77,9 +77,9 @@ impl MemoryStore {
             has_more |= slice(&mut || keys.expire_one(now));
             self.alarm.advance(keys.next_expiry());
         }
-        let blocks = &mut self.users.lock().blocks;
-        has_more |= slice(&mut || blocks.expire_one(now));
-        self.alarm.advance(blocks.next_expiry());
+        let mut users = self.users.lock();
+        has_more |= slice(&mut || users.expire_one(now));
+        self.alarm.advance(users.next_expiry());
         has_more
     }
 }

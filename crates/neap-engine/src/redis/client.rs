@@ -18,6 +18,14 @@ pub(super) struct Op {
     pub(super) arguments: Vec<Vec<u8>>,
 }
 
+impl Op {
+    /// Adds any number of arguments.
+    pub(super) fn with(mut self, more: impl IntoIterator<Item: Into<Vec<u8>>>) -> Self {
+        self.arguments.extend(more.into_iter().map(Into::into));
+        self
+    }
+}
+
 macro_rules! op {
     ($name:literal $(, $argument:expr)* $(,)?) => {
         $crate::redis::client::Op {

@@ -163,8 +163,7 @@ impl RedisStore {
         uid: &str,
         entries: &[String],
     ) -> impl Future<Output = Result<()>> + use<> {
-        let mut remove = op!("remove_entries", uid);
-        remove.arguments.extend(entries.iter().map(|entry| entry.as_bytes().into()));
+        let remove = op!("remove_entries", uid).with(entries.iter().map(String::as_str));
         self.client.run(remove, default_deadline())
     }
 

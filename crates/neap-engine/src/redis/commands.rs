@@ -175,6 +175,9 @@ impl RedisStore {
         if let Some(Subject::Command(command)) = subject
             && let Some((target, action)) = command.open()
         {
+            if matches!(action, Action::Deny(_)) {
+                self.note_denials(true);
+            }
             let (command, carried_out) = UserCommand::new(target, action);
             if send(Item::UserCommand(Arc::new(command))).is_ok() {
                 work = Work::AwaitCommand(carried_out, self.commands.unfinished.subscribe());

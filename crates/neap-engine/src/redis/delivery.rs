@@ -78,8 +78,8 @@ impl RedisStore {
         };
         let name = Arc::clone(&channel);
         let item = match news {
-            News::Publication(position, publication) => {
-                Item::Publication(name, position.map(|it| it.epoch), publication.into())
+            News::Publication(position, publication, marks) => {
+                Item::Publication(name, position.map(|it| it.epoch), publication.into(), marks)
             }
             News::Top(top) => Item::Top(name, top),
             News::Member(change, info) => Item::Member(name, change, info.into()),

@@ -13,8 +13,7 @@ pub struct EventStream {
 impl EventStream {
     /// Adds each of `events` as one entry.
     pub async fn append(&self, events: Vec<Vec<u8>>) -> Result<()> {
-        let mut record = op!("record", &self.key);
-        record.arguments.extend(events);
+        let record = op!("record", &self.key).with(events);
         self.client.run(record, default_deadline()).await
     }
 }

@@ -24,6 +24,7 @@ use tokio::time::timeout;
 use super::connection::{Connection, ConnectionId};
 use super::shard::Shard;
 use super::{Phase, RedisStore};
+use crate::Position;
 use format::{ChannelList, Ending, Signal, decode_state, encode_state};
 
 /// How long a successor may take to subscribe before the pause. It has 30 s for its whole start.
@@ -111,7 +112,15 @@ impl RedisStore {
         let is_cut_cleanly = cut
             .inspect_err(|cause| tracing::info!("the successor catches up from history: {cause:#}"))
             .is_ok();
-        encode_state(&Ending { last_command: *self.commands.last_id.lock(), is_cut_cleanly }).into()
+        let mut reader = self.log_reader.lock();
+        reader.is_suspended = true;
+        let last_change = reader.place.map(Position::to_bytes).unwrap_or_default();
+        encode_state(&Ending {
+            last_command: *self.commands.last_id.lock(),
+            is_cut_cleanly,
+            last_change,
+        })
+        .into()
     }
 
     async fn cut(&self) -> Result<()> {
@@ -139,6 +148,7 @@ impl RedisStore {
     pub(super) fn call_off_hand_over(&self) {
         self.subscriptions.lock().journal = None;
         self.commands.resume();
+        self.log_reader.lock().is_suspended = false;
         self.inbox.accept_all(false);
     }
 }
@@ -166,6 +176,7 @@ impl RedisStore {
     pub(super) fn take_final_state(&self, state: Bytes) {
         let ending: Ending = read_state("final", &state).unwrap_or_default();
         *self.commands.last_id.lock() = ending.last_command;
+        self.log_reader.lock().place = Position::take(&mut &ending.last_change[..]);
         *self.hand_over.ending.lock() = ending;
     }
 

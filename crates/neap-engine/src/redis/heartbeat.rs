@@ -37,21 +37,6 @@ impl RedisStore {
         entered.await
     }
 
-    /// Tells the other nodes that this one forwards clients' commands, and learns whether they do.
-    /// It is queued at once, so that a beat which follows never shows the node without the feature.
-    fn advertise(&self) -> impl Future<Output = ()> {
-        let lacking =
-            self.client.run::<Vec<String>>(op!("advertise", "forward"), default_deadline());
-        async move {
-            let Ok(lacking) = lacking.await else { return };
-            if self.can_all_forward.swap(lacking.is_empty())
-                && let Some(node) = lacking.first().and_then(|entry| parse_node(entry))
-            {
-                tracing::info!(node = ?node.name, "HTTP streams are refused while an older node runs");
-            }
-        }
-    }
-
     pub(super) async fn beat(&self) {
         let mut thinned = Instant::now();
         while !self.roster.lock().is_retired {

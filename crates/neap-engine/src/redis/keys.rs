@@ -39,8 +39,15 @@ impl Names {
             |tag, kinds: &[&str]| self.guarded(tag, kinds.iter().map(|it| (*it, &[][..])));
         let presence = |tag, identity| {
             let keys =
-                [("claims", &[][..]), ("members", &[]), ("users", &[]), ("parked", identity)];
-            self.guarded(tag, keys)
+                ["claims", "members", "users", "listed", "by-user"].map(|kind| (kind, &[][..]));
+            self.guarded(tag, keys.into_iter().chain([("parked", identity)]))
+        };
+        let status = |node: &[u8]| {
+            let kinds = ["status", "changes", "records", "due", "holders", "has-denials"];
+            self.guarded(
+                SHARED_TAG,
+                kinds.map(|kind| (kind, &[][..])).into_iter().chain([("holds", node)]),
+            )
         };
         match *name {
             "nothing" => channel(arg(0), &[]),
@@ -50,7 +57,7 @@ impl Names {
                     let hash = Sha1::from(arg(7)).digest().to_string();
                     keys.used.push(self.key("receipt", arg(0), hash.as_bytes()));
                 }
-                keys.used.extend(arguments.get(8).cloned());
+                keys.used.extend(arguments.get(9).cloned());
                 keys
             }
             "forget" => {
@@ -59,8 +66,11 @@ impl Names {
                 keys
             }
             "read" | "forget_blank" | "distrust" => channel(arg(0), &["top", "log", "sizes"]),
-            "members" | "count" => channel(arg(0), &["members", "users"]),
-            "join" | "put_member" => presence(arg(1), arg(5)),
+            "members" | "count" | "members_of_users" => {
+                channel(arg(0), &["members", "users", "listed"])
+            }
+            "scan" => Keys::single(self.key(&String::from_utf8_lossy(arg(0)), arg(1), &[])),
+            "join" | "put_member" | "change_member" => presence(arg(1), arg(5)),
             "remove_claim" | "unpark" => presence(arg(0), arg(1)),
             "take_device" | "free_device" | "is_blocked" => {
                 self.guarded(arg(0), [("block", &[][..]), ("block", arg(1)), ("device", arg(1))])
@@ -83,6 +93,20 @@ impl Names {
             }
             "overdue" | "note_parked" | "forget_parked" => {
                 channel(SHARED_TAG, &["nodes", "parked"])
+            }
+            "block_user" | "unblock_user" | "standing" => {
+                channel(arg(0), &["blocked", "revoked-before"])
+            }
+            "revoke" => channel(arg(1), &["revoked", "revoked-before"]),
+            "is_revoked" => channel(arg(0), &["revoked"]),
+            "note_denial" | "unlist_blocked_user" => {
+                channel(SHARED_TAG, &["has-denials", "blocked-users"])
+            }
+            "take_rate" => self.guarded(arg(0), [("rate", arg(1))]),
+            "bury_holds" => status(arg(0)),
+            "hold" | "end_hold" | "admit" | "own_holds" | "statuses" | "expect" | "confirm"
+            | "unconfirmed" | "tick" | "changes_after" | "take_report" | "finish_report" => {
+                status(self.uid.to_string().as_bytes())
             }
             _ => unreachable!("the operation {name} declares no keys"),
         }

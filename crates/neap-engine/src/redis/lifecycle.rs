@@ -69,6 +69,8 @@ impl Lifecycle for RedisStore {
                 self.carry_out_commands().boxed(),
                 self.beat().boxed(),
                 self.mend().boxed(),
+                self.keep_ticking().boxed(),
+                self.mend_holds().boxed(),
                 self.clean_up_cluster().boxed(),
                 self.extend_leases().boxed(),
                 self.tidy_up_after_takeover().boxed(),

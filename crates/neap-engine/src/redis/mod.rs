@@ -20,12 +20,15 @@ mod commands;
 mod connection;
 mod data_loss;
 mod delivery;
+mod denials;
 mod discovery;
 mod dispatch;
 mod events;
+mod features;
 mod first_sightings;
 mod hand_over;
 mod heartbeat;
+mod holds;
 mod inbox;
 mod keys;
 mod lifecycle;
@@ -34,13 +37,16 @@ mod peers;
 mod presence;
 mod progress;
 mod roster;
+mod scan;
 mod script;
 mod server;
 mod shard;
 mod slots;
+mod status;
 mod stores;
 mod streams;
 mod subscriptions;
+mod tick;
 mod topology;
 mod wire;
 
@@ -62,6 +68,7 @@ use client::{Client, Job};
 use commands::Commands;
 use data_loss::Doubts;
 pub use events::EventStream;
+use features::Features;
 use first_sightings::FirstSightings;
 use hand_over::HandOver;
 use inbox::Inbox;
@@ -71,9 +78,11 @@ use roster::Roster;
 pub use server::{Server, ServerSettings};
 use shard::NewShard;
 use subscriptions::Subscriptions;
+use tick::LogReader;
 use topology::Topology;
 
 use crate::blank_positions::BlankPositions;
+use crate::holds::Holds;
 use crate::timer::Timer;
 use crate::{Engine, Fanout, NodeId};
 
@@ -155,7 +164,16 @@ pub struct RedisStore {
     beat_wanted: Notify,
     /// When Redis was last out of reach, or refused the heartbeat.
     last_outage: AtomicCell<Instant>,
-    can_all_forward: AtomicCell<bool>,
+    features: Mutex<Features>,
+    /// Whether Redis has any denials. It is `None` until Redis has been asked.
+    has_denials: AtomicCell<Option<bool>>,
+
+    holds: Mutex<Holds>,
+    holds_out_of_step: Notify,
+    tick_wanted: Notify,
+    log_reader: Mutex<LogReader>,
+    report_ready: Notify,
+
     dead_nodes: mpsc::UnboundedSender<NodeId>,
     peers: Peers,
     commands: Commands,
@@ -207,7 +225,13 @@ impl RedisStore {
             out_of_step: Arc::default(),
             beat_wanted: Notify::new(),
             last_outage: AtomicCell::new(Instant::now()),
-            can_all_forward: true.into(),
+            features: Mutex::default(),
+            has_denials: None.into(),
+            holds: Mutex::default(),
+            holds_out_of_step: Notify::new(),
+            tick_wanted: Notify::new(),
+            log_reader: Mutex::default(),
+            report_ready: Notify::new(),
             dead_nodes: settings.dead_nodes,
             peers: Peers::new(),
             commands: Commands::new(),

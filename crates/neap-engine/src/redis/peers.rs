@@ -178,6 +178,7 @@ impl RedisStore {
             users: counts.users as usize,
             channels: counts.channels as usize,
             subscriptions: counts.subscriptions as usize,
+            settings_digest: counts.settings_digest,
         });
         let mut found: Vec<_> = nodes.collect();
         found.sort_by(|a, b| a.name.cmp(&b.name));
@@ -268,6 +269,7 @@ impl RedisStore {
                     users: stats.users.len() as u64,
                     channels: self.fanout.channels() as u64,
                     subscriptions: stats.subscriptions as u64,
+                    settings_digest: self.features.lock().profile.settings_digest.clone(),
                 });
             }
             Work::Connections(user) => answer.connections = self.fanout.connections(&user).await?,

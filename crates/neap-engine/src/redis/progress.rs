@@ -5,7 +5,7 @@ use std::sync::Arc;
 use neap_protocol::Publication;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::{Item, Position};
+use crate::{Item, Marks, Position};
 
 /// Tells one gap from all others.
 pub(super) type GapId = u64;
@@ -45,7 +45,7 @@ pub(super) enum Verdict {
 
 fn position_of(item: &Item) -> Option<Position> {
     match item {
-        Item::Publication(_, Some(epoch), it) => {
+        Item::Publication(_, Some(epoch), it, _) => {
             Some(Position { epoch: *epoch, offset: it.offset })
         }
         Item::Top(_, top) => Some(*top),
@@ -128,7 +128,13 @@ impl Progress {
         let mut fill = |items: &mut Vec<Item>, before: u64| {
             while let Some(publication) = missed.next_if(|it| it.offset < before) {
                 let epoch = Some(top.epoch);
-                items.push(Item::Publication(Arc::clone(channel), epoch, publication.into()));
+                let marks = Marks::default();
+                items.push(Item::Publication(
+                    Arc::clone(channel),
+                    epoch,
+                    publication.into(),
+                    marks,
+                ));
             }
             missed.next_if(|it| it.offset == before);
         };
@@ -204,7 +210,12 @@ mod tests {
         let publication = |&offset: &u64| Publication::default().offset(offset);
         for offset in live {
             let epoch = (*offset > 0).then_some(at(0).epoch);
-            let item = Item::Publication(Arc::clone(&channel), epoch, publication(offset).into());
+            let item = Item::Publication(
+                Arc::clone(&channel),
+                epoch,
+                publication(offset).into(),
+                Marks::default(),
+            );
             let verdict = progress.take(item, |_| Arc::clone(&room).try_acquire_owned().ok());
             if let Verdict::Deliver(item) = verdict {
                 items.push(item);

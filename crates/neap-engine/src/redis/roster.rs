@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use bytes::Bytes;
 use futures::future::join_all;
 use neap_protocol::{ClientInfo, Disconnect, Error};
 use prost::Message;
@@ -45,16 +46,35 @@ pub(super) fn member_field(client: &str, channel: &str) -> String {
     format!("{client}:{channel}")
 }
 
-/// `name` is `join` or `put_member`.
+/// `name` is `join`, `put_member` or `change_member`.
 pub(super) fn member_op(name: &'static str, member: &Member, identity: &str) -> Op {
-    let Member { channel, info, visibility: shown } = member;
-    // Protobuf merges messages that follow each other, so the script can swap the id alone.
+    let Member { channel, info, visibility: shown, state } = member;
+    // Protobuf merges messages that follow each other, so the script can swap the id or the state alone.
     let id = ClientInfo::default().client(info.client.clone()).encode_to_vec();
-    let about = info.clone().client(String::new()).encode_to_vec();
+    let about = info.clone().client(String::new()).chan_info(Bytes::new()).encode_to_vec();
+    let chan_info = if state.is_empty() { &info.chan_info } else { state };
+    let chan_info = ClientInfo::default().chan_info(chan_info.clone()).encode_to_vec();
+    let announced = match (shown.announce, shown.by_user) {
+        (false, _) => "0",
+        (true, false) => "1",
+        (true, true) => "user",
+    };
     let (field, tag) = (member_field(&info.client, channel), tag(channel));
     Op {
         name,
-        ..op!("", field, tag, id, about, info.user, identity, shown.presence, shown.announce)
+        ..op!(
+            "",
+            field,
+            tag,
+            id,
+            about,
+            info.user,
+            identity,
+            shown.presence,
+            announced,
+            chan_info,
+            !state.is_empty()
+        )
     }
 }
 
@@ -154,7 +174,7 @@ impl RedisStore {
         }
     }
 
-    pub(super) async fn admit(&self, login: Login) -> Result<LoginResult> {
+    pub(super) async fn log_in(&self, login: Login) -> Result<LoginResult> {
         // The script checks for blocks only under the name that the login claims.
         if let Some(device) = &login.own_device
             && self.is_blocked(&login.user, device).await?
@@ -189,24 +209,32 @@ impl RedisStore {
         let field = member_field(&update.info.client, &update.channel);
         let mut roster = self.roster.lock();
         let before = match roster.claims.get(&field) {
-            Some(Claim::Member(member, _)) => Some(member.visibility),
+            Some(Claim::Member(member, _)) => Some((member.visibility, member.state.clone())),
             _ => None,
         };
+        let (is_new, op_name) = (
+            before.is_none(),
+            if update.state.is_empty() { "put_member" } else { "change_member" },
+        );
         let Some(member) = update.apply(before) else { return };
         roster.add_member(member);
-        let may_lack_entry = before.is_none()
-            || roster.awaiting_entry.contains(&field)
-            || roster.unsent.contains(&field);
+        let may_lack_entry =
+            is_new || roster.awaiting_entry.contains(&field) || roster.unsent.contains(&field);
         if may_lack_entry && self.names.is_cluster() {
             roster.awaiting_entry.insert(field.clone());
-            return self.repair_if_failed(field.clone(), self.put_member_after_entry(field));
+            return self
+                .repair_if_failed(field.clone(), self.put_member_after_entry(field, op_name));
         }
-        let sent = self.send_member(&roster, &field, "put_member");
+        let sent = self.send_member(&roster, &field, op_name);
         self.repair_if_failed(field, sent);
     }
 
     /// Queues the entry at once. The member is sent as it is when that has been written.
-    fn put_member_after_entry(&self, field: String) -> impl Future<Output = Result<()>> + use<> {
+    fn put_member_after_entry(
+        &self,
+        field: String,
+        op_name: &'static str,
+    ) -> impl Future<Output = Result<()>> + use<> {
         let (added, store) = (self.add_entry(&field), self.this.clone());
         async move {
             let added = added.await;
@@ -217,13 +245,13 @@ impl RedisStore {
                 if !roster.awaiting_entry.remove(&field) {
                     return added;
                 }
-                added.map(|()| store.send_member(&roster, &field, "put_member"))?
+                added.map(|()| store.send_member(&roster, &field, op_name))?
             };
             sent.await
         }
     }
 
-    pub(super) fn release(&self, field: String, reason: LeaveReason) {
+    pub(super) fn release_claim(&self, field: String, reason: LeaveReason) {
         let mut roster = self.roster.lock();
         let Some(claim) = roster.claims.remove(&field) else { return };
         roster.maybe_blocked.remove(&field);

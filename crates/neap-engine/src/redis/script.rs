@@ -32,24 +32,45 @@ const OTHER_OPERATIONS: &str = concat!(
     include_str!("script/events.lua"),
 );
 
+const USERS_AND_STATUS: &str = concat!(
+    include_str!("script/users.lua"),
+    include_str!("script/changes.lua"),
+    include_str!("script/status.lua"),
+);
 const MAIN: &str = include_str!("script/main.lua");
 
-static FULL_SCRIPT: LazyLock<Script> =
-    LazyLock::new(|| Script::new(&[STREAMS, OTHER_OPERATIONS, MAIN]));
-
-/// For calls that only publish and read. Redis makes all of a script's functions anew in each call,
-/// and the other operations would add half to the cost of a single publication.
-static STREAMS_SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&[STREAMS, MAIN]));
+/// Redis makes all of a script's functions anew in each call, and the other operations would add
+/// half to the cost of a single publication. So a call uses the first of these that has all it needs.
+static SCRIPTS: LazyLock<[Script; 3]> = LazyLock::new(|| {
+    [
+        Script::new(&[STREAMS, MAIN]),
+        Script::new(&[STREAMS, OTHER_OPERATIONS, MAIN]),
+        Script::new(&[STREAMS, OTHER_OPERATIONS, USERS_AND_STATUS, MAIN]),
+    ]
+});
 
 struct Script {
     source: String,
     hash: String,
+    operations: Vec<&'static str>,
 }
 
 impl Script {
-    fn new(parts: &[&str]) -> Self {
+    fn new(parts: &[&'static str]) -> Self {
         let source = parts.concat();
-        Self { hash: Sha1::from(&source).digest().to_string(), source }
+        let definitions =
+            parts.iter().flat_map(|part| part.split("\nfunction operations.").skip(1));
+        let mut operations: Vec<_> = definitions.filter_map(|it| it.split('(').next()).collect();
+        operations.sort_unstable();
+        Self { hash: Sha1::from(&source).digest().to_string(), source, operations }
+    }
+
+    fn for_call(call: &Call) -> &'static Self {
+        let [smaller @ .., full] = &*SCRIPTS;
+        let has_all = |script: &&Self| {
+            call.ops.iter().all(|it| script.operations.binary_search(&it.op.name).is_ok())
+        };
+        smaller.iter().find(has_all).unwrap_or(full)
     }
 }
 
@@ -63,7 +84,7 @@ impl RedisStore {
         check.arg(format!("{}top:{{any}}", self.names.key_prefix));
         check.arg(self.names.topics(&Topic::Channel("any".into()))).arg(&self.events_stream);
         connection.query::<()>(&check).await?;
-        for script in [&FULL_SCRIPT, &STREAMS_SCRIPT] {
+        for script in &*SCRIPTS {
             connection.query::<()>(&load(&script.source)).await?;
         }
         if !self.names.is_cluster() {
@@ -81,9 +102,7 @@ impl RedisStore {
         keys.dedup();
         let guard = call.ops.iter().find_map(|it| it.keys.guard.as_ref());
         let mut command = Cmd::with_capacity(24 + 10 * call.ops.len(), 1024);
-        let has_only_streams = call.ops.iter().all(|it| matches!(it.op.name, "publish" | "read"));
-        let script = if has_only_streams { &STREAMS_SCRIPT } else { &FULL_SCRIPT };
-        command.arg("EVALSHA").arg(&script.hash);
+        command.arg("EVALSHA").arg(&Script::for_call(call).hash);
         command.arg(keys.len() + usize::from(guard.is_some())).arg(guard).arg(keys);
 
         let mut uid = [0; Hyphenated::LENGTH];

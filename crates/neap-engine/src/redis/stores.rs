@@ -15,10 +15,10 @@ use super::subscriptions::Topic;
 use super::{RedisStore, millis, roster};
 use super::{names, wire};
 use crate::{
-    Action, ChannelStore, ClusterBus, ConnectionInfo, Consumed, Gathered, HistoryQuery,
-    LeaveReason, Login, LoginResult, Member, MemberUpdate, NodeInfo, Position, PostedCommands,
-    PresenceStats, Publish, Recovery, Result, Retention, Subscribed, Target, UserStore,
-    default_deadline,
+    Action, BlockedUser, ChannelStore, ClusterBus, ConnectionInfo, Consumed, Denial, Feature,
+    Gathered, HistoryQuery, LeaveReason, Login, LoginResult, Member, MemberUpdate, NodeId,
+    NodeInfo, Page, PageQuery, Position, PostedCommands, PresenceStats, Profile, Publish, Recovery,
+    Result, Retention, Standing, Subscribed, Target, TokenFacts, UserStore, default_deadline,
 };
 
 #[async_trait]
@@ -72,7 +72,15 @@ impl ChannelStore for RedisStore {
     }
 
     async fn presence(&self, channel: &str, max_bytes: usize) -> Result<Vec<ClientInfo>> {
-        self.members(channel, max_bytes).await
+        self.all_members(channel, max_bytes).await
+    }
+
+    async fn members(&self, channel: &str, query: PageQuery) -> Result<Page<ClientInfo>> {
+        self.page_of_members(channel, query).await
+    }
+
+    async fn users(&self, channel: &str, query: PageQuery) -> Result<Page<(ClientInfo, usize)>> {
+        self.page_of_users(channel, query).await
     }
 
     async fn presence_stats(&self, channel: &str) -> Result<PresenceStats> {
@@ -90,22 +98,47 @@ impl ChannelStore for RedisStore {
     }
 
     fn leave(&self, channel: &Arc<str>, client: Uuid, reason: LeaveReason) {
-        self.release(roster::member_field(&client.to_string(), channel), reason);
+        self.release_claim(roster::member_field(&client.to_string(), channel), reason);
     }
 }
 
 #[async_trait]
 impl UserStore for RedisStore {
     async fn login(&self, login: Login) -> Result<LoginResult> {
-        self.admit(login).await
+        self.log_in(login).await
     }
 
     fn logout(&self, _user: &str, _device: &str, client: Uuid) {
-        self.release(client.to_string(), LeaveReason::ForGood);
+        self.release_claim(client.to_string(), LeaveReason::ForGood);
     }
 
     async fn block(&self, user: &str, device: &str, duration: Duration) -> Result<()> {
         self.client.run(op!("block", tag(user), device, millis(duration)), default_deadline()).await
+    }
+
+    async fn deny(&self, denial: Denial, expire_at: Option<u64>) -> Result<()> {
+        self.store_denial(denial, expire_at).await
+    }
+
+    async fn unblock(&self, user: &str) -> Result<()> {
+        self.remove_block(user).await
+    }
+
+    async fn blocked_users(&self, query: PageQuery) -> Result<Page<BlockedUser>> {
+        self.page_of_blocked_users(query).await
+    }
+
+    fn may_have_denials(&self) -> bool {
+        self.has_denials.load() != Some(false)
+    }
+
+    async fn standing(&self, user: &str, token: Option<TokenFacts>) -> Result<Standing> {
+        self.read_standing(user, token).await
+    }
+
+    async fn take_rate(&self, whose: &str, namespace: &str, per_second: u32) -> Result<bool> {
+        let take = op!("take_rate", tag(whose), namespace, 1_000_000 / per_second);
+        self.client.run(take, default_deadline()).await
     }
 }
 
@@ -135,8 +168,12 @@ impl ClusterBus for RedisStore {
         Ok(self.client.run::<u64>(send, default_deadline()).await? > 0)
     }
 
-    fn can_all_forward(&self) -> bool {
-        self.can_all_forward.load()
+    fn set_profile(&self, profile: Profile) {
+        self.features.lock().profile = profile;
+    }
+
+    fn node_lacking(&self, feature: Feature) -> Option<NodeId> {
+        self.features.lock().lacking.get(&feature)?.first().cloned()
     }
 
     fn is_reachable(&self) -> bool {

@@ -45,8 +45,15 @@ impl RedisStore {
         publish: Publish,
         deadline: Instant,
     ) -> Result<Option<Position>> {
-        let Publish { publication, history, idempotency_key, version, version_epoch, consumed } =
-            publish;
+        let Publish {
+            publication,
+            history,
+            idempotency_key,
+            version,
+            version_epoch,
+            consumed,
+            marks,
+        } = publish;
         let (size, ttl) = history.map_or((0, 0), |history| (history.size, millis(history.ttl)));
         let version = if version == 0 { String::new() } else { format!("{version:020}") };
         let (body, bytes) = (publication.encode_to_vec(), publication_bytes(&publication));
@@ -59,10 +66,11 @@ impl RedisStore {
             ttl,
             version,
             version_epoch,
-            idempotency_key
+            idempotency_key,
+            wire::marks_to_bytes(marks)
         );
         let place = self.run_once(op, consumed, deadline).await?;
-        let position = wire::take_position(&mut &place[..]);
+        let position = Position::take(&mut &place[..]);
         if position.is_none() && !place.is_empty() {
             return Err(Error::internal());
         }
@@ -167,7 +175,7 @@ impl RedisStore {
         let op = op!("read", tag(channel), epoch, after, until, limit, which, max_bytes);
         let (top, first, count, bodies): (Vec<u8>, u64, u64, Option<Vec<Vec<u8>>>) =
             self.client.run(op, default_deadline()).await?;
-        let top = wire::take_position(&mut &top[..]).ok_or_else(Error::internal)?;
+        let top = Position::take(&mut &top[..]).ok_or_else(Error::internal)?;
         let decode = |bodies: Vec<Vec<u8>>| {
             let decoded = bodies
                 .into_iter()

@@ -6,8 +6,8 @@ use prost::Message;
 use uuid::Uuid;
 
 use crate::{
-    Action, ConnectionInfo, Epoch, MemberChange, Position, PostedCommands, SubscriptionTerms,
-    Target,
+    Action, ConnectionInfo, Denial, Marks, MemberChange, Position, PostedCommands,
+    SubscriptionTerms, Target, TokenId,
 };
 
 /// What a node sends itself, to see that its subscription works.
@@ -25,7 +25,7 @@ pub(super) fn is_posted(payload: &[u8]) -> bool {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum News {
-    Publication(Option<Position>, Publication),
+    Publication(Option<Position>, Publication, Marks),
     /// A channel has begun an epoch.
     Top(Position),
     Member(MemberChange, ClientInfo),
@@ -42,12 +42,9 @@ pub(super) enum News {
 impl News {
     pub(super) fn parse(mut payload: Bytes) -> Option<Self> {
         Some(match payload.try_get_u8().ok()? {
-            b'P' => {
-                let position = take_position(&mut payload)?;
-                Self::Publication(Some(position), publication(payload, position.offset)?)
-            }
-            b'U' => Self::Publication(None, publication(payload, 0)?),
-            b'T' => Self::Top(take_position(&mut payload)?),
+            b'P' => live_publication(Some(Position::take(&mut payload)?), payload)?,
+            b'U' => live_publication(None, payload)?,
+            b'T' => Self::Top(Position::take(&mut payload)?),
             b'J' => Self::Member(MemberChange::Join, ClientInfo::decode(payload).ok()?),
             b'L' => Self::Member(MemberChange::Leave, ClientInfo::decode(payload).ok()?),
             b'R' => {
@@ -70,9 +67,24 @@ pub(super) fn posted_to_bytes(posted: &PostedCommands) -> Vec<u8> {
     [b"C", &posted.session.as_bytes()[..], &posted.commands].concat()
 }
 
-pub(super) fn take_position(bytes: &mut impl Buf) -> Option<Position> {
-    let epoch = Epoch::from_letters(bytes.try_get_u64().ok()?.to_be_bytes())?;
-    Some(Position { epoch, offset: bytes.try_get_u64().ok()? })
+/// A publication's [`Marks`]. They follow its own fields, whose tags are far below these.
+#[derive(Clone, PartialEq, Message)]
+struct MarkFields {
+    #[prost(bytes = "vec", tag = "1001")]
+    excluded: Vec<u8>,
+    #[prost(bool, tag = "1002")]
+    wants_confirmation: bool,
+}
+
+pub(super) fn marks_to_bytes(Marks { excluded, wants_confirmation }: Marks) -> Vec<u8> {
+    MarkFields { excluded: excluded.map(Vec::from).unwrap_or_default(), wants_confirmation }
+        .encode_to_vec()
+}
+
+fn live_publication(position: Option<Position>, body: Bytes) -> Option<News> {
+    let MarkFields { excluded, wants_confirmation } = MarkFields::decode(&body[..]).ok()?;
+    let marks = Marks { excluded: Uuid::from_slice(&excluded).ok(), wants_confirmation };
+    Some(News::Publication(position, publication(body, position.map_or(0, |it| it.offset))?, marks))
 }
 
 pub(super) fn publication(body: Bytes, offset: u64) -> Option<Publication> {
@@ -148,6 +160,8 @@ pub(super) struct Counts {
     pub(super) channels: u64,
     #[prost(uint64, tag = "8")]
     pub(super) subscriptions: u64,
+    #[prost(string, tag = "9")]
+    pub(super) settings_digest: String,
 }
 
 impl Question {
@@ -199,11 +213,18 @@ pub(super) struct Command {
     force_recovery: Option<bool>,
     #[prost(bool, optional, tag = "17")]
     force_positioning: Option<bool>,
+    #[prost(bool, tag = "18")]
+    is_everyone: bool,
+    /// The users to watch, or the one user of a denial.
+    #[prost(string, repeated, tag = "19")]
+    users: Vec<String>,
+    #[prost(uint64, tag = "20")]
+    issued_before: u64,
 }
 
 impl Command {
     pub(super) fn new(
-        Target { user, client, device, whitelist, .. }: Target,
+        Target { user, client, device, whitelist, is_everyone }: Target,
         action: Action,
     ) -> Self {
         let of = |action: &str| Self {
@@ -211,6 +232,7 @@ impl Command {
             client,
             device,
             whitelist,
+            is_everyone,
             action: action.into(),
             ..Self::default()
         };
@@ -235,6 +257,19 @@ impl Command {
             Action::Refresh { expired, expire_at, info } => {
                 Self { expired, expire_at, info, ..of("refresh") }
             }
+            Action::Watch(users) => Self { users, ..of("watch") },
+            Action::UpdatePresence { channel, state } => {
+                Self { channel, info: state, ..of("update_presence") }
+            }
+            Action::Deny(Denial::User(user)) => {
+                Self { users: vec![user.to_string()], ..of("block_user") }
+            }
+            Action::Deny(Denial::Token(id)) => {
+                Self { data: id.0.to_vec().into(), ..of("revoke_token") }
+            }
+            Action::Deny(Denial::TokensOf(user, issued_before)) => {
+                Self { users: vec![user.to_string()], issued_before, ..of("revoke_tokens") }
+            }
         }
     }
 
@@ -242,6 +277,7 @@ impl Command {
     pub(super) fn open(self) -> Option<(Target, Action)> {
         let Self { user, client, device, whitelist, channel, expire_at, info, data, since, .. } =
             self;
+        let denied_user = self.users.first().map(|user| user.as_str().into());
         let action = match &*self.action {
             "subscribe" => {
                 let terms = SubscriptionTerms {
@@ -259,9 +295,14 @@ impl Command {
             "unsubscribe" => Action::Unsubscribe { channel },
             "disconnect" => Action::Disconnect(self.disconnect?),
             "refresh" => Action::Refresh { expired: self.expired, expire_at, info },
+            "watch" => Action::Watch(self.users),
+            "update_presence" => Action::UpdatePresence { channel, state: info },
+            "block_user" => Action::Deny(Denial::User(denied_user?)),
+            "revoke_token" => Action::Deny(Denial::Token(TokenId(data[..].try_into().ok()?))),
+            "revoke_tokens" => Action::Deny(Denial::TokensOf(denied_user?, self.issued_before)),
             _ => return None,
         };
-        Some((Target { user, client, device, whitelist, is_everyone: false }, action))
+        Some((Target { user, client, device, whitelist, is_everyone: self.is_everyone }, action))
     }
 }
 

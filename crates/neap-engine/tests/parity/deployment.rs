@@ -10,8 +10,9 @@ use futures::future::select_all;
 use neap_engine::memory::{Contents, MemoryStore};
 use neap_engine::redis::{RedisSettings, RedisStore, Server, ServerSettings};
 use neap_engine::{
-    Action, Engine, Epoch, Feed, HistoryQuery, Item, LeaveReason, Login, LoginResult, Member,
-    MemberChange, NodeId, NodeStats, Position, PresenceStats, Queue, Recovery, Target, Visibility,
+    Action, Engine, Epoch, Feed, HistoryQuery, Item, LeaveReason, Login, LoginResult, Marks,
+    Member, MemberChange, NodeId, NodeStats, Page, PageQuery, Position, PresenceStats, Queue,
+    Recovery, Target, Visibility,
 };
 use neap_protocol::{ClientInfo, Disconnect, Error, Publication, StreamPosition};
 use parking_lot::Mutex;
@@ -34,6 +35,8 @@ pub(crate) enum Outcome {
     History(u64, Vec<Publication>),
     Presence(Vec<ClientInfo>),
     PresenceStats(PresenceStats),
+    /// Sorted, each with the number of members that it stands for.
+    Pages(Vec<(ClientInfo, usize)>),
     Login(LoginResult),
     Channels(Vec<(Arc<str>, usize)>, Vec<NodeId>),
 }
@@ -41,7 +44,7 @@ pub(crate) enum Outcome {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Delivery {
     /// With whether it has an epoch.
-    Publication(Arc<str>, bool, Arc<Publication>),
+    Publication(Arc<str>, bool, Arc<Publication>, Marks),
     Member(Arc<str>, MemberChange, Arc<ClientInfo>),
     Command(Target, Action),
     /// A later connection of its device has replaced one of this loop's.
@@ -74,7 +77,7 @@ impl Epochs {
 }
 
 pub(crate) struct Deployment {
-    engines: [Engine; LOOPS],
+    pub(crate) engines: [Engine; LOOPS],
     feeds: Vec<Feed>,
     queues: Vec<Queue>,
     /// What each loop is subscribed to.
@@ -184,9 +187,9 @@ fn receive(
     epochs: &Epochs,
 ) -> Option<Delivery> {
     match item {
-        Item::Publication(channel, epoch, publication) => {
+        Item::Publication(channel, epoch, publication, marks) => {
             epoch.inspect(|&epoch| epochs.check(&channel, epoch));
-            Some(Delivery::Publication(channel, epoch.is_some(), publication))
+            Some(Delivery::Publication(channel, epoch.is_some(), publication, marks))
         }
         Item::Member(channel, change, info) => Some(Delivery::Member(channel, change, info)),
         // Only Redis announces a channel's first epoch.
@@ -274,6 +277,19 @@ async fn perform(
             Outcome::Presence(engine.call(|it| it.channels.presence(&channel, max_bytes)).await?)
         }
         Operation::PresenceStats(channel) => after(&channel).await?,
+        Operation::Pages { channel, limit, by_user } => {
+            let read = async |query| match by_user {
+                true => engine.call(|it| it.channels.users(&channel, query)).await,
+                false => {
+                    let Page { items, cursor } =
+                        engine.call(|it| it.channels.members(&channel, query)).await?;
+                    Ok(Page { items: items.into_iter().map(|it| (it, 1)).collect(), cursor })
+                }
+            };
+            let mut found = all_pages(limit, read).await?;
+            found.sort_by(|a, b| a.0.client.cmp(&b.0.client));
+            Outcome::Pages(found)
+        }
         Operation::Join(member) => {
             engine.call(|it| it.channels.join(member)).await?;
             Outcome::Done
@@ -284,8 +300,8 @@ async fn perform(
             // On a Cluster it may wait for the node's roster. A join waits for that and then longer.
             let (other, client) = (Arc::<str>::from("unwatched"), Uuid::max());
             let info = ClientInfo::default().client(client.to_string());
-            let visibility = Visibility { presence: false, announce: false };
-            let probe = Member { channel: Arc::clone(&other), info, visibility };
+            let visibility = Visibility::default();
+            let probe = Member::new(Arc::clone(&other), info, visibility);
             engine.call(|it| it.channels.join(probe)).await?;
             engine.notify(move |it| it.channels.leave(&other, client, LeaveReason::ForGood));
             after(&channel).await?
@@ -316,4 +332,21 @@ async fn perform(
             Outcome::Channels(gathered.found, gathered.missing)
         }
     })
+}
+
+/// Each engine has an order and cursors of its own, so only all pages together can be compared.
+pub(crate) async fn all_pages<T>(
+    limit: usize,
+    read: impl AsyncFn(PageQuery) -> Result<Page<T>, Error>,
+) -> Result<Vec<T>, Error> {
+    let (mut found, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = read(PageQuery { limit, cursor }).await?;
+        assert!(page.items.len() <= limit);
+        found.extend(page.items);
+        cursor = page.cursor;
+        if cursor.is_none() {
+            return Ok(found);
+        }
+    }
 }

@@ -5,6 +5,7 @@
 
 mod deployment;
 mod operations;
+mod users;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -19,7 +20,7 @@ const SEEDS: u64 = 12;
 const STEPS: usize = 400;
 
 /// What the seeds must reach, or a comparison could pass because both sides did nothing.
-const CASES: [&str; 16] = [
+const CASES: [&str; 18] = [
     "Admitted",
     "Blocked",
     "Superseded",
@@ -31,7 +32,9 @@ const CASES: [&str; 16] = [
     "history of several pages",
     "join",
     "leave",
+    "marks",
     "not recovered",
+    "pages of users",
     "presence",
     "publication",
     "recovered",
@@ -99,6 +102,9 @@ fn case_of_outcome(outcome: &Result<Outcome, u32>) -> Option<String> {
         Ok(Outcome::Subscribed(Some(1..), None)) => "not recovered".into(),
         Ok(Outcome::Subscribed(_, Some(found))) if !found.is_empty() => "recovered".into(),
         Ok(Outcome::Presence(members)) if members.len() > 1 => "presence".into(),
+        Ok(Outcome::Pages(found)) if found.len() > 1 && found.iter().any(|it| it.1 > 1) => {
+            "pages of users".into()
+        }
         Ok(Outcome::History(_, found))
             if found.iter().map(|it| it.data.len()).sum::<usize>() > 2 << 20 =>
         {
@@ -110,6 +116,7 @@ fn case_of_outcome(outcome: &Result<Outcome, u32>) -> Option<String> {
 
 fn case_of_delivery(delivery: &Delivery) -> &'static str {
     match delivery {
+        Delivery::Publication(.., marks) if marks.excluded.is_some() => "marks",
         Delivery::Publication(..) => "publication",
         Delivery::Member(_, neap_engine::MemberChange::Join, _) => "join",
         Delivery::Member(..) => "leave",

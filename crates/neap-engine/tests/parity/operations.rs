@@ -9,8 +9,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::Bytes;
 use fastrand::Rng;
 use neap_engine::{
-    Action, Consumed, Login, Member, MemberUpdate, Publish, Retention, SubscriptionTerms, Target,
-    Visibility,
+    Action, Consumed, Denial, Login, Marks, Member, MemberUpdate, Publish, Retention,
+    SubscriptionTerms, Target, TokenId, Visibility,
 };
 use neap_protocol::{ClientInfo, Disconnect, Publication, StreamPosition};
 use uuid::Uuid;
@@ -57,16 +57,34 @@ pub(crate) enum Operation {
     Publish(Arc<str>, Publish),
     Subscribe(Arc<str>, Option<Read>),
     Unsubscribe(Arc<str>),
-    History { channel: Arc<str>, read: Read, limit: usize, reverse: bool },
+    History {
+        channel: Arc<str>,
+        read: Read,
+        limit: usize,
+        reverse: bool,
+    },
     RemoveHistory(Arc<str>),
-    Presence { channel: Arc<str>, max_bytes: usize },
+    Presence {
+        channel: Arc<str>,
+        max_bytes: usize,
+    },
     PresenceStats(Arc<str>),
+    /// Reads every page of this length.
+    Pages {
+        channel: Arc<str>,
+        limit: usize,
+        by_user: bool,
+    },
     Join(Member),
     UpdateMember(MemberUpdate),
     Leave(Arc<str>, Uuid),
     Login(Login),
     Logout(Login),
-    Block { user: &'static str, device: &'static str, duration: Duration },
+    Block {
+        user: &'static str,
+        device: &'static str,
+        duration: Duration,
+    },
     Command(Target, Action),
     Channels(&'static str),
 }
@@ -115,8 +133,13 @@ impl Generator {
                 Operation::History { channel, read: self.read(index), limit, reverse }
             }
             57 => Operation::RemoveHistory(channel),
-            58..63 => Operation::Presence { channel, max_bytes: self.max_bytes() },
-            63..65 => Operation::PresenceStats(channel),
+            58..61 => Operation::Presence { channel, max_bytes: self.max_bytes() },
+            61..64 => Operation::Pages {
+                channel,
+                limit: self.pick([1, 2, 5, 100]),
+                by_user: self.rng.bool(),
+            },
+            64 => Operation::PresenceStats(channel),
             65..80 => self.change_member(client, index),
             80..93 => self.log_in_or_out(client),
             93..95 => {
@@ -149,6 +172,10 @@ impl Generator {
             version: if self.mostly() { 0 } else { version },
             version_epoch: self.pick(["", "a", "b"]).into(),
             consumed: (!self.mostly()).then(|| self.consumed(index)),
+            marks: Marks {
+                excluded: (!self.mostly()).then(|| id_of(client)),
+                wants_confirmation: !self.mostly(),
+            },
         }
     }
 
@@ -185,13 +212,26 @@ impl Generator {
         if !self.mostly() {
             self.members.insert((client, index));
             let [presence, announce] = [(); 2].map(|()| self.pick([None, Some(false), Some(true)]));
-            Operation::UpdateMember(MemberUpdate { channel, info, presence, announce })
+            let state = if self.rng.bool() { self.payload(false) } else { Bytes::new() };
+            let by_user = self.rng.bool();
+            Operation::UpdateMember(MemberUpdate {
+                channel,
+                info,
+                presence,
+                announce,
+                by_user,
+                state,
+            })
         } else if self.members.remove(&(client, index)) {
             Operation::Leave(channel, id_of(client))
         } else {
             self.members.insert((client, index));
-            let visibility = Visibility { presence: self.mostly(), announce: self.mostly() };
-            Operation::Join(Member { channel, info, visibility })
+            let visibility = Visibility {
+                presence: self.mostly(),
+                announce: self.mostly(),
+                by_user: self.rng.bool(),
+            };
+            Operation::Join(Member::new(channel, info, visibility))
         }
     }
 
@@ -218,14 +258,14 @@ impl Generator {
             device: self.pick(DEVICES).into(),
             client,
             whitelist,
-            ..Target::default()
+            is_everyone: !self.mostly(),
         }
     }
 
     fn action(&mut self, channel: &str) -> Action {
         let (channel, info) = (channel.into(), self.payload(false));
         let expire_at = self.pick([None, Some(0), Some(u64::MAX)]);
-        match self.rng.u8(..4) {
+        match self.rng.u8(..9) {
             0 => {
                 let presence = self.pick([None, Some(false), Some(true)]);
                 let terms = SubscriptionTerms { expire_at, info, presence, ..Default::default() };
@@ -234,6 +274,11 @@ impl Generator {
             }
             1 => Action::Unsubscribe { channel },
             2 => Action::Disconnect(Disconnect::force_disconnect()),
+            3 => Action::Watch(USERS.map(String::from).into()),
+            4 => Action::UpdatePresence { channel, state: info },
+            5 => Action::Deny(Denial::User(self.pick(USERS).into())),
+            6 => Action::Deny(Denial::Token(TokenId::of(&channel))),
+            7 => Action::Deny(Denial::TokensOf(self.pick(USERS).into(), self.step)),
             _ => Action::Refresh { expired: self.rng.bool(), expire_at, info },
         }
     }

@@ -23,11 +23,11 @@ const CENTURY: Retention = Retention { size: 100_000, ttl: Duration::from_hours(
 /// The final state of a predecessor that has carried out no command.
 const BEFORE_ALL_COMMANDS: &[u8] = b"\x01\x09\0\0\0\0\0\0\0\0";
 
-fn sample(name: &str) -> PathBuf {
+pub(crate) fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/redis/samples").join(name)
 }
 
-fn load(redis: &mut Redis, name: &str) {
+pub(crate) fn load(redis: &mut Redis, name: &str) {
     redis.kill();
     fs::copy(sample(name), redis.dump()).unwrap();
     redis.revive();

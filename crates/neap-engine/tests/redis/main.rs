@@ -10,6 +10,7 @@ mod migration;
 mod node;
 mod slots;
 mod upgrade;
+mod users;
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -162,8 +162,8 @@ pub(crate) async fn publish(
 pub(crate) async fn join(engine: &Engine, channel: &str, user: &str) -> Uuid {
     let client = Uuid::new_v4();
     let info = ClientInfo::default().user(user).client(client.to_string());
-    let visibility = Visibility { presence: true, announce: true };
-    let member = Member { channel: channel.into(), info, visibility };
+    let visibility = Visibility { presence: true, announce: true, by_user: false };
+    let member = Member::new(channel.into(), info, visibility);
     engine.call(|it| it.channels.join(member)).await.unwrap();
     client
 }
@@ -179,7 +179,7 @@ fn number_of(publication: &Publication) -> u64 {
 
 fn event_of(item: Item) -> Option<Event> {
     Some(match item {
-        Item::Publication(channel, _, it) => {
+        Item::Publication(channel, _, it, _) => {
             Event::Publication(channel.to_string(), number_of(&it))
         }
         Item::Top(channel, top) => Event::Top(channel.to_string(), top),

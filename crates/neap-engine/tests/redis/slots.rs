@@ -132,8 +132,12 @@ fn a_subscriber_who_becomes_visible_is_not_listed_before_it_is_on_the_roster() {
     let roster = format!("neap:1:roster:{{{}}}", node.id.uid);
     cluster.nodes[0].run(&format!("SET {roster} text"));
     let info = ClientInfo::default().user("ann").client(Uuid::new_v4().to_string());
-    let update =
-        MemberUpdate { channel: "room".into(), info, presence: Some(true), announce: None };
+    let update = MemberUpdate {
+        channel: "room".into(),
+        info,
+        presence: Some(true),
+        ..MemberUpdate::default()
+    };
     for update in [update.clone(), update] {
         node.engine.notify(|it| it.channels.update_member(update));
     }

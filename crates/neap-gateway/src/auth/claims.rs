@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use neap_engine::{TokenFacts, TokenId};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::{SubscriptionToken, TokenError};
-use crate::json::{self, Fields, UnknownFields};
-use crate::model::{Credentials, ResultFields};
+use crate::json::{self, Fields, Id, UnknownFields};
+use crate::model::{Credentials, OptIns, ResultFields};
 
 /// How many seconds the issuer's clock may be ahead of ours.
 const CLOCK_SKEW: f64 = 60.0;
@@ -52,15 +53,21 @@ impl Claims {
         }
     }
 
-    pub(super) fn connection(&self, now: SystemTime) -> Result<Credentials, TokenError> {
+    pub(super) fn connection(
+        &self,
+        now: SystemTime,
+        opt_ins: OptIns,
+    ) -> Result<Credentials, TokenError> {
         if !self.text("channel")?.is_empty() {
             let cause = "a subscription token was used to log in";
             return Err(TokenError::Invalid.because(cause, "auth"));
         }
         let subs: BTreeMap<String, IgnoredAny> = self.get("subs")?.unwrap_or_default();
         let channels = if subs.is_empty() { "channels" } else { "subs" };
-        let terms = self.terms(&["sub", "device", "info", "b64info", "meta", channels])?;
-        Ok(Credentials { expire_at: self.expiry(now)?, ..terms.credentials() })
+        let terms =
+            self.terms(&["sub", "device", "info", "b64info", "meta", channels, "watch", "caps"])?;
+        let credentials = terms.credentials_with(opt_ins).map_err(|bad| mistyped(bad.field))?;
+        Ok(Credentials { expire_at: self.expiry(now)?, token: Some(self.facts()), ..credentials })
     }
 
     pub(super) fn subscription(&self, now: SystemTime) -> Result<SubscriptionToken, TokenError> {
@@ -73,7 +80,17 @@ impl Claims {
         let (user, client) = (self.terms(&["sub"])?.credentials().user, self.text("client")?);
         let mut grant = self.terms(&["info", "b64info", "data", "b64data", "override"])?.grant();
         grant.expire_at = self.expiry(now)?;
-        Ok(SubscriptionToken { user, channel, client, grant })
+        Ok(SubscriptionToken { user, channel, client, grant, facts: self.facts() })
+    }
+
+    /// A `jti` or an `iat` of another type does not make a token invalid. It counts as absent.
+    fn facts(&self) -> TokenFacts {
+        let claim = |name| self.0.get(name).map(|claim| claim.get().as_bytes());
+        let id = claim("jti")
+            .and_then(|text| read::<Id>(text).ok())
+            .map(|id| TokenId::of(&id.into_text()));
+        let issued_at = claim("iat").and_then(|text| read::<f64>(text).ok()).unwrap_or_default();
+        TokenFacts { id, issued_at: issued_at as u64 }
     }
 
     /// When what the token grants ends, if the token is in force `now`.
@@ -134,6 +151,10 @@ fn mistyped(claim: &str) -> TokenError {
             "a token's `subs` must be an object with an object of valid terms for each channel"
         }
         "override" => r#"a token's `override` must be like {"presence":{"value":true}}"#,
+        "watch" => "a token's `watch` must be a list of at most 5,000 user ids",
+        "caps" => {
+            r#"a token's `caps` must be like [{"channels":["team:*"],"allow":["sub"]}], with at most 1,000 patterns"#
+        }
         "b64info" => "a token's `b64info` must be base64",
         "b64data" => "a token's `b64data` must be base64",
         _ => "a token's claims must be a JSON object",

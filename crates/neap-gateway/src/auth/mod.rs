@@ -11,11 +11,11 @@ mod token;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use neap_engine::Refusal;
+use neap_engine::{Refusal, TokenFacts};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
-use crate::model::{Credentials, Grant};
+use crate::model::{Credentials, Grant, OptIns};
 use crate::settings::{self, SettingsError};
 use claims::Claims;
 use jwks::Jwks;
@@ -50,24 +50,35 @@ pub(crate) struct SubscriptionToken {
     /// Empty if any of the user's connections may use the token.
     pub(crate) client: String,
     pub(crate) grant: Grant,
+    pub(crate) facts: TokenFacts,
 }
 
 /// Verifies tokens on any thread. Its futures run on any executor, and wait only for a key server.
 #[derive(Debug)]
 pub(crate) struct Auth {
     verifier: RwLock<Arc<Verifiers>>,
+    opt_ins: OptIns,
     runtime: Handle,
 }
 
 impl Auth {
     pub(crate) fn new(settings: &settings::Auth, runtime: Handle) -> Result<Self, SettingsError> {
         let verifier = Verifiers::new(settings, None, &runtime)?;
-        Ok(Self { verifier: RwLock::new(Arc::new(verifier)), runtime })
+        Ok(Self { verifier: RwLock::new(Arc::new(verifier)), opt_ins: OptIns::default(), runtime })
+    }
+
+    /// Has it read these claims too.
+    pub(crate) fn with(self, opt_ins: OptIns) -> Self {
+        Self { opt_ins, ..self }
     }
 
     pub(crate) async fn connection(&self, token: &str) -> Result<Credentials, TokenError> {
         let verifiers = self.current();
-        let credentials = verifiers.connection.verify(token).await?.connection(SystemTime::now())?;
+        let credentials = verifiers
+            .connection
+            .verify(token)
+            .await?
+            .connection(SystemTime::now(), self.opt_ins)?;
         if credentials.user.is_empty() && verifiers.refuses_anonymous {
             let setting = "auth.disallow_anonymous_connection_tokens";
             return Err(TokenError::Invalid.because("a token names no user", setting));

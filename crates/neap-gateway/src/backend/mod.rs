@@ -24,7 +24,7 @@ pub(crate) use redis_stream::StreamBackend;
 pub use requests::*;
 
 pub use crate::model::{
-    Approval, Call, Credentials, Event, EventKind, Extension, Grant, Overrides,
+    Approval, Call, Capability, Credentials, Event, EventKind, Extension, Grant, Overrides,
 };
 
 /// The application's own code, in place of HTTP calls.

@@ -126,9 +126,11 @@ impl Backend for QueueBackend {
 
     async fn events(&self, events: Vec<Event>) -> Result<(), Failure> {
         let writes = events.iter().map(|event| {
-            let key = if event.client.is_empty() { &event.node_uid } else { &event.client };
+            // The events of one connection, channel or user keep their order.
+            let keys = [&event.client, event.kind.channel().unwrap_or_default(), &event.user];
+            let key = keys.into_iter().find(|key| !key.is_empty()).unwrap_or(&event.node_uid);
             self.writer
-                .write(Record { key: key.clone(), payload: event_json(event, self.binary).into() })
+                .write(Record { key: key.into(), payload: event_json(event, self.binary).into() })
         });
         for written in join_all(writes).await {
             match written {

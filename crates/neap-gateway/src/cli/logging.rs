@@ -2,35 +2,50 @@
 
 use std::io::{self, IsTerminal};
 
-use tracing::Level;
+use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, fmt, reload};
 
 use crate::settings::{LogFormat, LogLevel, Settings};
 
 /// Lines that may wait to be written. Further ones are dropped.
 const BACKLOG: usize = 4096;
 
+/// Changes the level of a log that runs.
+pub(super) struct LevelSwitch(reload::Handle<LevelFilter, Registry>);
+
+impl LevelSwitch {
+    pub(super) fn set(&self, level: LogLevel) {
+        // It fails only if the subscriber has been dropped, which the global one never is.
+        _ = self.0.reload(filter(level));
+    }
+}
+
 /// Dropping the guard writes what is left.
-pub(super) fn start(settings: &Settings) -> anyhow::Result<WorkerGuard> {
+pub(super) fn start(settings: &Settings) -> anyhow::Result<(WorkerGuard, LevelSwitch)> {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(BACKLOG)
         .lossy(true)
         .thread_name("neap-log")
         .finish(io::stderr());
-    let level = match settings.log_level {
-        LogLevel::Error => Level::ERROR,
-        LogLevel::Warn => Level::WARN,
-        LogLevel::Info => Level::INFO,
-        LogLevel::Debug => Level::DEBUG,
-        LogLevel::Trace => Level::TRACE,
+    let (level, switch) = reload::Layer::new(filter(settings.log_level));
+    let lines = fmt::layer().with_writer(writer).with_target(false);
+    let lines = match settings.log_format {
+        LogFormat::Text if io::stderr().is_terminal() => lines.boxed(),
+        LogFormat::Text => lines.with_ansi(false).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    let logs =
-        tracing_subscriber::fmt().with_writer(writer).with_max_level(level).with_target(false);
-    match settings.log_format {
-        LogFormat::Text if io::stderr().is_terminal() => logs.try_init(),
-        LogFormat::Text => logs.with_ansi(false).try_init(),
-        LogFormat::Json => logs.json().flatten_event(true).try_init(),
+    tracing_subscriber::registry().with(level).with(lines).try_init()?;
+    Ok((guard, LevelSwitch(switch)))
+}
+
+fn filter(level: LogLevel) -> LevelFilter {
+    match level {
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+        LogLevel::Trace => LevelFilter::TRACE,
     }
-    .map_err(anyhow::Error::from_boxed)?;
-    Ok(guard)
 }

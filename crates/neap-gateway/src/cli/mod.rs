@@ -63,13 +63,13 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 
 fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<ExitCode> {
     let passed = systemd::PassedSockets::receive(&settings)?;
-    let log = logging::start(&settings)?;
+    let (log, log_level) = logging::start(&settings)?;
     let (signals, launcher) = (signals::OperatorSignals::catch()?, Launcher::new(&source));
     let upgrades =
         if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
     let parts = Parts { server: neap::Server::builder().drain_on_signals(), ..Parts::default() };
     let (node, server) = node::start(passed, settings, parts, upgrades)?;
-    signals.handle(Arc::downgrade(&node), source)?;
+    signals.handle(Arc::downgrade(&node), source, log_level)?;
     drop(node);
     systemd::announce_ready();
     let report = node::wait(server);

@@ -48,7 +48,7 @@ impl Consumer {
         runtime: Handle,
     ) -> Self {
         let settings::Consumer { from, group, .. } = consumer;
-        let queue = methods.settings.queue_of(from);
+        let queue = methods.settings.load().queue_of(from);
         let runner = Runner::new(from, group, methods);
         let member = Arc::new(Member { queue, subscription: consumer.into(), runner });
         Self {

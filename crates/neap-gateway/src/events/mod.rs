@@ -3,11 +3,14 @@
 mod queue;
 mod usage;
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use neap::Backoff;
 use neap_engine::{NodeId, Refusal};
 use parking_lot::{Condvar, Mutex};
@@ -30,9 +33,20 @@ const OVERFLOW: Refusal =
 #[derive(Debug, Clone)]
 pub(crate) struct Events(Option<Arc<Shared>>);
 
+/// Delivers a batch, and says whether it was accepted.
+struct Sink(Box<dyn Fn(Vec<Event>) -> BoxFuture<'static, bool> + Send + Sync>);
+
+impl fmt::Debug for Sink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sink").finish_non_exhaustive()
+    }
+}
+
 #[derive(Debug)]
 struct Shared {
     node: NodeId,
+    /// Whoever sends a batch holds it until the batch has been accepted.
+    sink: tokio::sync::Mutex<Sink>,
     queue: Mutex<Queue>,
     dropped: AtomicU64,
     recorded: Notify,
@@ -50,13 +64,14 @@ impl Events {
         Self(sink.map(|sink| {
             let shared = Arc::new(Shared {
                 node,
+                sink: Sink(Box::new(move |events| sink(events).boxed())).into(),
                 queue: Mutex::default(),
                 dropped: AtomicU64::new(0),
                 recorded: Notify::new(),
                 accepted: Condvar::new(),
                 flushing: watch::Sender::new(false),
             });
-            runtime.spawn(Arc::clone(&shared).deliver(sink));
+            runtime.spawn(Arc::clone(&shared).deliver());
             shared
         }))
     }
@@ -89,6 +104,13 @@ impl Events {
     pub(crate) fn record_node_down(&self, node: &NodeId) {
         if let Some(shared) = &self.0 {
             shared.push(Event::new(node, Subject::default(), EventKind::NodeDown));
+        }
+    }
+
+    /// Sends a batch that is not in the queue, and returns when the backend has accepted it.
+    pub(crate) async fn send(&self, batch: Vec<Event>) {
+        if let Some(shared) = self.0.as_ref().filter(|_| !batch.is_empty()) {
+            shared.send_while(batch, || true).await;
         }
     }
 
@@ -148,8 +170,7 @@ impl Shared {
     }
 
     /// Sends one batch at a time. That keeps the order, and makes the batches grow with the load.
-    async fn deliver<F: Future<Output = bool>>(self: Arc<Self>, sink: impl Fn(Vec<Event>) -> F) {
-        let mut flushing = self.flushing.subscribe();
+    async fn deliver(self: Arc<Self>) {
         loop {
             let batch = self.queue.lock().next_batch(&self.node);
             self.accepted.notify_all();
@@ -157,16 +178,22 @@ impl Shared {
                 self.recorded.notified().await;
                 continue;
             }
-            let mut backoff = Backoff::new(MIN_PAUSE, MAX_PAUSE);
-            while self.queue.lock().has_batch() && !sink(batch.clone()).await {
-                let _ = tokio::time::timeout(backoff.next_delay(), flushing.changed()).await;
-                // A flush has little time, so its pauses stay short.
-                if *flushing.borrow() {
-                    backoff.reset();
-                }
-            }
+            self.send_while(batch, || self.queue.lock().has_batch()).await;
             // A backend that never waits must not keep the thread from its other work.
             tokio::task::yield_now().await;
+        }
+    }
+
+    /// Tries until the batch is accepted, or is no longer wanted.
+    async fn send_while(&self, batch: Vec<Event>, is_wanted: impl Fn() -> bool) {
+        let (sink, mut flushing) = (self.sink.lock().await, self.flushing.subscribe());
+        let mut backoff = Backoff::new(MIN_PAUSE, MAX_PAUSE);
+        while is_wanted() && !sink.0(batch.clone()).await {
+            let _ = tokio::time::timeout(backoff.next_delay(), flushing.changed()).await;
+            // A flush has little time, so its pauses stay short.
+            if *flushing.borrow() {
+                backoff.reset();
+            }
         }
     }
 }

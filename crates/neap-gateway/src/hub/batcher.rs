@@ -56,7 +56,7 @@ mod tests {
 
     fn publication(channel: &str, epoch: Option<Epoch>, offset: u64) -> Item {
         let publication = Publication::default().data("1").offset(offset);
-        Item::Publication(channel.into(), epoch, Arc::new(publication))
+        Item::Publication(channel.into(), epoch, Arc::new(publication), Default::default())
     }
 
     #[test]

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use neap_engine::{ConnectionsQuery, UserCommand};
+use neap_engine::{ConnectionsQuery, Notice, Position, UserCommand};
 
-use crate::model::{Batch, BatchKind};
-use crate::session::{Answer, Renewed};
+use crate::model::{Batch, BatchKind, StatusPush};
+use crate::session::{Answer, Renewed, StatusesRead};
 
 /// What reaches a connection other than from its socket. The boxes keep a delivery small.
 #[derive(Debug)]
@@ -24,8 +24,14 @@ pub(crate) enum Event {
     /// The same for the overlapping command of this channel.
     OverlappingAnswered(Box<(String, Answer)>),
     Renewed(Box<Renewed>),
-    /// The end of a call whose session has ended.
-    Cancelled,
+    StatusChange(Arc<StatusPush>),
+    StatusesRead(Box<StatusesRead>),
+    /// The publications that it has recovered, and that await confirmation.
+    #[expect(clippy::box_collection, reason = "it keeps a delivery small")]
+    Unconfirmed(Box<Vec<Position>>),
+    Notice(Notice),
+    /// The end of a call that has no answer, or whose session has ended.
+    Finished,
     /// The connection may begin its TLS handshake.
     HandshakePermit,
     /// The reply to its API request is ready.

@@ -2,8 +2,9 @@
 
 mod batcher;
 mod event;
+mod watchers;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, LazyCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU64;
@@ -13,7 +14,8 @@ use std::sync::{Arc, LazyLock};
 use neap::executor::yield_now;
 use neap::{Handle, SendError};
 use neap_engine::{
-    Engine, Feed, IdsByChannel, Item, NodeStats, Queue, Recovery, StatsQuery, Subscribed, Target,
+    Change, Engine, Feed, IdsByChannel, Item, NodeStats, Queue, Recovery, StatsQuery, Subscribed,
+    Target,
 };
 use neap_protocol::Error;
 use prometheus::IntCounter;
@@ -21,8 +23,9 @@ use slab::Slab;
 
 use batcher::Batcher;
 pub(crate) use event::Event;
+use watchers::Watchers;
 
-use crate::model::Batch;
+use crate::model::{Batch, Contact, ContactKey, StatusPush};
 use crate::settings::Settings;
 
 /// A round takes no more items from the queue once it has about this many bytes to send.
@@ -79,6 +82,8 @@ pub(crate) struct Hub {
     connections: RefCell<Slab<Registration>>,
     users: RefCell<BTreeSet<(UserHash, ConnectionKey)>>,
     channels: RefCell<IdsByChannel>,
+    contact_key: ContactKey,
+    watchers: RefCell<Watchers>,
 }
 
 impl Hub {
@@ -87,6 +92,7 @@ impl Hub {
         engine: &Engine,
         settings: &Settings,
         deliveries: &IntCounter,
+        contact_key: ContactKey,
     ) -> (Rc<Self>, impl Future<Output = ()> + use<>) {
         let (feed, queue) = engine.add_feed();
         let hub = Rc::new(Self {
@@ -98,6 +104,8 @@ impl Hub {
             connections: RefCell::default(),
             users: RefCell::default(),
             channels: RefCell::default(),
+            contact_key,
+            watchers: RefCell::default(),
         });
         (Rc::clone(&hub), hub.run(queue, ROUND_BYTES.min(settings.clients.max_publication())))
     }
@@ -150,6 +158,18 @@ impl Hub {
         }
     }
 
+    /// Routes the changes of these users' statuses to the connection.
+    pub(crate) fn watch(&self, key: ConnectionKey, contacts: &[Contact]) {
+        let mut watchers = self.watchers.borrow_mut();
+        contacts.iter().for_each(|&contact| watchers.insert(contact, key.0));
+    }
+
+    /// Undoes a `watch` of the same contacts.
+    pub(crate) fn unwatch(&self, key: ConnectionKey, contacts: &[Contact]) {
+        let mut watchers = self.watchers.borrow_mut();
+        contacts.iter().for_each(|&contact| watchers.remove(contact, key.0));
+    }
+
     /// Subscribes this loop to a channel to which a connection has been attached.
     pub(crate) async fn subscribe(
         &self,
@@ -176,19 +196,33 @@ impl Hub {
                 last = batcher.add(next);
             }
             self.deliver(batcher.finish().map(Arc::new).collect(), &mut deliveries).await;
-            if let Some(Item::UserCommand(command)) = &last {
-                self.send_to_target(&command.target, || Event::UserCommand(Arc::clone(command)))
-                    .await;
-            } else if let Some(Item::ConnectionsQuery(query)) = &last {
-                self.send_to_target(&query.target, || Event::ConnectionsQuery(Arc::clone(query)))
-                    .await;
-            } else if let Some(Item::StatsQuery(query)) = &last {
-                // It fails only if the engine has stopped waiting.
-                let _ = query.answers.send(self.node_stats(query).await);
+            if let Some(item) = last {
+                self.handle(item).await;
             }
-            drop(last);
             self.delivered.set(queue.taken());
             yield_now().await;
+        }
+    }
+
+    /// Handles an item that belongs to no channel.
+    async fn handle(&self, item: Item) {
+        match item {
+            Item::UserCommand(command) => {
+                self.send_to_target(&command.target, || Event::UserCommand(Arc::clone(&command)))
+                    .await
+            }
+            Item::ConnectionsQuery(query) => {
+                self.send_to_target(&query.target, || Event::ConnectionsQuery(Arc::clone(&query)))
+                    .await
+            }
+            // It fails only if the engine has stopped waiting.
+            Item::StatsQuery(query) => _ = query.answers.send(self.node_stats(&query).await),
+            Item::StatusChange(change) => self.send_to_watchers(&change).await,
+            Item::Notice(notice) => {
+                let everyone = Target { is_everyone: true, ..Target::default() };
+                self.send_to_target(&everyone, || Event::Notice(notice)).await;
+            }
+            Item::Publication(..) | Item::Top(..) | Item::Member(..) | Item::Barrier { .. } => {}
         }
     }
 
@@ -218,6 +252,20 @@ impl Hub {
             if target.is_everyone { everyone } else { [UserHash::of(&target.user); 2] };
         let all = (first, ConnectionKey(0))..=(last, ConnectionKey(u32::MAX));
         let keys: Vec<_> = self.users.borrow().range(all).map(|&(_, key)| key).collect();
+        self.send_to_each(keys, event).await;
+    }
+
+    async fn send_to_watchers(&self, change: &Change) {
+        if self.watchers.borrow().is_empty() {
+            return;
+        }
+        let contact = self.contact_key.contact(&change.name);
+        let keys = self.watchers.borrow().of(contact).into_iter().map(ConnectionKey).collect();
+        let push = LazyCell::new(|| Arc::new(StatusPush::new(contact, change)));
+        self.send_to_each(keys, || Event::StatusChange(Arc::clone(&push))).await;
+    }
+
+    async fn send_to_each(&self, keys: Vec<ConnectionKey>, event: impl Fn() -> Event) {
         for (served, key) in keys.into_iter().enumerate() {
             if served > 0 && served % WRITES_PER_YIELD == 0 {
                 yield_now().await;

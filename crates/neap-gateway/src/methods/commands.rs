@@ -1,12 +1,12 @@
 //! Commands to a user's connections: `subscribe`, `unsubscribe`, `disconnect` and `refresh`.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use neap_engine::{Action, Target};
 use neap_protocol::{Disconnect, Error, StreamPosition};
 use serde::Deserialize;
 
-use super::common::{Context, Empty, MethodError, bad_request, because, resolve};
+use super::common::{Context, Empty, MethodError, bad_request, because, resolve, unix_time};
 use super::request::Body;
 use crate::channel::Audience;
 use crate::json::{Fields, Id};
@@ -21,6 +21,7 @@ macro_rules! target_and {
         &["user", "client", "device", "session", "whitelist", "ClientWhitelist", $($name),*]
     };
 }
+pub(super) use target_and;
 
 /// Whom a command is for, and the fields of all four methods that a backend's reply does not have.
 #[derive(Debug, Deserialize)]
@@ -32,7 +33,7 @@ pub(super) struct Command {
     /// gocent 3 sends this field as `ClientWhitelist`.
     #[serde(alias = "ClientWhitelist")]
     whitelist: Option<Vec<String>>,
-    channel: Option<String>,
+    pub(super) channel: Option<String>,
     recover_since: Option<StreamPosition>,
     disconnect: Option<Disconnect>,
     block_for: Option<u64>,
@@ -41,7 +42,11 @@ pub(super) struct Command {
 impl Command {
     /// Takes the command's target, and reports the unknown fields of `body`. `limits` are the
     /// method's own, as in [`Body::finish`].
-    fn target(&mut self, body: Body<'_>, limits: &[&str]) -> Result<Target, MethodError> {
+    pub(super) fn target(
+        &mut self,
+        body: Body<'_>,
+        limits: &[&str],
+    ) -> Result<Target, MethodError> {
         let target = self.take_target()?;
         let mut limits = limits.to_vec();
         if target.client.is_empty() {
@@ -81,14 +86,16 @@ pub(super) async fn subscribe(context: &Context, mut body: Body<'_>) -> Result<E
     let terms: ResultFields = body.part(Fields::only(ResultFields::GRANT).ignoring(OWN))?;
     let target = command.target(body, &["expired", "server_tags_filter"])?;
     let channel = command.channel.unwrap_or_default();
-    let audience = resolve(context, &channel)?.audience;
-    if matches!(audience, Audience::Owner(_)) && !audience.includes(&target.user) {
+    let is_foreign = |audience| {
+        matches!(audience, Audience::Owner(_)) && !Audience::includes(audience, &target.user)
+    };
+    if is_foreign(resolve(&context.settings.load(), &channel)?.audience) {
         let cause = "it is another user's personal channel";
         return Err(because(Error::permission_denied(), cause).into());
     }
     let grant = terms.grant();
-    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    if grant.expire_at.is_some_and(|expire_at| expire_at <= now) {
+
+    if grant.expire_at.is_some_and(|expire_at| expire_at <= unix_time()) {
         return Err(bad_request("`expire_at`, in seconds since 1970, has passed").into());
     }
     send(
@@ -109,7 +116,7 @@ pub(super) async fn unsubscribe(
     let target = command
         .target(body, if channel.is_empty() { &["channel", "channel_name"] } else { &[] })?;
     if !channel.is_empty() {
-        resolve(context, &channel)?;
+        resolve(&context.settings.load(), &channel)?;
     }
     send(context, target, Action::Unsubscribe { channel }).await
 }
@@ -147,7 +154,11 @@ pub(super) async fn refresh(context: &Context, mut body: Body<'_>) -> Result<Emp
     send(context, target, Action::Refresh { expired, expire_at, info }).await
 }
 
-async fn send(context: &Context, target: Target, action: Action) -> Result<Empty, MethodError> {
+pub(super) async fn send(
+    context: &Context,
+    target: Target,
+    action: Action,
+) -> Result<Empty, MethodError> {
     context.engine.call(|it| it.cluster.command(target, action)).await?;
     Ok(Empty {})
 }

@@ -1,20 +1,20 @@
 //! What all methods share: their context, their failures and their checks.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
-use neap_engine::{Consumed, Engine};
+use neap_engine::{Consumed, Engine, PageQuery};
 use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{Channel, Denied};
 use crate::json;
-use crate::settings::Settings;
+use crate::model::MAX_PAGE;
+use crate::settings::{LiveSettings, Settings};
 
 /// All that a method works with.
 #[derive(Debug, Clone)]
 pub(crate) struct Context {
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: LiveSettings,
     pub(crate) engine: Engine,
     /// The place in a queue that the call comes from.
     pub(crate) consumed: Option<Consumed>,
@@ -87,8 +87,22 @@ pub(super) fn logged(Denied(error, refusal): Denied) -> Error {
     error
 }
 
-pub(super) fn resolve<'a>(context: &'a Context, name: &'a str) -> Result<Channel<'a>, Error> {
-    Channel::resolve(name, &context.settings).map_err(|denied| match denied {
+/// Seconds since 1970.
+pub(super) fn unix_time() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// A `limit` that is absent or not above zero gives the largest page. An empty `cursor` is none.
+pub(super) fn page_query(limit: Option<i64>, cursor: Option<String>) -> PageQuery {
+    let limit = limit.and_then(|it| usize::try_from(it).ok()).filter(|&it| it > 0);
+    PageQuery {
+        limit: limit.map_or(MAX_PAGE, |it| it.min(MAX_PAGE)),
+        cursor: cursor.filter(|it| !it.is_empty()),
+    }
+}
+
+pub(super) fn resolve<'a>(settings: &'a Settings, name: &'a str) -> Result<Channel<'a>, Error> {
+    Channel::resolve(name, settings).map_err(|denied| match denied {
         Denied(_, None) => bad_request("a channel's name must be 1 to 255 bytes of ASCII"),
         denied => logged(denied),
     })

@@ -5,12 +5,15 @@ mod batch;
 mod budget;
 mod commands;
 mod common;
+mod history;
 mod lines;
+mod moderation;
 mod nodes;
+mod presence;
 mod publish;
 mod queued;
-mod reading;
 mod request;
+mod status;
 mod table;
 
 use budget::Budget;

@@ -75,6 +75,8 @@ struct Description {
     num_channels: usize,
     num_subs: usize,
     uptime: u64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    settings_digest: String,
     /// Known only for the node that answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     process: Option<Process>,
@@ -138,7 +140,7 @@ pub(super) async fn connections(
 pub(super) async fn info(context: &Context) -> Result<Info, Error> {
     let Gathered { found, missing } = context.engine.call(|it| it.cluster.nodes()).await?;
     let nodes = found.into_iter().map(|info| Description {
-        process: (info.name == context.settings.node)
+        process: (info.name == context.settings.load().node)
             .then(|| Process::measure(info.uptime))
             .flatten(),
         uid: info.uid.to_string(),
@@ -149,6 +151,7 @@ pub(super) async fn info(context: &Context) -> Result<Info, Error> {
         num_channels: info.channels,
         num_subs: info.subscriptions,
         uptime: info.uptime.as_secs(),
+        settings_digest: info.settings_digest,
     });
     Ok(Info { nodes: nodes.collect(), missing_nodes: missing_nodes(missing) })
 }

@@ -1,15 +1,18 @@
 //! `publish` and `broadcast`.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use neap_engine::Publish;
+use neap_engine::{Feature, Marks, Publish, Retention};
 use neap_protocol::{Error, Publication, StreamPosition, json};
 use serde::{Deserialize, Serialize};
 
 use super::budget::Budget;
 use super::common::{Answer, CONCURRENCY, Context, bad_request, because, logged, resolve};
-use crate::channel;
+use crate::channel::{self, Audience};
 use crate::json::{Fields, Tags, decode_base64};
+use crate::model::Call;
 
 /// The fields of a method whose channel or channels are in `$target`.
 macro_rules! fields {
@@ -23,6 +26,8 @@ macro_rules! fields {
             "idempotency_key",
             "version",
             "version_epoch",
+            "confirm",
+            "exclude_client",
         ])
         // Centrifugo's clients send `delta`. Here a subscriber that asked for deltas gets them
         // without it.
@@ -50,6 +55,8 @@ pub(crate) struct PublishRequest {
     idempotency_key: Option<String>,
     version: Option<u64>,
     version_epoch: Option<String>,
+    confirm: Option<bool>,
+    exclude_client: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -69,7 +76,30 @@ impl PublishRequest {
         Self { channel: Some(channel), data, ..Self::default() }
     }
 
+    fn marks(&self, context: &Context) -> Result<Marks, Error> {
+        let excluded =
+            self.exclude_client.as_deref().filter(|id| !id.is_empty()).map(str::parse).transpose();
+        let excluded =
+            excluded.map_err(|_| bad_request("`exclude_client` is not a client's id"))?;
+        let marks = Marks { excluded, wants_confirmation: self.confirm == Some(true) };
+        if marks.wants_confirmation && !context.settings.load().has_call(Call::Events) {
+            return Err(because(
+                Error::not_available(),
+                "`confirm` needs backend.events, events_stream or events_queue",
+            ));
+        }
+        // A publication with an old version gets another one's position.
+        if marks.wants_confirmation && self.version.is_some_and(|version| version > 0) {
+            return Err(bad_request("`confirm` cannot go with a `version`"));
+        }
+        if marks != Marks::default() {
+            context.engine.require(Feature::Chat)?;
+        }
+        Ok(marks)
+    }
+
     fn check(self, context: &Context) -> Result<CheckedPublication, Error> {
+        let marks = self.marks(context)?;
         let data = match self.b64data.filter(|text| !text.is_empty()) {
             None => self.data,
             Some(text) => {
@@ -78,7 +108,7 @@ impl PublishRequest {
         };
         let Tags(tags) = self.tags.unwrap_or_default();
         let publication = Publication::default().data(data).tags(tags);
-        channel::check_publication(&publication, &context.settings).map_err(|denied| {
+        channel::check_publication(&publication, &context.settings.load()).map_err(|denied| {
             let cause = denied.1.map_or("`data` is missing", |refusal| refusal.cause);
             because(logged(denied), cause)
         })?;
@@ -89,6 +119,7 @@ impl PublishRequest {
             version: self.version.unwrap_or_default(),
             version_epoch: self.version_epoch.unwrap_or_default(),
             consumed: context.consumed.clone(),
+            marks,
         };
         Ok(CheckedPublication { publish, skip_history: self.skip_history.unwrap_or_default() })
     }
@@ -102,13 +133,33 @@ impl CheckedPublication {
         tags + idempotency_key.len() + version_epoch.len()
     }
 
-    async fn send(self, context: &Context, channel: String) -> Result<StreamPosition, Error> {
-        let rules = resolve(context, &channel)?;
-        (rules.check_format(&self.publish.publication.data))
+    /// Applies the channel's own rules, and returns what its history keeps of the publication.
+    fn check_for(&self, context: &Context, channel: &str) -> Result<Option<Retention>, Error> {
+        let (settings, Publish { publication, marks, .. }) =
+            (context.settings.load(), &self.publish);
+        let rules = resolve(&settings, channel)?;
+        (rules.check_format(&publication.data))
             .map_err(|denied| because(logged(denied), "the namespace takes only JSON"))?;
+        (rules.check_size(publication)).map_err(|denied| {
+            because(logged(denied), "it is over the namespace's `max_publication`")
+        })?;
         let history = rules.retention().filter(|_| !self.skip_history);
-        let stored =
-            context.engine.publish(channel.into(), Publish { history, ..self.publish }).await?;
+        if marks.wants_confirmation
+            && (history.is_none() || !matches!(rules.audience, Audience::Owner(_)))
+        {
+            return Err(bad_request("`confirm` is for a personal channel, and needs its history"));
+        }
+        Ok(history)
+    }
+
+    async fn send(self, context: &Context, channel: String) -> Result<StreamPosition, Error> {
+        let (history, channel) = (self.check_for(context, &channel)?, Arc::<str>::from(channel));
+        let to_confirm = self.publish.marks.wants_confirmation.then(|| Arc::clone(&channel));
+        let stored = context.engine.publish(channel, Publish { history, ..self.publish }).await?;
+        if let Some((channel, position)) = to_confirm.zip(stored) {
+            let within = context.settings.load().status.time_to_confirm();
+            context.engine.call(|it| it.status.expect(channel, position, within)).await?;
+        }
         let position = stored
             .map(|at| StreamPosition::default().offset(at.offset).epoch(at.epoch.to_string()));
         Ok(position.unwrap_or_default())

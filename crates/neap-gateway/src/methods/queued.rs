@@ -74,7 +74,18 @@ async fn run(context: &Context, method: &str, body: &[u8]) -> Result<Ran, Method
             });
             Ok(parts.max().unwrap_or(Ran::Done))
         }
-        "publish" | "subscribe" | "unsubscribe" | "disconnect" | "refresh" | "history_remove" => {
+        "publish"
+        | "subscribe"
+        | "unsubscribe"
+        | "disconnect"
+        | "refresh"
+        | "history_remove"
+        | "update_presence"
+        | "watch_status"
+        | "block_user"
+        | "unblock_user"
+        | "revoke_token"
+        | "invalidate_user_tokens" => {
             table::call(context, method, body, &budget).await.map(|_| Ran::Done)
         }
         _ => Ok(Ran::Failed("a queue takes only the API's methods that change something".into())),

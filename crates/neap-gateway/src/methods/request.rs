@@ -17,14 +17,14 @@ impl<'a> Body<'a> {
     /// An empty body counts as `{}`.
     pub(super) fn new(context: &Context, method: &'a str, text: &'a [u8]) -> Self {
         let text = match (method, json::trim(text)) {
-            // `info` and `channels` need no field, so PHP sends them an empty array.
-            (_, b"") | ("info" | "channels", b"[]") => b"{}",
+            // These methods need no field, so PHP sends them an empty array.
+            (_, b"") | ("info" | "channels" | "blocks", b"[]") => b"{}",
             (_, text) => text,
         };
         Self {
             text,
             method,
-            strict: context.settings.api.strict,
+            strict: context.settings.load().api.strict,
             unknown: UnknownFields::default(),
         }
     }

@@ -5,7 +5,7 @@ use neap_protocol::Error;
 use super::budget::Budget;
 use super::common::{Context, Empty, MethodError, encode};
 use super::request::Body;
-use super::{commands, nodes, publish, reading};
+use super::{commands, history, moderation, nodes, presence, publish, status};
 use crate::json::Fields;
 
 /// Runs any method but `batch`, and gives the JSON of its result.
@@ -26,17 +26,33 @@ pub(super) async fn call(
         "unsubscribe" => encode(commands::unsubscribe(context, body).await?),
         "disconnect" => encode(commands::disconnect(context, body).await?),
         "presence" => {
-            let request = body.read(reading::CHANNEL)?;
-            budget.read(|room| reading::presence(context, request, room)).await
+            let request = body.read(Fields::ALL)?;
+            budget.read(|room| presence::presence(context, request, room)).await
         }
         "presence_stats" => {
-            encode(reading::presence_stats(context, body.read(reading::CHANNEL)?).await?)
+            encode(presence::presence_stats(context, body.read(presence::CHANNEL)?).await?)
         }
+        "update_presence" => encode(presence::update_presence(context, body).await?),
         "history" => {
             let request = body.read(Fields::ALL)?;
-            budget.read(|room| reading::history(context, request, room)).await
+            budget.read(|room| history::history(context, request, room)).await
         }
-        "history_remove" => encode(reading::history_remove(context, body).await?),
+        "history_remove" => encode(history::history_remove(context, body).await?),
+        "user_status" => {
+            let request = body.read(Fields::ALL)?;
+            budget.read(|_| status::user_status(context, request)).await
+        }
+        "watch_status" => encode(status::watch_status(context, body).await?),
+        "block_user" => encode(moderation::block_user(context, body).await?),
+        "unblock_user" => encode(moderation::unblock_user(context, body).await?),
+        "blocks" => {
+            let request = body.read(Fields::ALL)?;
+            budget.read(|_| moderation::blocks(context, request)).await
+        }
+        "revoke_token" => encode(moderation::revoke_token(context, body).await?),
+        "invalidate_user_tokens" => {
+            encode(moderation::invalidate_user_tokens(context, body).await?)
+        }
         "channels" => {
             let request = body.read(Fields::ALL)?;
             budget.read(|_| nodes::channels(context, request)).await

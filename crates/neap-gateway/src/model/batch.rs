@@ -1,11 +1,13 @@
 //! One channel's items for a loop in one round. They are encoded once for all subscribers.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use neap_engine::{Item, MemberChange, Position};
+use neap_engine::{Item, Marks, MemberChange, Position};
 use neap_protocol::{ClientInfo, Encoding, Join, Leave, Publication, Push};
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 use super::format::Format;
 use super::frames::Frames;
@@ -28,6 +30,8 @@ pub(crate) struct Batch {
     /// publication.
     first: Option<Position>,
     publications: Vec<Arc<Publication>>,
+    /// The index of each publication that has marks, with those.
+    marks: Vec<(usize, Marks)>,
     members: Vec<(MemberChange, Arc<ClientInfo>)>,
     bytes: usize,
     frames: Encoded,
@@ -36,16 +40,18 @@ pub(crate) struct Batch {
 }
 
 /// How one subscriber's copy of a batch differs from the batch itself.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Variant<'a> {
     /// How many publications are left out at the start.
     pub(crate) known: usize,
+    /// The subscriber's id, if some of the publications exclude it.
+    pub(crate) excluded: Option<Uuid>,
     pub(crate) view: Option<&'a View>,
     /// The number that stands for the channel, or zero if the pushes name it.
     pub(crate) channel_id: u32,
 }
 
-type Variants = HashMap<(Format, usize, Option<ViewKey>, u32), Option<Arc<Frames>>>;
+type Variants = HashMap<(Format, usize, Option<Uuid>, Option<ViewKey>, u32), Option<Arc<Frames>>>;
 
 /// A batch in each format that a subscriber has needed. Most batches need one, which is inline.
 #[derive(Debug, Default)]
@@ -68,8 +74,8 @@ impl Encoded {
 
 impl Batch {
     pub(crate) fn new(channel: Arc<str>) -> Self {
-        let (publications, members, frames, variants) = Default::default();
-        Self { channel, first: None, publications, members, bytes: 0, frames, variants }
+        let (publications, marks, members, frames, variants) = Default::default();
+        Self { channel, first: None, publications, marks, members, bytes: 0, frames, variants }
     }
 
     #[cfg(test)]
@@ -80,7 +86,12 @@ impl Batch {
     ) -> Self {
         let mut batch = Self::new(Arc::clone(&channel));
         for publication in list {
-            batch.push(Item::Publication(Arc::clone(&channel), epoch, Arc::new(publication)));
+            batch.push(Item::Publication(
+                Arc::clone(&channel),
+                epoch,
+                Arc::new(publication),
+                Marks::default(),
+            ));
         }
         batch
     }
@@ -107,6 +118,26 @@ impl Batch {
         &self.publications
     }
 
+    pub(crate) fn marks(&self) -> &[(usize, Marks)] {
+        &self.marks
+    }
+
+    /// The publications that are left once `variant` has left some out, before its view applies.
+    pub(crate) fn publications_for(
+        &self,
+        Variant { known, excluded, .. }: Variant<'_>,
+    ) -> Cow<'_, [Arc<Publication>]> {
+        if excluded.is_none() {
+            return self.publications[known..].into();
+        }
+        let is_excluded = |index| {
+            let found = self.marks.binary_search_by_key(&index, |&(index, _)| index);
+            found.is_ok_and(|at| self.marks[at].1.excluded == excluded)
+        };
+        let kept = (known..self.publications.len()).filter(|&index| !is_excluded(index));
+        kept.map(|index| Arc::clone(&self.publications[index])).collect()
+    }
+
     /// The approximate size of the encoded batch.
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
@@ -117,8 +148,7 @@ impl Batch {
     /// `compresses` is the node's setting, and so the same in every call.
     pub(crate) fn frames(&self, format: Format, compresses: bool) -> &Frames {
         self.frames.get_or_insert(format, || {
-            let whole = Variant { known: 0, view: None, channel_id: 0 };
-            self.encode(self.pushes(whole, format.encoding()), format, compresses)
+            self.encode(self.pushes(Variant::default(), format.encoding()), format, compresses)
         })
     }
 
@@ -133,7 +163,13 @@ impl Batch {
             let pushes = self.pushes(variant, format.encoding());
             (!pushes.is_empty()).then(|| self.encode(pushes, format, compresses).into())
         };
-        let key = (format, variant.known, variant.view.map(View::key), variant.channel_id);
+        let key = (
+            format,
+            variant.known,
+            variant.excluded,
+            variant.view.map(View::key),
+            variant.channel_id,
+        );
         let mut variants = self.variants.get_or_init(Box::default).lock();
         variants.entry(key).or_insert_with(encode).clone()
     }
@@ -150,9 +186,9 @@ impl Batch {
             0 => Push::default().channel(&*self.channel),
             id => Push::default().id(id.into()),
         };
-        let new = &self.publications[variant.known..];
+        let new = self.publications_for(variant);
         let publications = match variant.view {
-            Some(view) => view.apply(new, encoding),
+            Some(view) => view.apply(&new, encoding),
             None => new.iter().map(|it| Publication::clone(it)).collect(),
         };
         let members = self.members.iter().map(|(change, info)| {
@@ -170,7 +206,7 @@ impl Batch {
     }
 
     pub(crate) fn is_continued_by(&self, item: &Item) -> bool {
-        let Item::Publication(_, epoch, next) = item else {
+        let Item::Publication(_, epoch, next, _) = item else {
             return matches!(item, Item::Member(..)) && !self.members.is_empty();
         };
         let follows = |last: &Arc<Publication>| epoch.is_none() || next.offset == last.offset + 1;
@@ -181,14 +217,19 @@ impl Batch {
     pub(crate) fn push(&mut self, item: Item) {
         self.bytes += item.bytes();
         match item {
-            Item::Publication(_, epoch, publication) => {
+            Item::Publication(_, epoch, publication, marks) => {
+                if marks != Marks::default() {
+                    self.marks.push((self.publications.len(), marks));
+                }
                 let position = epoch.map(|epoch| Position { epoch, offset: publication.offset });
                 self.first = self.first.or(position);
                 self.publications.push(publication);
             }
             Item::Top(_, top) => self.first = Some(Position { offset: top.offset + 1, ..top }),
             Item::Member(_, change, info) => self.members.push((change, info)),
-            Item::UserCommand(_)
+            Item::StatusChange(_)
+            | Item::Notice(_)
+            | Item::UserCommand(_)
             | Item::StatsQuery(_)
             | Item::ConnectionsQuery(_)
             | Item::Barrier { .. } => {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use neap_engine::NodeId;
 
-/// Something that happened to a connection, or to the stream of events itself.
+/// Something that happened to a connection, a user or a channel, or to the stream of events itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
@@ -21,9 +21,9 @@ pub struct Event {
     /// The node's id, which is new with every start and stays through an upgrade in place. It is
     /// the `uid` in the API's `info`.
     pub node_uid: String,
-    /// The connection's id. Like the fields below, it is empty in a gap and a `NodeDown`.
+    /// The connection's id. Like `device` and `ip`, it is empty unless the event is about one connection.
     pub client: String,
-    /// Empty if anonymous.
+    /// Empty if anonymous, or if the event is about no user.
     pub user: String,
     /// Empty if the credentials named none.
     pub device: String,
@@ -60,6 +60,73 @@ pub enum EventKind {
     /// The node with the event's `node_uid` has died, and no disconnects will come for its clients.
     /// Another node sends this event.
     NodeDown,
+    /// The user has come online. It comes once for the cluster.
+    UserOnline,
+    /// The user has had no connection for `status.offline_after`. It comes once for the cluster.
+    #[non_exhaustive]
+    UserOffline {
+        /// When the last connection ended, in seconds since 1970.
+        last_seen: u64,
+    },
+    /// A connection has subscribed to a channel.
+    #[non_exhaustive]
+    Subscribe {
+        /// The channel's name.
+        channel: String,
+    },
+    /// A connection's subscription has ended.
+    #[non_exhaustive]
+    Unsubscribe {
+        /// The channel's name.
+        channel: String,
+    },
+    /// A channel has got its first subscriber. It comes once for the cluster.
+    #[non_exhaustive]
+    Occupied {
+        /// The channel's name.
+        channel: String,
+    },
+    /// A channel has had no subscriber for `vacated_after`. It comes once for the cluster.
+    #[non_exhaustive]
+    Vacated {
+        /// The channel's name.
+        channel: String,
+    },
+    /// One of the user's connections has confirmed a publication that asked for that.
+    #[non_exhaustive]
+    Delivered {
+        /// The channel's name.
+        channel: String,
+        /// The publication's offset.
+        offset: u64,
+        /// The epoch of that offset.
+        epoch: String,
+    },
+    /// No connection has confirmed such a publication within `status.confirm_within`.
+    #[non_exhaustive]
+    Undelivered {
+        /// The channel's name.
+        channel: String,
+        /// The publication's offset.
+        offset: u64,
+        /// The epoch of that offset.
+        epoch: String,
+    },
+}
+
+impl EventKind {
+    /// The channel that it is about, if any.
+    pub(crate) fn channel(&self) -> Option<&str> {
+        match self {
+            Self::Subscribe { channel }
+            | Self::Unsubscribe { channel }
+            | Self::Occupied { channel }
+            | Self::Vacated { channel }
+            | Self::Delivered { channel, .. }
+            | Self::Undelivered { channel, .. } => Some(channel),
+            _ => None,
+        }
+    }
 }
 
 /// The connection that an event is about.
@@ -96,7 +163,7 @@ impl Event {
         let details = match &self.kind {
             EventKind::Disconnect { reason, .. } => reason.len(),
             EventKind::Message { data } => data.len(),
-            EventKind::Connect | EventKind::Gap { .. } | EventKind::NodeDown => 0,
+            other => other.channel().map_or(0, str::len),
         };
         let texts = [&self.id, &self.node, &self.node_uid, &self.client, &self.user, &self.device];
         size_of::<Self>() + texts.map(String::len).iter().sum::<usize>() + details

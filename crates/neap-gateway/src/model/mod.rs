@@ -2,6 +2,8 @@
 
 mod batch;
 mod call;
+mod capability;
+mod contacts;
 mod delta;
 mod event;
 mod filter;
@@ -17,6 +19,8 @@ mod view;
 pub(crate) use batch::{Batch, BatchKind, Variant};
 pub use call::Call;
 pub(crate) use call::{is_reserved, signing_key};
+pub use capability::Capability;
+pub(crate) use contacts::{Contact, ContactKey, MAX_CONTACTS, StatusPush, statuses_json};
 pub(crate) use event::Subject;
 pub use event::{Event, EventKind};
 pub(crate) use filter::Filter;
@@ -24,6 +28,9 @@ pub(crate) use format::Format;
 pub(crate) use frames::{Frames, SseEvent};
 pub(crate) use payload::{is_json, with_null_for_binary};
 pub(crate) use readiness::readiness;
-pub(crate) use result_fields::ResultFields;
+pub(crate) use result_fields::{OptIns, ResultFields};
 pub use terms::{Approval, Credentials, Extension, Grant, Overrides};
 pub(crate) use view::View;
+
+/// The most items in one page of a list.
+pub(crate) const MAX_PAGE: usize = 10_000;

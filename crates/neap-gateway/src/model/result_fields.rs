@@ -6,8 +6,26 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::capability::capabilities;
+use super::contacts::MAX_CONTACTS;
 use super::terms::{Approval, Credentials, Extension, Grant, Overrides};
-use crate::json::{Base64, Id, Tags};
+use crate::json::{self, Base64, Fields, Id, Tags, UnknownFields};
+
+/// The fields of credentials that are read only if a setting asks for them. Otherwise they may hold
+/// anything, since an application may have had its own use for these names.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct OptIns {
+    pub(crate) watch: bool,
+    pub(crate) caps: bool,
+}
+
+/// A field of [`OptIns`] that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("bad result: {field}: {problem}")]
+pub(crate) struct BadOptIn {
+    pub(crate) field: &'static str,
+    problem: String,
+}
 
 /// The fields of all the calls' results.
 #[derive(Debug, Default, Deserialize)]
@@ -26,6 +44,8 @@ pub(crate) struct ResultFields {
     meta: Option<Box<RawValue>>,
     channels: Option<Vec<String>>,
     subs: Option<BTreeMap<String, Option<Terms>>>,
+    watch: Option<Box<RawValue>>,
+    caps: Option<Box<RawValue>>,
     r#override: Option<Switches>,
     skip_history: Option<bool>,
     tags: Option<Tags>,
@@ -67,6 +87,18 @@ impl ResultFields {
         if ends { &[] } else { &["expired", "is_expired", "expire_at"] }
     }
 
+    /// The [`credentials`](Self::credentials), with the fields that `opt_ins` asks for.
+    pub(crate) fn credentials_with(mut self, opt_ins: OptIns) -> Result<Credentials, BadOptIn> {
+        let watch = self.watch.take().filter(|_| opt_ins.watch).map(|json| read_watch(&json));
+        let watch = watch.transpose().map_err(|problem| BadOptIn { field: "watch", problem })?;
+        let read_caps = |json: Box<RawValue>| {
+            capabilities(serde_json::from_str(json.get()).map_err(|it| it.to_string())?)
+        };
+        let caps = self.caps.take().filter(|_| opt_ins.caps).map(read_caps);
+        let caps = caps.transpose().map_err(|problem| BadOptIn { field: "caps", problem })?;
+        Ok(Credentials { watch, caps: caps.unwrap_or_default(), ..self.credentials() })
+    }
+
     pub(crate) fn credentials(self) -> Credentials {
         let plain = self.channels.into_iter().flatten().map(|channel| (channel, None));
         let subs: BTreeMap<_, _> = plain.chain(self.subs.into_iter().flatten()).collect();
@@ -79,6 +111,7 @@ impl ResultFields {
             data: binary_or(self.b64data, unless_null(self.data)),
             meta: payload(self.meta, None),
             subscriptions: subs.into_iter().map(grant).collect(),
+            ..Credentials::default()
         }
     }
 
@@ -113,6 +146,16 @@ impl ResultFields {
     pub(crate) fn data(self) -> Bytes {
         binary_or(self.b64data, self.data)
     }
+}
+
+fn read_watch(list: &RawValue) -> Result<Vec<String>, String> {
+    let users =
+        json::value::<Vec<Id>>(list.get().as_bytes(), Fields::ALL, &mut UnknownFields::default());
+    let users = users.map_err(|error| error.to_string())?;
+    if users.len() > MAX_CONTACTS {
+        return Err(format!("at most {MAX_CONTACTS} users are allowed"));
+    }
+    Ok(users.into_iter().map(Id::into_text).collect())
 }
 
 /// Converts an `expire_at`. Zero means no expiry, and a negative time has passed.

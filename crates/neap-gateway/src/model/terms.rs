@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use neap_engine::SubscriptionTerms;
+use neap_engine::{SubscriptionTerms, TokenFacts};
+
+use super::capability::Capability;
 
 /// Adds a method for each field, which sets it.
 macro_rules! setters {
@@ -39,6 +41,12 @@ pub struct Credentials {
     pub meta: Bytes,
     /// The channels that the server subscribes the connection to.
     pub subscriptions: Vec<(String, Grant)>,
+    /// The users whose statuses the client is told, with `status.enabled`. At most 5,000.
+    pub watch: Option<Vec<String>>,
+    /// What the client may do besides what the namespaces allow, with `auth.caps`.
+    pub caps: Vec<Capability>,
+    /// What a revocation can know the token by, if these come from one.
+    pub(crate) token: Option<TokenFacts>,
 }
 
 setters!(Credentials {
@@ -47,7 +55,11 @@ setters!(Credentials {
     info: impl Into<Bytes>,
     data: impl Into<Bytes>,
     meta: impl Into<Bytes>,
+    watch: Vec<String>,
+    caps: Vec<Capability>,
 });
+
+setters!(Capability { exact: bool, subscribe: bool, publish: bool, presence: bool, history: bool });
 
 impl Credentials {
     /// Signs `user` in.

@@ -5,6 +5,7 @@
 //! | `lock` | locked for as long as a node runs |
 //! | `upgrade.sock` | where a successor asks to take over |
 //! | `snapshot` | the memory engine's contents, from the end of a drain until the next start |
+//! | `denials` | the memory engine's blocked users and revoked tokens, if it has had any |
 //! | `snapshot.new` | a snapshot that is being written |
 //! | `snapshot.corrupt`, `snapshot.stale` | the last that was set aside for each reason; never read |
 
@@ -97,6 +98,10 @@ impl DataDir {
 
     pub(crate) fn snapshot_path(&self) -> PathBuf {
         self.path.join(SNAPSHOT)
+    }
+
+    pub(crate) fn denials_path(&self) -> PathBuf {
+        self.path.join("denials")
     }
 
     pub(crate) fn open_snapshot(&self) -> io::Result<Option<File>> {

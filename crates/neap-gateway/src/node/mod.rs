@@ -7,6 +7,7 @@ mod listeners;
 mod probe;
 mod queues;
 mod reload;
+mod reporter;
 mod runtime;
 mod scrape;
 mod snapshot_file;
@@ -23,6 +24,7 @@ use uuid::Uuid;
 use certificates::Certificates;
 pub(crate) use probe::probe;
 pub(crate) use reload::{check, reload};
+use reporter::Reporter;
 pub(crate) use start::{Parts, Upgrades, client_addresses, start};
 pub(crate) use stop::wait;
 use upgrade::UpgradeState;
@@ -41,6 +43,7 @@ pub(crate) struct Node {
     shared: Arc<Shared>,
     pub(crate) api: Arc<Api>,
     consumers: Vec<Consumer>,
+    reporter: Reporter,
     certificates: Certificates,
     upgrades: UpgradeState,
 }

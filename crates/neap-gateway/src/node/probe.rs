@@ -26,7 +26,7 @@ pub(crate) fn probe(settings: &Settings) -> Result<Vec<(String, Result<()>)>> {
         let store = redis_store(settings, id, None, mpsc::unbounded_channel().0, &runtime)?;
         tries.push((settings.engine.place().into(), async move { store.probe().await }.boxed()));
     }
-    let backend = HttpBackend::new(settings)?;
+    let backend = HttpBackend::new(&crate::settings::LiveSettings::new(settings.clone().into()))?;
     for (key, url) in Call::ALL.into_iter().flat_map(|call| settings.urls(call)) {
         tries.push((key, backend.probe(url).boxed()));
     }

@@ -1,11 +1,11 @@
 //! Reads the files that the settings name: for `check`, and again for a node that runs.
 
-use neap_engine::redis;
+use neap_engine::{Notice, redis};
 
 use super::Node;
 use super::certificates::Certificates;
 use crate::auth::configured_keys;
-use crate::settings::{Settings, Source};
+use crate::settings::{LogLevel, Settings, Source};
 
 /// Fails if a node could not use a certificate or a key that `settings` names.
 pub(crate) fn check(settings: &Settings) -> anyhow::Result<()> {
@@ -16,24 +16,36 @@ pub(crate) fn check(settings: &Settings) -> anyhow::Result<()> {
 }
 
 /// Everything is loaded before anything is replaced.
-pub(crate) fn reload(node: &Node, source: &Source) -> anyhow::Result<()> {
+pub(crate) fn reload(
+    node: &Node,
+    source: &Source,
+    set_log_level: impl FnOnce(LogLevel),
+) -> anyhow::Result<()> {
     let fresh = source.load()?;
+    let reloaded = node.settings.reloaded(&fresh)?;
     let use_certificates = node.certificates.renew(&fresh)?;
     let use_keys = node.shared.auth.prepare(&fresh.auth)?;
     use_certificates();
     use_keys();
     node.settings.adopt_secrets(&fresh);
+    let pending = reloaded.needing_restart(&fresh);
+    set_log_level(reloaded.log_level);
+    node.shared.engine.set_profile(reloaded.profile());
+    node.shared.live.replace(reloaded);
+    node.shared.engine.send_notice(Notice::SettingsChanged);
 
     for warning in fresh.warnings() {
         tracing::warn!("{warning}");
     }
-    let pending = node.settings.needing_restart(&fresh);
+
     if !pending.is_empty() {
         tracing::warn!(
             "these changed settings need a restart or an upgrade: {}",
             pending.join(", ")
         );
     }
-    tracing::info!("reloaded certificates, keys and secrets");
+    tracing::info!(
+        "reloaded certificates, keys and secrets, the channels, the limits for users and the log level"
+    );
     Ok(())
 }

@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::bind::{bind_api, bind_listeners};
 use super::certificates::Certificates;
 use super::data_dir::{DataDir, OpenError};
+use super::reporter::Reporter;
 use super::runtime::{self, TokioThread};
 use super::stop::{flush_engine, flush_events, flush_writers, stop_consumers, stop_engine};
 use super::storage::Storage;
@@ -29,7 +30,8 @@ use crate::backend::{AnyBackend, BackendClient, HttpBackend, StreamBackend, Writ
 use crate::consumers::Consumer;
 use crate::events::Events;
 use crate::methods;
-use crate::settings::{self, EngineKind, Settings};
+use crate::model::ContactKey;
+use crate::settings::{self, EngineKind, LiveSettings, Settings};
 use crate::transport::{self, Admission, Shared};
 
 type StopHook = Box<dyn FnOnce() -> neap::Result + Send>;
@@ -76,7 +78,8 @@ pub(crate) fn start(
             Predecessor::find(socket, upgrade::VERSIONS).context("cannot take over")?,
         ),
     };
-    let startup = Startup { settings, admission, certificates, launcher };
+    let startup =
+        Startup { settings, admission, certificates, launcher, contact_key: ContactKey::random() };
     let node = Arc::clone(&parts.node);
     startup.start(parts, passed, &mut predecessor).inspect_err(|error| {
         // An embedding program may already be waiting in a call.
@@ -98,6 +101,7 @@ struct Startup {
     certificates: Certificates,
     /// What starts a successor, or the reason why upgrades in place are off.
     launcher: Result<Launcher, String>,
+    contact_key: ContactKey,
 }
 
 impl Startup {
@@ -110,7 +114,8 @@ impl Startup {
         let first_parcel =
             predecessor.as_mut().map(|it| FirstParcel::open(it.parcel())).transpose()?;
         let (data_dir, api, uid, inherited) = match first_parcel {
-            Some(FirstParcel { engine, identity, lock, api }) => {
+            Some(FirstParcel { engine, identity, contact_key, lock, api }) => {
+                self.contact_key = contact_key.unwrap_or(self.contact_key);
                 // A predecessor may offer the API's socket among its listeners too. No client
                 // listener on port 0 must get that copy.
                 drop(
@@ -205,35 +210,38 @@ impl Startup {
         server: ServerHandle,
         api_address: SocketAddr,
     ) -> anyhow::Result<Arc<Node>> {
-        let Self { settings, admission, certificates, launcher } = self;
-        let auth = Auth::new(&settings.auth, runtime.handle())?;
-        let writers = Writers::start(&settings, &runtime.handle());
-        let backend =
-            link_backend(&settings, storage.event_stream.take(), &writers, backend, runtime)?;
+        let Self { settings, admission, certificates, launcher, contact_key } = self;
         let (uid, settings, engine) = (id.uid, Arc::new(settings), storage.engine.clone());
-        let methods = methods::Context {
-            settings: Arc::clone(&settings),
-            engine: engine.clone(),
-            consumed: None,
-        };
+        let live = LiveSettings::new(Arc::clone(&settings));
+        engine.set_profile(settings.profile());
+        let auth = Auth::new(&settings.auth, runtime.handle())?.with(settings.opt_ins());
+        let writers = Writers::start(&settings, &runtime.handle());
+        let backend = link_backend(&live, storage.event_stream.take(), &writers, backend, runtime)?;
+        let methods =
+            methods::Context { settings: live.clone(), engine: engine.clone(), consumed: None };
         let consumers = settings.consumers.iter();
         let consumers =
             consumers.map(|it| Consumer::new(it, methods.clone(), runtime.handle())).collect();
         let keyless =
             KeylessSockets::new(admission.descriptors(), admission.max_sockets(), server.clone());
+        let events = Events::start(
+            id.clone(),
+            backend.event_sink(settings.events_timeout()),
+            &runtime.handle(),
+        );
+        let reporter = Reporter::new(id, engine.clone(), events.clone(), live.clone());
         let shared = Arc::new(Shared {
             uid,
+            contact_key,
             settings: Arc::clone(&settings),
-            events: Events::start(
-                id,
-                backend.event_sink(settings.events_timeout()),
-                &runtime.handle(),
-            ),
+            live,
+            events,
             writers,
             auth,
             engine,
             backend,
             admission,
+            addresses: Default::default(),
             server: server.clone(),
             metrics: Default::default(),
             forwards: Semaphore::new(transport::MAX_FORWARDS),
@@ -259,6 +267,7 @@ impl Startup {
                 shared,
                 api,
                 consumers,
+                reporter,
                 certificates,
                 upgrades: upgrade::UpgradeState::new(launcher),
             }
@@ -284,17 +293,23 @@ async fn run_engine(node: Arc<Node>, mut deaths: mpsc::UnboundedReceiver<NodeId>
             node.shared.events.record_node_down(&dead);
         }
     };
-    tokio::join!(node.shared.engine.run(), report_deaths, flush_engine(&node.shared));
+    tokio::join!(
+        node.shared.engine.run(),
+        report_deaths,
+        node.reporter.run(),
+        flush_engine(&node.shared)
+    );
 }
 
 fn link_backend(
-    settings: &Settings,
+    live: &LiveSettings,
     stream: Option<EventStream>,
     writers: &Writers,
     own: Option<Arc<dyn AnyBackend>>,
     runtime: &TokioThread,
 ) -> anyhow::Result<BackendClient> {
-    let http = HttpBackend::new(settings).context("cannot prepare the calls to the backend")?;
+    let settings = live.load();
+    let http = HttpBackend::new(live).context("cannot prepare the calls to the backend")?;
     let stream = stream
         .map(|stream| Arc::new(StreamBackend { stream, binary: settings.backend.binary }) as _);
     let queue =

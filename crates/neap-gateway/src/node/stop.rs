@@ -61,14 +61,18 @@ pub(super) fn stop_engine(
     })
 }
 
-pub(super) fn flush_events(builder: ServerBuilder, node: &Node) -> ServerBuilder {
+pub(super) fn flush_events(builder: ServerBuilder, node: &Arc<Node>) -> ServerBuilder {
     if !node.shared.events.are_wanted() {
         return builder;
     }
-    let events = node.shared.events.clone();
+
     let timeout = node.settings.drain.stop.max(node.settings.events_timeout());
-    let time_for_hook = time_for_hook(node);
-    builder.on_stop("events", move || events.flush(timeout, Instant::now() + time_for_hook()))
+    let (time_for_hook, node) = (time_for_hook(node), Arc::clone(node));
+    builder.on_stop("events", move || {
+        // The engine keeps what is left to report, for another node or the next start.
+        node.reporter.pause();
+        node.shared.events.flush(timeout, Instant::now() + time_for_hook())
+    })
 }
 
 /// Each consumer is a step of the report, and all begin to stop at the first of them.

@@ -54,6 +54,7 @@ impl Storage {
             }
         };
         let store = MemoryStore::new(node, max_history, contents, runtime.handle());
+        store.keep_denials_in(data_dir.denials_path());
         Ok(Self { engine: store.engine(), memory: Some(store), event_stream: None, found })
     }
 
@@ -85,7 +86,13 @@ impl Storage {
         (runtime.run(async move { engine.connect().await })?)
             .with_context(|| format!("cannot use Redis ({})", settings.engine.place()))?;
         match (&self.memory, self.found.take()) {
-            (Some(_), Some(found)) => snapshot_file::retire(data_dir, found),
+            (Some(store), Some(found)) => {
+                let path = data_dir.denials_path();
+                store
+                    .load_denials(&path)
+                    .with_context(|| format!("cannot load {}", path.display()))?;
+                snapshot_file::retire(data_dir, found)
+            }
             (Some(_), None) => Ok(()),
             (None, _) => snapshot_file::set_aside_stale(data_dir),
         }

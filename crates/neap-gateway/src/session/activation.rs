@@ -37,7 +37,7 @@ impl Session {
         let rules = Channel::resolve(&request.channel, step.settings)?;
         let Some(expiry) = lifetime(step, expire_at) else { return Ok(None) };
         let options = rules.options;
-        let may = |access| rules.permit(access, &self.identity.user, true).is_ok();
+        let may = |access| self.permit(&rules, &request.channel, access, true).is_ok();
 
         let recoverable = overrides.force_recovery.unwrap_or(options.force_recovery)
             || (request.recoverable && (options.allow_recovery || may(Access::History)));
@@ -57,6 +57,7 @@ impl Session {
         let visibility = Visibility {
             presence: overrides.presence.unwrap_or(options.presence),
             announce: overrides.join_leave.unwrap_or(options.join_leave),
+            by_user: self.identity.is_announced_by_user(options),
         };
         let asks_for_members = request.join_leave && visibility.announce && may(Access::Presence);
         let hears_members = asks_for_members
@@ -149,15 +150,18 @@ impl Session {
         if matches!(purpose, Purpose::Command { .. }) {
             ensure_room(step, bytes)?;
         }
-        for PendingSubscription { channel, .. } in &pending {
-            if let Some(subscription) = self.subscriptions.get_mut(channel) {
-                subscription.live = true;
+        let channels: Vec<_> = pending.iter().map(|it| Arc::clone(&it.channel)).collect();
+        for PendingSubscription { channel, result, .. } in &pending {
+            let Some(subscription) = self.subscriptions.get_mut(channel) else { continue };
+            subscription.live = true;
+            if let Some(top) = subscription.position {
+                self.confirm_recovered(step, channel, top.epoch, &result.publications);
             }
         }
 
         let mut results = pending.into_iter().map(|it| (it.channel.to_string(), it.result));
-        Ok(match purpose {
-            Purpose::Connect { data } => self.finish_connect(step, data, results.collect()),
+        let outcome = match purpose {
+            Purpose::Connect(greeting) => self.finish_connect(step, greeting, results.collect()),
             Purpose::Command { .. } => {
                 let subscribe = results.next().map(|(_, result)| result);
                 Outcome::Reply(Reply::default().subscribe(subscribe))
@@ -166,7 +170,9 @@ impl Session {
                 results.for_each(|(channel, result)| self.push_subscription(step, channel, result));
                 Outcome::NoReply
             }
-        })
+        };
+        channels.iter().for_each(|channel| self.subscription_began(step, channel));
+        Ok(outcome)
     }
 
     /// Tells the client of a subscription that the API made. The push has no field for recovered

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use neap_engine::{LoginResult, Refusal};
 use neap_protocol::{
     ConnectRequest, ConnectResult, Disconnect, Encoding, Error, Reply, SubscribeRequest,
@@ -11,9 +10,13 @@ use neap_protocol::{
 };
 
 use super::expiry::{expires_and_ttl, lifetime};
-use super::in_flight::{CommandError, Outcome, PendingConnect, Positions, Purpose, Waiting};
+use super::in_flight::{
+    CommandError, Greeting, Outcome, PendingConnect, Positions, Purpose, Waiting,
+};
+use super::packed_time::PackedTime;
 use super::permission::SubscribePolicy;
 use super::subscriptions::Origin;
+use super::token_stamp::TokenStamp;
 use super::{Call, Phase, Session, Step};
 use crate::auth::TokenError;
 use crate::backend::{self, Credentials, Grant};
@@ -58,7 +61,9 @@ impl Session {
     ) -> Result<Outcome, CommandError> {
         let mut credentials =
             verdict.map_err(|error| refuse_token(error, Error::token_expired()))?;
-        self.expiry = lifetime(step, credentials.expire_at).ok_or_else(Error::token_expired)?;
+        self.expiry = PackedTime::new(
+            lifetime(step, credentials.expire_at).ok_or_else(Error::token_expired)?,
+        );
         let in_token = credentials.subscriptions.iter().map(|(name, _)| name.clone()).collect();
         add_former_channels(step, &mut credentials, &positions)?;
         self.sign_in(step, credentials, in_token, positions)
@@ -73,7 +78,8 @@ impl Session {
         let Some(credentials) = credentials else {
             return self.connect_anonymously(step, positions);
         };
-        self.expiry = lifetime(step, credentials.expire_at).ok_or_else(Error::expired)?;
+        self.expiry =
+            PackedTime::new(lifetime(step, credentials.expire_at).ok_or_else(Error::expired)?);
         self.is_from_backend = true;
         self.sign_in(step, credentials, BTreeSet::new(), positions)
     }
@@ -99,26 +105,34 @@ impl Session {
         in_token: BTreeSet<String>,
         positions: Positions,
     ) -> Result<Outcome, CommandError> {
-        let Credentials { user, device, info, data, meta, subscriptions, .. } = credentials;
+        let Credentials {
+            user, device, info, data, meta, subscriptions, watch, caps, token, ..
+        } = credentials;
         let grants = initial_grants(step, &user, subscriptions)?;
-        let pending = PendingConnect { data, grants, in_token, positions };
+        let pending =
+            PendingConnect { greeting: Greeting { data, watch }, grants, in_token, positions };
         self.identity.sign_in(&user, &device);
         self.identity.describe(&info, &meta);
+        self.token = TokenStamp::new(token);
+        self.set_caps(step, caps);
         // The hub learns the user before the engine does, so that a disconnect sent right after the
         // login reaches this session.
         step.host.identify(&user);
         self.phase = Phase::Identified;
-        if user.is_empty() {
+        if user.is_empty() && token.is_none_or(|token| token.id.is_none()) {
             return self.logged_in(step, pending, LoginResult::Admitted);
         }
-        let call = Call::Login { user, device, client: self.identity.client };
+        let limit = step.settings.clients.max_connections_per_user;
+        self.is_counted = limit > 0 && !user.is_empty();
+        let counted = self.is_counted.then(|| (self.counted_hold(step), limit).into());
+        let call = Call::Login { user, device, client: self.identity.client, token, counted };
         Ok(Outcome::Wait(Waiting::Login(pending), call))
     }
 
     pub(super) fn logged_in(
         &mut self,
         step: &mut Step,
-        PendingConnect { data, grants, in_token, mut positions }: PendingConnect,
+        PendingConnect { greeting, grants, in_token, mut positions }: PendingConnect,
         login: LoginResult,
     ) -> Result<Outcome, CommandError> {
         match login {
@@ -139,22 +153,26 @@ impl Session {
             pending.extend(self.prepare(step, &request, grant, origin)?);
         }
         if pending.is_empty() {
-            return Ok(self.finish_connect(step, data, BTreeMap::new()));
+            return Ok(self.finish_connect(step, greeting, BTreeMap::new()));
         }
-        Ok(Self::activate(pending, Purpose::Connect { data }))
+        Ok(Self::activate(pending, Purpose::Connect(greeting)))
     }
 
     pub(super) fn finish_connect(
         &mut self,
         step: &mut Step,
-        data: Bytes,
+        Greeting { data, watch }: Greeting,
         subs: BTreeMap<String, SubscribeResult>,
     ) -> Outcome {
         self.phase = Phase::Connected;
         self.identity.record(step, EventKind::Connect);
+        self.hold_user(step);
+        if let Some(users) = watch {
+            self.watch(step, users);
+        }
         self.schedule_first_ping(step);
         let client_renews = !step.host.backend_has(backend::Call::Refresh);
-        let (expires, ttl) = expires_and_ttl(step, self.expiry.filter(|_| client_renews));
+        let (expires, ttl) = expires_and_ttl(step, self.expiry.get().filter(|_| client_renews));
         let result = ConnectResult::default()
             .client(self.identity.client.to_string())
             .version(VERSION)

@@ -33,10 +33,19 @@ impl Session {
             known = (position.offset + 1 - first.offset).min(batch.publications().len() as u64);
             position.offset += batch.publications().len() as u64 - known;
         }
-        if kind == BatchKind::Members || (known as usize) < batch.publications().len() {
-            forward(step, subscription, kind, batch, known as usize);
+        let known = known as usize;
+        if kind == BatchKind::Publications && known == batch.publications().len() {
+            return false;
         }
-        false
+        if batch.marks().is_empty() {
+            forward(step, subscription, kind, batch, Variant { known, ..Variant::default() });
+            return false;
+        }
+        let client = Some(self.identity.client);
+        let excluded = client.filter(|_| batch.marks().iter().any(|(_, it)| it.excluded == client));
+        forward(step, subscription, kind, batch, Variant { known, excluded, ..Variant::default() });
+        batch.marks().iter().any(|(_, it)| it.wants_confirmation)
+            && self.confirm_delivered(step, batch, known)
     }
 
     /// Schedules the connection's close for a gap. A new epoch reaches all clients at once, so the
@@ -70,25 +79,31 @@ impl Session {
             (Revocation::Gap, false) => (2500, "insufficient state"),
             (Revocation::Expired, false) => (2501, "subscription expired"),
         };
-        self.subscriptions.remove(step, self.identity.client, channel);
+        self.subscriptions.remove(step, &self.identity, channel);
         let unsubscribe = Unsubscribe::default().code(code).reason(reason);
         self.push(step, Push::default().channel(channel).unsubscribe(unsubscribe));
     }
 }
 
-/// Sends all of a batch but its first `known` publications.
-fn forward(step: &mut Step, to: &mut Subscription, kind: BatchKind, batch: &Batch, known: usize) {
+/// Sends all of a batch but the publications that `part` leaves out.
+fn forward(
+    step: &mut Step,
+    to: &mut Subscription,
+    kind: BatchKind,
+    batch: &Batch,
+    part: Variant<'_>,
+) {
     let channel_id = to.channel_id();
     let mut view = to.view_mut().filter(|_| kind == BatchKind::Publications);
-    if known == 0 && view.is_none() && channel_id == 0 {
+    if part.known == 0 && part.excluded.is_none() && view.is_none() && channel_id == 0 {
         return step.host.forward(batch);
     }
     if let (Some(View::Deltas { base }), None) = (&mut view, batch.first()) {
         *base = None;
     }
-    step.host.forward_variant(batch, Variant { known, view: view.as_deref(), channel_id });
+    step.host.forward_variant(batch, Variant { view: view.as_deref(), channel_id, ..part });
     if let Some(view) = view {
-        view.advance(&batch.publications()[known..]);
+        view.advance(&batch.publications_for(part));
     }
 }
 

@@ -8,6 +8,7 @@ use neap_protocol::{Command, Disconnect, Encoding, Error, Reply};
 
 use super::in_flight::{CommandError, InFlight, Outcome, Waiting};
 use super::overlap::Turn;
+use super::subscriptions::Basis;
 use super::{Answer, Count, Phase, Session, Step, one_way, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
@@ -42,14 +43,25 @@ impl Session {
     /// There is no answer if the commands have only waited for their turn.
     pub(super) fn go_on(&mut self, step: &mut Step, answer: Option<Answer>) {
         let Some(in_flight) = self.in_flight.take() else { return };
-        let InFlight { id, waiting, held, mut user_commands, backlog, has_stale_info, .. } =
-            *in_flight;
+        let InFlight {
+            id,
+            waiting,
+            held,
+            mut user_commands,
+            backlog,
+            has_stale_info,
+            has_stale_settings,
+            ..
+        } = *in_flight;
         if let Some(answer) = answer {
             let outcome = backlog.check().and_then(|()| self.resume(step, waiting, answer));
             self.conclude(step, id, outcome);
         }
         if has_stale_info {
             self.update_members(step);
+        }
+        if has_stale_settings {
+            self.follow_settings(step);
         }
         self.deliver_backlog(step, backlog);
         self.allow_for_unread_pong(step);
@@ -159,10 +171,13 @@ impl Session {
                 self.subscribe_by_token(step, &request, verdict)
             }
             (Waiting::Grant(request), Answer::Authorize(grant)) => {
-                self.subscribe_as_granted(step, &request, grant)
+                self.subscribe_as_granted(step, &request, grant, Basis::Other)
             }
             (Waiting::Activate(pending, purpose), Answer::Activate(starts)) => {
                 self.activated(step, pending, starts, purpose)
+            }
+            (Waiting::Rate { request, is_proxied }, Answer::TakeRate) => {
+                self.publish_within_rate(step, request, is_proxied)
             }
             (Waiting::Approval(request), Answer::Approve(approval)) => {
                 self.publish_as_approved(step, request, approval)
@@ -209,7 +224,7 @@ impl Session {
             return self.close(step, cause);
         }
         if self.phase == Phase::Connected {
-            self.subscriptions.abandon(step, self.identity.client);
+            self.subscriptions.abandon(step, &self.identity);
         } else {
             self.release(step, Phase::Refused, LeaveReason::ForGood);
         }

@@ -1,11 +1,11 @@
 //! Connections and subscriptions that run out, unless the client or the backend extends them.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use neap_protocol::Disconnect;
 
 use super::delivery::Revocation;
+use super::packed_time::PackedTime;
 use super::subscriptions::Subscription;
 use super::{Phase, Renewal, Renewed, Session, Step};
 use crate::backend::{self, Rejection};
@@ -46,27 +46,30 @@ impl Subscription {
 
 impl Session {
     pub(super) fn next_expiry(&self, step: &Step) -> Option<Instant> {
-        let own = self.expiry.and_then(|_| self.own_due(step));
-        self.subscriptions.live().filter_map(Subscription::due).chain(own).min()
+        let own = self.expiry.get().and_then(|_| self.own_due(step));
+        let after_gap = self.contacts().and_then(|it| it.close_at);
+        self.subscriptions.live().filter_map(Subscription::due).chain(own).chain(after_gap).min()
     }
 
     fn own_due(&self, step: &Step) -> Option<Instant> {
-        due(self.expiry, step.host.backend_has(backend::Call::Refresh))
+        due(self.expiry.get(), step.host.backend_has(backend::Call::Refresh))
     }
 
     /// Renews or ends the connection and each subscription whose time has come.
     pub(super) fn expire(&mut self, step: &mut Step) {
         let now = step.now;
         let passed = |due: Option<Instant>| due.is_some_and(|due| due <= now);
+        if passed(self.contacts().and_then(|it| it.close_at)) {
+            return self.close(step, Disconnect::insufficient_state());
+        }
         if passed(self.own_due(step)) {
             if !step.host.backend_has(backend::Call::Refresh) {
                 return self.close(step, Disconnect::connection_expired());
             }
-            self.expiry = Some(now + RENEWAL_RETRY_DELAY);
+            self.expiry = PackedTime::new(Some(now + RENEWAL_RETRY_DELAY));
             step.host.renew(Renewal { caller: self.identity.caller(), channel: None });
         }
-        let overdue = self.subscriptions.live().filter(|subscription| passed(subscription.due()));
-        for channel in overdue.map(|it| Arc::clone(&it.channel)).collect::<Vec<_>>() {
+        for channel in self.subscriptions.names(|subscription| passed(subscription.due())) {
             match self.subscriptions.get_mut(&channel) {
                 Some(subscription) if subscription.close_at().is_some() => {
                     return self.close(step, Disconnect::insufficient_state());
@@ -96,7 +99,7 @@ impl Session {
         match (channel, extension) {
             (None, None) => self.close(step, Disconnect::connection_expired()),
             (None, Some((expiry, extension))) => {
-                self.expiry = expiry;
+                self.expiry = PackedTime::new(expiry);
                 self.describe(step, &extension.info, &extension.meta);
             }
             (Some(channel), None) => self.revoke(step, &channel, Revocation::Expired),

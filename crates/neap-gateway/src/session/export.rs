@@ -10,7 +10,12 @@ use neap_engine::{Epoch, Position};
 use neap_protocol::FilterNode;
 use uuid::Uuid;
 
-use super::subscriptions::{Followed, Origin, Overridden, Subscription, Subscriptions};
+use super::contacts::Contacts;
+use super::export_extras::ExportedExtras;
+use super::extras::Extras;
+use super::packed_time::PackedTime;
+use super::subscriptions::{Basis, Followed, Origin, Overridden, Subscription, Subscriptions};
+use super::token_stamp::TokenStamp;
 use super::{Identity, Phase, Session, Step};
 use crate::model::{Filter, Format, View};
 
@@ -44,6 +49,10 @@ pub(crate) struct ExportedSession {
     is_from_backend: bool,
     #[prost(bool, tag = "13")]
     reads_channel_ids: bool,
+    #[prost(fixed64, tag = "14")]
+    token: u64,
+    #[prost(message, optional, tag = "15")]
+    extras: Option<ExportedExtras>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -98,6 +107,11 @@ struct ExportedSubscription {
     gets_deltas: bool,
     #[prost(uint32, tag = "19")]
     channel_id: u32,
+    /// The subscription token that has allowed it.
+    #[prost(fixed64, optional, tag = "20")]
+    token: Option<u64>,
+    #[prost(bool, tag = "21")]
+    is_by_caps: bool,
 }
 
 impl Header {
@@ -120,11 +134,22 @@ fn instant(millis: i64, now: Instant) -> Instant {
     if millis < 0 { now.checked_sub(distance).unwrap_or(now) } else { now + distance }
 }
 
+fn import_extras(exported: ExportedExtras, now: Instant) -> Extras {
+    let close_at = exported.close_at.map(|millis| instant(millis, now));
+    let (mut extras, (caps, watched, confirmations)) = (Extras::default(), exported.into_parts());
+    let fields = extras.get_or_insert();
+    (fields.caps, fields.confirmations) = (caps, confirmations);
+    fields.contacts = (!watched.is_empty()).then(|| Contacts::imported(watched, close_at));
+    extras.shrink();
+    extras
+}
+
 impl Session {
     /// Returns `None` if a command is in flight or the session is ending.
     pub(crate) fn export(&self, now: Instant) -> Option<ExportedSession> {
         let is_signed_in = match self.phase {
             _ if self.has_call() || self.draining => return None,
+            _ if self.contacts().is_some_and(Contacts::is_reading) => return None,
             Phase::Identified | Phase::Closed => return None,
             Phase::Connecting => None,
             Phase::Refused => Some(false),
@@ -147,6 +172,11 @@ impl Session {
             },
             gets_deltas: matches!(it.view(), Some(View::Deltas { .. })),
             channel_id: it.channel_id(),
+            token: match it.basis() {
+                Basis::Token(token) => Some(token.to_bits()),
+                _ => None,
+            },
+            is_by_caps: it.basis() == Basis::Caps,
             member: it.member,
             hears_members: it.hears_members,
             backend_renews: it.backend_renews,
@@ -155,6 +185,7 @@ impl Session {
             close_at: it.close_at().map(|time| millis(time, now)),
         });
         let (info, meta, headers) = self.identity.description();
+        let close_at = self.contacts().and_then(|it| it.close_at).map(|time| millis(time, now));
         Some(ExportedSession {
             client: self.identity.client.into(),
             user: self.identity.user.to_string(),
@@ -165,10 +196,12 @@ impl Session {
             is_signed_in,
             due: (self.due - now).as_millis() as u64,
             awaiting_pong: self.awaiting_pong,
-            expiry: self.expiry.map(|time| millis(time, now)),
+            expiry: self.expiry.get().map(|time| millis(time, now)),
             subscriptions: subscriptions.collect(),
             is_from_backend: self.is_from_backend,
             reads_channel_ids: self.reads_channel_ids,
+            token: self.token.to_bits(),
+            extras: self.extras.get().map(|extras| ExportedExtras::new(extras, close_at)),
         })
     }
 
@@ -219,6 +252,11 @@ impl Session {
             let deltas = it.gets_deltas.then_some(View::Deltas { base: None });
             subscription.set_view(filter.map(|filter| View::Filter(filter.into())).or(deltas));
             subscription.set_channel_id(it.channel_id);
+            subscription.set_basis(match it.token {
+                Some(bits) => Basis::Token(TokenStamp::from_bits(bits)),
+                None if it.is_by_caps => Basis::Caps,
+                None => Basis::Other,
+            });
             it.close_at
                 .into_iter()
                 .for_each(|millis| subscription.set_close_at(instant(millis, now)));
@@ -236,13 +274,15 @@ impl Session {
             due: instant(exported.due.try_into()?, now),
             awaiting_pong: exported.awaiting_pong,
             ignores_late_pongs: false,
-            expiry: exported.expiry.map(|millis| instant(millis, now)),
+            expiry: PackedTime::new(exported.expiry.map(|millis| instant(millis, now))),
+            token: TokenStamp::from_bits(exported.token),
+            is_counted: false,
             is_from_backend: exported.is_from_backend,
             reads_channel_ids: exported.reads_channel_ids,
             commands: Limiter::default(),
             subscriptions,
             in_flight: None,
-            overlapping: None,
+            extras: exported.extras.map(|extras| import_extras(extras, now)).unwrap_or_default(),
         })
     }
 
@@ -256,7 +296,9 @@ impl Session {
     /// a pong that arrived during the pause.
     pub(crate) fn imported(&mut self, step: &mut Step) {
         self.identity.retain_headers(step.settings.backend.emulated_headers());
-        self.follow_namespaces(step);
+        self.set_caps(step, self.caps().into());
+        self.contacts().inspect(|contacts| step.host.watch(&contacts.watched));
+        self.follow_settings(step);
         self.allow_for_unread_pong(step);
     }
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::future::AbortHandle;
 use neap_engine::{
-    HistoryQuery, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Publish,
-    Recovery, Refusal, Retention, Subscribed, Visibility,
+    Held, HistoryQuery, Hold, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats,
+    Publish, Recovery, Refusal, Retention, Subscribed, TokenFacts, Visibility,
 };
 use neap_protocol::{ClientInfo, Disconnect, Publication, Reply};
 use uuid::Uuid;
@@ -15,7 +15,7 @@ use uuid::Uuid;
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Approval, Caller, Credentials, Extension, Grant, Rejection};
 use crate::metrics::Count;
-use crate::model::{Batch, EventKind, Subject, Variant};
+use crate::model::{Batch, Contact, EventKind, Subject, Variant};
 use crate::settings::{Settings, Topic};
 
 /// What a session needs to handle one input.
@@ -78,6 +78,25 @@ pub(crate) trait Host {
 
     fn update_member(&mut self, update: MemberUpdate);
 
+    fn hold(&mut self, hold: Hold);
+
+    fn release(&mut self, held: Held, client: Uuid);
+
+    fn contact(&self, user: &str) -> Contact;
+
+    /// Starts routing the changes of these users' statuses to the session.
+    fn watch(&mut self, contacts: &[Contact]);
+
+    fn unwatch(&mut self, contacts: &[Contact]);
+
+    /// Gives the session a [`StatusesRead`] later, while commands go on.
+    fn read_statuses(&mut self, generation: u32, users: Vec<String>);
+
+    /// Tells the session later which of the `count` publications that end at `last` await confirmation.
+    fn find_unconfirmed(&mut self, channel: &Arc<str>, last: Position, count: u64);
+
+    fn confirm(&mut self, channel: Arc<str>, positions: Vec<Position>);
+
     /// Whether the queue of events takes a message of this length from this client.
     fn has_room_for_message(&self, user: &str, bytes: usize) -> bool;
 
@@ -111,6 +130,15 @@ pub(crate) enum Call {
         user: String,
         device: String,
         client: Uuid,
+        token: Option<TokenFacts>,
+        /// The hold that must fit into the user's limit on connections, and that limit.
+        counted: Option<Box<(Hold, usize)>>,
+    },
+    /// Counts a publication towards `publish_rate`. The host names an anonymous client by its address.
+    TakeRate {
+        whose: String,
+        namespace: String,
+        per_second: u32,
     },
     /// Subscribes to channels. Their recoveries go into one reply, and so share one `max_bytes`.
     Activate(Vec<Activation>),
@@ -127,6 +155,8 @@ pub(crate) enum Call {
     },
     Presence {
         channel: Arc<str>,
+        /// Zero asks for all members.
+        limit: usize,
         max_bytes: usize,
     },
     PresenceStats {
@@ -168,6 +198,7 @@ pub(crate) enum Answer {
     Approve(Approval),
     Rpc(Bytes),
     Login(LoginResult),
+    TakeRate,
     /// One result for each [`Activation`], in order.
     Activate(Vec<Subscribed>),
     Publish,
@@ -189,4 +220,13 @@ pub(crate) struct Renewal {
 pub(crate) struct Renewed {
     pub(crate) channel: Option<Arc<str>>,
     pub(crate) result: Result<Option<Extension>, Rejection>,
+}
+
+/// The answer to [`Host::read_statuses`].
+#[derive(Debug)]
+pub(crate) struct StatusesRead {
+    pub(crate) generation: u32,
+    /// The offset of the last change that the statuses include, and their message. It is `None` if
+    /// the engine has failed.
+    pub(crate) result: Option<(u64, Bytes)>,
 }

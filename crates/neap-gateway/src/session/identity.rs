@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::Step;
 use crate::backend::Caller;
 use crate::model::{EventKind, Subject};
+use crate::settings::{JoinLeaveBy, Namespace};
 
 #[derive(Debug)]
 pub(super) struct Identity {
@@ -77,6 +78,11 @@ impl Identity {
     /// The connection's `info`, `meta` and headers.
     pub(super) fn description(&self) -> (&[u8], &[u8], &[(String, String)]) {
         self.details.as_ref().map_or((&[], &[], &[]), |it| (&it.info, &it.meta, &it.headers))
+    }
+
+    /// Anonymous clients are no one user, so each of them is announced.
+    pub(super) fn is_announced_by_user(&self, options: &Namespace) -> bool {
+        options.join_leave_by == JoinLeaveBy::User && !self.user.is_empty()
     }
 
     /// This client as others see it.

@@ -26,12 +26,23 @@ pub(super) struct InFlight {
     pub(super) backlog: Backlog,
     /// The client's info has changed since the call began, so a join in that call has the old one.
     pub(super) has_stale_info: bool,
+    /// The settings have been reloaded since the call began.
+    pub(super) has_stale_settings: bool,
 }
 
 impl InFlight {
     pub(super) fn new(id: u32, waiting: Waiting, call: Option<AbortHandle>) -> Box<Self> {
-        let (held, user_commands, backlog, has_stale_info) = Default::default();
-        Box::new(Self { id, waiting, call, held, user_commands, backlog, has_stale_info })
+        let (held, user_commands, backlog, has_stale_info, has_stale_settings) = Default::default();
+        Box::new(Self {
+            id,
+            waiting,
+            call,
+            held,
+            user_commands,
+            backlog,
+            has_stale_info,
+            has_stale_settings,
+        })
     }
 }
 
@@ -42,6 +53,10 @@ pub(super) enum Waiting {
     Login(PendingConnect),
     Grant(SubscribeRequest),
     Activate(Vec<PendingSubscription>, Purpose),
+    Rate {
+        request: PublishRequest,
+        is_proxied: bool,
+    },
     Approval(PublishRequest),
     Refresh,
     SubRefresh(String),
@@ -85,10 +100,17 @@ pub(super) fn named(channel: &str) -> Result<&str, Disconnect> {
 /// The client's positions in the server-side subscriptions of its previous connection.
 pub(super) type Positions = BTreeMap<String, SubscribeRequest>;
 
+/// What a client is given once it is connected.
+#[derive(Debug)]
+pub(super) struct Greeting {
+    pub(super) data: Bytes,
+    pub(super) watch: Option<Vec<String>>,
+}
+
 /// What the reply to `connect` is made from.
 #[derive(Debug)]
 pub(super) struct PendingConnect {
-    pub(super) data: Bytes,
+    pub(super) greeting: Greeting,
     pub(super) grants: BTreeMap<String, Grant>,
     /// The channels that the connection token names.
     pub(super) in_token: BTreeSet<String>,
@@ -106,9 +128,7 @@ pub(super) struct PendingSubscription {
 /// What asked for the subscriptions, which decides how the client is told of them.
 #[derive(Debug)]
 pub(super) enum Purpose {
-    Connect {
-        data: Bytes,
-    },
+    Connect(Greeting),
     Command {
         must_recover: bool,
     },

@@ -44,15 +44,20 @@ impl Session {
                 step.host.refused(Refusal::new("a ping got no answer", "clients.pong_timeout"));
                 self.close(step, Disconnect::no_pong());
             }
-            Phase::Connected => {
-                if !self.awaiting_pong {
-                    self.send(step, &Reply::default());
-                }
-                self.awaiting_pong = true;
-                self.due = step.now + step.settings.clients.pong_timeout;
+            Phase::Connected if self.awaiting_pong => {
+                self.due = step.now + step.settings.clients.pong_timeout
             }
+            Phase::Connected => self.ping(step),
             Phase::Closed => {}
         }
+    }
+
+    /// No ping may be outstanding.
+    pub(super) fn ping(&mut self, step: &mut Step) {
+        self.send(step, &Reply::default());
+        self.awaiting_pong = true;
+        self.due = step.now + step.settings.clients.pong_timeout;
+        self.note_ping();
     }
 
     /// Picks a random time in the second half of the interval, so that clients that connected
@@ -74,20 +79,25 @@ impl Session {
     /// Counts an outstanding ping as answered, for a client whose pong may have no way to the node.
     pub(crate) fn excuse_pong(&mut self, step: &Step) {
         self.ignores_late_pongs = true;
-        _ = self.pong(step);
+        if self.awaiting_pong {
+            self.schedule_next_ping(step);
+            self.note_excused_ping();
+        }
     }
 
-    pub(super) fn pong(&mut self, step: &Step) -> Result<Outcome, CommandError> {
-        if !self.awaiting_pong {
-            return if self.ignores_late_pongs {
-                Ok(Outcome::NoReply)
-            } else {
-                Err(Disconnect::bad_request().into())
-            };
+    pub(super) fn pong(&mut self, step: &mut Step) -> Result<Outcome, CommandError> {
+        if self.awaiting_pong {
+            self.schedule_next_ping(step);
+        } else if !self.ignores_late_pongs {
+            return Err(Disconnect::bad_request().into());
         }
+        self.note_pong(step);
+        Ok(Outcome::NoReply)
+    }
+
+    fn schedule_next_ping(&mut self, step: &Step) {
         self.awaiting_pong = false;
         let clients = &step.settings.clients;
         self.due = self.due + clients.ping_interval - clients.pong_timeout;
-        Ok(Outcome::NoReply)
     }
 }

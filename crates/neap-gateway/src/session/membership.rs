@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use neap_engine::MemberUpdate;
+use bytes::Bytes;
+use neap_engine::{MemberUpdate, Notice};
 
 use super::identity::Identity;
 use super::subscriptions::Subscription;
-use super::{Session, Step};
+use super::{Phase, Session, Step};
 use crate::backend::Overrides;
 use crate::channel::Channel;
 use crate::settings::Namespace;
@@ -32,7 +33,7 @@ impl Subscription {
     /// An update that changes only the member's info.
     fn update(&self, identity: &Identity) -> MemberUpdate {
         let (channel, info) = (Arc::clone(&self.channel), identity.info(self.info()));
-        MemberUpdate { channel, info, presence: None, announce: None }
+        MemberUpdate { channel, info, ..MemberUpdate::default() }
     }
 }
 
@@ -72,8 +73,35 @@ impl Session {
         }
     }
 
-    /// Applies this process's options to the subscriptions that came from a predecessor.
-    pub(super) fn follow_namespaces(&mut self, step: &mut Step) {
+    /// Gives the client's entry in a channel's presence a new state, if it has an entry.
+    pub(super) fn update_presence(&self, step: &mut Step, channel: &str, state: Bytes) {
+        if let Some(subscription) = self.subscriptions.get(channel).filter(|it| it.member) {
+            step.host.update_member(MemberUpdate { state, ..subscription.update(&self.identity) });
+        }
+    }
+
+    pub(crate) fn notice(&mut self, step: &mut Step, notice: Notice) {
+        match notice {
+            Notice::SettingsChanged => self.follow_settings(step),
+            Notice::StatusGap => self.note_status_gap(step),
+        }
+    }
+
+    /// Applies the settings after a reload or an upgrade, once no call is in flight.
+    pub(super) fn follow_settings(&mut self, step: &mut Step) {
+        if let Some(in_flight) = &mut self.in_flight {
+            in_flight.has_stale_settings = true;
+        } else if self.phase == Phase::Connected {
+            self.hold_user(step);
+            self.follow_namespaces(step);
+            self.subscriptions
+                .names(|_| true)
+                .iter()
+                .for_each(|channel| self.hold_channel(step, channel));
+        }
+    }
+
+    fn follow_namespaces(&mut self, step: &mut Step) {
         for subscription in self.subscriptions.iter_mut() {
             let Ok(Channel { options, .. }) =
                 Channel::resolve(&subscription.channel, step.settings)
@@ -88,7 +116,8 @@ impl Session {
             if presence.is_some() || announce.is_some() {
                 subscription.member |= presence == Some(true) || announce == Some(true);
                 let update = subscription.update(&self.identity);
-                step.host.update_member(MemberUpdate { presence, announce, ..update });
+                let by_user = self.identity.is_announced_by_user(options);
+                step.host.update_member(MemberUpdate { presence, announce, by_user, ..update });
             }
         }
     }

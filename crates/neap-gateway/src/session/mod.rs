@@ -11,11 +11,17 @@
 
 mod activation;
 mod backfill;
+mod caps;
+mod confirmation;
 mod connect;
+mod contacts;
 mod delivery;
 mod dispatch;
 mod expiry;
 mod export;
+mod export_extras;
+mod extras;
+mod holds;
 mod host;
 mod identity;
 mod in_flight;
@@ -23,6 +29,7 @@ mod liveness;
 mod membership;
 mod one_way;
 mod overlap;
+mod packed_time;
 mod permission;
 mod rate_limit;
 mod refresh;
@@ -31,6 +38,7 @@ mod subscribe;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod token_stamp;
 mod user_command;
 
 use std::time::Instant;
@@ -42,12 +50,16 @@ use neap_protocol::{Disconnect, Push, Reply};
 use uuid::Uuid;
 
 pub(crate) use export::{ExportedSession, Header};
-pub(crate) use host::{Activation, Answer, Call, Host, NotJson, Renewal, Renewed, Step};
+use extras::Extras;
+pub(crate) use host::{
+    Activation, Answer, Call, Host, NotJson, Renewal, Renewed, StatusesRead, Step,
+};
 use identity::Identity;
 use in_flight::InFlight;
 pub(crate) use one_way::parse_connect_request;
-use overlap::Overlapping;
+use packed_time::PackedTime;
 use subscriptions::Subscriptions;
+use token_stamp::TokenStamp;
 
 use crate::metrics::Count;
 use crate::model::{EventKind, Format, with_null_for_binary};
@@ -67,7 +79,10 @@ pub(crate) struct Session {
     /// Whether a pong has been excused, which may still arrive.
     ignores_late_pongs: bool,
     /// When the credentials run out.
-    expiry: Option<Instant>,
+    expiry: PackedTime,
+    token: TokenStamp,
+    /// Whether it has a hold that counts towards its user's limit on connections.
+    is_counted: bool,
     /// The credentials came from the backend, so no token describes the connection in full.
     is_from_backend: bool,
     /// Whether the client's SDK is known to match a push's `id` to its subscription.
@@ -76,7 +91,7 @@ pub(crate) struct Session {
     subscriptions: Subscriptions,
     /// Boxed, because an idle session has none.
     in_flight: Option<Box<InFlight>>,
-    overlapping: Option<Box<Overlapping>>,
+    extras: Extras,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -101,13 +116,15 @@ impl Session {
             due: now + settings.clients.login_timeout,
             awaiting_pong: false,
             ignores_late_pongs: false,
-            expiry: None,
+            expiry: PackedTime::NONE,
+            token: TokenStamp::NONE,
+            is_counted: false,
             is_from_backend: false,
             reads_channel_ids: false,
             commands: Limiter::default(),
             subscriptions: Subscriptions::default(),
             in_flight: None,
-            overlapping: None,
+            extras: Extras::default(),
         }
     }
 
@@ -117,7 +134,7 @@ impl Session {
     }
 
     fn has_call(&self) -> bool {
-        self.in_flight.is_some() || self.overlapping.is_some()
+        self.in_flight.is_some() || self.extras.get().is_some_and(|it| !it.overlapping.is_empty())
     }
 
     /// Discards every command from now on, because the drain's notice is coming.
@@ -157,16 +174,17 @@ impl Session {
         if self.phase != Phase::Closed {
             step.host.count(Count::Disconnect(cause.code));
         }
-        if self.phase == Phase::Connected {
-            let kind = EventKind::Disconnect { code: cause.code, reason: cause.reason.clone() };
-            self.identity.record(step, kind);
-        }
-        let is_moving = cause.code == Disconnect::shutdown().code;
+        let (was_connected, is_moving) =
+            (self.phase == Phase::Connected, cause.code == Disconnect::shutdown().code);
         self.release(
             step,
             Phase::Closed,
             if is_moving { LeaveReason::Moving } else { LeaveReason::ForGood },
         );
+        if was_connected {
+            let kind = EventKind::Disconnect { code: cause.code, reason: cause.reason.clone() };
+            self.identity.record(step, kind);
+        }
     }
 
     fn release(&mut self, step: &mut Step, next: Phase, leave_reason: LeaveReason) {
@@ -176,7 +194,9 @@ impl Session {
             step.host.cancel(call);
         }
         self.cancel_overlapping(step);
-        self.subscriptions.clear(step, self.identity.client, leave_reason);
+        self.subscriptions.clear(step, &self.identity, leave_reason);
+        self.stop_watching(step);
+        self.release_user(step);
         if matches!(self.phase, Phase::Identified | Phase::Connected) {
             step.host.logout(&self.identity.user, self.identity.device(), self.identity.client);
         }

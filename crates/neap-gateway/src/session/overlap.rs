@@ -14,6 +14,12 @@ use crate::channel::Denied;
 #[derive(Debug, Default)]
 pub(super) struct Overlapping(Vec<Entry>);
 
+impl Overlapping {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 #[derive(Debug)]
 struct Entry {
     channel: String,
@@ -43,7 +49,7 @@ impl Session {
         if limit == 1 || self.phase != Phase::Connected || command.id == 0 {
             return Turn::Now;
         }
-        let entries = self.overlapping.as_ref().map_or(&[][..], |it| &it.0);
+        let entries = self.extras.get().map_or(&[][..], |it| &it.overlapping.0);
         // The arms are in the order in which `execute` picks one request of a command.
         let (channel, may_overlap) = match command {
             _ if entries.len() >= limit => return Turn::Later,
@@ -67,7 +73,7 @@ impl Session {
 
     pub(super) fn overlap(&mut self, step: &mut Step, channel: String, command: Command) {
         let (id, state) = (command.id, State::Queued(command.into()));
-        let entries = &mut self.overlapping.get_or_insert_default().0;
+        let entries = &mut self.extras.get_or_insert().overlapping.0;
         let is_first = entries.iter().all(|entry| entry.channel != channel);
         entries.push(Entry { channel: channel.clone(), id, state });
         if is_first {
@@ -85,7 +91,9 @@ impl Session {
 
     /// A client that has gone must not go on holding the backend's permits.
     pub(super) fn cancel_overlapping(&mut self, step: &mut Step) {
-        for Entry { state, .. } in self.overlapping.take().into_iter().flat_map(|it| it.0) {
+        for Entry { state, .. } in
+            self.extras.get_mut().into_iter().flat_map(|it| it.overlapping.0.drain(..))
+        {
             if let State::Calling(_, call) = state {
                 step.host.cancel(call);
             }
@@ -94,7 +102,7 @@ impl Session {
 
     /// Runs the channel's commands until one has to wait. `answer` is for the first of them.
     fn advance(&mut self, step: &mut Step, channel: &str, mut answer: Option<Answer>) {
-        while let Some(Overlapping(entries)) = self.overlapping.as_deref_mut()
+        while let Some(Overlapping(entries)) = self.extras.get_mut().map(|it| &mut it.overlapping)
             && let Some(index) = entries.iter().position(|entry| entry.channel == channel)
         {
             let Entry { channel, id, state } = entries.remove(index);
@@ -107,7 +115,7 @@ impl Session {
                 Ok(Outcome::Wait(waiting, call)) => {
                     let call = step.host.call_overlapping(channel.clone(), call);
                     let entry = Entry { channel, id, state: State::Calling(waiting.into(), call) };
-                    return self.overlapping.get_or_insert_default().0.insert(index, entry);
+                    return self.extras.get_or_insert().overlapping.0.insert(index, entry);
                 }
                 // The usual handling of an error would also abandon a subscribe that is in flight.
                 Err(CommandError::Reply(Denied(error, refusal))) => {
@@ -117,6 +125,6 @@ impl Session {
                 outcome => self.conclude(step, id, outcome),
             }
         }
-        self.overlapping.take_if(|it| it.0.is_empty());
+        self.extras.shrink();
     }
 }

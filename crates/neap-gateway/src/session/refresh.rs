@@ -10,7 +10,9 @@ use neap_protocol::{
 use super::connect::{VERSION, initial_grants, refuse_token};
 use super::expiry::{expires_and_ttl, lifetime};
 use super::in_flight::{CommandError, Outcome, Waiting, named};
-use super::subscriptions::Origin;
+use super::packed_time::PackedTime;
+use super::subscriptions::{Basis, Origin};
+use super::token_stamp::TokenStamp;
 use super::{Call, Session, Step};
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Credentials, Grant};
@@ -42,7 +44,8 @@ impl Session {
         if token.user != *self.identity.user {
             return Err(Disconnect::invalid_token().into());
         }
-        self.expiry = lifetime(step, token.expire_at).ok_or_else(Disconnect::connection_expired)?;
+        let expiry = lifetime(step, token.expire_at).ok_or_else(Disconnect::connection_expired)?;
+        (self.expiry, self.token) = (PackedTime::new(expiry), TokenStamp::new(token.token));
 
         let mut grants = initial_grants(step, &token.user, token.subscriptions)?;
         grants.retain(|_, grant| lifetime(step, grant.expire_at).is_some());
@@ -60,9 +63,15 @@ impl Session {
         if !self.is_from_backend {
             self.identity.clear_meta();
         }
+        if !self.is_from_backend || !token.caps.is_empty() {
+            self.set_caps(step, token.caps);
+        }
+        if let Some(users) = token.watch {
+            self.watch(step, users);
+        }
         self.describe(step, &token.info, &token.meta);
 
-        let (expires, ttl) = expires_and_ttl(step, self.expiry);
+        let (expires, ttl) = expires_and_ttl(step, expiry);
         let client = self.identity.client.to_string();
         let result =
             RefreshResult::default().client(client).version(VERSION).expires(expires).ttl(ttl);
@@ -109,10 +118,11 @@ impl Session {
         // The error must be temporary, or an SDK gives the subscription up instead of fetching a
         // new token.
         let stale = || Error::token_expired().temporary(true);
-        let grant =
-            self.grant_from_token(verdict.map_err(|error| refuse_token(error, stale()))?, channel)?;
+        let token = verdict.map_err(|error| refuse_token(error, stale()))?;
+        let basis = Basis::Token(TokenStamp::new(Some(token.facts)));
+        let grant = self.grant_from_token(token, channel)?;
         let expiry = lifetime(step, grant.expire_at).ok_or_else(stale)?;
-        self.subscriptions.get(channel).ok_or_else(Error::permission_denied)?;
+        self.subscriptions.get_mut(channel).ok_or_else(Error::permission_denied)?.set_basis(basis);
         self.extend_subscription(step, channel, expiry, &grant.info);
 
         let (expires, ttl) = expires_and_ttl(step, expiry);

@@ -1,6 +1,6 @@
 //! The commands that leave the session as it was: publish, presence, history, rpc and send.
 
-use neap_engine::{HistoryQuery, Publish, Refusal, member_bytes, publication_bytes};
+use neap_engine::{HistoryQuery, Marks, Publish, Refusal, member_bytes, publication_bytes};
 use neap_protocol::{
     Disconnect, Error, HistoryRequest, HistoryResult, PresenceResult, PresenceStatsResult,
     Publication, PublishRequest, PublishResult, Reply, RpcRequest, RpcResult, SendRequest,
@@ -28,15 +28,39 @@ impl Session {
         if request.r#type != 0 {
             return Err(Error::not_available().into());
         }
-        if !channel.options.publish_proxy_enabled {
-            self.permit(&channel, &request.channel, Access::Publish)?;
+        let is_subscribed = self.subscriptions.get(&request.channel).is_some();
+        let is_proxied = channel.options.publish_proxy_enabled;
+        if is_proxied {
+            channel.check_audience(&self.identity.user, is_subscribed)?;
+        } else {
+            self.permit(&channel, &request.channel, Access::Publish, is_subscribed)?;
+        }
+        let per_second @ 1.. = channel.options.publish_rate else {
+            return self.publish_within_rate(step, request, is_proxied);
+        };
+        let (whose, namespace) = (self.identity.user.to_string(), channel.namespace.into());
+        Ok(Outcome::Wait(
+            Waiting::Rate { request, is_proxied },
+            Call::TakeRate { whose, namespace, per_second },
+        ))
+    }
+
+    /// `is_proxied` is from when the permission was checked, since a reload may have come in between.
+    pub(super) fn publish_within_rate(
+        &self,
+        step: &Step,
+        request: PublishRequest,
+        is_proxied: bool,
+    ) -> Result<Outcome, CommandError> {
+        if !is_proxied {
             return self.publish_as_approved(step, request, Approval::default());
         }
-        let is_subscribed = self.subscriptions.get(&request.channel).is_some();
-        channel.check_audience(&self.identity.user, is_subscribed)?;
-        channel.check_format(&request.data)?;
+        let rules = Channel::resolve(&request.channel, step.settings)?;
+        rules.check_format(&request.data)?;
         let PublishRequest { channel, data, .. } = request.clone();
-        channel::check_publication(&Publication::default().data(data.clone()), step.settings)?;
+        let publication = Publication::default().data(data.clone());
+        channel::check_publication(&publication, step.settings)?;
+        rules.check_size(&publication)?;
         let question = backend::PublishRequest { caller: self.identity.caller(), channel, data };
         Ok(Outcome::Wait(Waiting::Approval(request), Call::Approve(question)))
     }
@@ -56,7 +80,9 @@ impl Session {
         channel::check_publication(&publication, step.settings)?;
         let rules = Channel::resolve(&channel, step.settings)?;
         rules.check_format(&publication.data)?;
+        rules.check_size(&publication)?;
         let history = rules.retention().filter(|_| !skip_history);
+        let excluded = (!rules.options.echo).then_some(self.identity.client);
         let publish = Publish {
             publication,
             history,
@@ -64,6 +90,7 @@ impl Session {
             version,
             version_epoch,
             consumed: None,
+            marks: Marks { excluded, ..Marks::default() },
         };
         let store_in = rules.options.publish_queue.clone();
         let store_in = store_in.map(|topic| Box::new((topic, self.identity.device().into())));
@@ -76,7 +103,11 @@ impl Session {
     pub(super) fn presence(&self, step: &Step, name: &str) -> Result<Outcome, CommandError> {
         self.permit_presence(step, name)?;
         let max_bytes = step.settings.clients.max_queue.0;
-        Ok(Outcome::Wait(Waiting::Result, Call::Presence { channel: name.into(), max_bytes }))
+        let limit = step.settings.channels.of(name).presence_limit;
+        Ok(Outcome::Wait(
+            Waiting::Result,
+            Call::Presence { channel: name.into(), limit, max_bytes },
+        ))
     }
 
     pub(super) fn presence_stats(&self, step: &Step, name: &str) -> Result<Outcome, CommandError> {
@@ -90,7 +121,7 @@ impl Session {
             let cause = "a namespace keeps no presence";
             return Err(Denied::by("presence", cause, Error::not_available()).into());
         }
-        Ok(self.permit(&channel, name, Access::Presence)?)
+        Ok(self.permit(&channel, name, Access::Presence, self.subscriptions.get(name).is_some())?)
     }
 
     pub(super) fn history(
@@ -103,7 +134,7 @@ impl Session {
         let retention = channel.retention().ok_or_else(|| {
             Denied::by("history_size", "a namespace keeps no history", Error::not_available())
         })?;
-        self.permit(&channel, &name, Access::History)?;
+        self.permit(&channel, &name, Access::History, self.subscriptions.get(&name).is_some())?;
         let limit = usize::try_from(limit).map_or(MAX_HISTORY, |limit| limit.min(MAX_HISTORY));
         let query = HistoryQuery {
             since,
@@ -142,10 +173,6 @@ impl Session {
         }
         self.identity.record(step, EventKind::Message { data: request.data });
         Ok(Outcome::NoReply)
-    }
-
-    fn permit(&self, channel: &Channel, name: &str, access: Access) -> Result<(), Denied> {
-        channel.permit(access, &self.identity.user, self.subscriptions.get(name).is_some())
     }
 }
 

@@ -6,7 +6,8 @@ use neap_protocol::{Disconnect, Error, Reply, SubscribeRequest, UnsubscribeResul
 use super::expiry::lifetime;
 use super::in_flight::{CommandError, Outcome, Purpose, Waiting, named};
 use super::permission::SubscribePolicy;
-use super::subscriptions::Origin;
+use super::subscriptions::{Basis, Origin};
+use super::token_stamp::TokenStamp;
 use super::{Call, Session, Step};
 use crate::auth::{SubscriptionToken, TokenError};
 use crate::backend::{self, Grant};
@@ -36,10 +37,19 @@ impl Session {
         }
         channel.check_owner(&self.identity.user)?;
 
+        if request.token.is_empty() && self.caps_grant_subscribe(&request.channel) {
+            channel.check_audience(&self.identity.user, false)?;
+            return self.subscribe_as_granted(step, &request, Grant::default(), Basis::Caps);
+        }
         let call = if request.token.is_empty() {
             match channel.subscribe_policy(&self.identity.user)? {
                 SubscribePolicy::Allow => {
-                    return self.subscribe_as_granted(step, &request, Grant::default());
+                    return self.subscribe_as_granted(
+                        step,
+                        &request,
+                        Grant::default(),
+                        Basis::Other,
+                    );
                 }
                 SubscribePolicy::AskBackend => Call::Authorize(backend::SubscribeRequest {
                     caller: self.identity.caller(),
@@ -65,9 +75,10 @@ impl Session {
             TokenError::Invalid => Error::permission_denied(),
             TokenError::Unavailable => Error::internal(),
         })?;
+        let basis = Basis::Token(TokenStamp::new(Some(token.facts)));
         let grant = self.grant_from_token(token, &request.channel)?;
         lifetime(step, grant.expire_at).ok_or_else(Error::token_expired)?;
-        self.subscribe_as_granted(step, request, grant)
+        self.subscribe_as_granted(step, request, grant, basis)
     }
 
     /// What a token grants, provided that it was made for this client and channel.
@@ -87,9 +98,11 @@ impl Session {
         step: &mut Step,
         request: &SubscribeRequest,
         grant: Grant,
+        basis: Basis,
     ) -> Result<Outcome, CommandError> {
         let prepared =
             self.prepare(step, request, grant, Origin::Client)?.ok_or_else(Error::expired)?;
+        self.subscriptions.get_mut(&request.channel).into_iter().for_each(|it| it.set_basis(basis));
         let must_recover = request.flag & MUST_RECOVER != 0;
         Ok(Self::activate(vec![prepared], Purpose::Command { must_recover }))
     }
@@ -99,7 +112,7 @@ impl Session {
         step: &mut Step,
         name: &str,
     ) -> Result<Outcome, CommandError> {
-        self.subscriptions.remove(step, self.identity.client, named(name)?);
+        self.subscriptions.remove(step, &self.identity, named(name)?);
         Ok(Outcome::Reply(Reply::default().unsubscribe(UnsubscribeResult::default())))
     }
 }

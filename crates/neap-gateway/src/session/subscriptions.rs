@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use neap_engine::{LeaveReason, Position};
-use uuid::Uuid;
+use neap_engine::{Held, LeaveReason, Position};
 
 use super::Step;
-use crate::model::{Overrides, View};
-use crate::settings::Namespace;
+use super::identity::Identity;
+use super::token_stamp::TokenStamp;
+use crate::model::{EventKind, Overrides, View};
+use crate::settings::{ChannelEvent, Namespace};
 
 /// An id takes at most six digits in JSON, and three bytes in Protobuf.
 const MAX_CHANNEL_ID: u32 = 999_999;
@@ -82,6 +83,15 @@ pub(super) enum Origin {
     Server,
 }
 
+/// What has allowed a client's own subscription, if that can be taken back.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Basis {
+    #[default]
+    Other,
+    Token(TokenStamp),
+    Caps,
+}
+
 /// The fields that most subscriptions leave empty. They are boxed to keep an idle session small.
 #[derive(Debug, Default)]
 pub(super) struct Terms {
@@ -94,6 +104,9 @@ pub(super) struct Terms {
     view: Option<View>,
     /// The number that stands for the channel in pushes, or zero.
     channel_id: u32,
+    basis: Basis,
+    /// Whether it has a hold that keeps its channel occupied.
+    occupies: bool,
 }
 
 impl Subscription {
@@ -159,9 +172,37 @@ impl Subscription {
         self.terms.get_or_insert_default().close_at = Some(time);
     }
 
-    fn release(&self, step: &mut Step, client: Uuid, leave_reason: LeaveReason) {
+    pub(super) fn basis(&self) -> Basis {
+        self.terms.as_ref().map(|terms| terms.basis).unwrap_or_default()
+    }
+
+    pub(super) fn set_basis(&mut self, basis: Basis) {
+        if basis != self.basis() {
+            self.terms.get_or_insert_default().basis = basis;
+        }
+    }
+
+    pub(super) fn occupies(&self) -> bool {
+        self.terms.as_ref().is_some_and(|terms| terms.occupies)
+    }
+
+    pub(super) fn set_occupies(&mut self, occupies: bool) {
+        if occupies != self.occupies() {
+            self.terms.get_or_insert_default().occupies = occupies;
+        }
+    }
+
+    fn release(&self, step: &mut Step, identity: &Identity, leave_reason: LeaveReason) {
         if self.member {
-            step.host.leave(&self.channel, client, leave_reason);
+            step.host.leave(&self.channel, identity.client, leave_reason);
+        }
+        if self.occupies() {
+            step.host.release(Held::Channel(Arc::clone(&self.channel)), identity.client);
+        }
+        if self.live
+            && step.settings.channels.of(&self.channel).events.contains(&ChannelEvent::Unsubscribe)
+        {
+            identity.record(step, EventKind::Unsubscribe { channel: self.channel.to_string() });
         }
         step.host.detach(&self.channel);
     }
@@ -174,6 +215,11 @@ impl Subscriptions {
 
     pub(super) fn live(&self) -> impl Iterator<Item = &Subscription> {
         self.0.iter().filter(|subscription| subscription.live)
+    }
+
+    /// The channels of the live subscriptions that pass `test`.
+    pub(super) fn names(&self, test: impl Fn(&Subscription) -> bool) -> Vec<Arc<str>> {
+        self.live().filter(|it| test(it)).map(|it| Arc::clone(&it.channel)).collect()
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Subscription> {
@@ -205,24 +251,29 @@ impl Subscriptions {
         });
     }
 
-    pub(super) fn remove(&mut self, step: &mut Step, client: Uuid, channel: &str) {
+    pub(super) fn remove(&mut self, step: &mut Step, identity: &Identity, channel: &str) {
         if let Ok(index) = self.find(channel) {
-            self.edit(|list| list.remove(index)).release(step, client, LeaveReason::ForGood);
+            self.edit(|list| list.remove(index)).release(step, identity, LeaveReason::ForGood);
         }
     }
 
     /// Removes the subscriptions that the client has not been told of.
-    pub(super) fn abandon(&mut self, step: &mut Step, client: Uuid) {
+    pub(super) fn abandon(&mut self, step: &mut Step, identity: &Identity) {
         for subscription in self.edit(|list| list.extract_if(.., |it| !it.live).collect::<Vec<_>>())
         {
-            subscription.release(step, client, LeaveReason::ForGood);
+            subscription.release(step, identity, LeaveReason::ForGood);
         }
     }
 
-    pub(super) fn clear(&mut self, step: &mut Step, client: Uuid, leave_reason: LeaveReason) {
+    pub(super) fn clear(
+        &mut self,
+        step: &mut Step,
+        identity: &Identity,
+        leave_reason: LeaveReason,
+    ) {
         mem::take(&mut self.0)
             .iter()
-            .for_each(|subscription| subscription.release(step, client, leave_reason));
+            .for_each(|subscription| subscription.release(step, identity, leave_reason));
     }
 
     /// Changes the list. It keeps no spare capacity, since most clients have one or two

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use neap_engine::{Action, ConnectionInfo, Refusal, Target, UserCommand};
+use neap_engine::{Action, ConnectionInfo, Denial, Refusal, Target, UserCommand};
 use neap_protocol::{Disconnect, Push, Refresh, SubscribeRequest};
 
 use super::delivery::Revocation;
 use super::expiry::{expires_and_ttl, lifetime};
-use super::in_flight::{CommandError, Outcome, Purpose};
+use super::in_flight::{CommandError, Outcome, Purpose, Waiting};
+use super::packed_time::PackedTime;
 use super::subscribe::TOO_MANY_CHANNELS;
-use super::subscriptions::Origin;
+use super::subscriptions::{Basis, Origin};
 use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
@@ -27,7 +28,20 @@ impl Session {
         let can_wait = match &user_command.action {
             Action::Disconnect(_) | Action::Refresh { expired: true, .. } => false,
             Action::Refresh { .. } => self.phase == Phase::Identified,
-            Action::Subscribe { .. } => true,
+            Action::Subscribe { .. } | Action::Watch(_) | Action::UpdatePresence { .. } => true,
+            // The command is also queued if the call in flight may have found the token good.
+            Action::Deny(denial) => {
+                self.apply_denial(step, denial);
+                self.in_flight.as_ref().is_some_and(|it| {
+                    matches!(
+                        it.waiting,
+                        Waiting::Grant(_)
+                            | Waiting::Activate(..)
+                            | Waiting::Refresh
+                            | Waiting::SubRefresh(_)
+                    )
+                })
+            }
             // The command is also queued, because the call in flight may subscribe to the channel.
             Action::Unsubscribe { channel } => {
                 self.unsubscribe_for_api(step, channel);
@@ -73,7 +87,7 @@ impl Session {
                 let Some(expiry) = lifetime(step, *expire_at).filter(|_| !expired) else {
                     return self.close(step, Disconnect::connection_expired());
                 };
-                self.expiry = expiry;
+                self.expiry = PackedTime::new(expiry);
                 self.describe(step, info, &[]);
                 let (expires, ttl) = expires_and_ttl(step, expiry);
                 self.push(
@@ -96,8 +110,29 @@ impl Session {
                 let outcome = self.subscribe_for_api(step, &request, grant, user_command);
                 self.conclude(step, 0, outcome);
             }
-            Action::Subscribe { .. } => {}
+            Action::Watch(users) if self.phase == Phase::Connected => {
+                self.watch(step, users.clone())
+            }
+            Action::UpdatePresence { channel, state } => {
+                self.update_presence(step, channel, state.clone())
+            }
+            Action::Deny(denial) => self.apply_denial(step, denial),
+            Action::Subscribe { .. } | Action::Watch(_) => {}
         }
+    }
+
+    /// A revoked token counts as expired, so that the SDK asks its application for another.
+    fn apply_denial(&mut self, step: &mut Step, denial: &Denial) {
+        if matches!(denial, Denial::User(_)) {
+            return self.close(step, Disconnect::force_disconnect());
+        }
+        if self.token.is_revoked_by(denial) {
+            return self.close(step, Disconnect::connection_expired());
+        }
+        let revoked = self
+            .subscriptions
+            .names(|it| matches!(it.basis(), Basis::Token(token) if token.is_revoked_by(denial)));
+        revoked.iter().for_each(|channel| self.revoke(step, channel, Revocation::Expired));
     }
 
     fn subscribe_for_api(
@@ -130,8 +165,7 @@ impl Session {
         if !channel.is_empty() {
             return self.revoke(step, channel, Revocation::Api);
         }
-        let all: Vec<_> = self.subscriptions.live().map(|it| Arc::clone(&it.channel)).collect();
-        for channel in all {
+        for channel in self.subscriptions.names(|_| true) {
             self.revoke(step, &channel, Revocation::Api);
         }
     }

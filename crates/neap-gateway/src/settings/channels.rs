@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::queues::Topic;
-use super::values::{self, Endpoint};
+use super::values::{self, Endpoint, Size};
 use crate::model::Call;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -56,6 +56,19 @@ pub(crate) struct Namespace {
     pub(crate) presence: bool,
     pub(crate) join_leave: bool,
     pub(crate) force_push_join_leave: bool,
+    pub(crate) join_leave_by: JoinLeaveBy,
+    /// The most members that a client's `presence` gets. Zero is all of them.
+    pub(crate) presence_limit: usize,
+    /// What the backend is told of the namespace's channels.
+    pub(crate) events: Vec<ChannelEvent>,
+    /// How long a channel counts as occupied after its last subscriber has gone.
+    #[serde(with = "values::duration")]
+    pub(crate) vacated_after: Duration,
+    /// Whether a client gets its own publications.
+    pub(crate) echo: bool,
+    /// Publications per second for each user, across the namespace and the cluster. Zero is no limit.
+    pub(crate) publish_rate: u32,
+    pub(crate) max_publication: Option<Size>,
     pub(crate) allow_user_limited_channels: bool,
     /// The format of a publication's data. `None` allows any bytes.
     pub(crate) publication_data_format: Option<DataFormat>,
@@ -97,6 +110,11 @@ impl Namespace {
         }
     }
 
+    /// Whether the engine has to know when the namespace's channels have subscribers.
+    pub(crate) fn tracks_occupancy(&self) -> bool {
+        self.events.iter().any(|it| matches!(it, ChannelEvent::Occupied | ChannelEvent::Vacated))
+    }
+
     /// History, and so recovery, needs both a size and a time.
     pub(crate) fn has_history(&self) -> bool {
         self.history_size > 0 && !self.history_ttl.is_zero()
@@ -122,6 +140,13 @@ impl Default for Namespace {
             presence: false,
             join_leave: false,
             force_push_join_leave: false,
+            join_leave_by: JoinLeaveBy::Client,
+            presence_limit: 0,
+            events: Vec::new(),
+            vacated_after: Duration::from_secs(5),
+            echo: true,
+            publish_rate: 0,
+            max_publication: None,
             allow_user_limited_channels: false,
             publication_data_format: None,
             allow_subscribe_for_client: false,
@@ -150,6 +175,23 @@ impl Default for Namespace {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum DataFormat {
     Json,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ChannelEvent {
+    Subscribe,
+    Unsubscribe,
+    Occupied,
+    Vacated,
+}
+
+/// Whether subscribers are told of each connection, or of a user's first join and last leave.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum JoinLeaveBy {
+    Client,
+    User,
 }
 
 /// What a recovery gives: all that was missed, or only the newest publication.
@@ -181,6 +223,15 @@ impl PersonalChannel {
             Self::Namespace(text) => text.parse().map_or(Self::Namespace(text), Self::Enabled),
             enabled => enabled,
         })
+    }
+
+    /// The user whose personal channel `name` is.
+    pub(crate) fn owner_of<'a>(&self, name: &'a str) -> Option<&'a str> {
+        match self {
+            Self::Enabled(false) => None,
+            Self::Enabled(true) => name.strip_prefix('#'),
+            Self::Namespace(namespace) => name.strip_prefix(namespace)?.strip_prefix(":#"),
+        }
     }
 
     /// The name of the channel to which `user` is subscribed. An anonymous user has none.

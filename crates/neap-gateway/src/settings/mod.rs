@@ -2,9 +2,11 @@
 
 mod channels;
 mod engine;
+mod live;
 mod load;
 mod queues;
 mod reload;
+mod status;
 mod statuses;
 #[cfg(test)]
 mod tests;
@@ -25,15 +27,18 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use channels::{
-    Channels, DataFormat, DeltaType, Namespace, PersonalChannel, RecoveryMode,
+    ChannelEvent, Channels, DataFormat, DeltaType, JoinLeaveBy, Namespace, PersonalChannel,
+    RecoveryMode,
 };
 pub(crate) use engine::{Engine, EngineKind};
+pub(crate) use live::{LiveSettings, SettingsCache};
 pub(crate) use load::Source;
 pub(crate) use queues::{Consumer, Queue, Topic};
+pub(crate) use status::Status;
 pub(crate) use statuses::OnStatus;
 pub(crate) use values::{Endpoint, Secret, Size};
 
-use crate::model::Call;
+use crate::model::{Call, OptIns};
 
 /// The validated settings of one node. `Display` gives them as TOML, with secrets masked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -56,6 +61,7 @@ pub(crate) struct Settings {
     pub(crate) auth: Auth,
     pub(crate) clients: Clients,
     pub(crate) channels: Channels,
+    pub(crate) status: Status,
     pub(crate) engine: Engine,
     pub(crate) backend: Backend,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -80,6 +86,7 @@ impl Default for Settings {
             auth: Auth::default(),
             clients: Clients::default(),
             channels: Channels::default(),
+            status: Status::default(),
             engine: Engine::default(),
             backend: Backend::default(),
             queues: BTreeMap::new(),
@@ -96,6 +103,10 @@ impl Settings {
             || self.urls(call).next().is_some()
             || (call == Call::Events
                 && (self.backend.events_stream.is_some() || self.backend.events_queue.is_some()))
+    }
+
+    pub(crate) fn opt_ins(&self) -> OptIns {
+        OptIns { watch: self.status.enabled, caps: self.auth.caps }
     }
 
     /// Every URL to which this kind of call may go, with its key.
@@ -231,6 +242,8 @@ pub(crate) struct Auth {
     pub(crate) user_id_claim: Option<String>,
     pub(crate) allow_anonymous: bool,
     pub(crate) disallow_anonymous_connection_tokens: bool,
+    /// Whether the `caps` of a token or of the connect call grant anything.
+    pub(crate) caps: bool,
     /// The keys and claims of subscription tokens, if they have their own.
     pub(crate) subscription: Option<Box<Auth>>,
 }
@@ -261,6 +274,10 @@ pub(crate) struct Clients {
     pub(crate) max_command_rate: u32,
     /// Zero means as many as the limit on file descriptors allows.
     pub(crate) max_connections: usize,
+    /// It counts across the cluster. Zero is no limit.
+    pub(crate) max_connections_per_user: usize,
+    /// It counts on this node. Zero is no limit.
+    pub(crate) max_connections_per_ip: usize,
     /// New connections per second. Zero is no limit.
     pub(crate) max_connect_rate: u32,
     #[serde(deserialize_with = "PersonalChannel::read")]
@@ -332,6 +349,8 @@ impl Default for Clients {
             concurrency: 1,
             max_command_rate: 100,
             max_connections: 0,
+            max_connections_per_user: 0,
+            max_connections_per_ip: 0,
             max_connect_rate: 0,
             personal_channel: PersonalChannel::Enabled(true),
             single_connection: false,

@@ -2,9 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use aws_lc_rs::digest::{SHA256, digest};
+use neap_engine::Profile;
+use serde_json::json;
 use toml::Value;
 
-use super::Settings;
+use super::validate::require;
+use super::{Settings, SettingsError};
 use crate::model::Call;
 
 impl Settings {
@@ -18,6 +22,52 @@ impl Settings {
         }
     }
 
+    /// These settings, with the channels, limits and log level of `fresh`.
+    pub(crate) fn reloaded(&self, fresh: &Self) -> Result<Self, SettingsError> {
+        const REMEDY: &str = "so it needs a restart or an upgrade";
+        let mut merged =
+            Self { channels: fresh.channels.clone(), log_level: fresh.log_level, ..self.clone() };
+        merged.clients.max_connections_per_user = fresh.clients.max_connections_per_user;
+        merged.clients.max_connections_per_ip = fresh.clients.max_connections_per_ip;
+        merged.validate()?;
+        for (key, topic) in merged.keys_of_sinks() {
+            require(
+                self.sinks().contains(topic),
+                &key,
+                &format!("names a topic that the node does not write to yet, {REMEDY}"),
+            )?;
+        }
+        require(
+            self.has_https_call() || !merged.has_https_call(),
+            "channels",
+            &format!("has the node's first https:// URL for a call, {REMEDY}"),
+        )?;
+        Ok(merged)
+    }
+
+    pub(crate) fn has_https_call(&self) -> bool {
+        let mut urls = Call::ALL.into_iter().flat_map(|call| self.urls(call));
+        urls.any(|(_, url)| url.expose().scheme() != "http")
+    }
+
+    /// What the other nodes are told. Its digest covers the settings that all nodes should share.
+    pub(crate) fn profile(&self) -> Profile {
+        let clients = &self.clients;
+        let shared = json!([
+            self.channels,
+            self.status,
+            self.auth.caps,
+            self.has_call(Call::Events),
+            clients.personal_channel,
+            clients.single_connection,
+            clients.max_connections_per_user,
+        ]);
+        let digest = digest(&SHA256, shared.to_string().as_bytes());
+        let settings_digest =
+            digest.as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+        Profile { has_status: self.status.enabled, settings_digest }
+    }
+
     /// The keys that differ in `fresh`, and that a reload does not apply.
     pub(crate) fn needing_restart(&self, fresh: &Self) -> Vec<String> {
         let (old, new) = (self.fixed_values(), fresh.fixed_values());
@@ -29,7 +79,7 @@ impl Settings {
         let mut values = BTreeMap::new();
         flatten("", Value::try_from(self).expect("the settings fit TOML"), &mut values);
         values.retain(|key, _| match key.split_once('.') {
-            Some(("auth", key)) => key == "allow_anonymous",
+            Some(("auth", key)) => matches!(key, "allow_anonymous" | "caps"),
             Some(("backend", "secret")) => false,
             _ => true,
         });

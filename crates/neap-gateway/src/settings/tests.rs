@@ -85,12 +85,16 @@ fn the_guide_to_migrating_restores_the_defaults_of_centrifugo() {
     let secrets = [("NEAP_API__KEY", "k"), ("NEAP_AUTH__HMAC_SECRET", "s")];
     let settings = load(file, &secrets, false).unwrap();
     assert_eq!(settings.warnings(), [""; 0]);
+    let defaults = toml::Table::try_from(Namespace::default()).unwrap();
     for (table, namespace) in settings.channels.tables() {
         for (option, value) in toml::Table::try_from(namespace).unwrap() {
             let none = toml::Value::Array(Vec::new());
             let is_off =
                 [false.into(), 0.into(), "0s".into(), "stream".into(), none].contains(&value);
-            assert!(is_off, "{table}.{option} is {value}");
+            // These have no other value in Centrifugo.
+            let is_fixed = ["echo", "join_leave_by", "vacated_after"].contains(&&*option)
+                && value == defaults[&option];
+            assert!(is_off || is_fixed, "{table}.{option} is {value}");
         }
     }
     let Settings { clients, backend, drain, .. } = settings;

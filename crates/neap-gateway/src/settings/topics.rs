@@ -12,7 +12,7 @@ use super::values::MASK;
 
 impl Settings {
     /// Every topic that is written to, with its key.
-    fn keys_of_sinks(&self) -> impl Iterator<Item = (String, &Topic)> {
+    pub(super) fn keys_of_sinks(&self) -> impl Iterator<Item = (String, &Topic)> {
         let events = self.backend.events_queue.iter().map(|it| ("backend.events_queue".into(), it));
         events.chain(self.channels.tables().filter_map(|(table, namespace)| {
             Some((format!("{table}.publish_queue"), namespace.publish_queue.as_ref()?))

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 
+use neap_engine::MAX_CONNECTION_LIMIT;
+
 use super::values::{HOW_TO_ENCODE, MASK, has_late_at_sign};
 use super::{
     Auth, EngineKind, Namespace, PersonalChannel, Secret, Settings, SettingsError, Size, Tls,
 };
-use crate::model::{Call, signing_key};
+use crate::model::{Call, MAX_PAGE, signing_key};
 
 const MAX_THREADS: usize = 1024;
 const MAX_IN_FLIGHT: usize = 1_000_000;
 const MAX_CONCURRENCY: usize = 64;
+const MAX_PUBLISH_RATE: u32 = 100_000;
 const DEV_SECRET: &str = "neap-dev";
 
 pub(super) type Checked = Result<(), SettingsError>;
@@ -138,6 +141,7 @@ impl Settings {
             )?;
             let has_others = own.allow_anonymous
                 || own.disallow_anonymous_connection_tokens
+                || own.caps
                 || own.subscription.is_some();
             require(!has_others, key, "takes only keys, audience, issuer and user_id_claim")?;
         }
@@ -160,6 +164,7 @@ impl Settings {
         for (key, duration) in [
             ("clients.pong_timeout", clients.pong_timeout),
             ("clients.login_timeout", clients.login_timeout),
+            ("status.confirm_within", self.status.confirm_within),
             ("backend.timeout", backend.timeout),
             ("drain.interval", drain.interval),
             ("drain.deadline", drain.deadline),
@@ -181,6 +186,11 @@ impl Settings {
             (1..=MAX_CONCURRENCY).contains(&clients.concurrency),
             "clients.concurrency",
             &format!("must be from 1 to {MAX_CONCURRENCY}"),
+        )?;
+        require(
+            clients.max_connections_per_user <= MAX_CONNECTION_LIMIT,
+            "clients.max_connections_per_user",
+            &format!("must be at most {MAX_CONNECTION_LIMIT}, or 0 for no limit"),
         )?;
         require(clients.max_channels > 0, "clients.max_channels", "must be above zero")?;
         require(
@@ -204,6 +214,23 @@ impl Settings {
                 self.channels.namespaces.contains_key(name),
                 "clients.personal_channel",
                 &format!("must be true, false or a namespace, and there is none named {name:?}"),
+            )?;
+        }
+        for (table, namespace) in self.channels.tables() {
+            require(
+                namespace.presence_limit <= MAX_PAGE,
+                &format!("{table}.presence_limit"),
+                &format!("must be at most {MAX_PAGE}, or 0 for no limit"),
+            )?;
+            require(
+                namespace.publish_rate <= MAX_PUBLISH_RATE,
+                &format!("{table}.publish_rate"),
+                &format!("must be at most {MAX_PUBLISH_RATE}, or 0 for no limit"),
+            )?;
+            require(
+                namespace.max_publication.is_none_or(|Size(bytes)| bytes > 0),
+                &format!("{table}.max_publication"),
+                "must be above zero; leave it out for no limit",
             )?;
         }
         // This is an error and no warning, since the operator counts on a check that nothing would

@@ -2,7 +2,9 @@
 
 use http::HeaderName;
 
-use super::{Engine, EngineKind, Namespace, RecoveryMode, Settings, Transport};
+use super::{
+    Engine, EngineKind, JoinLeaveBy, Namespace, RecoveryMode, Settings, Status, Transport,
+};
 use crate::model::{Call, is_reserved};
 
 struct Warnings(Vec<String>);
@@ -29,8 +31,50 @@ impl Settings {
         self.review_backend(&mut warnings);
         for (table, namespace) in self.channels.tables() {
             namespace.review(&table, &mut warnings);
+            self.review_rooms(&table, namespace, &mut warnings);
         }
+        warnings.no_effect(
+            "status",
+            &[("offline_after", self.status.offline_after != Status::default().offline_after)],
+            !self.status.enabled,
+            "without status.enabled",
+        );
         warnings.0
+    }
+
+    fn review_rooms(&self, table: &str, options: &Namespace, warnings: &mut Warnings) {
+        let has_own_delay = options.vacated_after != Namespace::default().vacated_after;
+        let is_above_all =
+            options.max_publication.is_some_and(|it| it.0 > self.clients.max_publication());
+        for (key, is_set, is_idle, reason) in [
+            (
+                "events",
+                !options.events.is_empty(),
+                !self.has_call(Call::Events),
+                "without backend.events, events_stream or events_queue",
+            ),
+            (
+                "vacated_after",
+                has_own_delay,
+                !options.tracks_occupancy(),
+                "unless events lists occupied or vacated",
+            ),
+            (
+                "max_publication",
+                is_above_all,
+                true,
+                "while it is above a quarter of clients.max_queue",
+            ),
+            ("presence_limit", options.presence_limit > 0, !options.presence, "without presence"),
+            (
+                "join_leave_by",
+                options.join_leave_by == JoinLeaveBy::User,
+                !options.join_leave,
+                "without join_leave",
+            ),
+        ] {
+            warnings.no_effect(table, &[(key, is_set)], is_idle, reason);
+        }
     }
 
     fn review_listeners(&self, warnings: &mut Warnings) {

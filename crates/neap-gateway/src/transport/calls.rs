@@ -2,14 +2,21 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
-use neap_engine::{HistoryQuery, Member, Position, Recovery, Subscribed, publication_bytes};
-use neap_protocol::{Error, Publication, StreamPosition};
+use neap_engine::{
+    Engine, Feature, HistoryQuery, Member, PageQuery, Position, Recovery, Refusal, Subscribed,
+    member_bytes, publication_bytes,
+};
+use neap_protocol::{ClientInfo, Error, Publication, StreamPosition};
 
+use super::login::{self, Attempt, check_token};
 use super::worker::{Shared, Worker};
 use crate::backend::{BackendClient, RefreshRequest, Rejection, SubRefreshRequest};
-use crate::session::{Activation, Answer, Call, Renewal, Renewed};
+use crate::model::statuses_json;
+use crate::session::{Activation, Answer, Call, Renewal, Renewed, StatusesRead};
+
+const TOO_FAST: Refusal = Refusal::new("a user publishes too fast", "publish_rate");
 
 /// Makes a session's call. `accepted` is when its socket was accepted, which decides between two
 /// connections of one device.
@@ -29,21 +36,39 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
                 neap::executor::sleep(delay).await;
             }
             worker.permits.handshake().await;
-            Ok(Answer::ConnectionToken(auth.connection(&token).await))
+            let checked = async {
+                let credentials = auth.connection(&token).await?;
+                check_token(engine, &credentials.user, credentials.token)
+                    .await
+                    .map(|()| credentials)
+            };
+            Ok(Answer::ConnectionToken(checked.await))
         }
         Call::SubscriptionToken(token) => {
-            Ok(Answer::SubscriptionToken(auth.subscription(&token).await))
+            let checked = async {
+                let token = auth.subscription(&token).await?;
+                check_token(engine, &token.user, Some(token.facts)).await.map(|()| token)
+            };
+            Ok(Answer::SubscriptionToken(checked.await))
         }
-
         Call::Connect(request) => Ok(Answer::Connect(backend.connect(request).await?)),
         Call::Authorize(request) => Ok(Answer::Authorize(backend.subscribe(request).await?)),
         Call::Approve(request) => Ok(Answer::Approve(backend.publish(request).await?)),
         Call::Rpc(request) => Ok(Answer::Rpc(backend.rpc(request).await?)),
 
-        Call::Login { user, device, client } => {
-            let _permit = worker.permits.recovery().await.map_err(Rejection::Error)?;
-            let login = worker.shared.settings.clients.login(&user, &device, client, accepted);
-            engine.call(|it| it.users.login(login)).await.map(Answer::Login)
+        Call::Login { user, device, client, token, counted } => {
+            let attempt = Attempt { user, device, client, accepted, token, counted };
+            Ok(Answer::Login(login::log_in(worker, attempt).await?))
+        }
+        Call::TakeRate { whose, namespace, per_second } => {
+            let is_taken =
+                engine.call(|it| it.users.take_rate(&whose, &namespace, per_second)).await;
+            if is_taken.map_err(Rejection::Error)? {
+                Ok(Answer::TakeRate)
+            } else {
+                TOO_FAST.log(Instant::now());
+                Err(Error::too_many_requests())
+            }
         }
         Call::Activate(activations) => activate(worker, activations).await.map(Answer::Activate),
         Call::Publish { channel, publish, store_in } => {
@@ -56,7 +81,10 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
             let history = engine.call(|it| it.channels.history(channel, retention, query)).await;
             history.map(|(publications, top)| Answer::History(publications, top))
         }
-        Call::Presence { channel, max_bytes } => {
+        Call::Presence { channel, limit: limit @ 1.., max_bytes } => {
+            first_members(engine, &channel, limit, max_bytes).await.map(Answer::Presence)
+        }
+        Call::Presence { channel, max_bytes, .. } => {
             engine.call(|it| it.channels.presence(&channel, max_bytes)).await.map(Answer::Presence)
         }
         Call::PresenceStats { channel } => {
@@ -86,12 +114,11 @@ async fn activate(worker: &Worker, activations: Vec<Activation>) -> Result<Vec<S
         }
         spent += start.recovered.iter().flatten().map(publication_bytes).sum::<usize>();
         starts.push(start);
-        if let Some((info, visibility)) = member {
-            worker
-                .shared
-                .engine
-                .call(|it| it.channels.join(Member { channel, info, visibility }))
-                .await?;
+        if let Some((info, mut visibility)) = member {
+            let engine = &worker.shared.engine;
+            // An older node that cleared up after this one would not count the user's leave.
+            visibility.by_user = visibility.by_user && engine.require(Feature::Chat).is_ok();
+            engine.call(|it| it.channels.join(Member::new(channel, info, visibility))).await?;
         }
     }
     Ok(starts)
@@ -122,6 +149,37 @@ async fn read_newest(
         }
     }
     Ok(None)
+}
+
+/// The first page of a channel's members, as far as it fits into `room` bytes.
+async fn first_members(
+    engine: &Engine,
+    channel: &str,
+    limit: usize,
+    mut room: usize,
+) -> Result<Vec<ClientInfo>, Error> {
+    let page =
+        engine.call(|it| it.channels.members(channel, PageQuery { limit, cursor: None })).await?;
+    let fits = |member: &ClientInfo| {
+        room.checked_sub(member_bytes(member)).map(|left| room = left).is_some()
+    };
+    Ok(page.items.into_iter().take_while(fits).collect())
+}
+
+pub(super) async fn read_statuses(
+    worker: Rc<Worker>,
+    generation: u32,
+    users: Vec<String>,
+) -> StatusesRead {
+    let read = async {
+        let _permit = worker.permits.recovery().await?;
+        worker.shared.engine.call(|it| it.status.statuses(&users)).await
+    };
+    let result = read
+        .await
+        .ok()
+        .map(|it| (it.as_of, statuses_json(true, users.iter().map(String::as_str).zip(&it.found))));
+    StatusesRead { generation, result }
 }
 
 pub(super) async fn renew(backend: BackendClient, Renewal { caller, channel }: Renewal) -> Renewed {

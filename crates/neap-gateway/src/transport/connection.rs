@@ -23,6 +23,9 @@ use crate::session::{Session, Step};
 /// The posted commands that wait for a call may take this many times `clients.max_message`.
 const HELD_POSTS: usize = 4;
 
+const CROWDED_ADDRESS: Refusal =
+    Refusal::new("an address has too many connections", "clients.max_connections_per_ip");
+
 #[derive(Debug)]
 pub(super) struct Connection {
     session: Session,
@@ -35,7 +38,8 @@ const _: () =
 impl Connection {
     pub(super) fn new(worker: Rc<Worker>, peer: Peer, now: Instant) -> Self {
         let session = Session::new(Uuid::new_v4(), peer.format, now, &worker.shared.settings);
-        Self::resume(session, Client { hub_key: worker.hub.reserve(), worker, peer })
+        let hub_key = worker.hub.reserve();
+        Self::resume(session, Client::new(worker, hub_key, peer))
     }
 
     pub(super) fn resume(session: Session, client: Client) -> Self {
@@ -116,7 +120,8 @@ impl Connection {
     ) -> Result<T> {
         let (now, queued, worker) = (cx.now(), cx.queued(), Rc::clone(&self.client.worker));
         let mut host = Effects { cx, client: &mut self.client, outcome: Ok(()) };
-        let mut step = Step { now, queued, settings: &worker.shared.settings, host: &mut host };
+        let mut settings = worker.settings.borrow_mut();
+        let mut step = Step { now, queued, settings: settings.load(), host: &mut host };
         let output = input(&mut self.session, &mut step);
         self.session.check_queue(&mut step);
         Transport::report_queue(host.cx);
@@ -130,7 +135,13 @@ impl Handler for Connection {
 
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
         self.register(cx);
-        self.step(cx, |_, _| ())
+        let has_room = self.client.count_address(true);
+        self.step(cx, |session, step| {
+            if !has_room {
+                step.host.refused(CROWDED_ADDRESS);
+                session.close(step, Disconnect::too_many_requests());
+            }
+        })
     }
 
     fn export(&self, now: Instant) -> Option<Vec<u8>> {
@@ -139,6 +150,7 @@ impl Handler for Connection {
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {
         self.register(cx);
+        self.client.count_address(false);
         if self.session.login().is_none() {
             let handle = cx.handle();
             cx.stage().admission().await_login(handle);
@@ -187,10 +199,23 @@ impl Handler for Connection {
                 }
                 Ok(())
             }
+            Event::StatusChange(change) => {
+                self.feed(cx, |session, step| session.status_changed(step, change))
+            }
+            Event::StatusesRead(read) => {
+                self.step(cx, |session, step| session.statuses_read(step, *read))
+            }
+            Event::Unconfirmed(positions) => {
+                self.step(cx, |session, step| _ = session.await_confirmation(step, *positions))
+            }
+            Event::Notice(notice) => {
+                self.client.count_address(false);
+                self.step(cx, |session, step| session.notice(step, notice))
+            }
             Event::Renewed(renewed) => {
                 self.step(cx, |session, step| session.renewed(step, *renewed))
             }
-            Event::Cancelled | Event::HandshakePermit | Event::ApiReply | Event::Forwarded(_) => {
+            Event::Finished | Event::HandshakePermit | Event::ApiReply | Event::Forwarded(_) => {
                 Ok(())
             }
         }
@@ -226,6 +251,7 @@ impl Handler for Connection {
         let cause = cause(reason, cx.stage());
         // Ending writes nothing, and so cannot fail.
         let _ = self.feed(cx, |session, step| session.end(step, &cause));
+        self.client.uncount_address();
         let Client { worker, hub_key, peer, .. } = &self.client;
         peer.extras.session().inspect(|&secret| worker.shared.engine.remove_http_stream(secret));
         worker.hub.remove(*hub_key);

@@ -8,10 +8,11 @@ use std::time::{Instant, SystemTime};
 use futures::FutureExt;
 use futures::future::{AbortHandle, abortable};
 use neap::{Context, Handler, Result};
-use neap_engine::{LeaveReason, MemberUpdate, Refusal};
+use neap_engine::{Held, Hold, LeaveReason, MemberUpdate, Position, Refusal};
 use neap_protocol::{Disconnect, Reply};
 use uuid::Uuid;
 
+use super::addresses::network_of;
 use super::calls;
 use super::peer::Peer;
 use super::stage::{Outbound, Transport};
@@ -19,7 +20,7 @@ use super::worker::{Shared, Worker};
 use crate::backend;
 use crate::hub::{ConnectionKey, Event};
 use crate::metrics::Count;
-use crate::model::{Batch, EventKind, Subject, Variant};
+use crate::model::{Batch, Contact, EventKind, Subject, Variant};
 use crate::session::{Answer, Call, Host, NotJson, Renewal};
 
 /// A connection's state apart from its session.
@@ -28,9 +29,36 @@ pub(super) struct Client {
     pub(super) worker: Rc<Worker>,
     pub(super) hub_key: ConnectionKey,
     pub(super) peer: Peer,
+    /// Whether it counts towards its address's limit on connections.
+    is_counted: bool,
 }
 
 impl Client {
+    pub(super) fn new(worker: Rc<Worker>, hub_key: ConnectionKey, peer: Peer) -> Self {
+        Self { worker, hub_key, peer, is_counted: false }
+    }
+
+    /// Has the connection count towards its address's limit, if there is one. Returns false if
+    /// it `may_be_refused` and is beyond the limit.
+    pub(super) fn count_address(&mut self, may_be_refused: bool) -> bool {
+        let limit = self.worker.settings.borrow_mut().load().clients.max_connections_per_ip;
+        let Some(address) = self.peer.ip.filter(|_| limit > 0 && !self.is_counted) else {
+            return true;
+        };
+        self.is_counted = self
+            .worker
+            .shared
+            .addresses
+            .add(address, if may_be_refused { limit } else { usize::MAX });
+        self.is_counted
+    }
+
+    pub(super) fn uncount_address(&mut self) {
+        if let Some(address) = self.peer.ip.filter(|_| std::mem::take(&mut self.is_counted)) {
+            self.worker.shared.addresses.remove(address);
+        }
+    }
+
     /// Gives the future that makes a call, and the handle that cancels it.
     fn begin<F>(
         &self,
@@ -41,11 +69,17 @@ impl Client {
         F: FnOnce(Answer) -> Event,
     {
         call.caller_mut().into_iter().for_each(|caller| self.peer.describe(caller));
+        if let (Call::TakeRate { whose, .. }, Some(address)) = (&mut call, self.peer.ip)
+            && whose.is_empty()
+        {
+            // The first character keeps an address apart from any real user's id.
+            *whose = format!("\0{}", network_of(address));
+        }
         // What a queue has accepted must be delivered, also if its client is closed meanwhile.
         let must_finish = matches!(call, Call::Publish { store_in: Some(_), .. });
         let (answer, cancel) =
             abortable(calls::answer(Rc::clone(&self.worker), self.peer.accepted.time(), call));
-        let event = answer.map(|it| it.map_or(Event::Cancelled, answered));
+        let event = answer.map(|it| it.map_or(Event::Finished, answered));
         (event, if must_finish { AbortHandle::new_pair().0 } else { cancel })
     }
 }
@@ -169,6 +203,48 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
 
     fn update_member(&mut self, update: MemberUpdate) {
         self.shared().engine.notify(|it| it.channels.update_member(update));
+    }
+
+    fn hold(&mut self, hold: Hold) {
+        self.shared().engine.notify(|it| it.status.hold(hold));
+    }
+
+    fn release(&mut self, held: Held, client: Uuid) {
+        self.shared().engine.notify(move |it| it.status.release(&held, client));
+    }
+
+    fn contact(&self, user: &str) -> Contact {
+        self.shared().contact_key.contact(user)
+    }
+
+    fn watch(&mut self, contacts: &[Contact]) {
+        self.client.worker.hub.watch(self.client.hub_key, contacts);
+    }
+
+    fn unwatch(&mut self, contacts: &[Contact]) {
+        self.client.worker.hub.unwatch(self.client.hub_key, contacts);
+    }
+
+    fn read_statuses(&mut self, generation: u32, users: Vec<String>) {
+        let read = calls::read_statuses(Rc::clone(&self.client.worker), generation, users);
+        self.cx.spawn(read.map(|read| Event::StatusesRead(read.into())));
+    }
+
+    fn find_unconfirmed(&mut self, channel: &Arc<str>, last: Position, count: u64) {
+        let (engine, channel) = (self.shared().engine.clone(), Arc::clone(channel));
+        self.cx.spawn(async move {
+            let found = engine.call(|it| it.status.unconfirmed(channel, last, count)).await;
+            Event::Unconfirmed(found.unwrap_or_default().into())
+        });
+    }
+
+    fn confirm(&mut self, channel: Arc<str>, positions: Vec<Position>) {
+        let engine = self.shared().engine.clone();
+        self.cx.spawn(async move {
+            // If it fails, the publications count as undelivered.
+            _ = engine.call(|it| it.status.confirm(channel, positions)).await;
+            Event::Finished
+        });
     }
 
     fn has_room_for_message(&self, user: &str, bytes: usize) -> bool {

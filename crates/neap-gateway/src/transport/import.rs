@@ -96,7 +96,7 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         extras: Extras::new(Header::pairs(headers), stream_secret.map(Uuid::try_from).transpose()?),
         is_proxied,
     };
-    Ok(behind(proxy, transport, Connection::resume(session, Client { worker, hub_key, peer })))
+    Ok(behind(proxy, transport, Connection::resume(session, Client::new(worker, hub_key, peer))))
 }
 
 fn behind<H: Handler<Event = Event>>(
@@ -153,6 +153,16 @@ mod tests {
             extras: Extras::new(Header::pairs(exported.headers), None),
         };
         assert_eq!(export_client(session.export(now).unwrap(), &peer), SAMPLE);
+    }
+
+    /// Its client has a token, caps, two contacts, publications to confirm, and two subscriptions: one
+    /// by a token and one by caps.
+    #[test]
+    fn the_sample_of_a_session_with_chat_features_comes_back_whole() {
+        let (sample, now) = (include_bytes!("../node/upgrade/samples/chat-1.bin"), Instant::now());
+        let exported = ExportedConnection::decode(&sample[..]).unwrap();
+        let session = session(&exported, now).unwrap().export(now);
+        assert_eq!(ExportedConnection { session, ..exported }.encode_to_vec(), sample);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Client connections on the neap loops: the I/O around a [`Session`](crate::session::Session).
 
+mod addresses;
 mod admission;
 mod calls;
 mod connection;
@@ -12,6 +13,7 @@ mod handshake;
 mod http_handshake;
 mod import;
 mod listeners;
+mod login;
 mod origin;
 mod pages;
 mod peer;

@@ -80,7 +80,7 @@ impl StreamRequest {
         } else if self.first_message.is_empty() {
             let cause = "the `connect` command goes into the body, or for a GET into cf_connect\n";
             return Err(refuse(400, cause));
-        } else if !shared.engine.can_all_forward() {
+        } else if shared.engine.require(neap_engine::Feature::Forward).is_err() {
             return Err(unavailable("a node of this cluster is too old for this transport\n"));
         }
         let guard = client.admit(cx).ok_or_else(|| self.refusal_for_lack_of_room())?;

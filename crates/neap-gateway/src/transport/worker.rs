@@ -11,6 +11,7 @@ use neap_engine::Engine;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
+use super::addresses::AddressCounts;
 use super::admission::Admission;
 use super::permits::Permits;
 use crate::auth::Auth;
@@ -18,7 +19,8 @@ use crate::backend::{BackendClient, Writers};
 use crate::events::Events;
 use crate::hub::Hub;
 use crate::metrics::ClientMetrics;
-use crate::settings::Settings;
+use crate::model::ContactKey;
+use crate::settings::{LiveSettings, Settings, SettingsCache};
 
 /// How many posts may be on their way to other nodes. Further ones are refused.
 pub(crate) const MAX_FORWARDS: usize = 1024;
@@ -28,13 +30,17 @@ pub(crate) const MAX_FORWARDS: usize = 1024;
 pub(crate) struct Shared {
     /// The node's id, which an upgrade keeps.
     pub(crate) uid: Uuid,
+    pub(crate) contact_key: ContactKey,
+    /// The settings at the start. A reload changes only `live`.
     pub(crate) settings: Arc<Settings>,
+    pub(crate) live: LiveSettings,
     pub(crate) auth: Auth,
     pub(crate) engine: Engine,
     pub(crate) backend: BackendClient,
     pub(crate) events: Events,
     pub(crate) writers: Writers,
     pub(crate) admission: Arc<Admission>,
+    pub(crate) addresses: AddressCounts,
     pub(crate) server: ServerHandle,
     pub(crate) metrics: ClientMetrics,
     /// A permit for each post that may be on its way to another node.
@@ -49,6 +55,7 @@ pub(super) struct Worker {
     pub(super) shared: Arc<Shared>,
     pub(super) hub: Rc<Hub>,
     pub(super) permits: Permits,
+    pub(super) settings: RefCell<SettingsCache>,
 }
 
 thread_local! {
@@ -69,8 +76,19 @@ impl Worker {
 
     /// Returns the worker and its hub's delivery task, which the caller must run.
     pub(super) fn new(shared: &Arc<Shared>) -> (Rc<Self>, impl Future<Output = ()> + use<>) {
-        let (hub, task) = Hub::new(&shared.engine, &shared.settings, &shared.metrics.deliveries);
-        let worker = Rc::new(Self { shared: Arc::clone(shared), hub, permits: Permits::default() });
+        let (hub, task) = Hub::new(
+            &shared.engine,
+            &shared.settings,
+            &shared.metrics.deliveries,
+            shared.contact_key,
+        );
+        let settings = shared.live.cache().into();
+        let worker = Rc::new(Self {
+            shared: Arc::clone(shared),
+            hub,
+            permits: Permits::default(),
+            settings,
+        });
         (Rc::clone(&worker), async move {
             let _alive = worker;
             task.await;

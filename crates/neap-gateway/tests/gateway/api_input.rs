@@ -87,7 +87,7 @@ fn unknown_fields_are_logged_once_by_name_and_refused_when_strict() {
         ("publish", json!({"channel": "a", "data": 1, "channels": ["b"]}), "channels"),
         ("disconnect", json!({"user": "u", "blockFor": 5}), "blockFor"),
         ("subscribe", json!({"user": "u", "channel": "a", "override": {"x": {}}}), "x"),
-        ("presence", json!({"channel": "a", "limit": 1}), "limit"),
+        ("presence_stats", json!({"channel": "a", "limit": 1}), "limit"),
         ("batch", json!({"command": []}), "command"),
     ] {
         let (status, text) = ask(&strict, method, request);

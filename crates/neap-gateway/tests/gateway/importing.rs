@@ -129,7 +129,7 @@ fn all_that_cannot_be_carried_is_listed_and_nothing_is_printed() {
     config["http_server"] = json!({"internal_port": 9000});
     config["uni_sse"]["enabled"] = true.into();
     let variables = [
-        ("CENTRIFUGO_CLIENT_USER_CONNECTION_LIMIT", "1"),
+        ("CENTRIFUGO_CLIENT_NO_SUCH_LIMIT", "1"),
         ("CENTRIFUGO_SERVICE_HOST", "a"),
         ("CENTRIFUGO_HTTP_SERVER_TLS_AUTOCERT_ENABLED", "true"),
         (".env", "# CENTRIFUGO_A=1\nexport CENTRIFUGO_CLIENT_TOKEN_ISSUER=hidden"),
@@ -140,8 +140,8 @@ fn all_that_cannot_be_carried_is_listed_and_nothing_is_printed() {
     );
     keys.sort_unstable();
     let expected = [
+        "CENTRIFUGO_CLIENT_NO_SUCH_LIMIT",
         "CENTRIFUGO_CLIENT_TOKEN_ISSUER",
-        "CENTRIFUGO_CLIENT_USER_CONNECTION_LIMIT",
         "channel.namespaces.chat.history_size",
         "channel.private_prefix",
         "client.allowed_origins",

@@ -9,6 +9,7 @@ mod api_input;
 mod backend;
 mod backend_replies;
 mod backend_routes;
+mod chat;
 mod cli;
 mod clients;
 mod dashboard;

@@ -63,6 +63,32 @@ impl Mock {
     }
 }
 
+/// A backend that accepts every batch of events at once.
+pub(crate) struct EventSink {
+    pub(crate) setting: String,
+    batches: Receiver<Vec<Value>>,
+}
+
+impl EventSink {
+    pub(crate) fn start() -> Self {
+        let (mock, (sender, batches)) = (Mock::start(), mpsc::channel());
+        let setting = mock.urls("events");
+        thread::spawn(move || {
+            let mock = mock;
+            while mock
+                .requests
+                .recv_timeout(PATIENCE)
+                .is_ok_and(|it| sender.send(it.accept()).is_ok())
+            {}
+        });
+        Self { setting, batches }
+    }
+
+    pub(crate) fn events(&self) -> Vec<Value> {
+        self.batches.recv_timeout(PATIENCE).expect("a batch of events")
+    }
+}
+
 /// Dropping it answers 503.
 pub(crate) struct Request {
     pub(crate) path: String,

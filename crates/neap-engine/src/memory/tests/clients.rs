@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::*;
 use crate::feed::CAPACITY;
 
-const SEEN: Visibility = Visibility { presence: true, announce: true };
+const SEEN: Visibility = Visibility { presence: true, announce: true, by_user: false };
 
 fn id(number: u64) -> Uuid {
     Uuid::from_u64_pair(0, number)
@@ -29,7 +29,7 @@ impl Rig {
     async fn join(&self, user: &str, number: u64, visibility: Visibility) -> Result<()> {
         let client = id(number).to_string();
         let info = ClientInfo::default().user(user).client(client);
-        self.store.join(Member { channel: "c".into(), info, visibility }).await
+        self.store.join(Member::new("c".into(), info, visibility)).await
     }
 
     fn changes(&mut self) -> Vec<(MemberChange, Uuid)> {
@@ -101,7 +101,7 @@ fn a_client_that_leaves_while_its_join_waits_is_never_announced() {
         rig.publish("c", CAPACITY).await;
         let (store, info) =
             (Arc::clone(&rig.store), ClientInfo::default().client(id(1).to_string()));
-        let mut joining = store.join(Member { channel: "c".into(), info, visibility: SEEN });
+        let mut joining = store.join(Member::new("c".into(), info, SEEN));
         assert!((&mut joining).now_or_never().is_none());
         rig.store.leave(&"c".into(), id(1), LeaveReason::ForGood);
         assert_eq!(rig.changes(), []);

@@ -81,7 +81,7 @@ fn threads_that_publish_together_are_delivered_in_order_and_all_saved_at_the_clo
     thread::scope(|scope| {
         let publishers = [(); 3].map(|()| scope.spawn(publish_until_refused));
         for expected in 1..=5 * CAPACITY as u64 {
-            let Item::Publication(.., next) = block_on(queue.next()) else {
+            let Item::Publication(_, _, next, _) = block_on(queue.next()) else {
                 panic!("no publication")
             };
             assert_eq!(next.offset, expected);

@@ -15,7 +15,7 @@ fn only_stored_publications_take_an_offset() {
         assert_eq!(rig.publish("c", 1).await, Position { offset: 2, ..start });
 
         let places = rig.delivered().into_iter().map(|item| match item {
-            Item::Publication(_, epoch, publication) => (epoch, publication.offset),
+            Item::Publication(_, epoch, publication, _) => (epoch, publication.offset),
             other => panic!("got {other:?}"),
         });
         let epoch = Some(start.epoch);
@@ -98,7 +98,7 @@ fn a_key_repeats_the_first_position_on_its_channel_for_five_minutes() {
 fn a_full_table_of_keys_refuses_new_ones_and_forgets_none() {
     run(ROOMY, async |rig| {
         rig.store.keys.each().for_each(|mut keys| *keys = Expiring::new(1));
-        let shard = |key: &str| expiring::Digest::of("c", key).shard();
+        let shard = |key: &str| digest::Digest::of("c", key).shard();
         let rival =
             (0..).map(|number: u32| number.to_string()).find(|it| shard(it) == shard("a")).unwrap();
         let keyed = |key: &str| Publish { idempotency_key: key.into(), ..message(1) };

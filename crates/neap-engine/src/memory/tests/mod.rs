@@ -5,6 +5,7 @@ mod gate;
 mod history;
 mod lifetimes;
 mod snapshots;
+mod status;
 
 use std::iter;
 use std::time::SystemTime;

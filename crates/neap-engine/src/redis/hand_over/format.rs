@@ -24,6 +24,9 @@ pub(super) struct Ending {
     /// It has delivered every message before the cut, and none after it.
     #[prost(bool, tag = "2")]
     pub(super) is_cut_cleanly: bool,
+    /// The place in the log of changes up to which it has told its watchers, or nothing.
+    #[prost(bytes = "vec", tag = "3")]
+    pub(super) last_change: Vec<u8>,
 }
 
 /// It goes through Redis.
@@ -86,7 +89,7 @@ mod tests {
 
     #[test]
     fn the_samples_of_version_1_are_read_and_written() {
-        let ending = Ending { last_command: Some(258), is_cut_cleanly: true };
+        let ending = Ending { last_command: Some(258), is_cut_cleanly: true, ..Ending::default() };
         assert_eq!(encode_state(&list()), INITIAL_STATE);
         assert_eq!(encode_state(&ending), FINAL_STATE);
         assert_eq!(decode_state(INITIAL_STATE).unwrap(), Some(list()));

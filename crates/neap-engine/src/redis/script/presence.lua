@@ -14,6 +14,9 @@ local parked_key = key('parked', 'all')
 ---@field identity string Its user and device. Empty if anonymous.
 ---@field listed boolean
 ---@field announced boolean
+---@field by_user? true It is announced only as its user's first join or last leave. `announced` is false then.
+---@field state? string What the API has put in place of its `chan_info`. `about` ends with it.
+---@field info_length? integer The length of `about` before its `chan_info`.
 
 ---@param member Member
 ---@return string
@@ -21,35 +24,80 @@ local function parking_place(member)
     return key('parked', member.tag) .. member.identity
 end
 
+-- The sorted sets `listed` and `by-user` hold members' ids under this number, which stands for a user.
+---@param user string
+---@return number
+local function user_score(user)
+    return tonumber(string.sub(redis.sha1hex(user), 1, 13), 16)
+end
+
+---@param name string
+---@param user string
+---@param limit integer
+---@return string[]
+local function ids_of_user(name, user, limit)
+    local score = user_score(user)
+    return redis.call('ZRANGEBYSCORE', name, score, score, 'LIMIT', 0, limit)
+end
+
 ---@param member Member
+---@return boolean is_news Whether subscribers are to be told of its join.
 local function list(member)
     if member.listed and redis.call('HSET', key('members', member.tag), member.id, member.about) == 1 then
         redis.call('HINCRBY', key('users', member.tag), member.user, 1)
+        redis.call('ZADD', key('listed', member.tag), user_score(member.user), member.id)
     end
+    if not member.by_user then
+        return member.announced
+    end
+    local by_user = key('by-user', member.tag)
+    local is_first = #ids_of_user(by_user, member.user, 1) == 0
+    redis.call('ZADD', by_user, user_score(member.user), member.id)
+    return is_first
+end
+
+---@param member Member
+---@return boolean is_news Whether subscribers are to be told of its leave.
+local function unlist(member)
+    local members, users, listed = key('members', member.tag), key('users', member.tag), key('listed', member.tag)
+    if redis.call('HDEL', members, member.id) == 1 then
+        if redis.call('HINCRBY', users, member.user, -1) <= 0 then
+            redis.call('HDEL', users, member.user)
+        end
+        redis.call('ZREM', listed, member.id)
+        -- An older node leaves the ids behind when it clears up after a dead one.
+        if redis.call('EXISTS', members) == 0 then
+            redis.call('DEL', listed)
+        end
+    end
+    if not member.by_user then
+        return member.announced
+    end
+    local by_user = key('by-user', member.tag)
+    return redis.call('ZREM', by_user, member.id) == 1 and #ids_of_user(by_user, member.user, 1) == 0
 end
 
 ---@param member Member
 ---@param change string
 local function announce(member, change)
-    if member.announced then
-        notify(channel_topic(member.tag), change .. member.id .. member.about)
-    end
-end
-
----@param member Member
-local function unlist(member)
-    local users = key('users', member.tag)
-    if redis.call('HDEL', key('members', member.tag), member.id) == 1
-        and redis.call('HINCRBY', users, member.user, -1) <= 0
-    then
-        redis.call('HDEL', users, member.user)
-    end
+    notify(channel_topic(member.tag), change .. member.id .. member.about)
 end
 
 ---@param member Member
 local function remove_member(member)
-    unlist(member)
-    announce(member, 'L')
+    if unlist(member) then
+        announce(member, 'L')
+    end
+end
+
+-- Gives `member` the id of the one whose place it takes, and that one's state unless it has its own.
+---@param member Member
+---@param former Member
+local function inherit(member, former)
+    member.id = former.id
+    if former.state and not member.state then
+        member.state, member.about = former.state, string.sub(member.about, 1, member.info_length) .. former.state
+    end
 end
 
 -- It takes the place, and the id, of a parked member of the same identity.
@@ -62,15 +110,17 @@ local function add_member(member)
         end
         ---@type Member
         local former = cmsgpack.unpack(parked)
-        if former.listed == member.listed and former.announced == member.announced then
-            member.id = former.id
+        local is_announced_alike = former.announced == member.announced and former.by_user == member.by_user
+        if former.listed == member.listed and is_announced_alike then
+            inherit(member, former)
             list(member)
             return
         end
         remove_member(former)
     end
-    list(member)
-    announce(member, 'J')
+    if list(member) then
+        announce(member, 'J')
+    end
 end
 
 ---@param member Member
@@ -115,4 +165,43 @@ end
 
 function operations.count(tag)
     return { redis.call('HLEN', key('members', tag)), redis.call('HLEN', key('users', tag)) }
+end
+
+-- How many of a user's ids are tried, since some may have been left behind.
+local USER_CANDIDATES = 8
+
+-- Returns one member of each user, or an empty text if only older nodes have listed any.
+function operations.members_of_users(tag, ...)
+    local found = {}
+    for index, user in ipairs({ ... }) do
+        found[index] = ''
+        for _, id in ipairs(ids_of_user(key('listed', tag), user, USER_CANDIDATES)) do
+            local about = redis.call('HGET', key('members', tag), id)
+            if about then
+                found[index] = id .. about
+                break
+            end
+        end
+        reply_room = reply_room - #found[index]
+    end
+    return found
+end
+
+-- Reads on in a hash until it has more than `limit` entries, or a page, beyond the first chunk.
+-- Returns whether it has reached the end, and each chunk with the cursors before and after it.
+function operations.scan(kind, tag, cursor, limit)
+    local name, chunks, count, bytes = key(kind, tag), {}, 0, 0
+    repeat
+        local next_cursor, entries = unpack(redis.call('HSCAN', name, cursor, 'COUNT', 1))
+        if #entries > 0 then
+            local size = #table.concat(entries)
+            reply_room = reply_room - size
+            if #chunks > 0 then
+                count, bytes = count + #entries / 2, bytes + size
+            end
+            chunks[#chunks + 1] = { cursor, next_cursor, entries }
+        end
+        cursor = next_cursor
+    until cursor == '0' or count > limit + 0 or bytes > PAGE_BYTES
+    return { cursor == '0' and 1 or 0, chunks }
 end

@@ -67,17 +67,22 @@ end
 ---@param user string
 ---@param identity string
 ---@param listed string
----@param announced string
+---@param announced string `0`, `1` or `user`.
+---@param chan_info string The last field of its description.
+---@param is_state string Whether the API has set that field.
 ---@return Member
-local function new_member(tag, id, about, user, identity, listed, announced)
+local function new_member(tag, id, about, user, identity, listed, announced, chan_info, is_state)
     return {
         tag = tag,
         id = id,
-        about = about,
+        about = about .. chan_info,
+        info_length = #about,
         user = user,
         identity = identity,
         listed = listed == '1',
         announced = announced == '1',
+        by_user = announced == 'user' or nil,
+        state = is_state == '1' and chan_info or nil,
     }
 end
 
@@ -93,7 +98,10 @@ function operations.join(field, ...)
 end
 
 -- Adds or replaces a member, and tells no subscriber.
-function operations.put_member(field, ...)
+---@param field string
+---@param ... string
+---@return Member
+local function put_member(field, ...)
     local member = new_member(...)
     local claims = claims_key(member.tag)
     local packed = redis.call('HGET', claims, field)
@@ -101,11 +109,24 @@ function operations.put_member(field, ...)
     if packed then
         ---@type Member
         local former = cmsgpack.unpack(packed)
-        member.id = former.id
+        inherit(member, former)
         unlist(former)
     end
     list(member)
     redis.call('HSET', claims, field, cmsgpack.pack(member))
+    return member
+end
+
+function operations.put_member(...)
+    put_member(...)
+end
+
+-- Like `put_member`, for a member with a new state. Subscribers get its join again.
+function operations.change_member(...)
+    local member = put_member(...)
+    if member.announced or member.by_user then
+        announce(member, 'J')
+    end
 end
 
 ---@param user_tag string
@@ -145,13 +166,20 @@ function operations.block(user_tag, device, duration)
 end
 
 -- Returns the next cursor, and some fields. Their values could be too large for one reply.
-function operations.roster(cursor)
-    local next_cursor, entries = unpack(redis.call('HSCAN', own_roster, cursor, 'COUNT', SWEEP_SLICE))
+---@param name string
+---@param cursor string
+---@return table
+local function scan_fields(name, cursor)
+    local next_cursor, entries = unpack(redis.call('HSCAN', name, cursor, 'COUNT', SWEEP_SLICE))
     local fields = {}
     for index = 1, #entries, 2 do
         fields[#fields + 1] = entries[index]
     end
     return { next_cursor, fields }
+end
+
+function operations.roster(cursor)
+    return scan_fields(own_roster, cursor)
 end
 
 ---@return string|nil node Its id and its name.

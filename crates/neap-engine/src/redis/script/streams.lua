@@ -72,8 +72,9 @@ end
 ---@param ttl string
 ---@param version string Padded, since Lua's numbers have only 53 bits. Empty if there is none.
 ---@param version_epoch string
+---@param marks string Protobuf fields that follow the body only in the live message. An older node skips them.
 ---@return string position
-local function store(tag, body, bytes, size_text, ttl, version, version_epoch)
+local function store(tag, body, bytes, size_text, ttl, version, version_epoch, marks)
     local top, name = open(tag)
     local log, size = key('log', tag), size_text + 0
     if version ~= '' then
@@ -91,7 +92,7 @@ local function store(tag, body, bytes, size_text, ttl, version, version_epoch)
     end
     redis.call('PEXPIRE', log, ttl)
     record_size(tag, top.epoch, top.offset, bytes, size, ttl)
-    notify(channel_topic(tag), 'P' .. place .. body)
+    notify(channel_topic(tag), 'P' .. place .. body .. marks)
     return place
 end
 
@@ -103,8 +104,9 @@ end
 ---@param version string
 ---@param version_epoch string
 ---@param idempotency_key string
+---@param marks string
 ---@return string position Empty if `size` is 0.
-local function publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+local function publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key, marks)
     local receipt = idempotency_key ~= '' and key('receipt', tag) .. redis.sha1hex(idempotency_key)
     local place = receipt and redis.call('GET', receipt)
     if place then
@@ -116,9 +118,9 @@ local function publish(tag, body, bytes, size, ttl, version, version_epoch, idem
     end
     if size == '0' then
         place = ''
-        notify(channel_topic(tag), 'U' .. body)
+        notify(channel_topic(tag), 'U' .. body .. marks)
     else
-        place = store(tag, body, bytes + 0, size, ttl, version, version_epoch)
+        place = store(tag, body, bytes + 0, size, ttl, version, version_epoch, marks)
     end
     if receipt then
         redis.call('SET', receipt, place, 'PX', IDEMPOTENCY_LEASE)
@@ -152,12 +154,12 @@ local function once(change, progress, sequence, made_at, step)
 end
 
 -- Any further arguments are those of `once`.
-function operations.publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key, ...)
+function operations.publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key, marks, ...)
     if not ... then
-        return publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+        return publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key, marks)
     end
     return once(function()
-        return publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key)
+        return publish(tag, body, bytes, size, ttl, version, version_epoch, idempotency_key, marks)
     end, ...)
 end
 

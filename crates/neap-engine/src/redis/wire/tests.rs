@@ -3,6 +3,7 @@ use proptest::test_runner::RngSeed;
 use proptest::{collection, option, sample};
 
 use super::*;
+use crate::Epoch;
 
 /// One message of each kind, as nodes of format 1 send them.
 fn samples() -> Vec<(&'static [u8], News)> {
@@ -21,6 +22,8 @@ fn samples() -> Vec<(&'static [u8], News)> {
     let order = Command::new(target, Action::Unsubscribe { channel: "c".into() });
     let counts = Counts { name: "a".into(), clients: 3, ..Counts::default() };
     let channels = [("c".into(), 2)].into();
+    let marks =
+        Marks { excluded: Some(Uuid::from_bytes(*b"ABCDEFGHIJKLMNOP")), wants_confirmation: true };
     let client = "00000000-0000-4000-8000-000000000001".into();
     let found = ConnectionInfo {
         client: "i".into(),
@@ -34,9 +37,13 @@ fn samples() -> Vec<(&'static [u8], News)> {
     vec![
         (
             b"PabcdEFGH\0\0\0\0\0\0\x01\x02\x22\x03[1]",
-            News::Publication(Some(position), publication(258)),
+            News::Publication(Some(position), publication(258), Marks::default()),
         ),
-        (b"U\x22\x03[1]", News::Publication(None, publication(0))),
+        (b"U\x22\x03[1]", News::Publication(None, publication(0), Marks::default())),
+        (
+            b"U\x22\x03[1]\xca\x3e\x10ABCDEFGHIJKLMNOP\xd0\x3e\x01",
+            News::Publication(None, publication(0), marks),
+        ),
         (b"TabcdEFGH\0\0\0\0\0\0\x01\x02", News::Top(position)),
         (b"J\x12\x02id\x0a\x03ann", News::Member(MemberChange::Join, info())),
         (b"L\x12\x02id\x0a\x03ann", News::Member(MemberChange::Leave, info())),

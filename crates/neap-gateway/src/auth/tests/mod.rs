@@ -46,7 +46,9 @@ fn accepts(verifier: &Verifier, token: &str) -> Result<(), TokenError> {
 }
 
 fn connection(claims: impl ToString) -> Result<Credentials, TokenError> {
-    Claims::parse(claims.to_string().as_bytes())?.connection(UNIX_EPOCH + Duration::from_secs(NOW))
+    let (now, all) = (UNIX_EPOCH + Duration::from_secs(NOW), OptIns { watch: true, caps: true });
+    let credentials = Claims::parse(claims.to_string().as_bytes())?.connection(now, all)?;
+    Ok(Credentials { token: None, ..credentials })
 }
 
 fn subscription(claims: impl ToString) -> Result<SubscriptionToken, TokenError> {
@@ -176,6 +178,32 @@ fn a_connection_token_becomes_credentials() {
 }
 
 #[test]
+fn caps_and_watch_are_refused_if_unclear_but_only_where_they_count() {
+    let caps = json!([{"channels": ["a", "b*"], "allow": ["sub", "history"]}]);
+    let credentials = connection(json!({"watch": ["ann", 7], "caps": caps})).unwrap();
+    let cap = |pattern| crate::model::Capability::new(pattern).subscribe(true).history(true);
+    assert_eq!(
+        credentials,
+        Credentials::default()
+            .watch(vec!["ann".into(), "7".into()])
+            .caps(vec![cap("a"), cap("b*")])
+    );
+    for claims in [
+        json!({"watch": "ann"}),
+        json!({"watch": vec![1; 5001]}),
+        json!({"caps": ["a"]}),
+        json!({"caps": [{"channels": ["a"], "allow": ["all"]}]}),
+        json!({"caps": [{"channels": ["a"], "allow": ["sub"], "match": "regex"}]}),
+        json!({"caps": [{"channels": ["*"], "allow": ["sub"], "except": ["a"]}]}),
+        json!({"caps": [{"channels": vec!["a"; 1001]}]}),
+    ] {
+        assert_eq!(connection(&claims), Err(Invalid), "{claims}");
+        let claims = Claims::parse(claims.to_string().as_bytes()).unwrap();
+        assert!(claims.connection(UNIX_EPOCH, OptIns::default()).is_ok());
+    }
+}
+
+#[test]
 fn times_may_be_fractional_and_the_issuers_clock_ahead() {
     for (claims, expected) in [
         (json!({"exp": NOW as f64 + 0.25}), Ok(Some(NOW + 1))),
@@ -197,7 +225,10 @@ fn neither_kind_of_token_passes_for_the_other() {
     let claims = json!({"sub": "ann", "channel": "$a", "client": "c", "exp": NOW + 1, "data": 1});
     let (user, channel, client) = ("ann".into(), "$a".into(), "c".into());
     let grant = Grant::default().expire_at(NOW + 1).data("1");
-    assert_eq!(subscription(&claims), Ok(SubscriptionToken { user, channel, client, grant }));
+    assert_eq!(
+        subscription(&claims),
+        Ok(SubscriptionToken { user, channel, client, grant, ..Default::default() })
+    );
     assert_eq!(connection(&claims), Err(Invalid));
     assert_eq!(subscription(json!({"sub": "ann"})), Err(Invalid));
     assert_eq!(subscription(json!({"channel": "a", "exp": 1})), Err(Expired));
@@ -220,7 +251,7 @@ proptest! {
         let verifier = verifier("").unwrap();
         let token = sign(&json!({"sub": user}), "neap-dev").unwrap();
         let claims = verifier.verify(&token).now_or_never().unwrap().unwrap();
-        prop_assert_eq!(claims.connection(UNIX_EPOCH), Ok(Credentials::new(user)));
+        prop_assert_eq!(claims.connection(UNIX_EPOCH, OptIns::default()).map(|it| it.user), Ok(user));
 
         let (mut edited, start) = (token.clone(), place.index(token.len()));
         edited.replace_range(start..(start + cut).min(token.len()), &patch);

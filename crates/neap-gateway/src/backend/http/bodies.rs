@@ -146,6 +146,32 @@ enum Kind<'a> {
         count: u64,
     },
     NodeDown,
+    UserOnline,
+    UserOffline {
+        last_seen: u64,
+    },
+    Subscribe {
+        channel: &'a str,
+    },
+    Unsubscribe {
+        channel: &'a str,
+    },
+    Occupied {
+        channel: &'a str,
+    },
+    Vacated {
+        channel: &'a str,
+    },
+    Delivered {
+        channel: &'a str,
+        offset: u64,
+        epoch: &'a str,
+    },
+    Undelivered {
+        channel: &'a str,
+        offset: u64,
+        epoch: &'a str,
+    },
 }
 
 impl<'a> EventsBody<'a> {
@@ -210,6 +236,18 @@ impl<'a> EventBody<'a> {
                 }
                 EventKind::Gap { count } => Kind::Gap { count: *count },
                 EventKind::NodeDown => Kind::NodeDown,
+                EventKind::UserOnline => Kind::UserOnline,
+                &EventKind::UserOffline { last_seen } => Kind::UserOffline { last_seen },
+                EventKind::Subscribe { channel } => Kind::Subscribe { channel },
+                EventKind::Unsubscribe { channel } => Kind::Unsubscribe { channel },
+                EventKind::Occupied { channel } => Kind::Occupied { channel },
+                EventKind::Vacated { channel } => Kind::Vacated { channel },
+                EventKind::Delivered { channel, offset, epoch } => {
+                    Kind::Delivered { channel, offset: *offset, epoch }
+                }
+                EventKind::Undelivered { channel, offset, epoch } => {
+                    Kind::Undelivered { channel, offset: *offset, epoch }
+                }
             },
             time: event.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
             node: &event.node,

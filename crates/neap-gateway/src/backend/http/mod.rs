@@ -25,7 +25,7 @@ use super::{
 };
 use crate::http_error::explain_request;
 use crate::model::{ResultFields, is_reserved, signing_key};
-use crate::settings::{self, Endpoint, OnStatus, Settings};
+use crate::settings::{self, Endpoint, LiveSettings, OnStatus};
 
 /// A reply may be as large as a client's queue, and at least this.
 const MAX_REPLY: usize = 1 << 20;
@@ -37,30 +37,35 @@ const MAX_IDLE: Duration = Duration::from_secs(1);
 pub(crate) struct HttpBackend {
     client: Client,
     settings: settings::Backend,
-    channels: settings::Channels,
-    /// The calls that have a URL.
+    /// A reload may change the namespaces' own URLs.
+    live: LiveSettings,
+    /// The calls that have a URL, or may get one from a namespace.
     calls: Vec<Call>,
     max_reply: usize,
 }
 
 impl HttpBackend {
-    pub(crate) fn new(settings: &Settings) -> reqwest::Result<Self> {
+    pub(crate) fn new(live: &LiveSettings) -> reqwest::Result<Self> {
+        let settings = live.load();
         let mut client = Client::builder()
             .user_agent(concat!("neap-gateway/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .no_proxy()
             .pool_idle_timeout(MAX_IDLE);
-        let mut urls = Call::ALL.into_iter().flat_map(|call| settings.urls(call));
-        if urls.all(|(_, url)| url.expose().scheme() == "http") {
+        if !settings.has_https_call() {
             // Plain HTTP must work on a host that has no root certificates.
             client = client.tls_certs_only([]);
         }
         let max_reply = settings.clients.max_queue.0.max(MAX_REPLY);
+        let is_taken = |&call: &Call| {
+            matches!(call, Call::Subscribe | Call::Publish | Call::SubRefresh)
+                || settings.urls(call).next().is_some()
+        };
         Ok(Self {
             client: client.build()?,
             settings: settings.backend.clone(),
-            channels: settings.channels.clone(),
-            calls: Call::ALL.into_iter().filter(|&it| settings.urls(it).next().is_some()).collect(),
+            live: live.clone(),
+            calls: Call::ALL.into_iter().filter(is_taken).collect(),
             max_reply,
         })
     }
@@ -77,15 +82,15 @@ impl HttpBackend {
     }
 
     /// The URL of the channel's namespace, or of the method's prefix, or else the general one.
-    fn url(&self, call: Call, details: &Details) -> Option<&Endpoint> {
+    fn url(&self, call: Call, details: &Details) -> Option<Endpoint> {
         let own = match call {
             Call::Rpc => {
                 let (prefix, _) = details.method.split_once(':').unwrap_or_default();
-                self.settings.rpc_prefixes.get(prefix)
+                self.settings.rpc_prefixes.get(prefix).cloned()
             }
-            _ => self.channels.of(details.channel).url(call),
+            _ => self.live.load().channels.of(details.channel).url(call).cloned(),
         };
-        own.or(self.settings.url(call))
+        own.or_else(|| self.settings.url(call).cloned())
     }
 
     /// A status that `backend.on_status` does not name is a failure of the backend.
@@ -117,7 +122,7 @@ impl HttpBackend {
         if self.settings.include_meta && !caller.meta.is_empty() {
             body.meta = Some(serde_json::from_slice(&caller.meta).or(Err("`meta` is not JSON"))?);
         }
-        let response = self.post(url, &Uuid::new_v4().to_string(), &caller.headers, &body).await?;
+        let response = self.post(&url, &Uuid::new_v4().to_string(), &caller.headers, &body).await?;
         match response.status() {
             StatusCode::OK => {
                 replies::parse(call, &self.read(response).await?, self.settings.strict)
@@ -195,7 +200,8 @@ impl Backend for HttpBackend {
         let ConnectRequest { caller, name, version, data, channels } = &request;
         let data = self.payload(data)?;
         let details = Details { name, version, channels, data, ..Details::default() };
-        Ok(self.call(Call::Connect, caller, details).await?.map(ResultFields::credentials))
+        let result = self.call(Call::Connect, caller, details).await?;
+        Ok(result.map(|it| it.credentials_with(self.live.load().opt_ins())).transpose()?)
     }
 
     async fn refresh(&self, request: RefreshRequest) -> Result<Option<Extension>, Failure> {

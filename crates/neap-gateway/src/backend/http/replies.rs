@@ -60,6 +60,8 @@ fn fields(call: Call) -> Fields {
             "meta",
             "channels",
             "subs",
+            "watch",
+            "caps",
         ])
         .ignoring(&["labels"]),
         Call::Refresh => Fields::only(&["expired", "expire_at", "info", "b64info", "meta"]),

@@ -135,6 +135,7 @@ fn carry_clients(config: &mut Config, output: &mut Output) {
     for (key, source) in [
         ("max_channels", "channel_limit"),
         ("max_connections", "connection_limit"),
+        ("max_connections_per_user", "user_connection_limit"),
         ("max_connect_rate", "connection_rate_limit"),
     ] {
         output.set_some(

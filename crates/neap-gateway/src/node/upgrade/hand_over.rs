@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::messages::{FirstMessage, LastMessage};
 use crate::consumers::{Consumer, LEAVE_TIMEOUT};
-use crate::model::Event;
+use crate::model::{ContactKey, Event};
 use crate::node::data_dir::DataDir;
 use crate::node::{Node, systemd};
 use crate::transport::Shared;
@@ -35,6 +35,7 @@ pub(crate) struct FirstParcel {
     pub(crate) engine: InitialState,
     /// The id and the name that the node has had so far.
     pub(crate) identity: Option<(Uuid, String)>,
+    pub(crate) contact_key: Option<ContactKey>,
     pub(crate) lock: OwnedFd,
     pub(crate) api: TcpListener,
 }
@@ -42,13 +43,14 @@ pub(crate) struct FirstParcel {
 impl FirstParcel {
     pub(crate) fn open(mut parcel: Parcel) -> anyhow::Result<Self> {
         let not_a_gateway = "the running process is no gateway";
-        let FirstMessage { uid, name, redis } =
+        let FirstMessage { uid, name, redis, contact_key } =
             FirstMessage::decode(parcel.bytes().clone()).context(not_a_gateway)?;
         let (lock, api) = parcel.take(LOCK).zip(parcel.take(API)).context(not_a_gateway)?;
         let snapshot = parcel.take(SNAPSHOT).map(PipeReader::from);
         Ok(Self {
             engine: InitialState { snapshot, redis },
             identity: uid.parse().ok().zip(Some(name)),
+            contact_key: contact_key.try_into().ok().map(ContactKey),
             lock,
             api: api.into(),
         })
@@ -107,6 +109,7 @@ impl Estate for HandOverSteps {
             uid: self.node.uid.to_string(),
             name: self.node.settings.node.clone(),
             redis,
+            contact_key: self.node.shared.contact_key.0.into(),
         };
         let mut parcel = Parcel::new(first.encode_to_vec());
         if let Some(snapshot) = snapshot {
@@ -117,6 +120,7 @@ impl Estate for HandOverSteps {
 
     fn pause(&mut self) -> neap::Result<Parcel> {
         let Shared { engine, events, .. } = &*self.node.shared;
+        self.node.reporter.pause();
         events.wait_until_empty(EVENT_DELIVERY_WAIT);
         self.pause.api = Some(self.wait("an API call", self.node.api.gate.pause())?);
         let FinalState { changes, lengths, redis, members } =
@@ -144,6 +148,7 @@ impl Estate for HandOverSteps {
     fn resume(&mut self, cause: &HandOverError) {
         self.node.shared.engine.cancel_hand_over();
         self.node.shared.events.restore(mem::take(&mut self.pause).events);
+        self.node.reporter.resume();
         self.node.consumers.iter().for_each(Consumer::start);
         *self.node.upgrades.failure.lock() = Some(cause.to_string());
     }

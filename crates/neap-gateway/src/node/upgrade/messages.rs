@@ -23,6 +23,9 @@ pub(super) struct FirstMessage {
     /// What one Redis engine tells the next.
     #[prost(bytes = "bytes", tag = "3")]
     pub(super) redis: Bytes,
+    /// The secret with which the connections' contacts were hashed.
+    #[prost(bytes = "vec", tag = "4")]
+    pub(super) contact_key: Vec<u8>,
 }
 
 /// Sent in the pause.
@@ -53,19 +56,25 @@ pub(super) struct Member {
     is_listed: bool,
     #[prost(bool, tag = "4")]
     is_announced: bool,
+    #[prost(bool, tag = "5")]
+    is_by_user: bool,
+    #[prost(bytes = "bytes", tag = "6")]
+    state: Bytes,
 }
 
 impl From<neap_engine::Member> for Member {
-    fn from(neap_engine::Member { channel, info, visibility }: neap_engine::Member) -> Self {
-        let (is_listed, is_announced) = (visibility.presence, visibility.announce);
-        Self { channel: channel.to_string(), info, is_listed, is_announced }
+    fn from(neap_engine::Member { channel, info, visibility, state }: neap_engine::Member) -> Self {
+        let Visibility { presence: is_listed, announce: is_announced, by_user: is_by_user } =
+            visibility;
+        Self { channel: channel.to_string(), info, is_listed, is_announced, is_by_user, state }
     }
 }
 
 impl From<Member> for neap_engine::Member {
-    fn from(Member { channel, info, is_listed, is_announced }: Member) -> Self {
-        let visibility = Visibility { presence: is_listed, announce: is_announced };
-        Self { channel: channel.into(), info, visibility }
+    fn from(Member { channel, info, is_listed, is_announced, is_by_user, state }: Member) -> Self {
+        let visibility =
+            Visibility { presence: is_listed, announce: is_announced, by_user: is_by_user };
+        Self { channel: channel.into(), info, visibility, state }
     }
 }
 
@@ -86,7 +95,7 @@ pub(super) struct Event {
     device: String,
     #[prost(string, tag = "7")]
     ip: String,
-    #[prost(oneof = "Kind", tags = "8, 9, 10, 11, 12")]
+    #[prost(oneof = "Kind", tags = "8, 9, 10, 11, 12, 15, 16")]
     kind: Option<Kind>,
     #[prost(string, tag = "13")]
     reason: String,
@@ -106,6 +115,10 @@ enum Kind {
     Gap(u64),
     #[prost(message, tag = "12")]
     NodeDown(()),
+    #[prost(string, tag = "15")]
+    Subscribe(String),
+    #[prost(string, tag = "16")]
+    Unsubscribe(String),
 }
 
 impl From<model::Event> for Event {
@@ -118,6 +131,16 @@ impl From<model::Event> for Event {
             EventKind::Message { data } => (Kind::Message(data.into()), String::new()),
             EventKind::Gap { count } => (Kind::Gap(count), String::new()),
             EventKind::NodeDown => (Kind::NodeDown(()), String::new()),
+            EventKind::Subscribe { channel } => (Kind::Subscribe(channel), String::new()),
+            EventKind::Unsubscribe { channel } => (Kind::Unsubscribe(channel), String::new()),
+            EventKind::UserOnline
+            | EventKind::UserOffline { .. }
+            | EventKind::Occupied { .. }
+            | EventKind::Vacated { .. }
+            | EventKind::Delivered { .. }
+            | EventKind::Undelivered { .. } => {
+                unreachable!("they wait in the engine, and not in the queue")
+            }
         };
         let time =
             time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
@@ -136,6 +159,8 @@ impl From<Event> for model::Event {
             Some(Kind::Message(data)) => EventKind::Message { data: data.into() },
             Some(Kind::Gap(count)) => EventKind::Gap { count },
             Some(Kind::NodeDown(())) => EventKind::NodeDown,
+            Some(Kind::Subscribe(channel)) => EventKind::Subscribe { channel },
+            Some(Kind::Unsubscribe(channel)) => EventKind::Unsubscribe { channel },
             // A newer build's kind, which this one cannot deliver.
             None => EventKind::Gap { count: 1 },
         };

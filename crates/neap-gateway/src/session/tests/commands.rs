@@ -93,7 +93,7 @@ fn a_subscription_token_must_fit_the_user_the_channel_and_the_client() {
     let own = Uuid::from_u128(0x8000).to_string();
     let token = |user: &str, channel: &str, client: &str| {
         let (user, channel, client) = (user.into(), channel.into(), client.into());
-        Ok(SubscriptionToken { user, channel, client, grant: Grant::default() })
+        Ok(SubscriptionToken { user, channel, client, ..SubscriptionToken::default() })
     };
     for (verdict, code) in [
         (token("ann", "$a", ""), 0),

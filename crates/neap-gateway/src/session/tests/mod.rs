@@ -1,6 +1,8 @@
 //! A session in a rig that plays the world and the clock.
 
 mod commands;
+mod confirmation;
+mod contacts;
 mod overlap;
 mod recovery;
 mod time;
@@ -12,7 +14,7 @@ use std::time::{Duration, Instant};
 use futures::future::AbortHandle;
 use neap_engine::Refusal;
 use neap_engine::{
-    Epoch, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
+    Epoch, Held, Hold, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
 };
 use neap_protocol::{Disconnect, Encoding, Publication, Push, Reply};
 use serde_json::{Value, json};
@@ -21,7 +23,7 @@ use uuid::Uuid;
 use super::{Answer, Call, Host, NotJson, Renewal, Session, Step};
 use crate::backend::{self, Credentials};
 use crate::model::{Batch, BatchKind};
-use crate::model::{EventKind, Format, Subject, Variant};
+use crate::model::{Contact, EventKind, Format, Subject, Variant};
 use crate::settings::Settings;
 
 /// When the rig starts, in seconds since 1970.
@@ -44,6 +46,10 @@ struct Recorder {
     turn: Option<Instant>,
     logouts: usize,
     events: Vec<EventKind>,
+    holds: std::collections::BTreeSet<Held>,
+    watched: Vec<Contact>,
+    status_reads: Vec<u32>,
+    confirmed: Vec<u64>,
 }
 
 impl Host for Recorder {
@@ -124,6 +130,36 @@ impl Host for Recorder {
 
     fn update_member(&mut self, update: MemberUpdate) {
         self.updates.push(update);
+    }
+
+    fn hold(&mut self, hold: Hold) {
+        self.holds.insert(hold.held);
+    }
+
+    fn release(&mut self, held: Held, _client: Uuid) {
+        assert!(self.holds.remove(&held));
+    }
+
+    fn contact(&self, user: &str) -> Contact {
+        Contact(user.parse().unwrap())
+    }
+
+    fn watch(&mut self, contacts: &[Contact]) {
+        self.watched.extend(contacts);
+    }
+
+    fn unwatch(&mut self, contacts: &[Contact]) {
+        self.watched.retain(|it| !contacts.contains(it));
+    }
+
+    fn read_statuses(&mut self, generation: u32, _users: Vec<String>) {
+        self.status_reads.push(generation);
+    }
+
+    fn find_unconfirmed(&mut self, _channel: &Arc<str>, _last: Position, _count: u64) {}
+
+    fn confirm(&mut self, _channel: Arc<str>, positions: Vec<Position>) {
+        self.confirmed.extend(positions.iter().map(|it| it.offset));
     }
 
     fn has_room_for_message(&self, _user: &str, _bytes: usize) -> bool {

@@ -1,6 +1,6 @@
 //! Commands from the API, and logins that the engine refuses.
 
-use neap_engine::{Action, Target, UserCommand};
+use neap_engine::{Action, Denial, Target, TokenFacts, TokenId, UserCommand};
 
 use super::*;
 
@@ -70,4 +70,21 @@ fn a_superseded_or_blocked_login_is_closed_without_an_event() {
         rig.answer(Answer::Login(login));
         assert_eq!((rig.host.closed, rig.host.events.len(), rig.host.logouts), (Some(code), 0, 1));
     }
+}
+
+#[test]
+fn a_revocation_that_overtakes_the_check_of_its_token_still_ends_the_subscription() {
+    let (mut rig, id) = (Rig::ann(""), TokenId::of("a"));
+    rig.receive(json!({"id": 2, "subscribe": {"channel": "a", "token": "t"}}));
+    send_command(&mut rig, ann(), Action::Deny(Denial::Token(id)));
+    let (user, channel, facts) =
+        ("ann".into(), "a".into(), TokenFacts { id: Some(id), issued_at: 1 });
+    rig.answer(Answer::SubscriptionToken(Ok(crate::auth::SubscriptionToken {
+        user,
+        channel,
+        facts,
+        ..Default::default()
+    })));
+    rig.settle();
+    assert_eq!(rig.last()["push"]["unsubscribe"]["code"], 2501);
 }

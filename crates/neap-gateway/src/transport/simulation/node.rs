@@ -28,7 +28,8 @@ use crate::backend::{
 };
 use crate::channel::Channel;
 use crate::events::Events;
-use crate::settings::Settings;
+use crate::model::ContactKey;
+use crate::settings::{LiveSettings, Settings};
 use crate::transport::Admission;
 use crate::transport::handshake::{PendingClient, TcpHandshake};
 use crate::transport::worker::{Shared, Worker};
@@ -99,6 +100,9 @@ impl SimulatedNode {
             metrics: Default::default(),
             forwards: tokio::sync::Semaphore::new(1),
             awaits_flush: false.into(),
+            contact_key: ContactKey::random(),
+            addresses: Default::default(),
+            live: LiveSettings::new(settings.clone().into()),
             settings: settings.into(),
         });
 
@@ -148,7 +152,7 @@ impl SimulatedNode {
     /// Tells the model of all that has been published.
     pub(super) fn observe(&mut self, model: &mut Model) {
         while let Some(item) = self.observer.try_next() {
-            if let Item::Publication(channel, epoch, publication) = item {
+            if let Item::Publication(channel, epoch, publication, _) = item {
                 model.published(&channel, &epoch.unwrap().to_string(), &publication);
             }
         }

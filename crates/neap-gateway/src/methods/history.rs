@@ -1,6 +1,5 @@
-//! A channel's presence and history.
+//! A channel's history.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -16,7 +15,7 @@ use super::request::Body;
 use crate::json::Fields;
 
 /// Only `history` has the other fields of a [`Request`].
-pub(super) const CHANNEL: Fields = Fields::only(&["channel"]);
+const CHANNEL: Fields = Fields::only(&["channel"]);
 
 #[derive(Debug, Deserialize)]
 pub(super) struct Request {
@@ -27,29 +26,11 @@ pub(super) struct Request {
 }
 
 impl Request {
-    fn with_presence(&self, context: &Context) -> Result<Arc<str>, Error> {
-        let name = self.channel.as_deref().unwrap_or_default();
-        let enabled = resolve(context, name)?.options.presence;
-        let off = || because(Error::not_available(), "the channel's `presence` is off");
-        enabled.then(|| name.into()).ok_or_else(off)
-    }
-
     fn with_history(&self, context: &Context) -> Result<(Arc<str>, Retention), Error> {
         let name = self.channel.as_deref().unwrap_or_default();
         let off = || because(Error::not_available(), "the channel keeps no history");
-        Ok((name.into(), resolve(context, name)?.retention().ok_or_else(off)?))
+        Ok((name.into(), resolve(&context.settings.load(), name)?.retention().ok_or_else(off)?))
     }
-}
-
-#[derive(Debug, Serialize)]
-pub(super) struct Presence {
-    presence: BTreeMap<String, Member>,
-}
-
-#[derive(Debug, Serialize)]
-pub(super) struct PresenceStats {
-    num_clients: usize,
-    num_users: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,26 +38,6 @@ pub(super) struct History {
     publications: Vec<Stored>,
     epoch: String,
     offset: u64,
-}
-
-pub(super) async fn presence(
-    context: &Context,
-    request: Request,
-    max_bytes: usize,
-) -> Result<Presence, Error> {
-    let channel = request.with_presence(context)?;
-    let members = context.engine.call(|it| it.channels.presence(&channel, max_bytes)).await?;
-    let presence = members.into_iter().map(|info| (info.client.clone(), Member(info))).collect();
-    Ok(Presence { presence })
-}
-
-pub(super) async fn presence_stats(
-    context: &Context,
-    request: Request,
-) -> Result<PresenceStats, Error> {
-    let channel = request.with_presence(context)?;
-    let stats = context.engine.call(|it| it.channels.presence_stats(&channel)).await?;
-    Ok(PresenceStats { num_clients: stats.clients, num_users: stats.users })
 }
 
 pub(super) async fn history(
@@ -119,7 +80,7 @@ pub(super) async fn history_remove(
 struct Stored(Publication);
 
 #[derive(Debug)]
-struct Member(ClientInfo);
+pub(super) struct Member(pub(super) ClientInfo);
 
 impl Serialize for Stored {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
