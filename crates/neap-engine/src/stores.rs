@@ -168,6 +168,11 @@ pub trait StatusStore: Debug + Send + Sync {
     async fn take_report(&self) -> Result<Option<Report>>;
 
     async fn finish_report(&self, end: Position) -> Result<()>;
+
+    /// Lets another node take the report that this one has taken.
+    async fn give_up_report(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Commands to the connections of all nodes, and questions to all nodes.

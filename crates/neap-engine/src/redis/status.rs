@@ -97,6 +97,11 @@ impl StatusStore for RedisStore {
         Ok(Some(Report { lost, changes, end: position(&end)? }))
     }
 
+    /// No log has an empty epoch, so nothing counts as reported.
+    async fn give_up_report(&self) -> Result<()> {
+        self.client.run(op!("finish_report", "", 0_u64), default_deadline()).await
+    }
+
     async fn finish_report(&self, end: Position) -> Result<()> {
         self.client
             .run(op!("finish_report", end.epoch.to_string(), end.offset), default_deadline())

@@ -45,7 +45,7 @@ impl fmt::Debug for Sink {
 #[derive(Debug)]
 struct Shared {
     node: NodeId,
-    /// Whoever sends a batch holds it until the batch has been accepted.
+    /// Whoever sends a batch holds it until the backend has answered.
     sink: tokio::sync::Mutex<Sink>,
     queue: Mutex<Queue>,
     dropped: AtomicU64,
@@ -107,10 +107,12 @@ impl Events {
         }
     }
 
-    /// Sends a batch that is not in the queue, and returns when the backend has accepted it.
-    pub(crate) async fn send(&self, batch: Vec<Event>) {
-        if let Some(shared) = self.0.as_ref().filter(|_| !batch.is_empty()) {
-            shared.send_while(batch, || true).await;
+    /// Tries once to send a batch that is not in the queue. Returns false if the backend has not
+    /// accepted it.
+    pub(crate) async fn send(&self, batch: Vec<Event>) -> bool {
+        match self.0.as_ref().filter(|_| !batch.is_empty()) {
+            Some(shared) => shared.sink.lock().await.0(batch).await,
+            None => true,
         }
     }
 
@@ -159,6 +161,11 @@ impl Events {
     }
 }
 
+/// The pauses between attempts to send a batch.
+pub(crate) fn retry_backoff() -> Backoff {
+    Backoff::new(MIN_PAUSE, MAX_PAUSE)
+}
+
 impl Shared {
     fn push(&self, event: Event) {
         let dropped = self.queue.lock().push(event);
@@ -178,17 +185,21 @@ impl Shared {
                 self.recorded.notified().await;
                 continue;
             }
-            self.send_while(batch, || self.queue.lock().has_batch()).await;
+            self.send_until_accepted(batch).await;
             // A backend that never waits must not keep the thread from its other work.
             tokio::task::yield_now().await;
         }
     }
 
-    /// Tries until the batch is accepted, or is no longer wanted.
-    async fn send_while(&self, batch: Vec<Event>, is_wanted: impl Fn() -> bool) {
-        let (sink, mut flushing) = (self.sink.lock().await, self.flushing.subscribe());
-        let mut backoff = Backoff::new(MIN_PAUSE, MAX_PAUSE);
-        while is_wanted() && !sink.0(batch.clone()).await {
+    /// It also stops if the batch is withdrawn.
+    async fn send_until_accepted(&self, batch: Vec<Event>) {
+        let (mut flushing, mut backoff) = (self.flushing.subscribe(), retry_backoff());
+        loop {
+            let sink = self.sink.lock().await;
+            if !self.queue.lock().has_batch() || sink.0(batch.clone()).await {
+                return;
+            }
+            drop(sink);
             let _ = tokio::time::timeout(backoff.next_delay(), flushing.changed()).await;
             // A flush has little time, so its pauses stay short.
             if *flushing.borrow() {

@@ -89,6 +89,7 @@ pub(super) async fn unblock_user(context: &Context, body: Body<'_>) -> Result<Em
 }
 
 pub(super) async fn blocks(context: &Context, request: BlocksRequest) -> Result<Blocks, Error> {
+    context.engine.require(Feature::Chat)?;
     let query = page_query(request.limit, request.cursor);
     let page = context.engine.call(|it| it.users.blocked_users(query)).await?;
     let block = |BlockedUser { user, expire_at }| Block { user: user.to_string(), expire_at };

@@ -22,12 +22,19 @@ pub(crate) fn reload(
     set_log_level: impl FnOnce(LogLevel),
 ) -> anyhow::Result<()> {
     let fresh = source.load()?;
-    let reloaded = node.settings.reloaded(&fresh)?;
+
     let use_certificates = node.certificates.renew(&fresh)?;
     let use_keys = node.shared.auth.prepare(&fresh.auth)?;
     use_certificates();
     use_keys();
     node.settings.adopt_secrets(&fresh);
+    // A change that has to wait for a restart must not hold up the renewal of a certificate.
+    let reloaded = node.settings.reloaded(&fresh).unwrap_or_else(|error| {
+        tracing::warn!(
+            "the channels, the limits for users and the log level stay as they are: {error}"
+        );
+        Settings::clone(&node.shared.live.load())
+    });
     let pending = reloaded.needing_restart(&fresh);
     set_log_level(reloaded.log_level);
     node.shared.engine.set_profile(reloaded.profile());

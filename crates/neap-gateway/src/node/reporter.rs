@@ -1,24 +1,28 @@
 //! Takes the engine's changes to the backend, as the events that come once for the cluster.
 //!
 //! A change leaves the engine's log only once the backend has accepted its event. If this node dies
-//! before that, another one sends the same event with the same id.
+//! before that, or cannot reach the backend, another one sends the same event with the same id.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use futures::executor::block_on;
+use neap::Backoff;
 use neap_engine::{Change, ChangeKind, Engine, NodeId, Position, Report};
 use neap_protocol::Error;
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
-use crate::events::Events;
+use crate::events::{Events, retry_backoff};
 use crate::model::{Event, EventKind, Subject};
 use crate::settings::{ChannelEvent, LiveSettings, Settings};
 
 /// How long a pause waits for the backend, so that the batch under way is not sent twice.
 const PAUSE_TIMEOUT: Duration = Duration::from_millis(250);
-const RETRY: Duration = Duration::from_millis(200);
+
+/// A node without a place for events leaves a change alone for this long, since other nodes may
+/// have been given one already.
+const LEFT_TO_OTHERS: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(super) struct Reporter {
@@ -50,9 +54,10 @@ impl Reporter {
 
     /// It never ends.
     pub(super) async fn run(&self) {
+        let mut backoff = retry_backoff();
         loop {
             self.engine.report_ready().await;
-            while self.report_unless_paused().await {}
+            while self.report_unless_paused(&mut backoff).await {}
         }
     }
 
@@ -67,10 +72,10 @@ impl Reporter {
     }
 
     /// Returns whether more may be left to report.
-    async fn report_unless_paused(&self) -> bool {
+    async fn report_unless_paused(&self, backoff: &mut Backoff) -> bool {
         let mut is_paused = self.is_paused.subscribe();
         drop(is_paused.wait_for(|&is_paused| !is_paused).await);
-        let _reporting = self.reporting.lock().await;
+        let reporting = self.reporting.lock().await;
         if *is_paused.borrow() {
             return true;
         }
@@ -78,19 +83,19 @@ impl Reporter {
             drop(is_paused.wait_for(|&is_paused| is_paused).await);
             sleep(PAUSE_TIMEOUT).await;
         };
-        let reported = async {
-            let Ok(has_more) = self.report().await else {
-                sleep(RETRY).await;
-                return true;
-            };
-            // Calls to the memory engine never wait, and this thread has other work.
-            tokio::task::yield_now().await;
-            has_more
+        let reported = tokio::select! {
+            reported = self.report() => reported,
+            () = given_up => return true,
         };
-        tokio::select! {
-            has_more = reported => has_more,
-            () = given_up => true,
-        }
+        drop(reporting);
+        let Ok(has_more) = reported else {
+            sleep(backoff.next_delay()).await;
+            return true;
+        };
+        backoff.reset();
+        // Calls to the memory engine never wait, and this thread has other work.
+        tokio::task::yield_now().await;
+        has_more
     }
 
     /// Returns whether there was anything to report.
@@ -102,20 +107,29 @@ impl Reporter {
         };
         let gap = (lost > 0)
             .then(|| Event::new(&self.node, Subject::default(), EventKind::Gap { count: lost }));
+        let is_recent = |it: &Change| time_of(it).elapsed().is_ok_and(|age| age < LEFT_TO_OTHERS);
+        let is_left_to_others = !self.events.are_wanted() && changes.last().is_some_and(is_recent);
         let events =
             changes.into_iter().filter_map(|it| event_of(it, &self.node, &self.settings.load()));
-        self.events.send(gap.into_iter().chain(events).collect()).await;
+        if is_left_to_others || !self.events.send(gap.into_iter().chain(events).collect()).await {
+            self.engine.call(|it| it.status.give_up_report()).await?;
+            return Err(Error::internal());
+        }
         self.engine.call(|it| it.status.finish_report(end)).await.map(|()| true)
     }
 }
 
-/// Returns `None` for a channel whose namespace does not list the event.
-fn event_of(
-    Change { id, time, kind, name }: Change,
-    node: &NodeId,
-    settings: &Settings,
-) -> Option<Event> {
-    let lists = |event| settings.channels.of(&name).events.contains(&event).then_some(());
+fn time_of(change: &Change) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(change.time)
+}
+
+/// Returns `None` if a channel's namespace lists only the other of `occupied` and `vacated`. If it
+/// lists neither, the change comes from a node that has newer settings.
+fn event_of(change: Change, node: &NodeId, settings: &Settings) -> Option<Event> {
+    let (time, Change { id, kind, name, .. }) = (time_of(&change), change);
+    let options = settings.channels.of(&name);
+    let lists =
+        |event| (options.events.contains(&event) || !options.tracks_occupancy()).then_some(());
     let (channel, owner) =
         (name.to_string(), settings.clients.personal_channel.owner_of(&name).unwrap_or_default());
     let (user, place, kind) = match kind {
@@ -137,7 +151,7 @@ fn event_of(
         }
     };
     let event = Event::new(node, Subject { user, ..Subject::default() }, kind);
-    Some(Event { id: id_of(place, &name), time: UNIX_EPOCH + Duration::from_millis(time), ..event })
+    Some(Event { id: id_of(place, &name), time, ..event })
 }
 
 /// Every node must make the same id from the same change, so this never changes.

@@ -32,14 +32,10 @@ impl Session {
             // The command is also queued if the call in flight may have found the token good.
             Action::Deny(denial) => {
                 self.apply_denial(step, denial);
-                self.in_flight.as_ref().is_some_and(|it| {
-                    matches!(
-                        it.waiting,
-                        Waiting::Grant(_)
-                            | Waiting::Activate(..)
-                            | Waiting::Refresh
-                            | Waiting::SubRefresh(_)
-                    )
+                self.in_flight.as_ref().is_some_and(|it| match &it.waiting {
+                    Waiting::Grant(request) => !request.token.is_empty(),
+                    Waiting::Activate(..) | Waiting::Refresh | Waiting::SubRefresh(_) => true,
+                    _ => false,
                 })
             }
             // The command is also queued, because the call in flight may subscribe to the channel.

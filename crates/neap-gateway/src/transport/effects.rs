@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 use futures::FutureExt;
 use futures::future::{AbortHandle, abortable};
 use neap::{Context, Handler, Result};
-use neap_engine::{Held, Hold, LeaveReason, MemberUpdate, Position, Refusal};
+use neap_engine::{Feature, Held, Hold, LeaveReason, MemberUpdate, Position, Refusal};
 use neap_protocol::{Disconnect, Reply};
 use uuid::Uuid;
 
@@ -201,7 +201,9 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         self.shared().engine.notify(move |it| it.channels.leave(&channel, client, leave_reason));
     }
 
-    fn update_member(&mut self, update: MemberUpdate) {
+    fn update_member(&mut self, mut update: MemberUpdate) {
+        // An older node that cleared up after this one would not count the user's leave.
+        update.by_user = update.by_user && self.shared().engine.require(Feature::Chat).is_ok();
         self.shared().engine.notify(|it| it.channels.update_member(update));
     }
 

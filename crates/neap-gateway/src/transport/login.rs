@@ -13,6 +13,10 @@ use crate::backend::Rejection;
 const BLOCKED: Refusal = Refusal::new("a user is blocked", "block_user");
 const REVOKED: Refusal =
     Refusal::new("a token has been revoked", "revoke_token, invalidate_user_tokens");
+const REVOKED_WITHOUT_TIME: Refusal = Refusal::new(
+    "a token without `iat` has been revoked; give new tokens one, or they count as older than any revocation",
+    "invalidate_user_tokens",
+);
 const TOO_MANY: Refusal =
     Refusal::new("a user has too many connections", "clients.max_connections_per_user");
 
@@ -71,6 +75,9 @@ async fn standing(
     match standing {
         Standing::Good => {}
         Standing::Blocked => BLOCKED.log(Instant::now()),
+        Standing::Revoked if token.is_some_and(|it| it.issued_at == 0) => {
+            REVOKED_WITHOUT_TIME.log(Instant::now())
+        }
         Standing::Revoked => REVOKED.log(Instant::now()),
     }
     Ok(standing)

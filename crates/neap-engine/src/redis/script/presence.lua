@@ -40,19 +40,34 @@ local function ids_of_user(name, user, limit)
     return redis.call('ZRANGEBYSCORE', name, score, score, 'LIMIT', 0, limit)
 end
 
+-- Whether `by-user` has any id of the member's user. An older node leaves ids behind in it.
+---@param member Member
+---@return boolean
+local function has_user(member)
+    local by_user = key('by-user', member.tag)
+    repeat
+        local id = ids_of_user(by_user, member.user, 1)[1]
+        if id and (not member.listed or redis.call('HEXISTS', key('members', member.tag), id) == 1) then
+            return true
+        end
+    until not id or redis.call('ZREM', by_user, id) == 0
+    return false
+end
+
 ---@param member Member
 ---@return boolean is_news Whether subscribers are to be told of its join.
 local function list(member)
-    if member.listed and redis.call('HSET', key('members', member.tag), member.id, member.about) == 1 then
-        redis.call('HINCRBY', key('users', member.tag), member.user, 1)
+    if member.listed then
+        if redis.call('HSET', key('members', member.tag), member.id, member.about) == 1 then
+            redis.call('HINCRBY', key('users', member.tag), member.user, 1)
+        end
         redis.call('ZADD', key('listed', member.tag), user_score(member.user), member.id)
     end
     if not member.by_user then
         return member.announced
     end
-    local by_user = key('by-user', member.tag)
-    local is_first = #ids_of_user(by_user, member.user, 1) == 0
-    redis.call('ZADD', by_user, user_score(member.user), member.id)
+    local is_first = not has_user(member)
+    redis.call('ZADD', key('by-user', member.tag), user_score(member.user), member.id)
     return is_first
 end
 
@@ -73,8 +88,7 @@ local function unlist(member)
     if not member.by_user then
         return member.announced
     end
-    local by_user = key('by-user', member.tag)
-    return redis.call('ZREM', by_user, member.id) == 1 and #ids_of_user(by_user, member.user, 1) == 0
+    return redis.call('ZREM', key('by-user', member.tag), member.id) == 1 and not has_user(member)
 end
 
 ---@param member Member

@@ -48,6 +48,17 @@ fn caps_grant_what_their_first_match_allows_and_no_channel_of_other_users() {
 }
 
 #[test]
+fn a_client_that_loses_the_cap_for_presence_gets_no_more_joins() {
+    let node = Gateway::start(&format!("auth.caps = true\n{TEAM}join_leave = true"));
+    let caps = |allow| with_caps(json!([{"channels": ["team:*"], "allow": allow}]));
+    let mut ann = connect(&node, caps(json!(["sub", "prs"])));
+    ask(&mut ann, "subscribe", json!({"channel": "team:1", "join_leave": true})).unwrap();
+    assert!(push(&mut ann)["join"].is_object());
+    ann.send(json!({"id": 1, "refresh": {"token": token(&caps(json!(["sub"])))}}));
+    assert_eq!(push(&mut ann)["unsubscribe"]["code"], 2501);
+}
+
+#[test]
 fn caps_grant_nothing_without_the_setting() {
     let node = Gateway::start(TEAM);
     let mut ann = connect(&node, with_caps(json!([{"channels": ["*"], "allow": ["sub"]}])));

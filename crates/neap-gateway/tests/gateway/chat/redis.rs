@@ -37,6 +37,18 @@ fn an_event_that_a_dead_node_was_sending_comes_again_with_the_same_id() {
 }
 
 #[test]
+fn a_node_that_cannot_send_events_leaves_them_to_one_that_can() {
+    let (engine, failing) = (Engine::redis(), Mock::start());
+    let settings = format!("{}{QUICK}", engine.settings);
+    let without_backend = Gateway::start(&settings);
+    let _ann = connect(&without_backend, json!({"sub": "ann"}));
+    let _refused = Gateway::start(&format!("{}{settings}", failing.urls("events")));
+    assert_eq!(failing.expect("events").json()["events"][0]["type"], "user_online");
+    drop(failing);
+    assert_eq!(engine.start(QUICK).next(), "user_online ann");
+}
+
+#[test]
 fn nobody_goes_offline_while_a_node_keeps_no_status() {
     let engine = Engine::redis();
     let mut other = Gateway::start(&format!("{}node = 'plain'", engine.settings));

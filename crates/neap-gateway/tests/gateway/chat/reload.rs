@@ -37,11 +37,15 @@ fn a_reload_applies_namespaces_and_limits_and_keeps_what_is_subscribed() {
     assert_eq!(subscribe(&mut ann, "old:2"), Err(102));
 
     let queue = "publish_queue = 'mq:in'\n[queues.mq]\nkind = 'redis'\nurl = '127.0.0.1:1'";
-    for (bad, cause) in [(queue, "publish_queue"), ("publish_rate = -1", "publish_rate")] {
-        fs::write(&file, format!("{common}[channels.namespaces.other]\n{bad}")).unwrap();
-        let outcome = node.reload();
-        assert!(outcome.contains("changed nothing") && outcome.contains(cause), "{outcome}");
-    }
+    let write = |option| fs::write(&file, format!("{common}[channels.namespaces.other]\n{option}"));
+    write("publish_rate = -1").unwrap();
+    let outcome = node.reload();
+    assert!(outcome.contains("changed nothing") && outcome.contains("publish_rate"), "{outcome}");
+    write(queue).unwrap();
+    node.signal(rustix::process::Signal::HUP);
+    assert!(node.logged("stay as they are").contains("publish_queue"));
+    node.logged("reloaded certificates");
+    assert_eq!(subscribe(&mut ann, "other:1"), Err(102));
     node.publish("room:1", json!(1));
     assert_eq!(push(&mut ann)["channel"], "room:1");
 }
