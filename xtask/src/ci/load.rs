@@ -1,7 +1,7 @@
 //! Small runs of `neap-bench`, with debug binaries.
 
 use std::io::{self, Write};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output};
 use std::thread;
 
 use anyhow::{Result, ensure};
@@ -13,7 +13,30 @@ use crate::{releases, tools};
 pub(super) fn drills(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
     cmd!(sh, "{bench} drill drain --connections 400 --rate 100").run()?;
-    Ok(cmd!(sh, "{bench} drill slow-reader --readers 2").run()?)
+    cmd!(sh, "{bench} drill slow-reader --readers 2").run()?;
+    status(sh)
+}
+
+/// Runs the status drill, and beside it one run for each fault, which the drill must notice.
+fn status(sh: &Shell) -> Result<()> {
+    const FAULTS: [(&str, &[&str]); 4] = [
+        ("--steps restart --fault late", &["offline", "vacated", "pushes"]),
+        ("--steps kill --fault return", &["offline", "statuses", "watchers"]),
+        ("--steps confirm --fault pong", &["healthy", "silent"]),
+        ("--steps kill --fault repeat", &["online", "occupied", "resent"]),
+    ];
+    tools::install(sh, [tools::REDIS])?;
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let small = "--users 48 --offline-after 3s --vacated-after 3s --confirm-within 3s";
+    let drill = |options: &str| {
+        cmd!(sh, "{bench} drill status").args(small.split(' ')).args(options.split(' '))
+    };
+    // A drill mostly waits for timers, so they run side by side.
+    let sound = ["--steps confirm,restart", "--steps kill"];
+    let outputs = side_by_side(sound.into_iter().chain(FAULTS.map(|it| it.0)).map(drill))?;
+    let (sound, faulty) = outputs.split_at(sound.len());
+    ensure_all_passed(sound)?;
+    faulty.iter().zip(FAULTS).try_for_each(|(output, (_, checks))| ensure_failed(output, checks))
 }
 
 /// Runs the restart drill, and then again with faults that it must notice.
@@ -62,20 +85,9 @@ pub(super) fn queues(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
     let small = ["--clients", "16", "--writers", "4"];
     // A drill mostly waits for a group to notice a crash, so they run side by side.
-    let drills = ["rocketmq", "kafka", "postgres,redis"].map(|systems| {
-        let drill = cmd!(sh, "{bench} drill queues {small...} --queue {systems}");
-        Command::from(drill)
-            .stdout(Stdio::piped())
-            .spawn()
-            .map(|it| thread::spawn(|| it.wait_with_output()))
-    });
-    let mut have_passed = true;
-    for drill in drills {
-        let output = drill?.join().expect("waiting does not panic")?;
-        io::stdout().write_all(&output.stdout)?;
-        have_passed &= output.status.success();
-    }
-    ensure!(have_passed, "a drill of queues failed");
+    let drills = ["rocketmq", "kafka", "postgres,redis"]
+        .map(|systems| cmd!(sh, "{bench} drill queues {small...} --queue {systems}"));
+    ensure_all_passed(&side_by_side(drills)?)?;
     cmd!(sh, "{bench} bench queues --quick").run()?;
 
     let faults = ["--queue", "redis", "--steps", "upgrade", "--fault", "gap,repeat,unstored"];
@@ -102,9 +114,35 @@ pub(super) fn bench(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "{bench} bench --quick --masters 3 --released {released}").run()?)
 }
 
+/// Runs the drills at the same time, and waits for all of them.
+fn side_by_side<'a>(drills: impl IntoIterator<Item = Cmd<'a>>) -> io::Result<Vec<Output>> {
+    thread::scope(|scope| {
+        let start = |drill: Cmd| {
+            eprintln!("$ {drill}");
+            let mut command = Command::from(drill);
+            scope.spawn(move || command.output())
+        };
+        let running: Vec<_> = drills.into_iter().map(start).collect();
+        running.into_iter().map(|it| it.join().expect("waiting does not panic")).collect()
+    })
+}
+
+/// Prints what each drill has printed.
+fn ensure_all_passed(outputs: &[Output]) -> Result<()> {
+    for output in outputs {
+        io::stdout().write_all(&output.stdout)?;
+        io::stderr().write_all(&output.stderr)?;
+    }
+    ensure!(outputs.iter().all(|it| it.status.success()), "a drill failed, as shown above");
+    Ok(())
+}
+
 /// Runs a drill that has faults. Each of `checks` must fail.
 fn ensure_checks_fail(drill: Cmd, checks: &[&str]) -> Result<()> {
-    let output = drill.ignore_status().output()?;
+    ensure_failed(&drill.ignore_status().output()?, checks)
+}
+
+fn ensure_failed(output: &Output, checks: &[&str]) -> Result<()> {
     let report = String::from_utf8_lossy(&output.stdout);
     for check in checks {
         ensure!(

@@ -1,5 +1,6 @@
 //! Drills run the real gateway under load, and fail if it breaks a promise.
 
+mod backend;
 mod balancer;
 mod check;
 mod cluster;
@@ -11,6 +12,7 @@ mod restart;
 mod sdk;
 mod slow_reader;
 mod soak;
+mod status;
 mod upgrade;
 
 use anyhow::Result;
@@ -33,6 +35,8 @@ enum Drill {
     Upgrade(upgrade::Args),
     /// Restart three nodes on a Redis Cluster, migrate its slots and kill its masters
     Cluster(cluster::Args),
+    /// Restart and kill three nodes on Redis, and check the events for users, rooms and confirmations
+    Status(status::Args),
     /// Send numbers both ways through each queue, while nodes and the broker restart and are killed
     Queues(queues::Args),
     /// See that the settings, flags, routes, metrics and stored data of an earlier gateway still work
@@ -50,6 +54,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Drill::Restart(args) => restart::run(&args),
         Drill::Upgrade(args) => upgrade::run(&args),
         Drill::Cluster(args) => cluster::run(&args),
+        Drill::Status(args) => status::run(&args),
         Drill::Queues(args) => queues::run(&args),
         Drill::Release(args) => release::run(&args),
         Drill::Drain(args) => drain::run(&args),

@@ -1,13 +1,14 @@
 //! A gateway that comes back with the same addresses and data directory.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::gateway::{self, Binary};
+use crate::gateway::{self, Api, Binary, Client};
 use crate::port::Port;
 use crate::process::{Process, WAIT_LIMIT};
 
@@ -16,6 +17,10 @@ const SECRET: &str = "the secret that signs the restart drill's tokens";
 
 pub(super) fn token(user: &str) -> Result<String> {
     gateway::token(SECRET, user)
+}
+
+pub(super) fn token_with(claims: &Value) -> Result<String> {
+    gateway::sign(SECRET, claims)
 }
 
 pub(super) struct Node {
@@ -54,6 +59,24 @@ impl Node {
 
     pub(super) fn home(&self) -> &Path {
         self.home.path()
+    }
+
+    pub(super) fn log_in(&self, user: &str) -> Result<Client> {
+        let stream = TcpStream::connect(self.listener())?;
+        stream.set_read_timeout(Some(WAIT_LIMIT))?;
+        Client::open_as(self.listener(), stream, 4096, json!({ "token": token(user)? }))
+    }
+
+    /// The API's whole answer, which may be an error.
+    pub(super) fn answer(&self, method: &str, request: &Value) -> Result<Value> {
+        Ok(Api::new(self.api(), API_KEY)?.call(method, request)?.json()?)
+    }
+
+    /// The API's result.
+    pub(super) fn call(&self, method: &str, request: Value) -> Result<Value> {
+        let mut answer = self.answer(method, &request)?;
+        ensure!(answer["result"].is_object(), "{method} was answered with {answer}");
+        Ok(answer["result"].take())
     }
 
     pub(super) fn start(&mut self, binary: &Binary) -> Result<()> {

@@ -47,6 +47,11 @@ impl<S: Read + Write> Client<S> {
         self.socket.read()
     }
 
+    /// Sends a message that gets no answer.
+    pub(crate) fn send(&mut self, message: Message) -> tungstenite::Result<()> {
+        self.socket.send(message)
+    }
+
     pub(crate) fn call(&mut self, method: &str, request: Value) -> Result<Value> {
         Ok(self.call_all(method, [request])?.swap_remove(0))
     }

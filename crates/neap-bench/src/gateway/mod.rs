@@ -20,8 +20,12 @@ use crate::process::{Process, WAIT_LIMIT};
 pub(crate) const DEV_SECRET: &str = "neap-dev";
 
 pub(crate) fn token(secret: &str, user: &str) -> Result<String> {
+    sign(secret, &json!({ "sub": user }))
+}
+
+pub(crate) fn sign(secret: &str, claims: &Value) -> Result<String> {
     let key = EncodingKey::from_secret(secret.as_bytes())?;
-    Ok(jsonwebtoken::encode(&Header::default(), &json!({ "sub": user }), &key)?)
+    Ok(jsonwebtoken::encode(&Header::default(), claims, &key)?)
 }
 
 /// Which gateway to run.

@@ -65,9 +65,19 @@ struct ResumeState {
 }
 
 /// An SDK's pause after so many failures in a row. `chance` is from 0 to 1.
-fn backoff(failures: u32, chance: f64) -> Duration {
+pub(crate) fn backoff(failures: u32, chance: f64) -> Duration {
     let spread = MAX_DELAY.min(MIN_DELAY.saturating_mul(2_u32.saturating_pow(failures)));
     MAX_DELAY.min(MIN_DELAY + spread.mul_f64(chance))
+}
+
+/// Opens the WebSocket of the load's client number `index`.
+pub(crate) async fn dial(server: SocketAddr, index: usize) -> Result<Socket> {
+    let socket = sys::load_socket(server, index)?;
+    socket.set_nonblocking(true)?;
+    let stream = TcpSocket::from_std_stream(socket.into()).connect(server).await?;
+    let url = format!("ws://{server}/connection/websocket");
+    let config = WebSocketConfig::default().read_buffer_size(READ_BYTES);
+    Ok(client_async_with_config(url, stream, Some(config)).await?.0)
 }
 
 impl Client {
@@ -103,7 +113,7 @@ impl Client {
     }
 
     async fn connection(&self, state: &mut ResumeState) -> Result<Infallible> {
-        let dialled = timeout(TIMEOUT, self.dial()).await;
+        let dialled = timeout(TIMEOUT, dial(self.server, self.index)).await;
         let mut socket = dialled.context("no handshake in time")?.context("no handshake")?;
         let connect = json!({ "id": 1, "connect": { "token": self.token } });
         socket.send(Message::text(format!("{connect}\n{}", self.subscribe(state)))).await?;
@@ -184,15 +194,6 @@ impl Client {
                 }
             }
         }
-    }
-
-    async fn dial(&self) -> Result<Socket> {
-        let socket = sys::load_socket(self.server, self.index)?;
-        socket.set_nonblocking(true)?;
-        let stream = TcpSocket::from_std_stream(socket.into()).connect(self.server).await?;
-        let url = format!("ws://{}/connection/websocket", self.server);
-        let config = WebSocketConfig::default().read_buffer_size(READ_BYTES);
-        Ok(client_async_with_config(url, stream, Some(config)).await?.0)
     }
 
     fn subscribe(&self, state: &ResumeState) -> Value {

@@ -6,7 +6,7 @@ mod publisher;
 mod stats;
 mod task_thread;
 
-pub(crate) use client::{Client, IDLE_PREFIX, MAX_DELAY};
+pub(crate) use client::{Client, IDLE_PREFIX, MAX_DELAY, backoff, dial};
 pub(crate) use mixed::{Filter, MixedFeed};
 pub(crate) use publisher::{Acks, Position, Published, Publisher, Schedule};
 pub(crate) use stats::{ClientRecord, Stats, Totals, latency};

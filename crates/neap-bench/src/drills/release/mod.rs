@@ -4,6 +4,7 @@
 
 mod commands;
 mod metrics;
+mod older_node;
 mod routes;
 mod settings;
 mod state;
@@ -11,6 +12,7 @@ mod state;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
@@ -65,13 +67,17 @@ const PARTS: [(&str, Part); 9] = [
 pub(super) fn run(args: &Args) -> Result<()> {
     println!("What worked with {}", args.from.display());
     let versions = Versions { old: Binary::at(&args.from), new: &args.binary, args };
-    let mut failed = 0;
-    for (name, part) in PARTS {
-        let outcome = part(&versions);
+    let report = |name, outcome: Result<String>| {
         let passed = outcome.is_ok();
         let finding = outcome.unwrap_or_else(|error| format!("{error:#}"));
-        failed += check::report(&[Check { name, passed, finding }], "");
-    }
+        check::report(&[Check { name, passed, finding }], "")
+    };
+    let failed = thread::scope(|scope| {
+        // This part mostly waits, so it runs beside the others.
+        let chat = scope.spawn(|| older_node::check(&versions));
+        let failed: usize = PARTS.iter().map(|(name, part)| report(*name, part(&versions))).sum();
+        failed + report("chat", chat.join().expect("the check does not panic"))
+    });
     ensure!(failed == 0, "the drill failed {failed} of its checks");
     Ok(())
 }

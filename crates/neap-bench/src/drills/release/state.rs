@@ -1,6 +1,5 @@
 //! Has one gateway store one of everything, and looks for all of it through the other version.
 
-use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 use std::time::Instant;
 
@@ -9,8 +8,8 @@ use serde_json::{Value, json};
 use tungstenite::Message;
 
 use super::{Versions, run_command};
-use crate::drills::node::{API_KEY, Node, token};
-use crate::gateway::{Api, Binary, Client};
+use crate::drills::node::Node;
+use crate::gateway::{Binary, Client};
 use crate::process::WAIT_LIMIT;
 use crate::redis_server::RedisServer;
 use crate::sys;
@@ -61,7 +60,7 @@ pub(super) fn side_by_side(versions: &Versions) -> Result<String> {
                 ensure!(agree, "one node showed\n{on_node}\nand the other\n{on_peer}");
 
                 let disconnect = json!({ "code": 4321, "reason": "a drill" });
-                call(peer, "disconnect", json!({ "user": "ann", "disconnect": disconnect }))?;
+                peer.call("disconnect", json!({ "user": "ann", "disconnect": disconnect }))?;
                 let message = client.read().context("the other node's disconnect did not come")?;
                 let is_closed =
                     matches!(&message, Message::Close(Some(it)) if u16::from(it.code) == 4321);
@@ -148,7 +147,7 @@ impl Drop for Successor {
 
 /// Returns a client that is present in `room`.
 fn store(node: &Node) -> Result<Client> {
-    let mut client = log_in(node, "ann")?;
+    let mut client = node.log_in("ann")?;
     client.call("subscribe", json!({ "channel": "room" }))?;
     client.call("publish", json!({ "channel": "chat", "data": { "from": "a client" } }))?;
     for request in [
@@ -158,31 +157,31 @@ fn store(node: &Node) -> Result<Client> {
         json!({ "channel": "chat", "data": 2, "version": 7, "version_epoch": "first" }),
         json!({ "channel": "emptied", "data": 3 }),
     ] {
-        call(node, "publish", request)?;
+        node.call("publish", request)?;
     }
-    call(node, "history_remove", json!({ "channel": "emptied" }))?;
-    call(node, "disconnect", json!({ "user": "blocked", "block_for": 3600 }))?;
+    node.call("history_remove", json!({ "channel": "emptied" }))?;
+    node.call("disconnect", json!({ "user": "blocked", "block_for": 3600 }))?;
     Ok(client)
 }
 
 /// What the gateway shows of all that was stored. It changes nothing unless something was lost.
 fn read(node: &Node) -> Result<Value> {
-    let refusal = log_in(node, "blocked").err().context("a blocked user has logged in")?;
+    let refusal = node.log_in("blocked").err().context("a blocked user has logged in")?;
     ensure!(refusal.to_string().contains(BLOCKED), "a blocked user got: {refusal}");
     let repeat = json!({ "channel": "chat", "data": 0, "idempotency_key": "once" });
     let outdated = json!({ "channel": "chat", "data": 0, "version": 6, "version_epoch": "first" });
     Ok(json!({
-        "repeat": call(node, "publish", repeat)?,
-        "outdated": call(node, "publish", outdated)?,
-        "history": call(node, "history", json!({ "channel": "chat", "limit": -1 }))?,
-        "emptied": call(node, "history", json!({ "channel": "emptied", "limit": -1 }))?,
+        "repeat": node.call("publish", repeat)?,
+        "outdated": node.call("publish", outdated)?,
+        "history": node.call("history", json!({ "channel": "chat", "limit": -1 }))?,
+        "emptied": node.call("history", json!({ "channel": "emptied", "limit": -1 }))?,
     }))
 }
 
 /// The same, and what the gateway shows of the client.
 fn observe(node: &Node) -> Result<Value> {
-    let members = call(node, "presence", json!({ "channel": "room" }))?;
-    let connections = call(node, "connections", json!({ "user": "ann" }))?;
+    let members = node.call("presence", json!({ "channel": "room" }))?;
+    let connections = node.call("connections", json!({ "user": "ann" }))?;
     Ok(json!({ "stored": read(node)?, "members": members, "ann": connections }))
 }
 
@@ -202,17 +201,4 @@ fn contains(whole: &Value, part: &Value) -> bool {
         }
         _ => whole == part,
     }
-}
-
-fn log_in(node: &Node, user: &str) -> Result<Client> {
-    let stream = TcpStream::connect(node.listener())?;
-    stream.set_read_timeout(Some(WAIT_LIMIT))?;
-    Client::open_as(node.listener(), stream, 4096, json!({ "token": token(user)? }))
-}
-
-fn call(node: &Node, method: &str, request: Value) -> Result<Value> {
-    let api = Api::new(node.api(), API_KEY)?;
-    let mut answer: Value = api.call(method, &request)?.json()?;
-    ensure!(answer["result"].is_object(), "{method} was answered with {answer}");
-    Ok(answer["result"].take())
 }
