@@ -33,6 +33,9 @@ enum Command {
     Load(load::Args),
     /// Run one of the servers that the benchmarks measure
     Serve(peers::Args),
+    /// Hold members of a room for the row `pages`
+    #[command(hide = true)]
+    Members(rows::members::Args),
 }
 
 fn main() -> ExitCode {
@@ -51,5 +54,6 @@ fn run(command: Command) -> Result<()> {
         Command::Drill(args) => drills::run(args),
         Command::Load(args) => load::run(args),
         Command::Serve(args) => peers::serve(&args),
+        Command::Members(args) => rows::members::run(&args),
     }
 }

@@ -16,7 +16,7 @@ use crate::peers::{Peer, PushServer, PushServerKind, Work};
 use crate::process::{Process, WAIT_LIMIT};
 use crate::sys;
 
-const BYTES: Column = Column { title: "Resident bytes", decimals: 0 };
+pub(super) const BYTES: Column = Column { title: "Resident bytes", decimals: 0 };
 pub(super) const LOGIN_COLUMNS: [Column; 3] = [
     BYTES,
     Column { title: "CPU per login, µs", decimals: 0 },
@@ -96,7 +96,7 @@ pub(super) fn log_in<T>(
     Ok([bytes / count as f64, cpu, 1e6 / cpu])
 }
 
-fn growth(server: &Process, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+pub(super) fn growth(server: &Process, work: impl FnOnce() -> Result<()>) -> Result<f64> {
     let before = sys::resident_bytes(server.id())? as f64;
     work()?;
     Ok(sys::resident_bytes(server.id())? as f64 - before)

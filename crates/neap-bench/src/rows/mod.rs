@@ -2,6 +2,7 @@
 
 mod broadcast;
 mod chart;
+mod chat;
 mod cluster;
 mod compare;
 mod echo;
@@ -24,6 +25,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+pub(crate) use self::chat::members;
 use self::compare::Bench;
 use crate::gateway::Binary;
 use crate::queues::Systems;
@@ -83,6 +85,14 @@ enum Row {
     Flood,
     /// The gateway's CPU time per member, channel and recovered publication, at two sizes
     Scale,
+    /// Resident bytes per idle connection that watches 200 contacts, beside one without status
+    Watching,
+    /// CPU time per delivered change of status, at 10,000 watchers and at 1,000
+    Changes,
+    /// CPU time per member in a page of presence, at up to 100,000 members and at 1,000
+    Pages,
+    /// CPU time per login, with 1,000,000 revoked tokens and with 100,000
+    Revoked,
     /// Publications a second through one node into Redis, beside redis-benchmark
     Redis,
     /// Publications a second into an embedded gateway, from two threads and from one
@@ -115,6 +125,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Row::Growth => growth::run(bench),
         Row::Flood => echo::flood(bench),
         Row::Scale => scale::run(bench, binary),
+        Row::Watching => chat::watching::run(bench, binary),
+        Row::Changes => chat::changes::run(bench, binary),
+        Row::Pages => chat::pages::run(bench, binary),
+        Row::Revoked => chat::revoked::run(bench, binary),
         Row::Redis => redis::run(bench, binary),
         Row::Threads => threads::run(bench),
         Row::Cluster => cluster::run(bench, binary, args.masters.into()),
