@@ -7,7 +7,7 @@ import { sign } from "../harness/tokens.js";
 inBothEncodings("transports", {
   async "a client on an HTTP stream chats, and recovers after a restart"(t, sdk) {
     const gateway = await Gateway.start(t);
-    const ann = await sdk.connect(gateway, { overHttp: true, token: await sign({ sub: "ann" }) });
+    const ann = await sdk.connect(gateway, { over: "http_stream", token: await sign({ sub: "ann" }) });
     const room = await ann.subscribe("room");
     await room.sdk.publish(sdk.encode("hello"));
     assert.deepEqual(await received(room), ["hello"]);
@@ -24,7 +24,7 @@ inBothEncodings("transports", {
 
   async "posted pongs keep a stream open"(t, sdk) {
     const gateway = await Gateway.start(t, { clients: { ping_interval: "1s", pong_timeout: "3s" } });
-    const ann = await sdk.connect(gateway, { overHttp: true, token: await sign({ sub: "ann" }) });
+    const ann = await sdk.connect(gateway, { over: "http_stream", token: await sign({ sub: "ann" }) });
     // A client that never answers is closed after at most 4 s, and the second one is sure to be later.
     for (let round = 0; round < 2; round++) {
       const body = JSON.stringify({ id: 1, connect: { token: await sign({ sub: "bob" }) } });

@@ -29,8 +29,8 @@ export const OPEN = {
 
 /**
  * The tables of the settings file, each of which replaces the harness's own. `listener` adds to
- * the one entry of `listeners`, and `dev` is the flag.
- * @typedef {{ dev?: boolean, listener?: { tls?: object }, [table: string]: unknown }} Settings
+ * the one entry of `listeners`, `api` adds to its table, and `dev` is the flag.
+ * @typedef {{ dev?: boolean, listener?: { tls?: object }, api?: object, [table: string]: unknown }} Settings
  */
 
 /** `neap-gateway serve` on free ports, killed when the test ends. */
@@ -169,7 +169,7 @@ export class Gateway {
   }
 
   async #writeSettings() {
-    const { dev, listener, ...tables } = this.#settings;
+    const { dev, listener, api, ...tables } = this.#settings;
     const base = { auth: { hmac_secret: SECRET }, channels: { default: OPEN } };
     const file = stringify({
       threads: 2,
@@ -177,7 +177,7 @@ export class Gateway {
       ...(dev ? {} : base),
       ...tables,
       listeners: [{ address: this.#listener, ...listener }],
-      api: { address: this.#api, key: API_KEY },
+      api: { address: this.#api, key: API_KEY, ...api },
     });
     await this.#writeFiles({ "neap.toml": file });
   }

@@ -5,6 +5,7 @@ import { describe, test } from "node:test";
 
 import { Centrifuge } from "centrifuge";
 import { Centrifuge as ProtobufCentrifuge } from "centrifuge/build/protobuf";
+import { EventSource } from "eventsource";
 import WebSocket from "ws";
 
 import { Inbox, PATIENCE_MS } from "./inbox.js";
@@ -12,7 +13,7 @@ import { sign } from "./tokens.js";
 
 /**
  * @typedef {import("node:test").TestContext} TestContext
- * @typedef {Partial<import("centrifuge").Options> & { socket?: WebSocket.ClientOptions, overHttp?: boolean }} Options
+ * @typedef {Partial<import("centrifuge").Options> & { socket?: WebSocket.ClientOptions, over?: "websocket" | "http_stream" | "sse" }} Options
  * @typedef {{ url: string }} Server
  */
 
@@ -106,7 +107,7 @@ class Client {
    * @param {string} url
    * @param {Options} options
    */
-  constructor(sdk, url, { socket, overHttp, data, ...options }) {
+  constructor(sdk, url, { socket, over = "websocket", data, ...options }) {
     const ping = Buffer.from(sdk.encoding === "json" ? "{}" : "\0");
     const watch = (/** @type {WebSocket} */ opened) => {
       this.#socket = opened.on("message", (/** @type {ArrayBuffer} */ message) => {
@@ -117,8 +118,9 @@ class Client {
       sdk.encoding === "json" ? Centrifuge : /** @type {unknown} */ (ProtobufCentrifuge)
     );
     const base = url.replace(/^ws/, "http").replace("/connection/websocket", "");
-    const stream = { transport: /** @type {const} */ ("http_stream"), endpoint: `${base}/connection/http_stream` };
-    this.sdk = new Build(overHttp ? [stream] : url, {
+    const stream = { transport: over, endpoint: `${base}/connection/${over}` };
+    this.sdk = new Build(over === "websocket" ? url : [stream], {
+      eventsource: EventSource,
       emulationEndpoint: `${base}/emulation`,
       websocket: class extends WebSocket {
         constructor(/** @type {string} */ address, /** @type {string=} */ protocol) {
@@ -132,7 +134,7 @@ class Client {
       maxReconnectDelay: 500,
       ...options,
     });
-    this.events = record(this.sdk, ["connecting", "connected", "disconnected", ...CHANNEL_EVENTS]);
+    this.events = record(this.sdk, ["connecting", "connected", "disconnected", "message", ...CHANNEL_EVENTS]);
     sdk.test.after(() => this.sdk.disconnect());
     this.sdk.connect();
     this.events.connecting.take();

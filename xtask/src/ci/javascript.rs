@@ -10,12 +10,14 @@ const CENTRIFUGO: &str = "github.com/centrifugal/centrifugo/v6@v6.9.1";
 
 pub(super) fn lint(sh: &Shell) -> Result<()> {
     let eslint = tools::npm_packages(sh)?.join("eslint");
+    extract_recipes(sh)?;
     let paths = ["crates/neap-gateway/assets", "xtask/js"];
     Ok(cmd!(sh, "{eslint} --config xtask/js/eslint.config.js --max-warnings 0 {paths...}").run()?)
 }
 
 pub(super) fn types(sh: &Shell) -> Result<()> {
     let tsc = tools::npm_packages(sh)?.join("tsc");
+    extract_recipes(sh)?;
     cmd!(sh, "{tsc} --project xtask/js/tsconfig.browser.json").run()?;
     Ok(cmd!(sh, "{tsc} --project xtask/js/tsconfig.json").run()?)
 }
@@ -40,6 +42,11 @@ pub(super) fn differential(sh: &Shell) -> Result<()> {
     cmd!(sh, "go install {CENTRIFUGO}").env("GOBIN", &home).run()?;
     let tests = tests_in(sh, "xtask/js/differential")?;
     Ok(tests.env("CENTRIFUGO", home.join("centrifugo")).run()?)
+}
+
+/// Writes the programs of `docs/recipes.md` to `xtask/js/recipes`, which git ignores.
+fn extract_recipes(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "node xtask/js/extract_recipes.js").run()?)
 }
 
 /// The command that runs every test file in `directory` against the real binary.
