@@ -15,7 +15,8 @@ use crate::sys;
 
 pub(super) const ROOM: &str = "all";
 
-const READY: &str = "all have joined";
+/// The process prints how many have joined after each so many, and after the last.
+const STEP: usize = 500;
 
 /// The process ends after this long, even if its gateway has not.
 const LIFETIME: Duration = Duration::from_mins(15);
@@ -30,14 +31,20 @@ pub(crate) struct Args {
     count: usize,
 }
 
-/// Returns when all the `users` have joined through `gateway`.
-pub(super) fn join(gateway: &Gateway, users: Range<usize>) -> Result<Process> {
+/// Starts a process whose `users` join through `gateway`.
+pub(super) fn start(gateway: &Gateway, users: Range<usize>) -> Result<Process> {
     let mut command = Command::new(std::env::current_exe()?);
     let numbers = [gateway.listener.port().into(), users.start, users.len()];
     command.arg("members").args(numbers.map(|it| it.to_string()));
-    let mut process = Process::spawn(command)?;
-    process.logged(|line| (line == READY).then_some(()))?;
-    Ok(process)
+    Process::spawn(command)
+}
+
+/// Waits until `count` have joined, for as long as the process makes progress.
+pub(super) fn wait(process: &mut Process, count: usize) -> Result<()> {
+    (STEP..count).step_by(STEP).chain([count]).try_for_each(|joined| {
+        let has_joined = process.logged(|line| (line.parse() == Ok(joined)).then_some(()));
+        has_joined.with_context(|| format!("{joined} of {count} members did not join"))
+    })
 }
 
 pub(crate) fn run(&Args { port, first, count }: &Args) -> Result<()> {
@@ -46,10 +53,13 @@ pub(crate) fn run(&Args { port, first, count }: &Args) -> Result<()> {
     let join = |user| {
         let mut client = log_in(listener, user, &json!({ "sub": user_id(user) }))?;
         client.call("subscribe", json!({ "channel": ROOM }))?;
+        let joined = user + 1 - first;
+        if joined.is_multiple_of(STEP) || joined == count {
+            println!("{joined}");
+        }
         Ok(client.into_socket())
     };
     let mut members = (first..).take(count).map(join).collect::<Result<Vec<_>>>()?;
-    println!("{READY}");
 
     // Nothing is sent to a member, so the read ends when the gateway does.
     let member = members.first_mut().context("there is no member")?;

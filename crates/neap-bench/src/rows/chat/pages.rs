@@ -87,8 +87,12 @@ impl Room {
         let start_node = |number| bench.launch(|| server.start_node(binary, number));
         let others = (1..size.div_ceil(per_node)).map(start_node).collect::<Result<Vec<_>>>()?;
         let nodes = [&server.gateway].into_iter().chain(&others);
-        let join = |(node, first)| members::join(node, first..size.min(first + per_node));
-        let members = nodes.zip((0..).step_by(per_node)).map(join).collect::<Result<_>>()?;
+        let shares = (0..size).step_by(per_node).map(|first| first..size.min(first + per_node));
+        let start = |(node, users)| members::start(node, users);
+        let mut members = nodes.zip(shares.clone()).map(start).collect::<Result<Vec<_>>>()?;
+        for (process, users) in members.iter_mut().zip(shares) {
+            members::wait(process, users.len())?;
+        }
         Ok(Self { server, size, cursor: None, _other_nodes: others, _members: members })
     }
 

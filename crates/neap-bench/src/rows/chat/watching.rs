@@ -12,13 +12,18 @@ use crate::rows::report::spread;
 
 const CONNECTIONS: usize = 4_000;
 
+/// Undoes the channel settings of `--dev`.
+const SETTINGS: &str = "channels.default = { presence = false, join_leave = false }";
+
 pub(in crate::rows) fn run(bench: &Bench, binary: &Binary) -> Result<()> {
     let subjects = [Named(format!("{CONTACTS} contacts"), true), Named("no status".into(), false)];
     let count = bench.size(CONNECTIONS);
     for engine in ENGINES {
         let samples = bench.interleave(
             &subjects,
-            |Named(_, is_on)| Server::start(binary, engine, &format!("status.enabled = {is_on}")),
+            |Named(_, is_on)| {
+                Server::start(binary, engine, &format!("{SETTINGS}\nstatus.enabled = {is_on}"))
+            },
             |&Named(_, is_on), server| {
                 let listener = server.gateway.listener;
                 // Each user watches those who came just before, so no change waits to be read.
