@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
+use socket2::{SockFilter, SockRef};
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
 
@@ -80,5 +81,14 @@ impl<S: Read + Write> Client<S> {
             }
         }
         Ok(results)
+    }
+}
+
+impl Client {
+    /// Has the kernel drop every packet that arrives, as if the network had gone.
+    pub(crate) fn drop_packets(&self) -> Result<()> {
+        // This is the BPF instruction `ret #0`.
+        let drop_all = SockFilter::new(6, 0, 0, 0);
+        Ok(SockRef::from(self.socket.get_ref()).attach_filter(&[drop_all])?)
     }
 }

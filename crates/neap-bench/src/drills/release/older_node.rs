@@ -29,13 +29,14 @@ vacated_after = '200ms'";
 /// node has gone, so a node that had stopped waiting for it would be noticed.
 const SILENCE: Duration = Duration::from_secs(4);
 
-fn requests() -> [(&'static str, Value); 10] {
+fn requests() -> [(&'static str, Value); 11] {
     let client = "8f0c6f0e-5a0b-4a3c-9d1e-2b7c4e6a8d10";
     [
         ("user_status", json!({ "users": ["bob"] })),
         ("watch_status", json!({ "user": "bob", "users": ["eve"] })),
         ("update_presence", json!({ "channel": ROOM, "user": "bob", "info": { "muted": true } })),
         ("block_user", json!({ "user": "eve" })),
+        ("blocks", json!({})),
         ("unblock_user", json!({ "user": "eve" })),
         ("revoke_token", json!({ "uid": "a-token" })),
         ("invalidate_user_tokens", json!({ "user": "eve" })),

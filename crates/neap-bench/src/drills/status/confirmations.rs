@@ -13,7 +13,7 @@ use crate::gateway::Client;
 
 const OUTCOMES: [&str; 2] = ["delivered", "undelivered"];
 
-/// A client that reads and writes nothing until it is told to, while its socket stays open.
+/// A client that reads and writes nothing until it is told to. Unless it is healthy, its packets are lost.
 pub(super) struct Recipient {
     user: String,
     client: Client,
@@ -33,10 +33,14 @@ pub(super) struct Pending {
 
 impl Recipient {
     /// Logs in a healthy and a silent one on `node`. Their names begin with `prefix`.
-    pub(super) fn pair(node: &Node, prefix: &str) -> Result<[Self; 2]> {
-        let log_in = |kind, is_healthy| {
+    pub(super) fn pair(node: &Node, prefix: &str, is_swapped: bool) -> Result<[Self; 2]> {
+        let log_in = |kind, is_healthy| -> Result<Self> {
             let user = format!("{prefix}-{kind}");
-            node.log_in(&user).map(|client| Self { user, client, is_healthy })
+            let client = node.log_in(&user)?;
+            if is_healthy == is_swapped {
+                client.drop_packets()?;
+            }
+            Ok(Self { user, client, is_healthy })
         };
         Ok([log_in("healthy", true)?, log_in("silent", false)?])
     }

@@ -159,7 +159,7 @@ impl<'a> Runner<'a> {
         let mut pending = Vec::new();
         for (from, to) in (0..NODES).flat_map(|from| (0..NODES).map(move |to| (from, to))) {
             let name = self.guest_name();
-            for recipient in Recipient::pair(&self.nodes[to], &name)? {
+            for recipient in Recipient::pair(&self.nodes[to], &name, self.args.has(Fault::Pong))? {
                 let mut publication = recipient.publish_through(&self.nodes[from])?;
                 publication.answer(self.args.has(Fault::Pong))?;
                 pending.push(publication);
@@ -211,7 +211,8 @@ impl<'a> Runner<'a> {
         let mut pending = Vec::new();
         for node in (0..NODES).filter(|&node| node != victim) {
             let name = self.guest_name();
-            for recipient in Recipient::pair(&self.nodes[node], &name)? {
+            for recipient in Recipient::pair(&self.nodes[node], &name, self.args.has(Fault::Pong))?
+            {
                 pending.push(recipient.publish_through(&self.nodes[victim])?);
             }
         }
