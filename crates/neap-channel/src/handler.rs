@@ -107,7 +107,8 @@ pub trait Handler: Sized + 'static {
         Err(error)
     }
 
-    /// The server is stopping, and it is this connection's turn: tell the peer to go elsewhere.
+    /// It is this connection's turn to leave: tell the peer to connect again. The server is stopping
+    /// or shedding connections, or this one has reached its maximum age.
     ///
     /// The default reads no further, and closes gracefully once nothing is awaited.
     fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {

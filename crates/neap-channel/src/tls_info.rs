@@ -1,7 +1,7 @@
 use bytes::Bytes;
 
 /// What a TLS handshake established.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TlsInfo {
     /// The name that the client asked for (SNI).

@@ -14,7 +14,8 @@ mod worker;
 pub use address::Address;
 pub use client::{Backoff, ConnectError, Connector, run, unblock};
 pub use drain::{
-    DrainReport, DrainSettings, HookOutcome, HookReport, Phase, PhaseReport, Progress,
+    DrainReport, DrainSettings, HookOutcome, HookReport, Phase, PhaseReport, Progress, ShedOutcome,
+    ShedReport,
 };
 #[cfg(feature = "__fuzz")]
 #[doc(hidden)]

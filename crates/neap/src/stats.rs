@@ -58,7 +58,7 @@ impl Counter {
 /// Reads a loop's counters from other threads.
 #[derive(Debug)]
 pub(crate) struct Meter {
-    executor: Executor,
+    pub(crate) executor: Executor,
     counters: Arc<Counters>,
 }
 

@@ -24,7 +24,7 @@ pub fn check(input: &[u8]) -> usize {
     let mut parts = input.split(|&byte| byte == b',').map(<[u8]>::to_vec);
     let mut part = || parts.next().unwrap_or_default();
     let mut made = connections.first().cloned().unwrap_or_default();
-    made.stages = vec![(part(), part())];
+    made.stages = vec![(part().into(), part())];
     (made.handler, made.unsent, made.is_active) =
         (part(), vec![part().into()], input.len() % 2 == 1);
     connections.push(made);

@@ -8,6 +8,7 @@ pub mod hand_over;
 pub mod http;
 pub mod snapshot;
 mod split;
+pub mod tls;
 pub mod websocket;
 
 #[cfg(test)]
@@ -26,6 +27,7 @@ mod tests {
             ("hand_over", hand_over::check),
             ("http", http::check),
             ("snapshot", snapshot::check),
+            ("tls", tls::check),
             ("websocket", websocket::check),
         ] {
             let home = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(target);

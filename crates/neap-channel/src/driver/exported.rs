@@ -2,14 +2,15 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use zeroize::Zeroizing;
 
 use super::{Channel, Host};
 use crate::pipeline::{Node, Scope};
 use crate::state::{Activation, Inflow, Lifecycle, Notice, Outflow, State};
-use crate::{ChannelError, Pipeline, Result};
+use crate::{ChannelError, Pipeline, Result, TlsInfo};
 
 /// A channel's whole state, as plain data.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -18,8 +19,12 @@ pub struct Exported {
     /// The peer's address, as the stages last set it.
     pub peer: Option<SocketAddr>,
     /// From the socket inwards: what each stage [exported](crate::Stage::export), and the input that
-    /// it had not consumed.
-    pub stages: Vec<(Vec<u8>, Vec<u8>)>,
+    /// it had not consumed. A stage's state may hold secrets.
+    pub stages: Vec<(Zeroizing<Vec<u8>>, Vec<u8>)>,
+    /// What its TLS handshake established, if it had one.
+    pub tls: Option<TlsInfo>,
+    /// How long the driver meant to keep it. The channel itself neither sets nor reads this.
+    pub time_left: Option<Duration>,
     /// What the handler [exported](crate::Handler::export).
     pub handler: Vec<u8>,
     /// Whether the handler had become active.
@@ -38,7 +43,7 @@ pub struct Imported<P: Pipeline> {
 impl<P: Pipeline> Imported<P> {
     /// `pipeline` must have the same kinds of stages as the exported one. No callback is called.
     pub fn new(pipeline: P, exported: Exported) -> Result<Self> {
-        let Exported { peer, stages, is_active, unsent, .. } = exported;
+        let Exported { peer, stages, tls, is_active, unsent, .. } = exported;
         let (mut node, mut stages) = (pipeline.into_node(), stages.into_iter());
         node.import(&mut stages)?;
         if stages.next().is_some() {
@@ -46,6 +51,9 @@ impl<P: Pipeline> Imported<P> {
         }
         let activation = if is_active { Activation::Imported } else { Activation::Pending };
         let mut state = State { peer, activation, stalled: true, ..State::default() };
+        if tls.is_some() {
+            state.rare().tls = tls;
+        }
         unsent.into_iter().for_each(|entry| state.outbound.push(entry));
         Ok(Self { state, node })
     }
@@ -87,6 +95,7 @@ impl<P: Pipeline> Channel<P> {
             == (Lifecycle::Open, Inflow::Open, Outflow::Open, Notice::None, 0);
         let mut exported = Exported { peer: *peer, ..Exported::default() };
         is_at_rest.then(|| self.node.export(now, &mut exported))??;
-        Some(Exported { unsent: outbound.entries().cloned().collect(), ..exported })
+        let tls = self.state.rare.as_ref().and_then(|rare| rare.tls.clone());
+        Some(Exported { tls, unsent: outbound.entries().cloned().collect(), ..exported })
     }
 }

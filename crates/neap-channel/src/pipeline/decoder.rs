@@ -78,7 +78,7 @@ impl<S: Stage> Decoder<S> {
     /// The last stage to be exported is the handler's, and so decides whether that is active.
     pub(super) fn export(&self, into: &mut Exported) -> Option<()> {
         let input = self.leftover.0.as_ref().map(|kept| kept.to_vec()).unwrap_or_default();
-        into.stages.push((self.stage.export()?, input));
+        into.stages.push((self.stage.export()?.into(), input));
         into.is_active = self.open;
         Some(())
     }

@@ -116,7 +116,7 @@ pub trait Node<E>: 'static {
 }
 
 /// What is left of [`Exported::stages`].
-pub(crate) type Stages = std::vec::IntoIter<(Vec<u8>, Vec<u8>)>;
+pub(crate) type Stages = std::vec::IntoIter<(zeroize::Zeroizing<Vec<u8>>, Vec<u8>)>;
 
 #[derive(Debug)]
 pub enum Signal<'a, E> {

@@ -7,13 +7,17 @@ use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiC
 use rustls::sign::CertifiedKey;
 use rustls::{ServerConfig, ServerConnection};
 
+use super::movable::SecretLog;
 use super::pem::Identity;
 use super::{ConfigError, Pem, Tls, checked_protocols, provider};
 
 /// Makes the [`Tls`] stages of a server. Clones share one configuration, which any thread can
 /// [`replace`](Self::replace).
 #[derive(Debug, Clone)]
-pub struct TlsAcceptor(Arc<RwLock<Arc<ServerConfig>>>);
+pub struct TlsAcceptor {
+    config: Arc<RwLock<Arc<ServerConfig>>>,
+    is_movable: bool,
+}
 
 impl TlsAcceptor {
     /// Starts from the server's certificate, followed in `chain` by any intermediates, and its key.
@@ -30,12 +34,21 @@ impl TlsAcceptor {
             return Err(ConfigError::EarlyData);
         }
         ServerConnection::new(config.clone()).map_err(ConfigError::Refused)?;
-        Ok(Self(Arc::new(RwLock::new(config))))
+        Ok(Self { config: Arc::new(RwLock::new(config)), is_movable: false })
+    }
+
+    /// Lets its TLS 1.3 connections [move to another process](super#moving-to-another-process).
+    ///
+    /// The `key_log` of a rustls configuration is then not used, and its `max_fragment_size` applies
+    /// only to the handshake.
+    #[must_use]
+    pub fn movable(self) -> Self {
+        Self { is_movable: true, ..self }
     }
 
     /// The stage for a new connection.
     pub fn accept(&self) -> Tls {
-        Tls::server(self.connection(), false)
+        self.stage(false)
     }
 
     /// The stage for a new connection that may be TLS or plain text. It is TLS if its first byte is
@@ -44,22 +57,25 @@ impl TlsAcceptor {
     ///
     /// The client has to speak first, within the [handshake timeout](Tls::handshake_timeout).
     pub fn detect(&self) -> Tls {
-        Tls::server(self.connection(), true)
+        self.stage(true)
     }
 
     /// Has this acceptor and its clones use the configuration of `newer` from now on. Open
-    /// connections keep theirs.
+    /// connections keep theirs, and each acceptor stays as [movable](Self::movable) as it was.
     pub fn replace(&self, newer: &Self) {
         let config = newer.config();
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = config;
+        *self.config.write().unwrap_or_else(PoisonError::into_inner) = config;
     }
 
     fn config(&self) -> Arc<ServerConfig> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.config.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn connection(&self) -> ServerConnection {
-        ServerConnection::new(self.config()).expect("`from_config` has tried this configuration")
+    fn stage(&self, allows_plain: bool) -> Tls {
+        let (secrets, config) = self.is_movable.then(|| SecretLog::attach(&self.config())).unzip();
+        let connection = ServerConnection::new(config.unwrap_or_else(|| self.config()));
+        let connection = connection.expect("`from_config` has tried this configuration");
+        Tls::server(connection, allows_plain, secrets)
     }
 }
 

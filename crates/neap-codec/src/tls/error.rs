@@ -26,6 +26,9 @@ pub enum TlsError {
     /// [`Tls::require_close_notify`](super::Tls::require_close_notify).
     #[error("the peer's input ended without a TLS close_notify, so it may be cut short")]
     Truncated,
+    /// [`Tls::moved`](super::Tls::moved) was used for a connection that was not handed over.
+    #[error("the TLS stage has no keys: `Tls::moved()` is only for a connection that is imported")]
+    NoKeys,
 }
 
 /// Why TLS could not be set up. `origin` is the path of the file at fault, or `<PEM in memory>`.

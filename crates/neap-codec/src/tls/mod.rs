@@ -48,6 +48,30 @@
 //!
 //! Half-closing belongs to TLS 1.3. A TLS 1.2 peer may stop sending when it reads `close_notify`.
 //!
+//! # Moving to another process
+//!
+//! A connection from a [movable](TlsAcceptor::movable) acceptor can take part in a hand-over, and
+//! the successor gives it the stage [`Tls::moved`]. The peer notices nothing.
+//!
+//! ```
+//! # use neap_codec::tls::{Pem, Tls, TlsAcceptor};
+//! # fn stages() -> neap_channel::Result {
+//! let acceptor = TlsAcceptor::builder(Pem::file("chain.pem"), Pem::file("key.pem")).build()?;
+//! let acceptor = acceptor.movable();
+//! let for_a_new_connection = acceptor.accept();
+//! let for_an_imported_one = Tls::moved();
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! rustls still does the whole handshake. After it, this crate seals and opens the records with
+//! aws-lc-rs's ciphers, and handles key updates. A connection that uses TLS 1.2, or is still in its
+//! handshake, stays in rustls and cannot move.
+//!
+//! The stage's [exported](neap_channel::Stage::export) state holds the connection's secrets. If you
+//! move it by other means than neap's hand-over, import it at most once, and only if the exporting
+//! stage never writes again. Two records with the same key and sequence number break the encryption.
+//!
 //! # Limits
 //!
 //! | What | Limit |
@@ -55,10 +79,11 @@
 //! | The handshake | 10 s, or [`Tls::handshake_timeout`] |
 //! | One handshake message, such as a certificate chain | 64 KiB |
 //! | Output written by an event before the handshake is over | 1 MiB, held until then |
+//! | Records in a row without text, such as key updates | 32 |
 //!
 //! The small writes of a round share a record. Each full record of 16 KiB goes outwards at once, so
 //! the water marks lag by less than one. An idle connection keeps its keys, the peer's certificates
-//! and rustls's read buffer of 4 KiB.
+//! and, unless it is movable, rustls's read buffer of 4 KiB.
 //!
 //! Handshakes run on the connection's loop. Early data (0-RTT) is not supported.
 
@@ -66,6 +91,7 @@ mod acceptor;
 mod connector;
 mod error;
 mod explain;
+mod movable;
 mod pem;
 mod session;
 mod stage;
@@ -79,6 +105,9 @@ pub use pem::Pem;
 pub use rustls;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 pub use stage::Tls;
+
+/// The most plain text in one record (RFC 8446, section 5.1).
+const RECORD_BYTES: usize = 16 * 1024;
 
 /// The provider is named here, because rustls's default panics when a program links two providers.
 fn provider() -> Arc<CryptoProvider> {

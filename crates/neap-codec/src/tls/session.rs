@@ -2,18 +2,17 @@
 
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use neap_channel::{Input, Result, TlsInfo, Wire};
 use rustls::Connection;
 
-use super::TlsError;
+use super::movable::{Records, SecretLog, record_length};
+use super::{RECORD_BYTES, TlsError};
 
 pub(super) const MAX_EARLY_BYTES: usize = 1024 * 1024;
-
-/// The most plain text in one record (RFC 8446, section 5.1).
-const RECORD_BYTES: usize = 16 * 1024;
 
 const DEFAULT_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,6 +28,10 @@ pub(super) struct Session {
     pub(super) started: Option<Instant>,
     pub(super) handshake_timeout: Duration,
     pub(super) needs_close_notify: bool,
+    /// Present for as long as the connection may yet become movable.
+    pub(super) secrets: Option<Arc<SecretLog>>,
+    /// While there are `secrets`, how much of the present record rustls has yet to be given.
+    unfed: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,12 +55,15 @@ impl Session {
             started: None,
             handshake_timeout: DEFAULT_HANDSHAKE_TIMEOUT,
             needs_close_notify: false,
+            secrets: None,
+            unfed: 0,
         }
     }
 
     /// The plain text of the next record.
     pub(super) fn read(&mut self, input: &mut Input<'_>, wire: &mut Wire) -> Option<Vec<u8>> {
         loop {
+            let feedable = self.feedable(input);
             let mut reader = self.connection.reader();
             match (reader.fill_buf(), &self.failure) {
                 (Ok([]), _) => {
@@ -75,14 +81,14 @@ impl Session {
                     wire.fail(failure.clone());
                     return None;
                 }
-                (Err(_), None) if input.is_empty() => {
+                (Err(_), None) if feedable == 0 => {
                     // rustls shrinks its buffer after a large record only when it next reads.
                     _ = self.connection.read_tls(&mut WouldBlockReader);
                     return None;
                 }
                 (Err(_), None) => {}
             }
-            self.failure = self.feed(input).err();
+            self.failure = self.feed(input, feedable).err();
             self.send(wire);
             if self.phase != Phase::Established {
                 self.phase = Phase::Handshaking;
@@ -94,10 +100,23 @@ impl Session {
         }
     }
 
-    fn feed(&mut self, input: &mut Input<'_>) -> Result<(), TlsError> {
+    /// A connection that may become movable gets one record at a time, so that rustls holds nothing
+    /// that follows the handshake.
+    fn feedable(&mut self, input: &[u8]) -> usize {
+        if self.secrets.is_none() {
+            return input.len();
+        }
+        if self.unfed == 0 {
+            self.unfed = record_length(input).unwrap_or(0);
+        }
+        self.unfed.min(input.len())
+    }
+
+    fn feed(&mut self, input: &mut Input<'_>, length: usize) -> Result<(), TlsError> {
         // With no plain text waiting, only a full buffer makes this fail.
-        let count = self.connection.read_tls(&mut &input[..]);
-        input.skip(count.map_err(|_| TlsError::HandshakeTooLong)?);
+        let count = self.connection.read_tls(&mut &input[..length]);
+        let count = input.skip(count.map_err(|_| TlsError::HandshakeTooLong)?);
+        self.unfed = self.unfed.saturating_sub(count);
         self.connection.process_new_packets().map(drop).map_err(TlsError::Protocol)
     }
 
@@ -113,11 +132,24 @@ impl Session {
         let chain = self.connection.peer_certificates().unwrap_or_default();
         info.peer_certificates = chain.iter().map(|der| Bytes::copy_from_slice(der)).collect();
         wire.set_tls(info);
+        self.secrets.take_if(|_| self.failure.is_some() || !SecretLog::supports(&self.connection));
 
         let early = mem::take(&mut self.held);
         if let Err(error) = self.write(&early, wire) {
             wire.fail(error);
         }
+    }
+
+    pub(super) fn can_become_movable(&self) -> bool {
+        self.phase == Phase::Established && self.secrets.is_some()
+    }
+
+    pub(super) fn into_movable(self, wire: &mut Wire) -> Result<Box<Records>> {
+        let secrets = self.secrets.expect("it can become movable");
+        let mut records = secrets.take_over(self.connection).map_err(TlsError::Protocol)?;
+        records.needs_close_notify = self.needs_close_notify;
+        records.write(&self.held, wire)?;
+        Ok(records)
     }
 
     /// Sends each record that `text` fills, and holds the rest for [`Self::flush`].

@@ -3,6 +3,7 @@
 mod closing;
 mod configuration;
 mod handshake;
+mod moving;
 mod pki;
 mod records;
 mod support;

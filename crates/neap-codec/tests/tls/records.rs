@@ -23,31 +23,37 @@ fn text_lengths(mut records: &[u8]) -> Vec<usize> {
 
 #[test]
 fn the_small_writes_of_a_round_share_a_record() {
-    let (_, mut server) = Peer::with(acceptor().accept(), VERSIONS[1]);
-    server.act(|cx| (0..100).for_each(|_| cx.write("0123456789").unwrap()));
-    assert_eq!(text_lengths(&server.channel.take_output()), [1000]);
+    for acceptor in acceptors() {
+        let (_, mut server) = Peer::with(acceptor.accept(), VERSIONS[1]);
+        server.act(|cx| (0..100).for_each(|_| cx.write("0123456789").unwrap()));
+        assert_eq!(text_lengths(&server.channel.take_output()), [1000]);
+    }
 }
 
 #[test]
 fn a_header_and_a_large_body_fill_their_records() {
-    let (_, mut server) = Peer::with(acceptor().accept(), VERSIONS[1]);
-    server.act(|cx| [4, 40_000, 2].into_iter().for_each(|n| cx.write(pattern(n)).unwrap()));
-    assert_eq!(text_lengths(&server.channel.take_output()), [16_384, 16_384, 7238]);
+    for acceptor in acceptors() {
+        let (_, mut server) = Peer::with(acceptor.accept(), VERSIONS[1]);
+        server.act(|cx| [4, 40_000, 2].into_iter().for_each(|n| cx.write(pattern(n)).unwrap()));
+        assert_eq!(text_lengths(&server.channel.take_output()), [16_384, 16_384, 7238]);
+    }
 }
 
 #[test]
 fn the_water_marks_see_encrypted_output_within_the_round() {
-    let (mut peer, mut server) = Peer::with(acceptor().accept(), VERSIONS[1]);
-    server.channel.set_window(0);
-    server.act(|cx| {
-        let count = (0..1000).take_while(|_| cx.write(&[7; 1024]).is_ok() && cx.is_writable());
-        assert!(count.count() <= 64 + 16);
-    });
-    let queued = server.channel.queued();
-    server.channel.set_window(None);
-    let records = server.channel.take_output();
-    assert_eq!(records.len(), queued);
-    assert_eq!(peer.decrypt(&records).unwrap(), [7; 64 * 1024]);
+    for acceptor in acceptors() {
+        let (mut peer, mut server) = Peer::with(acceptor.accept(), VERSIONS[1]);
+        server.channel.set_window(0);
+        server.act(|cx| {
+            let count = (0..1000).take_while(|_| cx.write(&[7; 1024]).is_ok() && cx.is_writable());
+            assert!(count.count() <= 64 + 16);
+        });
+        let queued = server.channel.queued();
+        server.channel.set_window(None);
+        let records = server.channel.take_output();
+        assert_eq!(records.len(), queued);
+        assert_eq!(peer.decrypt(&records).unwrap(), [7; 64 * 1024]);
+    }
 }
 
 struct Echo;
@@ -63,30 +69,37 @@ impl Handler for Echo {
 
 #[test]
 fn a_large_write_is_not_buffered_twice() {
-    let (_, mut server) = Peer::with(acceptor().accept(), VERSIONS[1]);
-    server.channel.set_window(0);
-    let body = pattern(4 << 20);
-    let usage = allocation_counter::measure(|| server.write(body));
-    assert!(server.channel.queued() > 4 << 20);
-    assert!(usage.bytes_max < (4 << 20) + 256 * 1024, "{usage:?}");
+    for acceptor in acceptors() {
+        let (_, mut server) = Peer::with(acceptor.accept(), VERSIONS[1]);
+        server.channel.set_window(0);
+        let body = pattern(4 << 20);
+        let usage = allocation_counter::measure(|| server.write(body));
+        assert!(server.channel.queued() > 4 << 20);
+        assert!(usage.bytes_max < (4 << 20) + 256 * 1024, "{usage:?}");
+    }
 }
 
 #[test]
 fn an_idle_connection_keeps_no_buffer_of_its_traffic() {
-    // What dropping the pipeline frees is what it held.
-    let held_after = |length| {
-        let mut server = MemoryChannel::new((acceptor().accept(), Raw, Echo));
-        let mut peer = Peer::client(VERSIONS[1]);
-        peer.shake_hands(&mut server);
-        // The pretend socket and the batch grow too, so that happens here in either case.
-        for length in [60_000, 1, length] {
-            server.receive(peer.encrypt(&pattern(length)));
-            assert!(peer.decrypt(&server.take_output()).unwrap() == pattern(length));
-        }
-        -allocation_counter::measure(|| drop(server)).bytes_current
-    };
-    let (small, large) = (held_after(1), held_after(16_000));
-    assert!(large < small + 256, "{small} bytes after a small message, {large} after a large one");
+    for acceptor in acceptors() {
+        // What dropping the pipeline frees is what it held.
+        let held_after = |length| {
+            let mut server = MemoryChannel::new((acceptor.accept(), Raw, Echo));
+            let mut peer = Peer::client(VERSIONS[1]);
+            peer.shake_hands(&mut server);
+            // The pretend socket and the batch grow too, so that happens here in either case.
+            for length in [60_000, 1, length] {
+                server.receive(peer.encrypt(&pattern(length)));
+                assert!(peer.decrypt(&server.take_output()).unwrap() == pattern(length));
+            }
+            -allocation_counter::measure(|| drop(server)).bytes_current
+        };
+        let (small, large) = (held_after(1), held_after(16_000));
+        assert!(
+            large < small + 256,
+            "{small} bytes after a small message, {large} after a large one"
+        );
+    }
 }
 
 fn receive_split(end: &mut End, mut bytes: &[u8], sizes: &[usize]) {
@@ -114,10 +127,10 @@ proptest! {
 
     #[test]
     fn input_does_not_depend_on_how_it_was_split(
-        version in 0..2_usize, writes in write_sizes(), reads in read_sizes(),
+        version in 0..2_usize, kind in 0..2_usize, writes in write_sizes(), reads in read_sizes(),
     ) {
         let mut peer = Peer::client(VERSIONS[version]);
-        let mut server = End::new(acceptor().detect().require_close_notify());
+        let mut server = End::new(acceptors()[kind].detect().require_close_notify());
         while peer.0.is_handshaking() {
             prop_assert!(peer.0.wants_write(), "the handshake is stuck");
             receive_split(&mut server, &peer.output(), &reads);

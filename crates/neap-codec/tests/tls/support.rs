@@ -2,6 +2,7 @@ use std::cell::RefCell;
 use std::io::{Read, Write};
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
 use neap_channel::{CloseReason, Context, Handler, MemoryChannel, Pipeline, Raw, Result, TlsInfo};
 use neap_codec::tls::rustls::crypto::aws_lc_rs;
@@ -20,6 +21,11 @@ pub(crate) static SERVER: LazyLock<Leaf> = LazyLock::new(|| AUTHORITY.issue(NAME
 
 pub(crate) fn acceptor() -> TlsAcceptor {
     SERVER.acceptor().build().unwrap()
+}
+
+/// An acceptor of each kind: one that leaves its connections in rustls, and a movable one.
+pub(crate) fn acceptors() -> [TlsAcceptor; 2] {
+    [acceptor(), acceptor().movable()]
 }
 
 pub(crate) fn client() -> Tls {
@@ -60,6 +66,14 @@ impl Handler for Probe {
         self.0.borrow_mut().has_ended = true;
         Ok(())
     }
+
+    fn export(&self, _: Instant) -> Option<Vec<u8>> {
+        Some(Vec::new())
+    }
+
+    fn imported(&mut self, cx: &mut Context<Self>) -> Result {
+        self.active(cx)
+    }
 }
 
 /// One end of a connection, which does as the test says.
@@ -72,6 +86,14 @@ impl End {
     pub(crate) fn new(tls: Tls) -> Self {
         let seen = Rc::default();
         Self { channel: MemoryChannel::new((tls, Raw, Probe(Rc::clone(&seen)))), seen }
+    }
+
+    /// Hands the connection over to `tls`.
+    pub(crate) fn move_to(self, tls: Tls) -> Result<Self> {
+        let Self { channel, seen } = self;
+        seen.borrow_mut().tls = None;
+        let channel = channel.hand_over(|_| Ok((tls, Raw, Probe(Rc::clone(&seen)))))?;
+        Ok(Self { channel, seen })
     }
 
     pub(crate) fn act(&mut self, act: impl FnOnce(&mut Context<Probe>) + Send + 'static) {

@@ -120,7 +120,7 @@ impl Coordinator {
             );
         }
         self.status.plan(connections, rate);
-        Arc::new(Plan::new(self.settings, connections, rate, self.status.clone()))
+        Arc::new(Plan::new(self.settings, connections, rate, notify_by, self.status.clone()))
     }
 
     fn abort_the_rest(&self, plan: Arc<Plan>, end: Instant) {

@@ -11,6 +11,7 @@ use neap_executor::{sleep_until, spawn_local};
 use parking_lot::Mutex;
 
 use super::pace::{Credit, Window};
+use super::shared_pace::{OwnPace, Permits};
 use super::{DrainSettings, Status};
 use crate::worker::{Drainable, Worker};
 use crate::{CloseReason, Drain};
@@ -23,6 +24,7 @@ pub(super) struct Plan {
     connections: usize,
     /// The planned rate, unless the drain is unpaced.
     pace: Option<(u32, Mutex<Window>)>,
+    permits: Permits,
     /// Connections that are still to be notified, on the loops that have begun.
     waiting: AtomicUsize,
     /// Set when the remaining connections are being aborted, after which no notice is given.
@@ -35,13 +37,16 @@ impl Plan {
         settings: DrainSettings,
         connections: usize,
         rate: Option<u32>,
+        finish_by: Instant,
         status: Arc<Status>,
     ) -> Self {
         let pace = rate.map(|rate| (rate, Mutex::new(Window::new(rate, settings.interval))));
+        let own = OwnPace { rate, interval: settings.interval, finish_by: Some(finish_by) };
         Self {
             settings,
             connections,
             pace,
+            permits: Permits::start(status.config().shared_pace.clone(), own),
             waiting: AtomicUsize::new(0),
             over: AtomicBool::new(false),
             status,
@@ -119,7 +124,7 @@ impl Notices {
                 Worker::current().deliver_mail();
                 match &mut pace {
                     Some((credit, window)) => self.paced_batch(credit, window),
-                    None => _ = self.batch(usize::MAX),
+                    None => _ = self.permitted_batch(usize::MAX),
                 }
                 next_batch = Instant::now() + interval;
             }
@@ -140,9 +145,14 @@ impl Notices {
         let now = Instant::now();
         let share = self.least_share.max(self.waiting() as f64 / self.plan.waiting() as f64);
         let granted = window.lock().reserve(credit.earn(share, now), now);
-        let given = self.batch(granted);
+        let given = self.permitted_batch(granted);
         window.lock().settle(granted, given, Instant::now());
         credit.spend(given);
+    }
+
+    fn permitted_batch(&mut self, size: usize) -> usize {
+        let plan = self.plan.clone();
+        plan.permits.spend(size, plan.waiting(), |size| self.batch(size))
     }
 
     /// Gives up to `size` notices, and says how many.

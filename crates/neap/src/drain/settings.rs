@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 /// Far enough to mean "never", and near enough to add to any `Instant`.
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// With less, a stuck loop would leave the stop hooks no time at all.
 const LEAST_STOP: Duration = Duration::from_millis(500);

@@ -1,7 +1,7 @@
 use std::mem;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -9,7 +9,7 @@ use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex};
 use socket2::Socket;
 
-use super::{DrainReport, DrainSettings, Phase, Progress};
+use super::{DrainReport, DrainSettings, Phase, Progress, SharedPace};
 use crate::stats::Meter;
 
 /// What a server's threads and handles share.
@@ -21,6 +21,10 @@ pub(crate) struct Status {
     draining: AtomicBool,
     /// Accepted connections, including those on their way to a worker.
     pub(crate) open: AtomicUsize,
+    /// Those of them that are being drained singly, for their age or by shedding.
+    pub(crate) leaving: AtomicUsize,
+    /// How often the server has been told to shed. Only the latest request goes on.
+    pub(super) sheds: AtomicUsize,
     /// The futures that their handlers have started.
     pub(super) work: AtomicUsize,
     /// Connections that the loops have opened, and the futures of their handlers.
@@ -35,6 +39,16 @@ pub(crate) struct Status {
     pub(super) held_sockets: Mutex<Vec<Socket>>,
     /// Set once the server has started.
     pub(crate) meters: OnceLock<Vec<Meter>>,
+    /// Set before the loops start.
+    pub(crate) config: OnceLock<Config>,
+}
+
+/// The server's settings that its loops and handles need.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Config {
+    pub(crate) drain: DrainSettings,
+    pub(crate) shared_pace: Option<SharedPace>,
+    pub(crate) max_age: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -135,6 +149,11 @@ impl Status {
 
 /// For worker loops.
 impl Status {
+    pub(crate) fn config(&self) -> &Config {
+        static DEFAULT: LazyLock<Config> = LazyLock::new(Config::default);
+        self.config.get().unwrap_or(&DEFAULT)
+    }
+
     pub(crate) fn count_notices(&self, notices: usize) {
         self.inner.lock().progress.notified += notices;
     }

@@ -1,7 +1,9 @@
 //! Exported connections as messages on the link, and back.
 
 use std::collections::HashMap;
+use std::mem;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use bytes::Bytes;
 use neap_channel::driver::Exported;
@@ -10,8 +12,9 @@ use prost::Message as _;
 
 use super::link::Link;
 use super::shared_output::SharedOutput;
-use super::wire::{Block, Connection, Connections, Message, Piece, Stage};
+use super::wire::{Block, Connection, Connections, Message, Piece, Stage, Tls};
 use super::{HandOverError, Outcome};
+use crate::TlsInfo;
 use crate::sys::MAX_DESCRIPTORS;
 
 /// A message takes no further connection once it is this long. Both sides hold a message twice.
@@ -48,7 +51,8 @@ pub(super) fn send<'a>(
 }
 
 fn encode(exported: Exported, shared: &SharedOutput) -> Connection {
-    let Exported { peer, stages, handler, is_active, unsent: entries, .. } = exported;
+    let Exported { peer, stages, tls, time_left, handler, is_active, unsent: entries, .. } =
+        exported;
     let (mut unsent, mut pieces) = (Vec::new(), Vec::new());
     for entry in entries {
         if let Some((id, start)) = shared.locate(&entry) {
@@ -59,8 +63,23 @@ fn encode(exported: Exported, shared: &SharedOutput) -> Connection {
         }
     }
     let peer = peer.map(|peer| peer.to_string()).unwrap_or_default();
-    let stages = stages.into_iter().map(|(state, input)| Stage { state, input }).collect();
-    Connection { peer, stages, handler, is_active, unsent, pieces }
+    let stages =
+        stages.into_iter().map(|(mut state, input)| Stage { state: mem::take(&mut state), input });
+    let tls = tls.map(|TlsInfo { server_name, protocol, peer_certificates, .. }| {
+        let peer_certificates = peer_certificates.into_iter().map(Vec::from).collect();
+        Tls { server_name, protocol, peer_certificates }
+    });
+    let time_left = time_left.map(|time| time.as_millis() as u64);
+    Connection {
+        peer,
+        stages: stages.collect(),
+        handler,
+        is_active,
+        unsent,
+        pieces,
+        tls,
+        time_left,
+    }
 }
 
 /// The successor's side. It holds the blocks that have come so far.
@@ -77,10 +96,20 @@ impl Decoder {
     }
 
     fn decode_one(&self, connection: Connection) -> Outcome<Exported> {
-        let Connection { peer, stages, handler, is_active, unsent, pieces } = connection;
+        let Connection { peer, stages, handler, is_active, unsent, pieces, tls, time_left } =
+            connection;
         let mut exported = Exported::default();
         exported.peer = peer.parse().ok();
-        exported.stages = stages.into_iter().map(|Stage { state, input }| (state, input)).collect();
+        let take =
+            |mut stage: Stage| (mem::take(&mut stage.state).into(), mem::take(&mut stage.input));
+        exported.stages = stages.into_iter().map(take).collect();
+        exported.tls = tls.map(|Tls { server_name, protocol, peer_certificates }| {
+            let mut info = TlsInfo::default();
+            (info.server_name, info.protocol) = (server_name, protocol);
+            info.peer_certificates = peer_certificates.into_iter().map(Bytes::from).collect();
+            info
+        });
+        exported.time_left = time_left.map(Duration::from_millis);
         (exported.handler, exported.is_active) = (handler, is_active);
         exported.unsent.push(unsent.into());
         for piece in pieces {

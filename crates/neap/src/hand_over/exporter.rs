@@ -172,6 +172,7 @@ impl Attempt<'_> {
         status
             .hand_over(drain.announce(Duration::ZERO), moved, commit)
             .ok_or(HandOverError::Draining)??;
+        self.paused.iter_mut().for_each(PausedLoops::commit);
         Ok(moved)
     }
 
@@ -209,19 +210,19 @@ impl Attempt<'_> {
         } else {
             SharedOutput::default()
         };
-        loops.export(self.link.clone(), shared, hello.reads_admin_connections)
+        loops.export(self.link.clone(), shared, hello)
     }
 
     fn commit(&mut self, successor: u32, connections: usize) {
         tracing::info!(successor, connections, "handed over");
-        self.estate.commit(successor);
+        if catch_unwind(AssertUnwindSafe(|| self.estate.commit(successor))).is_err() {
+            tracing::error!("the estate panicked after the commit");
+        }
         // The successor closes the link once it serves. Releasing connections earlier would compete
         // with it for CPU.
         _ = self.link.lock().wait_for_close(MAX_START_WAIT);
         thread::sleep(MAX_START_WAIT.min(CATCH_UP_PER_CONNECTION * connections as u32));
-        if let Some(loops) = self.paused.take() {
-            loops.release();
-        }
+        self.paused = None;
         self.unfreeze();
     }
 

@@ -39,7 +39,13 @@ pub(crate) trait Imports {
 struct Staged<P: Pipeline, F> {
     import: Arc<F>,
     table: Rc<Table<P>>,
-    waiting: RefCell<Vec<(Imported<P>, Socket)>>,
+    waiting: RefCell<Vec<StagedConnection<P>>>,
+}
+
+struct StagedConnection<P: Pipeline> {
+    imported: Imported<P>,
+    socket: Socket,
+    time_left: Option<Duration>,
 }
 
 pub(super) fn imports<P: Pipeline>(
@@ -54,14 +60,15 @@ pub(super) fn imports<P: Pipeline>(
 
 impl<P: Pipeline, F: Fn(&[u8]) -> Result<P>> Imports for Staged<P, F> {
     fn stage(&self, exported: Exported, socket: Socket) -> Result {
+        let time_left = exported.time_left;
         let imported = Imported::new((self.import)(&exported.handler)?, exported)?;
-        self.waiting.borrow_mut().push((imported, socket));
+        self.waiting.borrow_mut().push(StagedConnection { imported, socket, time_left });
         Ok(())
     }
 
     fn open(&self) {
         let worker = Worker::current();
-        for (imported, socket) in self.waiting.take() {
+        for StagedConnection { imported, socket, time_left } in self.waiting.take() {
             let channel = |host, key| {
                 let mut channel = imported.into_channel(host, key);
                 channel.set_frozen(true);
@@ -69,8 +76,10 @@ impl<P: Pipeline, F: Fn(&[u8]) -> Result<P>> Imports for Staged<P, F> {
             };
             let insert = || self.table.insert(socket, self.table.count_connection(), channel);
             // If it fails it drops the handler, whose panic must not cost the others their start.
-            if let Ok(Err(error)) = catch_unwind(AssertUnwindSafe(insert)) {
-                worker.log.closed(None, &CloseReason::Io(error));
+            match catch_unwind(AssertUnwindSafe(insert)) {
+                Ok(Ok(key)) => self.table.keep_age(key, time_left),
+                Ok(Err(error)) => worker.log.closed(None, &CloseReason::Io(error)),
+                Err(_) => {}
             }
         }
     }

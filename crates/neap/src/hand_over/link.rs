@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use prost::Message as _;
 
+use super::wiped::Wiped;
 use super::wire::{self, Envelope, Message};
 use super::{HandOverError, Outcome, Parcel};
 use crate::drain::Status;
@@ -47,10 +48,11 @@ impl Link {
     }
 
     pub(super) fn send(&mut self, message: Message, descriptors: &[BorrowedFd]) -> Outcome {
-        let body = Envelope { message: Some(message) }.encode_to_vec();
+        let body = Wiped::from(Envelope { message: Some(message) }.encode_to_vec());
+        let body = body.as_ref();
         let length = (body.len() as u64).to_be_bytes();
         let first = self.retry(|stream| sys::send_with(stream, &length, descriptors))?;
-        for mut rest in [&length[first..], &body] {
+        for mut rest in [&length[first..], body] {
             while !rest.is_empty() {
                 rest = &rest[self.retry(|stream| sys::send_with(stream, rest, &[]))?..];
             }
@@ -72,14 +74,13 @@ impl Link {
             let first =
                 self.retry(|stream| sys::receive_with(stream, &mut length, &mut descriptors))?;
             self.fill(&mut length[first..])?;
-            let (length, mut body) = (u64::from_be_bytes(length) as usize, Vec::new());
-            while let start = body.len()
+            let (length, mut body) = (u64::from_be_bytes(length) as usize, Wiped::default());
+            while let start = body.as_ref().len()
                 && start < length
             {
-                body.resize(length.min(start + READ_CHUNK_BYTES), 0);
-                self.fill(&mut body[start..])?;
+                self.fill(body.grow(length.min(start + READ_CHUNK_BYTES), length))?;
             }
-            let envelope = Envelope::decode(Bytes::from(body));
+            let envelope = Envelope::decode(Bytes::from_owner(body));
             match envelope.map_err(|error| HandOverError::State(error.into()))?.message {
                 Some(Message::Failure(reason)) => return Err(HandOverError::Refused(reason)),
                 Some(message) => return Ok((message, descriptors)),

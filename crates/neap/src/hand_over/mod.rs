@@ -14,7 +14,8 @@
 //! ```
 //!
 //! Until the commit the successor touches no socket, and the predecessor has changed nothing that
-//! it cannot undo.
+//! it cannot undo. After it, the predecessor never runs a connection that has moved. So only one
+//! process ever goes on from an exported state, which TLS depends on.
 
 mod connections;
 mod error;
@@ -30,6 +31,7 @@ mod predecessor;
 mod shared_output;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod wiped;
 mod wire;
 mod workload;
 

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::exporter::{state, wait};
 use super::link::{Link, PREPARATION_TIMEOUT};
 use super::shared_output::SharedOutput;
+use super::wire::Hello;
 use super::workload::Workload;
 use super::{Outcome, connections};
 use crate::drain::{CountGuard, Status};
@@ -28,12 +29,16 @@ type Sent = Vec<(Rc<dyn Drainable>, Vec<u32>)>;
 
 type Step = Box<dyn FnOnce(&mut Sent) + Send>;
 
-/// Dropping this lets the loops run again, with all their connections.
-pub(super) struct PausedLoops(Vec<Sender<Step>>);
+/// Dropping this lets the loops run again: with all their connections, or after
+/// [`commit`](Self::commit) without those that were sent.
+pub(super) struct PausedLoops {
+    loops: Vec<Sender<Step>>,
+    is_committed: bool,
+}
 
 impl PausedLoops {
     pub(super) fn pause(workers: &ExecutorGroup, status: &Arc<Status>) -> Outcome<Self> {
-        let mut loops = Self(Vec::new());
+        let mut paused = Self { loops: Vec::new(), is_committed: false };
         for executor in workers {
             let ((sender, steps), guard) =
                 (mpsc::channel::<Step>(), CountGuard::control_task(status));
@@ -43,11 +48,11 @@ impl PausedLoops {
                 drop((sent, guard));
             };
             executor.execute(run_steps).map_err(state)?;
-            loops.0.push(sender);
+            paused.loops.push(sender);
         }
         // Until the last loop is blocked, it may still send mail to the others.
-        loops.on_each(|_| ())?;
-        Ok(loops)
+        paused.on_each(|_| ())?;
+        Ok(paused)
     }
 
     /// Repeats until no loop has mail, since handling an event may send one to any other loop.
@@ -75,18 +80,18 @@ impl PausedLoops {
         &self,
         link: Arc<Mutex<Link>>,
         shared: SharedOutput,
-        with_admin: bool,
+        hello: &Hello,
     ) -> Outcome<Workload> {
-        let shared = Arc::new(shared);
+        let (shared, &Hello { reads_admin_connections, reads_tls, .. }) = (Arc::new(shared), hello);
         let export = move |sent: &mut Sent| {
             let mut workload = Workload::default();
             for table in Worker::current().tables() {
                 let is_admin = table.is_admin();
-                if is_admin && !with_admin {
+                if is_admin && !reads_admin_connections {
                     continue;
                 }
                 let mut outcome = Ok(());
-                let keys = table.export(&mut |each| {
+                let keys = table.export(reads_tls, &mut |each| {
                     let each = each.map(|(exported, socket)| {
                         if !is_admin {
                             workload = workload + Workload::of_connection(&exported);
@@ -103,14 +108,9 @@ impl PausedLoops {
         self.on_each(export)?.into_iter().sum()
     }
 
-    /// Has the loops let go of the connections that were sent, and run again.
-    pub(super) fn release(self) {
-        let release = |sent: &mut Sent| {
-            for (table, keys) in sent.drain(..) {
-                keys.into_iter().for_each(|key| table.release(key));
-            }
-        };
-        self.0.iter().for_each(|steps| _ = steps.send(Box::new(release)));
+    /// From now on the connections that were sent are the successor's, even if this thread panics.
+    pub(super) fn commit(&mut self) {
+        self.is_committed = true;
     }
 
     /// Runs `step` on all loops at once, and waits for the results.
@@ -119,13 +119,26 @@ impl PausedLoops {
         step: impl FnOnce(&mut Sent) -> T + Clone + Send + 'static,
     ) -> Outcome<Vec<T>> {
         let (answers, answered) = mpsc::channel();
-        for steps in &self.0 {
+        for steps in &self.loops {
             let (step, answers) = (step.clone(), answers.clone());
             // A loop that has failed drops its sender, which the wait reports.
             _ = steps.send(Box::new(move |sent| _ = answers.send(step(sent))));
         }
         drop(answers);
         // This timeout is for a stuck loop. The link has its own for a stuck successor.
-        self.0.iter().map(|_| wait(&answered, PREPARATION_TIMEOUT)).collect()
+        self.loops.iter().map(|_| wait(&answered, PREPARATION_TIMEOUT)).collect()
+    }
+}
+
+impl Drop for PausedLoops {
+    fn drop(&mut self) {
+        let release = |sent: &mut Sent| {
+            for (table, keys) in sent.drain(..) {
+                keys.into_iter().for_each(|key| table.release(key));
+            }
+        };
+        if self.is_committed {
+            self.loops.iter().for_each(|steps| _ = steps.send(Box::new(release)));
+        }
     }
 }

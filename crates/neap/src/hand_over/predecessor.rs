@@ -48,6 +48,7 @@ impl Predecessor {
             newest_version,
             reads_shared_output: true,
             reads_admin_connections: true,
+            reads_tls: true,
         };
         link.send(Message::Hello(hello), &[])?;
         let (Message::Offer(offer), mut descriptors) = link.receive()? else {

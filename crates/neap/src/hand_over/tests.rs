@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use neap_channel::driver::Exported;
@@ -15,7 +15,7 @@ use super::connections::Decoder;
 use super::fuzz::{receive_connections, send_connections};
 use super::link::Link;
 use super::wire::{Block, Connection, Connections, Hello, Message, Piece};
-use crate::{Context, HandOver, Handler, Listener, Raw, Result, Server, SocketOptions};
+use crate::{Context, HandOver, Handler, Listener, Raw, Result, Server, SocketOptions, TlsInfo};
 
 fn framed(message: &[u8]) -> Vec<u8> {
     [&(message.len() as u64).to_be_bytes(), message].concat()
@@ -24,7 +24,7 @@ fn framed(message: &[u8]) -> Vec<u8> {
 fn example(unsent: impl IntoIterator<Item = Bytes>) -> Exported {
     let mut exported = Exported::default();
     exported.peer = "[2001:db8::1]:443".parse().ok();
-    exported.stages = vec![(vec![1], Vec::new()), (Vec::new(), b"half a li".into())];
+    exported.stages = vec![(vec![1].into(), Vec::new()), (Vec::new().into(), b"half a li".into())];
     (exported.handler, exported.is_active) = (b"ann".into(), true);
     exported.unsent.extend(unsent);
     exported
@@ -53,6 +53,17 @@ fn the_sample_of_shared_output_is_written_and_understood_and_stays_shared() {
     assert_eq!(found, expected);
     assert_eq!(found[0].unsent[1][5..].as_ptr(), found[1].unsent[0].as_ptr());
     assert_eq!(send_connections(expected), sample);
+}
+
+#[test]
+fn the_sample_with_tls_and_an_age_is_written_and_understood() {
+    let (mut expected, mut tls) = (example([]), TlsInfo::default());
+    (tls.server_name, tls.protocol) = (Some("chat.test".into()), Some(b"http/1.1".into()));
+    tls.peer_certificates = vec!["own".into(), "issuer".into()];
+    (expected.tls, expected.time_left) = (Some(tls), Some(Duration::from_secs(90)));
+    let sample = include_bytes!("tls-1.bin");
+    assert_eq!(receive_connections(sample), [expected.clone()]);
+    assert_eq!(send_connections(vec![expected]), sample);
 }
 
 #[test]
@@ -133,7 +144,7 @@ proptest! {
             rest.slice(..=length.index(rest.len()))
         };
         let mut sent: Vec<_> = queues.iter().map(|it| example(it.iter().map(entry))).collect();
-        sent[0].stages = stages;
+        sent[0].stages = stages.into_iter().map(|(state, input)| (state.into(), input)).collect();
         let mut stream = send_connections(sent.clone());
         let found = receive_connections(&stream);
 

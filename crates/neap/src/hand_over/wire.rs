@@ -7,6 +7,7 @@
 //! An addition that a reader must not skip is sent only to a successor whose [`Hello`] asks for it.
 
 use bytes::Bytes;
+use zeroize::Zeroize;
 
 use super::{HandOverError, Outcome};
 
@@ -62,6 +63,9 @@ pub(super) struct Hello {
     /// Whether it knows [`Connections::is_admin`].
     #[prost(bool, tag = "5")]
     pub(super) reads_admin_connections: bool,
+    /// Whether it knows [`Connection::tls`].
+    #[prost(bool, tag = "6")]
+    pub(super) reads_tls: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -113,6 +117,22 @@ pub(super) struct Connection {
     /// The output that follows `unsent`.
     #[prost(message, repeated, tag = "6")]
     pub(super) pieces: Vec<Piece>,
+    #[prost(message, optional, tag = "7")]
+    pub(super) tls: Option<Tls>,
+    /// The milliseconds until it is drained for its age.
+    #[prost(uint64, optional, tag = "8")]
+    pub(super) time_left: Option<u64>,
+}
+
+/// What a TLS handshake established.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Tls {
+    #[prost(string, optional, tag = "1")]
+    pub(super) server_name: Option<String>,
+    #[prost(bytes = "vec", optional, tag = "2")]
+    pub(super) protocol: Option<Vec<u8>>,
+    #[prost(bytes = "vec", repeated, tag = "3")]
+    pub(super) peer_certificates: Vec<Vec<u8>>,
 }
 
 /// Queued output that several connections share.
@@ -143,6 +163,13 @@ pub(super) struct Stage {
     pub(super) state: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
     pub(super) input: Vec<u8>,
+}
+
+/// A stage's state may hold secrets.
+impl Drop for Stage {
+    fn drop(&mut self) {
+        self.state.zeroize();
+    }
 }
 
 pub(super) fn unexpected<T>() -> Outcome<T> {

@@ -1,13 +1,15 @@
 use std::fmt;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use neap_channel::driver::{Channel, Host};
 use neap_reactor::Reactor;
 
 use super::{Listener, Server, ServerHandle, StartError};
-use crate::drain::{Hook, Status};
+use crate::drain::{Config, Hook, LONGEST, SharedPace, Status};
 use crate::worker::{Accepted, ListenerTable, Table, Worker};
 use crate::{CloseReason, DrainSettings, HandOver, Handle, Limits, Pipeline, Result};
 
@@ -20,7 +22,7 @@ pub struct ServerBuilder {
     pub(super) listener_tables: Vec<MakeListenerTable>,
     pub(super) limits: Limits,
     pub(super) max_connections: usize,
-    pub(super) drain: DrainSettings,
+    pub(super) config: Config,
     pub(super) on_signals: bool,
     pub(super) hooks: Vec<Hook>,
     pub(super) hand_over: Option<HandOver>,
@@ -107,7 +109,32 @@ impl ServerBuilder {
 
     /// Sets how the server drains.
     pub fn drain(self, drain: DrainSettings) -> Self {
-        Self { drain, ..self }
+        Self { config: Config { drain, ..self.config }, ..self }
+    }
+
+    /// Makes drains and [shedding](ServerHandle::shed) also keep a pace that several servers share,
+    /// such as a token bucket in a database.
+    ///
+    /// While notices are due, `acquire` is called 40 times a second on a thread of its own, and may
+    /// block. It returns how many notices the server may give, from the range. The range starts above
+    /// zero when the drain's deadline calls for that many: the server gives those in any case, so
+    /// count them against the others.
+    ///
+    /// While it returns `None`, or takes over half a second, the server keeps only its own rate.
+    pub fn shared_pace(
+        mut self,
+        acquire: impl Fn(RangeInclusive<usize>) -> Option<usize> + Send + Sync + 'static,
+    ) -> Self {
+        self.config.shared_pace = Some(SharedPace(Arc::new(acquire)));
+        self
+    }
+
+    /// Drains each accepted connection at a random age between half of `max_age` and all of it, in
+    /// the way of [`ServerHandle::shed`]. Its age goes on through a hand-over. The connections of
+    /// admin listeners are spared. The default is no limit.
+    pub fn max_age(mut self, max_age: Duration) -> Self {
+        self.config.max_age = Some(max_age.min(LONGEST));
+        self
     }
 
     /// Makes SIGTERM and SIGINT start the drain, and a second signal [hurry](ServerHandle::hurry) it.
@@ -182,7 +209,7 @@ impl Default for ServerBuilder {
             listener_tables: Vec::new(),
             limits: Limits::default(),
             max_connections: usize::MAX,
-            drain: DrainSettings::default(),
+            config: Config::default(),
             on_signals: false,
             hooks: Vec::new(),
             hand_over: None,
@@ -195,7 +222,7 @@ impl fmt::Debug for ServerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ServerBuilder")
             .field("listeners", &self.listeners)
-            .field("drain", &self.drain)
+            .field("drain", &self.config.drain)
             .field("hooks", &self.hooks)
             .finish_non_exhaustive()
     }

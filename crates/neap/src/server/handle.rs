@@ -1,9 +1,9 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::drain::Status;
+use crate::drain::{self, Status};
 use crate::stats::Meter;
-use crate::{DrainReport, DrainSettings, LoopStats, Phase, Progress};
+use crate::{DrainReport, DrainSettings, LoopStats, Phase, Progress, ShedReport};
 
 /// Starts and watches a server's drain, from any thread. It does not keep the server running.
 #[derive(Debug, Clone)]
@@ -26,6 +26,19 @@ impl ServerHandle {
     /// notice and is aborted at once. The loops still stop in order, and the stop hooks still run.
     pub fn hurry(&self) {
         self.status.hurry();
+    }
+
+    /// Drains connections, chosen at random, until only `to` are left. The server stays ready and
+    /// goes on accepting, so this evens out servers after a rolling deploy.
+    ///
+    /// Each gets [`Handler::drain`](crate::Handler::drain) at the drain's rate, and is aborted if it
+    /// outlasts the grace period, or stays busy for the drain's whole deadline. Clients that come back
+    /// within the drain's `settle` time are made up for, but it never moves more than were open at its
+    /// start.
+    ///
+    /// A later call takes the place of this one. Dropping the future leaves the work running.
+    pub fn shed(&self, to: usize) -> impl Future<Output = ShedReport> + Send + Unpin + use<> {
+        drain::shed(&self.status, to)
     }
 
     /// What to tell a load balancer: true from the start until a drain is asked for.

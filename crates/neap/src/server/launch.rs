@@ -26,7 +26,7 @@ impl ServerBuilder {
             listener_tables,
             limits,
             max_connections,
-            drain,
+            config,
             on_signals,
             hooks,
             mut hand_over,
@@ -35,6 +35,7 @@ impl ServerBuilder {
         if listeners.is_empty() {
             return Err(StartError::NoListener);
         }
+        let drain = status.config.get_or_init(|| config).drain;
         let admin = listeners.iter().find(|listener| listener.max_admin_connections.is_some());
         let admin_limits = admin.and_then(|listener| listener.limits).unwrap_or(limits);
         let max_admin: Vec<_> = listeners.iter().map(|it| it.max_admin_connections).collect();

@@ -12,10 +12,13 @@ mod hand_over;
 mod hand_over_broadcasts;
 mod relays;
 mod serving;
+mod shedding;
 mod stopping;
 mod support;
 #[cfg(all(feature = "framing", feature = "tls"))]
 mod tls;
+#[cfg(all(feature = "framing", feature = "tls", target_os = "linux"))]
+mod tls_hand_over;
 mod transports;
 #[cfg(feature = "websocket")]
 mod websocket_echo;

@@ -3,11 +3,12 @@
 use socket2::Socket;
 
 use super::moving::Movable;
+use super::recycling::Recyclable;
 use super::{Role, Table};
 use crate::{CloseReason, Drain, Pipeline, sys};
 
 /// A table as the drain sees it. Keys that are no longer in use are ignored.
-pub(crate) trait Drainable: Movable {
+pub(crate) trait Drainable: Movable + Recyclable {
     /// Whether its connections came from an admin listener.
     fn is_admin(&self) -> bool;
 
@@ -41,7 +42,7 @@ impl<P: Pipeline> Drainable for Table<P> {
 
     fn seal(&self) -> Vec<u32> {
         self.sealed.set(true);
-        self.connections.borrow().iter().map(|(key, _)| key as u32).collect()
+        self.keys()
     }
 
     fn deliver_mail(&self) -> bool {

@@ -1,5 +1,6 @@
 mod draining;
 mod moving;
+mod recycling;
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -19,6 +20,7 @@ use slab::Slab;
 use socket2::Socket;
 
 pub(crate) use self::draining::Drainable;
+use self::recycling::Schedule;
 use super::deadlines::{Deadlines, Tick};
 use super::floods::Floods;
 use super::socket::Stream;
@@ -40,11 +42,13 @@ pub(crate) struct Table<P: Pipeline> {
     connections: RefCell<Slab<Connection<P>>>,
     deadlines: RefCell<Deadlines>,
     floods: RefCell<Floods>,
+    recycling: RefCell<Schedule>,
     worker: Rc<Worker>,
     /// The worker's counters, or for admin connections a set that nobody reads.
     counters: Arc<Counters>,
     role: Role,
     sealed: Cell<bool>,
+    frozen: Cell<bool>,
     this: Weak<Self>,
     mailbox_task: AbortHandle,
 }
@@ -101,6 +105,7 @@ impl<P: Pipeline> Table<P> {
             connections: RefCell::default(),
             deadlines: RefCell::default(),
             floods: RefCell::default(),
+            recycling: RefCell::default(),
             worker: worker.clone(),
             counters: match role {
                 Role::Admin => Arc::default(),
@@ -108,6 +113,7 @@ impl<P: Pipeline> Table<P> {
             },
             role,
             sealed: Cell::new(false),
+            frozen: Cell::new(false),
             this: this.clone(),
             mailbox_task: Self::spawn_mailbox_task(this.clone()),
         })
@@ -134,13 +140,14 @@ impl<P: Pipeline> Table<P> {
         self.sealed.get()
     }
 
-    /// Adds a connection and starts it, with the channel that `open` makes for its key.
+    /// Adds a connection and starts it, with the channel that `open` makes for its key. Returns
+    /// that key.
     pub(crate) fn insert(
         self: &Rc<Self>,
         socket: Socket,
         guard: CountGuard,
         open: impl FnOnce(Rc<Host<P::Event>>, u32) -> Channel<P>,
-    ) -> io::Result<()> {
+    ) -> io::Result<u32> {
         let mut connections = self.connections.borrow_mut();
         let key = u32::try_from(connections.vacant_key()).map_err(io::Error::other)?;
         let stream = Stream(Registered::new(socket, self.clone(), key)?);
@@ -151,8 +158,9 @@ impl<P: Pipeline> Table<P> {
         guard.forget();
         drop(connections);
         self.counters.opened.add(1);
+        self.start_aging(key);
         self.serve(key, |round, _| round.start());
-        Ok(())
+        Ok(key)
     }
 
     /// Runs one round of a connection, and arranges for its next.
@@ -231,6 +239,7 @@ impl<P: Pipeline> Table<P> {
     /// gone.
     fn unregister(&self, key: u32, connection: &Connection<P>) -> CountGuard {
         self.deadlines.borrow_mut().disarm(key, connection.armed);
+        self.stop_recycling(key);
         self.counters.closed.add(1);
         self.count_connection().restore()
     }

@@ -25,8 +25,8 @@ pub(crate) trait Movable {
     fn shared_output(&self) -> Vec<Bytes>;
 
     /// Offers the connections to `sink` without changing them, and returns the keys of those that
-    /// it took.
-    fn export(&self, sink: &mut ExportSink) -> Vec<u32>;
+    /// it took. Those that have had a TLS handshake are offered only `with_tls`.
+    fn export(&self, with_tls: bool, sink: &mut ExportSink) -> Vec<u32>;
 
     /// Drops a connection that now belongs to another process. Neither its peer nor its handler is
     /// told.
@@ -35,6 +35,7 @@ pub(crate) trait Movable {
 
 impl<P: Pipeline> Movable for Table<P> {
     fn set_frozen(&self, is_frozen: bool) {
+        self.frozen.set(is_frozen);
         let mut connections = self.connections.borrow_mut();
         for (_, connection) in connections.iter_mut() {
             connection.channel.set_frozen(is_frozen);
@@ -54,11 +55,13 @@ impl<P: Pipeline> Movable for Table<P> {
         connections.iter().flat_map(|(_, it)| it.channel.shared_output()).cloned().collect()
     }
 
-    fn export(&self, sink: &mut ExportSink) -> Vec<u32> {
+    fn export(&self, with_tls: bool, sink: &mut ExportSink) -> Vec<u32> {
         let (connections, now, mut keys) = (self.connections.borrow(), Instant::now(), Vec::new());
         sink(&mut connections.iter().filter_map(|(key, connection)| {
             let exported =
                 catch_unwind(AssertUnwindSafe(|| connection.channel.export(now))).ok()??;
+            let mut exported = Some(exported).filter(|it| with_tls || it.tls.is_none())?;
+            exported.time_left = self.time_left(key as u32, now);
             keys.push(key as u32);
             Some((exported, connection.stream.0.get_ref().as_fd()))
         }));
