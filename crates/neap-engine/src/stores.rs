@@ -19,6 +19,8 @@
 //!   Redis, it waits at most half a second for a channel that is catching up.
 
 use std::fmt::Debug;
+use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -194,6 +196,17 @@ pub trait ClusterBus: Debug + Send + Sync {
     /// Passes a client's commands on to the node that has its stream. Returns false if no such
     /// node is running. Nothing tells whether the node has that stream.
     async fn forward(&self, node: Uuid, posted: PostedCommands) -> Result<bool>;
+
+    /// Takes permits for a drain's notices from a bucket that all nodes share, which gains `rate`
+    /// a second. The least of `wanted` is given even if the bucket is empty. Returns `None` if
+    /// there are no other nodes to share with.
+    async fn take_notice_permits(
+        &self,
+        _rate: NonZeroU32,
+        _wanted: RangeInclusive<usize>,
+    ) -> Result<Option<usize>> {
+        Ok(None)
+    }
 
     fn set_profile(&self, profile: Profile);
 

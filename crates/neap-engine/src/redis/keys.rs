@@ -82,6 +82,7 @@ impl Names {
             }
             "swap_sightings" => Keys::single(self.key("sightings", arg(0), &[])),
             "merge_first_sightings" => Keys::single(self.key("first-sightings", SHARED_TAG, &[])),
+            "take_notice_permits" => channel(SHARED_TAG, &["pace"]),
             "record" => Keys::single(arg(0).into()),
             "notify" | "begin_writing" | "evict" => channel(SHARED_TAG, &[]),
             "beat" | "forget_name" | "end_lease" | "forget_node" | "ask_nodes" => {

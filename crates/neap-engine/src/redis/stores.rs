@@ -1,5 +1,7 @@
 //! The Redis engine's answer to each call.
 
+use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -166,6 +168,16 @@ impl ClusterBus for RedisStore {
         }
         let send = op!("notify", names::node(node), wire::posted_to_bytes(&posted));
         Ok(self.client.run::<u64>(send, default_deadline()).await? > 0)
+    }
+
+    async fn take_notice_permits(
+        &self,
+        rate: NonZeroU32,
+        wanted: RangeInclusive<usize>,
+    ) -> Result<Option<usize>> {
+        let take =
+            op!("take_notice_permits", u64::from(rate.get()), *wanted.start(), *wanted.end());
+        self.client.run(take, default_deadline()).await.map(Some)
     }
 
     fn set_profile(&self, profile: Profile) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use neap::Phase;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::context::Api;
@@ -94,17 +95,22 @@ pub(super) async fn drain(api: &Arc<Api>, request: &ApiRequest) -> Reply {
     Reply::Repeated(FOLLOW_INTERVAL, Box::new(move || [to_json(&answer()), b"\n".into()].concat()))
 }
 
-fn parse(body: &[u8]) -> Result<DrainRequest, String> {
+/// What these routes do cannot be taken back, so a misspelt field is never skipped.
+pub(super) fn parse_strictly<T: Default + DeserializeOwned>(
+    body: &[u8],
+    fields: &str,
+) -> Result<T, String> {
     if json::trim(body).is_empty() {
-        return Ok(DrainRequest::default());
+        return Ok(T::default());
     }
     let mut unknown = UnknownFields::default();
-    let request: DrainRequest =
-        json::object(body, Fields::ALL, &mut unknown).map_err(|it| it.to_string())?;
-    // A drain cannot be taken back, so a misspelt field is never skipped.
-    if let Some(field) = unknown.iter().next() {
-        return Err(format!("unknown field {field}, expected `deadline`, `rate` or `follow`"));
-    }
+    let request = json::object(body, Fields::ALL, &mut unknown).map_err(|it| it.to_string())?;
+    let first = unknown.iter().next();
+    first.map_or(Ok(request), |field| Err(format!("unknown field {field}, expected {fields}")))
+}
+
+fn parse(body: &[u8]) -> Result<DrainRequest, String> {
+    let request: DrainRequest = parse_strictly(body, "`deadline`, `rate` or `follow`")?;
     match request.deadline {
         Some(Duration::ZERO) => Err("deadline: must be above zero".into()),
         _ => Ok(request),

@@ -6,9 +6,11 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use neap::ServerHandle;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockReadGuard};
+use uuid::Uuid;
 
 use super::keyless::KeylessSockets;
 use super::scrapes::Scrapes;
@@ -25,6 +27,9 @@ pub(crate) struct Api {
     pub(crate) gate: Gate,
     pub(crate) keyless: Arc<KeylessSockets>,
     pub(crate) scrapes: Scrapes,
+    /// The node's id.
+    pub(crate) uid: Uuid,
+    pub(crate) latest_shed: Mutex<Option<ShedStatus>>,
     /// The tokio thread, for work that needs it or would delay a loop.
     pub(crate) runtime: Handle,
     pub(crate) started: Instant,
@@ -40,6 +45,28 @@ pub(crate) struct QueueStatus {
     /// What is wrong, if anything.
     pub(crate) fault: Option<String>,
     pub(crate) lag: Option<u64>,
+}
+
+/// A request to shed, and what has come of it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct ShedStatus {
+    /// Counts the requests of this process.
+    pub(crate) number: u64,
+    pub(crate) state: ShedState,
+    /// The open sockets at its start.
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    /// How many were sent away. It is known at the end.
+    pub(crate) moved: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ShedState {
+    Running,
+    Reached,
+    Exhausted,
+    Interrupted,
 }
 
 /// What only the node can do, since it knows every part.

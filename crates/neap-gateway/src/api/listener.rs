@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use neap::codec::http::{HttpServer, RequestPart};
-use neap::codec::tls::TlsAcceptor;
+use neap::codec::tls::{Tls, TlsAcceptor};
 use neap::{BoxPipeline, Context, Drain, Handler, Limits, Listener, Result, ServerBuilder};
 
 use super::context::Api;
@@ -22,8 +22,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Begins a connection's exported state. A client's state is Protobuf, and cannot begin with a zero.
 const STATE_PREFIX: &[u8] = b"\0api";
 
-/// Follows [`STATE_PREFIX`]. The next byte is 1 if the connection has shown the key, and any further
-/// bytes are ignored.
+/// Follows [`STATE_PREFIX`]. The next byte is 1 if the connection has shown the key. A 1 after that
+/// means TLS, and any further bytes are ignored.
 const STATE_VERSION: u8 = 1;
 
 /// The stage of a connection that may carry API calls.
@@ -58,12 +58,16 @@ pub(crate) fn listen(
 
 /// The pipeline for a predecessor's connection, or `None` if `state` is not an API connection's.
 pub(crate) fn import(api: &Arc<Api>, state: &[u8]) -> Option<anyhow::Result<BoxPipeline<Event>>> {
-    let &[STATE_VERSION, key_flag, ..] = state.strip_prefix(STATE_PREFIX)? else {
+    let &[STATE_VERSION, key_flag, ref rest @ ..] = state.strip_prefix(STATE_PREFIX)? else {
         return Some(Err(anyhow::anyhow!("an API connection's state has an unknown format")));
     };
     let exchange = Exchange::new(Arc::clone(api), key_flag == 1);
-    let connection = ApiConnection { exchange, ..ApiConnection::new(api, None) };
-    Some(Ok(BoxPipeline::new((stage(), connection))))
+    let is_tls = rest.first() == Some(&1);
+    let connection = ApiConnection { exchange, is_tls, ..ApiConnection::new(api, None) };
+    Some(Ok(match is_tls {
+        true => BoxPipeline::new((Tls::moved(), stage(), connection)),
+        false => BoxPipeline::new((stage(), connection)),
+    }))
 }
 
 struct ApiConnection {
@@ -71,11 +75,14 @@ struct ApiConnection {
     exchange: Exchange,
     /// Held until a request has shown the key.
     keyless: Option<KeylessEntry>,
+    is_tls: bool,
 }
 
 impl ApiConnection {
     fn new(api: &Arc<Api>, keyless: Option<KeylessEntry>) -> Self {
-        Self { api: Arc::clone(api), exchange: Exchange::new(Arc::clone(api), false), keyless }
+        let (exchange, is_tls) =
+            (Exchange::new(Arc::clone(api), false), api.settings.api.tls.is_some());
+        Self { api: Arc::clone(api), exchange, keyless, is_tls }
     }
 }
 
@@ -108,7 +115,10 @@ impl Handler for ApiConnection {
 
     fn export(&self, _: Instant) -> Option<Vec<u8>> {
         let has_shown_key = self.exchange.has_shown_key().into();
-        self.exchange.can_move().then(|| [STATE_PREFIX, &[STATE_VERSION, has_shown_key]].concat())
+        let tls_flag: &[u8] = if self.is_tls { &[1] } else { &[] };
+        self.exchange
+            .can_move()
+            .then(|| [STATE_PREFIX, &[STATE_VERSION, has_shown_key], tls_flag].concat())
     }
 
     fn imported(&mut self, cx: &mut Context<Self>) -> Result {

@@ -15,13 +15,15 @@ mod reply;
 mod request;
 mod routes;
 mod scrapes;
+mod shed;
 mod status;
 mod successor;
 
 pub(crate) use admin::{DrainAnswer, DrainRequest, UpgradeAnswer};
-pub(crate) use context::{Api, Gate, NodeControl, QueueStatus};
+pub(crate) use context::{Api, Gate, NodeControl, QueueStatus, ShedState, ShedStatus};
 pub(crate) use exchange::Exchange;
 pub(crate) use keyless::KeylessSockets;
 pub(crate) use listener::{MAX_QUEUED, import, listen, stage};
 pub(crate) use routes::is_call;
+pub(crate) use shed::ShedRequest;
 pub(crate) use status::{DrainStatus, NodeState, Status};

@@ -13,7 +13,7 @@ use super::context::Api;
 use super::dashboard::{CSS, HTML, SCRIPT, drain_end, file};
 use super::reply::{JSON, Reply, Whole};
 use super::request::{ApiRequest, Verb};
-use super::{admin, calls};
+use super::{admin, calls, shed};
 use crate::model::readiness;
 
 use Access::{Key, Open};
@@ -36,6 +36,7 @@ const ROUTES: &[Route] = &[
     get("/metrics", Open, |api, _| metrics(api).boxed_local()),
     get("/admin/status", Key, |api, _| at_once(admin::status(api))),
     post("/admin/drain", |api, request| admin::drain(api, request).boxed_local()),
+    post("/admin/shed", |api, request| shed::shed(api, request).boxed_local()),
     post("/admin/upgrade", |api, _| at_once(admin::upgrade(api))),
     post("/admin/rebuild-selectors", |api, _| admin::rebuild_selectors(api).boxed_local()),
     get("/dashboard/drain-end", Key, |api, _| at_once(drain_end(api))),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use neap::{Phase, Progress};
 use serde::{Deserialize, Serialize};
 
-use super::context::{Api, QueueStatus};
+use super::context::{Api, QueueStatus, ShedStatus};
 use crate::settings::EngineKind;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub(crate) struct Status {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) queues: Vec<QueueStatus>,
     pub(crate) drain: Option<DrainStatus>,
+    /// The latest request to shed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shed: Option<ShedStatus>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +79,7 @@ impl Status {
             },
             queues: api.node().map(|node| node.queues()).unwrap_or_default(),
             drain: (progress.phase >= Phase::Announce).then(|| progress.into()),
+            shed: *api.latest_shed.lock(),
         }
     }
 }

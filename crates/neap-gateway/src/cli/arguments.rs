@@ -6,14 +6,14 @@ use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use serde_json::value::RawValue;
 
-use super::{drain, token};
+use super::{drain, shed, token};
 
 const NAME: &str = "neap-gateway";
 
 const EPILOGUE: &str = "\
 To try it, run `neap-gateway serve --dev` and open http://127.0.0.1:8000/ in two tabs.
 
-`publish`, `status`, `drain` and `upgrade` find the running gateway by api.address and api.key, so \
+`publish`, `status`, `drain`, `shed` and `upgrade` find the running gateway by api.address and api.key, so \
 give them its settings.
 
 The exit code is 0 on success, 1 after a failure, and 2 for bad usage or settings.";
@@ -21,7 +21,7 @@ The exit code is 0 on success, 1 after a failure, and 2 for bad usage or setting
 const SIGNALS: &str = "\
 Signals:
   SIGTERM, SIGINT  Drain, then exit
-  SIGHUP           Reload certificates, keys and secrets
+  SIGHUP           Reload certificates, secrets, channels and the log level
   SIGUSR2          Upgrade in place, as `neap-gateway upgrade` does";
 
 /// An IM gateway whose users never notice a deploy.
@@ -76,6 +76,8 @@ pub(super) enum Command {
     Status,
     /// Drain a running gateway, and show its progress until it has stopped
     Drain(drain::Request),
+    /// Move some clients off a running gateway at the drain's pace, to even out a cluster
+    Shed(shed::Request),
     /// Have a running gateway start its binary again and hand over its connections
     Upgrade,
     /// Print a script with which a shell completes these commands

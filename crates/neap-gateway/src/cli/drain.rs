@@ -83,7 +83,7 @@ fn is_timeout(error: &io::Error) -> bool {
 }
 
 /// A script still needs the wait and the exit code when nothing reads the output.
-fn say(line: std::fmt::Arguments) {
+pub(super) fn say(line: std::fmt::Arguments) {
     let _ = writeln!(io::stdout(), "{line}");
 }
 

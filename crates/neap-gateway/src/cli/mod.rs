@@ -7,6 +7,7 @@ mod logging;
 mod pinning;
 mod publish;
 mod remote;
+mod shed;
 mod signals;
 mod status;
 mod token;
@@ -55,6 +56,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Publish { channel, json } => publish::publish(&source.load()?, channel, &json)?,
         Command::Status => status::status(&source.load()?)?,
         Command::Drain(request) => drain::drain(&source.load()?, request)?,
+        Command::Shed(request) => shed::shed(&source.load()?, request)?,
         Command::Upgrade => upgrade::upgrade(&source.load()?)?,
         Command::Completions { shell } => io::stdout().write_all(&Cli::completions(shell))?,
     }

@@ -55,6 +55,7 @@ fn send(
         })?;
     let status = response.status();
     ensure!(status != StatusCode::UNAUTHORIZED, "the API at {address} has another api.key");
+    ensure!(status != StatusCode::CONFLICT, "the gateway at {address} is draining");
     ensure!(status.is_success(), "the API at {address} answered {status}");
     Ok(response)
 }

@@ -7,12 +7,16 @@ use anyhow::Context;
 use humantime::format_duration;
 
 use super::remote;
-use crate::api::{DrainStatus, NodeState, QueueStatus, Status};
+use crate::api::{DrainStatus, NodeState, QueueStatus, ShedState, Status};
 use crate::settings::{EngineKind, Settings};
 
-pub(super) fn status(settings: &Settings) -> anyhow::Result<()> {
+pub(super) fn fetch(settings: &Settings) -> anyhow::Result<Status> {
     let answer = remote::get(settings, "/admin/status")?;
-    let status: Status = answer.json().context("the API's answer is not a gateway's status")?;
+    answer.json().context("the API's answer is not a gateway's status")
+}
+
+pub(super) fn status(settings: &Settings) -> anyhow::Result<()> {
+    let status = fetch(settings)?;
     let state = match status.state {
         NodeState::Starting => "starting",
         NodeState::Serving => "serving",
@@ -39,6 +43,9 @@ pub(super) fn status(settings: &Settings) -> anyhow::Result<()> {
             if group.is_some() { "consumer" } else { "producer" },
             format!("{topic}, {lag}{state}"),
         ));
+    }
+    if let Some(shed) = status.shed.filter(|it| it.state == ShedState::Running) {
+        rows.push(("shedding", format!("from {} to {}", shed.from, shed.to)));
     }
     if let Some(drain) = status.drain {
         rows.push(("phase", format!("{}, {}", drain.phase, clock(&drain))));

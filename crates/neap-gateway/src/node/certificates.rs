@@ -53,5 +53,6 @@ impl Certificates {
 
 fn read(key: &str, files: &Tls) -> Result<TlsAcceptor, SettingsError> {
     let acceptor = TlsAcceptor::builder(Pem::file(&files.cert), Pem::file(&files.key)).build();
-    acceptor.map_err(|error| SettingsError::new(key, error))
+    let acceptor = acceptor.map_err(|error| SettingsError::new(key, error))?;
+    Ok(if files.movable { acceptor.movable() } else { acceptor })
 }

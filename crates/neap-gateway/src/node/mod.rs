@@ -4,6 +4,7 @@ mod bind;
 mod certificates;
 mod data_dir;
 mod listeners;
+mod pace;
 mod probe;
 mod queues;
 mod reload;

@@ -23,7 +23,7 @@ use super::stop::{flush_engine, flush_events, flush_writers, stop_consumers, sto
 use super::storage::Storage;
 use super::systemd::PassedSockets;
 use super::upgrade::{self, FirstParcel, HandOverSteps, Launcher};
-use super::{Node, listeners};
+use super::{Node, listeners, pace};
 use crate::api::{Api, Gate, KeylessSockets};
 use crate::auth::Auth;
 use crate::backend::{AnyBackend, BackendClient, HttpBackend, StreamBackend, Writers};
@@ -146,7 +146,7 @@ impl Startup {
         // The new events have to wait for those of a predecessor.
         node.shared.events.withdraw();
 
-        let mut builder = parts.server.drain((&node.settings.drain).into());
+        let mut builder = pace::configure(parts.server, &node);
         if node.settings.threads > 0 {
             builder = builder.threads(node.settings.threads);
         }
@@ -257,6 +257,8 @@ impl Startup {
                 gate,
                 keyless,
                 scrapes: Default::default(),
+                uid,
+                latest_shed: Default::default(),
                 runtime: runtime.handle(),
                 started: Instant::now(),
                 node,

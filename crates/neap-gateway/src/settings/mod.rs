@@ -186,12 +186,15 @@ impl Default for Listener {
     }
 }
 
-/// Two PEM files.
+/// Two PEM files, and how connections are made with them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct Tls {
     pub(crate) cert: PathBuf,
     pub(crate) key: PathBuf,
+    /// Whether its TLS 1.3 connections move in an upgrade.
+    #[serde(default)]
+    pub(crate) movable: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -264,6 +267,9 @@ pub(crate) struct Clients {
     pub(crate) pong_timeout: Duration,
     #[serde(with = "values::duration")]
     pub(crate) login_timeout: Duration,
+    /// Zero is no limit.
+    #[serde(with = "values::duration")]
+    pub(crate) max_age: Duration,
     pub(crate) max_message: Size,
     pub(crate) max_queue: Size,
     pub(crate) max_total_queue: Size,
@@ -342,6 +348,7 @@ impl Default for Clients {
             ping_interval: Duration::from_secs(25),
             pong_timeout: Duration::from_secs(8),
             login_timeout: Duration::from_secs(10),
+            max_age: Duration::ZERO,
             max_message: Size(64 << 10),
             max_queue: Size(1 << 20),
             max_total_queue: Size(1 << 30),
@@ -450,6 +457,8 @@ pub(crate) struct Drain {
     #[serde(with = "values::duration")]
     pub(crate) announce: Duration,
     pub(crate) rate: u32,
+    /// Notices per second for all nodes together. Zero is no limit.
+    pub(crate) cluster_rate: u32,
     #[serde(with = "values::duration")]
     pub(crate) interval: Duration,
     #[serde(with = "values::duration")]
@@ -467,6 +476,7 @@ impl Default for Drain {
         Self {
             announce: Duration::from_secs(5),
             rate: 750,
+            cluster_rate: 0,
             interval: Duration::from_millis(50),
             grace: Duration::from_secs(2),
             settle: Duration::from_secs(3),

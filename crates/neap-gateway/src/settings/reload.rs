@@ -83,10 +83,10 @@ impl Settings {
             Some(("backend", "secret")) => false,
             _ => true,
         });
-        // Other files can be loaded, but an address cannot gain or lose TLS.
+        // Other files can be loaded, but an address cannot gain or lose TLS, or change `movable`.
         for (tls, _, files) in self.tls_files() {
             values.retain(|key, _| !key.starts_with(&tls));
-            values.extend(files.map(|_| (tls, true.into())));
+            values.extend(files.map(|it| (tls, it.movable.into())));
         }
         // The mask would hide a new password.
         let urls: Vec<_> = self.engine.url.0.iter().map(|url| url.expose()).collect();

@@ -161,6 +161,11 @@ impl Settings {
             "clients.ping_interval",
             "must be at least 1s",
         )?;
+        require(
+            clients.max_age.is_zero() || clients.max_age >= Duration::from_secs(1),
+            "clients.max_age",
+            "must be at least 1s, or 0s for no limit",
+        )?;
         for (key, duration) in [
             ("clients.pong_timeout", clients.pong_timeout),
             ("clients.login_timeout", clients.login_timeout),

@@ -158,6 +158,12 @@ impl Settings {
             engine.kind == EngineKind::Redis,
             "with Redis, which has its own `maxmemory`",
         );
+        warnings.no_effect(
+            "drain",
+            &[("cluster_rate", self.drain.cluster_rate > 0)],
+            engine.kind != EngineKind::Redis,
+            "without engine.kind = \"redis\"",
+        );
         let sentinels = engine.sentinel.iter().flat_map(|sentinel| &sentinel.addresses);
         warnings.no_effect(
             "engine",

@@ -72,14 +72,17 @@ impl Connection {
         })
     }
 
-    /// Whether the drain's notice would now overtake publications that have been acknowledged.
+    /// Whether the notice would now overtake publications that have been acknowledged.
     fn is_behind(&self) -> bool {
         let Client { worker, hub_key, .. } = &self.client;
-        self.session.is_only_listening()
-            && (worker.shared.awaits_flush.load(Acquire) || worker.hub.has_undelivered(*hub_key))
-            // A hurried drain asks only once, in the `Settle` phase, so the notice must not wait
-            // then.
-            && worker.shared.server.progress().phase < Phase::Settle
+        let awaits_flush = match worker.shared.server.progress().phase {
+            // The node is shedding, or the client has reached `max_age`.
+            Phase::Serving => false,
+            // A hurried drain asks only once, in this phase, so the notice must not wait.
+            phase if phase >= Phase::Settle => return false,
+            _ => worker.shared.awaits_flush.load(Acquire),
+        };
+        self.session.is_only_listening() && (awaits_flush || worker.hub.has_undelivered(*hub_key))
     }
 
     fn connection_info(&self, target: &Target) -> Option<ConnectionInfo> {

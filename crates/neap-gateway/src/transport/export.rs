@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::emulation::Post;
-use super::peer::{Accepted, Peer};
+use super::peer::{Accepted, Layers, Peer};
 use crate::model::Format;
 use crate::session::{ExportedSession, Header};
 use crate::settings::Listener;
@@ -41,18 +41,26 @@ pub(super) struct ExportedConnection {
     /// Before admission, whether it has carried an earlier request.
     #[prost(bool, tag = "11")]
     pub(super) is_reused: bool,
+    /// The first stages are an optional one for the PROXY protocol, and TLS. A build that does not
+    /// know this field is sent no such connection.
+    #[prost(bool, tag = "12")]
+    pub(super) is_tls: bool,
 }
 
 impl ExportedConnection {
-    fn new(is_proxied: bool, Accepted(accepted): Accepted, format: Format) -> Self {
+    fn new(
+        Layers { is_proxied, is_tls }: Layers,
+        Accepted(accepted): Accepted,
+        format: Format,
+    ) -> Self {
         let format = Format::ALL.iter().position(|known| *known == format).expect("all are listed");
-        Self { is_proxied, accepted, format: format as u32, ..Self::default() }
+        Self { is_proxied, is_tls, accepted, format: format as u32, ..Self::default() }
     }
 }
 
 /// For a client that has not been admitted yet. `listener` is the one that accepted it.
 pub(super) fn export_pending(
-    is_proxied: bool,
+    layers: Layers,
     accepted: Accepted,
     format: Format,
     listener: Option<&Listener>,
@@ -61,14 +69,14 @@ pub(super) fn export_pending(
     post: Option<Post>,
 ) -> Vec<u8> {
     let listener = listener.map(|it| it.address.to_string()).unwrap_or_default();
-    let blank = ExportedConnection::new(is_proxied, accepted, format);
+    let blank = ExportedConnection::new(layers, accepted, format);
     ExportedConnection { listener, has_shown_key, is_reused, post, ..blank }.encode_to_vec()
 }
 
 pub(super) fn export_client(session: ExportedSession, peer: &Peer) -> Vec<u8> {
-    let Peer { ip, format, accepted, extras, is_proxied } = peer;
+    let Peer { ip, format, accepted, extras, layers } = peer;
     let ip = ip.map(|ip| ip.to_string()).unwrap_or_default();
-    let blank = ExportedConnection::new(*is_proxied, *accepted, *format);
+    let blank = ExportedConnection::new(*layers, *accepted, *format);
     ExportedConnection {
         session: Some(session),
         ip,

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::admission::{AdmissionGuard, HandshakeGuard};
 use super::connection::Connection;
 use super::emulation::Post;
-use super::peer::{Accepted, Extras, Peer};
+use super::peer::{Accepted, Extras, Layers, Peer};
 use super::stage::{self, Framing, Pings, Transport};
 use super::worker::Worker;
 use super::{export, proxies};
@@ -26,7 +26,7 @@ pub(super) struct PendingClient {
     /// Its listener's place in the settings, unless only a predecessor had that.
     pub(super) listener: Option<usize>,
     pub(super) accepted: Accepted,
-    pub(super) is_proxied: bool,
+    pub(super) layers: Layers,
     /// Whether the connection has carried posts or API calls.
     pub(super) is_reused: bool,
     pub(super) pending: HandshakeGuard,
@@ -35,13 +35,14 @@ pub(super) struct PendingClient {
 impl PendingClient {
     /// It is boxed because a connection keeps the room for its first handler for life.
     pub(super) fn new(worker: Rc<Worker>, listener: usize) -> Box<Self> {
-        let is_proxied = worker.shared.settings.listeners[listener].proxy_protocol;
+        let Listener { proxy_protocol, tls, .. } = &worker.shared.settings.listeners[listener];
+        let layers = Layers { is_proxied: *proxy_protocol, is_tls: tls.is_some() };
         let (listener, pending) = (Some(listener), worker.shared.admission.pending());
         Box::new(Self {
             worker,
             listener,
             accepted: Accepted::now(),
-            is_proxied,
+            layers,
             is_reused: false,
             pending,
         })
@@ -54,7 +55,7 @@ impl PendingClient {
     pub(super) fn export(&self, format: Format, post: Option<Post>) -> Vec<u8> {
         let has_shown_key = self.pending.has_shown_key();
         export::export_pending(
-            self.is_proxied,
+            self.layers,
             self.accepted,
             format,
             self.listener(),
@@ -77,13 +78,7 @@ impl PendingClient {
 
     pub(super) fn peer(&self, cx: &Context<impl Handler>, format: Format) -> Peer {
         let ip = cx.peer_addr().map(|peer| peer.ip().to_canonical());
-        Peer {
-            ip,
-            format,
-            is_proxied: self.is_proxied,
-            accepted: self.accepted,
-            extras: Extras::default(),
-        }
+        Peer { ip, format, layers: self.layers, accepted: self.accepted, extras: Extras::default() }
     }
 
     /// The same with what an HTTP request adds. `secret` is for a client that posts its commands.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
-use neap::codec::proxy::Proxy;
+
+use neap::codec::tls::Tls;
 use neap::{BoxPipeline, Handler, Raw};
 use neap_engine::ResumedClients;
 use prost::Message;
@@ -16,12 +17,13 @@ use super::export::ExportedConnection;
 use super::handshake::{PendingClient, TcpHandshake};
 use super::http_handshake::HttpHandshake;
 use super::listeners;
-use super::peer::{Accepted, Extras, Peer};
+use super::peer::{Accepted, Extras, Layers, Peer};
 use super::stage::{Framing, Pings, Transport};
 use super::worker::{Shared, Worker};
 use crate::hub::Event;
 use crate::model::Format;
 use crate::session::{Header, Session};
+use crate::settings::Settings;
 
 /// It runs on the loop that will serve the connection, and notes in `resumed` what the engine must know.
 ///
@@ -45,28 +47,34 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         stream_secret,
         post,
         is_reused,
+        is_tls,
     } = ExportedConnection::decode(state)?;
     let accepted = Accepted(accepted);
     let format = *Format::ALL.get(format as usize).context("a client has an unknown encoding")?;
-    let proxy = is_proxied.then(|| listeners::proxy(&shared.settings));
+    let (layers, settings) = (Layers { is_proxied, is_tls }, &*shared.settings);
 
     let Some(session) = session else {
         let listener =
             shared.settings.listeners.iter().position(|it| it.address.to_string() == listener);
         let pending = shared.admission.pending();
         let client =
-            Box::new(PendingClient { worker, listener, accepted, is_proxied, is_reused, pending });
+            Box::new(PendingClient { worker, listener, accepted, layers, is_reused, pending });
         return Ok(match format {
-            Format::Tcp => behind(proxy, Raw, TcpHandshake(client)),
+            Format::Tcp => behind(layers, settings, Raw, TcpHandshake(client)),
             _ if client.listener().is_some_and(|listener| listener.api) => {
                 let mut handshake = HttpHandshake::new(client, post);
                 if has_shown_key {
                     handshake.note_key();
                 }
                 let (stage, handler) = with_api(handshake);
-                behind(proxy, stage, handler)
+                behind(layers, settings, stage, handler)
             }
-            _ => behind(proxy, listeners::http(&shared.settings), HttpHandshake::new(client, post)),
+            _ => behind(
+                layers,
+                settings,
+                listeners::http(&shared.settings),
+                HttpHandshake::new(client, post),
+            ),
         });
     };
 
@@ -94,17 +102,24 @@ pub(crate) fn import<H: Handler<Event = Event>>(
         format,
         accepted,
         extras: Extras::new(Header::pairs(headers), stream_secret.map(Uuid::try_from).transpose()?),
-        is_proxied,
+        layers,
     };
-    Ok(behind(proxy, transport, Connection::resume(session, Client::new(worker, hub_key, peer))))
+    Ok(behind(
+        layers,
+        settings,
+        transport,
+        Connection::resume(session, Client::new(worker, hub_key, peer)),
+    ))
 }
 
 fn behind<H: Handler<Event = Event>>(
-    proxy: Option<Proxy>,
+    Layers { is_proxied, is_tls }: Layers,
+    settings: &Settings,
     stage: H::Stage,
     handler: H,
 ) -> BoxPipeline<Event> {
-    match proxy {
+    match is_proxied.then(|| listeners::proxy(settings)) {
+        proxy if is_tls => BoxPipeline::new((proxy, Tls::moved(), stage, handler)),
         Some(proxy) => BoxPipeline::new((proxy, stage, handler)),
         None => BoxPipeline::new((stage, handler)),
     }
@@ -148,7 +163,7 @@ mod tests {
         let peer = Peer {
             ip: exported.ip.parse().ok(),
             format: Format::Protobuf,
-            is_proxied: exported.is_proxied,
+            layers: Layers { is_proxied: exported.is_proxied, is_tls: false },
             accepted: Accepted(exported.accepted),
             extras: Extras::new(Header::pairs(exported.headers), None),
         };

@@ -16,11 +16,18 @@ pub(super) struct Peer {
     /// From the socket, the PROXY header or a trusted `X-Forwarded-For`.
     pub(super) ip: Option<IpAddr>,
     pub(super) format: Format,
-    /// Whether the connection began with a PROXY header.
-    pub(super) is_proxied: bool,
+    pub(super) layers: Layers,
     /// When the socket was accepted, before any handshake.
     pub(super) accepted: Accepted,
     pub(super) extras: Extras,
+}
+
+/// The stages between a connection's socket and its transport.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Layers {
+    /// Whether the connection began with a PROXY header.
+    pub(super) is_proxied: bool,
+    pub(super) is_tls: bool,
 }
 
 /// Nanoseconds since 1970, in half the room of a `SystemTime`.

@@ -19,7 +19,7 @@ fn ask_for_drain(gateway: &Gateway, body: &str) -> reqwest::blocking::Response {
     gateway.post("/admin/drain", body).header("X-API-Key", "neap-dev").send().unwrap()
 }
 
-fn cli(gateway: &Gateway, arguments: &str) -> Command {
+pub(crate) fn cli(gateway: &Gateway, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_neap-gateway"));
     command.env_clear().env("NEAP_API__ADDRESS", gateway.api.to_string());
     command.arg("--dev").args(arguments.split(' '));
@@ -161,4 +161,36 @@ fn the_report_is_printed_after_a_drain_that_outlasts_the_configured_deadline() {
     eventually(|| status(&gateway)["drain"]["notified"] == 1);
     drop(client);
     assert!(gateway.report().contains("1 notified"));
+}
+
+#[test]
+fn shed_moves_the_surplus_off_and_the_node_serves_on() {
+    let gateway = Gateway::start("node = 'gw-1'\ndrain.grace = '200ms'\ndrain.settle = '200ms'");
+    let mut clients: Vec<_> = (0..5).map(|_| Client::open(&gateway).join("a")).collect();
+    let shed =
+        |body| gateway.post("/admin/shed", body).header("X-API-Key", "neap-dev").send().unwrap();
+    assert_eq!(gateway.post("/admin/shed", "").send().unwrap().status(), 401);
+    assert_eq!([r#"{"too":1}"#, r#"{"to":-1}"#].map(|body| shed(body).status()), [400; 2]);
+    let (code, last, _) = Follower::start(&gateway, "shed").end();
+    assert_eq!((code, &*last), (0, "nothing to shed: 5 connections, and the target is 5"));
+
+    let (code, last, _) = Follower::start(&gateway, "shed --to 2").end();
+    assert!(code == 0 && last.starts_with("gw-1 has sent 3 away"), "{last}");
+    assert_eq!(
+        status(&gateway)["shed"],
+        json!({"number": 2, "state": "reached", "from": 5, "to": 2, "moved": 3})
+    );
+    gateway.publish("a", json!(1));
+    let mut codes: Vec<_> =
+        clients.iter_mut().map(|it| it.next().err().map(|(code, _)| code)).collect();
+    codes.sort();
+    assert_eq!(codes, [None, None, Some(3001), Some(3001), Some(3001)]);
+    assert_eq!(gateway.get(gateway.api, "/readyz"), 200);
+}
+
+#[test]
+fn a_client_is_sent_away_at_its_maximum_age() {
+    let gateway = Gateway::start("clients.max_age = '2s'");
+    assert_eq!(Client::open(&gateway).rest().1.0, 3001);
+    assert_eq!(gateway.get(gateway.api, "/readyz"), 200);
 }

@@ -67,7 +67,7 @@ fn post(address: SocketAddr, body: impl ToString) -> u16 {
     request.send().unwrap().status().as_u16()
 }
 
-fn raw_post(body: &Value) -> String {
+pub(crate) fn raw_post(body: &Value) -> String {
     format!("POST /emulation HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.to_string().len())
 }
 

@@ -69,3 +69,19 @@ function operations.commands_after(id)
     end
     return { operations.newest_command(), messages }
 end
+
+-- The permits that nobody has taken are kept for this many microseconds.
+local PACE_BURST = 50 * 1000
+-- What deadlines have forced beyond the rate is made up for, up to this many microseconds.
+local PACE_DEBT = 1000 * 1000
+
+-- Returns how many notices this node may give. The key holds the microsecond up to which the
+-- cluster's permits have been taken.
+function operations.take_notice_permits(rate, least, most)
+    local name, micros, cost = key('pace', 'all'), time[1] * 1000000 + time[2], 1000000 / rate
+    local taken_until = math.max(tonumber(redis.call('GET', name)) or 0, micros - PACE_BURST - cost)
+    local granted = math.max(least + 0, math.min(most + 0, math.floor((micros - taken_until) / cost)))
+    begin_writing()
+    redis.call('SET', name, math.min(taken_until + granted * cost, micros + PACE_DEBT), 'PX', 10000)
+    return granted
+end

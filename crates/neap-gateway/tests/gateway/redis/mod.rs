@@ -8,6 +8,7 @@ mod data_loss;
 mod layout;
 mod nodes;
 mod outages;
+mod pace;
 mod presence;
 mod proxy;
 mod server;

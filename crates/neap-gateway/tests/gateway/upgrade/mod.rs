@@ -6,6 +6,7 @@ mod failures;
 mod launching;
 mod moving;
 mod single_connection;
+mod tls;
 mod views;
 
 use std::fs;

@@ -1,0 +1,58 @@
+//! Nodes that send clients away: down to the cluster's mean, and at the cluster's pace.
+
+use std::time::{Duration, Instant};
+
+use neap_engine::testing::Redis;
+use rustix::process::Signal;
+
+use crate::admin::cli;
+use crate::harness::{Client, Gateway};
+
+fn start(redis: &Redis, settings: &str, clients: usize) -> (Gateway, Vec<Client>) {
+    let engine = format!("engine.kind = 'redis'\nengine.url = 'redis://{}'", redis.address());
+    let gateway = Gateway::start(&format!("{engine}\n{settings}"));
+    let clients = (0..clients).map(|_| Client::open(&gateway).join("a")).collect();
+    (gateway, clients)
+}
+
+#[test]
+fn shed_without_a_number_goes_down_to_the_mean() {
+    let (redis, settings) = (Redis::start(""), "drain.grace = '200ms'\ndrain.settle = '200ms'");
+    let [(full, mut clients), _nearly_empty, _empty] =
+        [8, 1, 0].map(|count| start(&redis, settings, count));
+    let output = cli(&full, "shed").output().unwrap();
+    assert!(
+        output.status.success() && output.stdout.starts_with(b"shedding from 8 connections to 3\n"),
+        "{output:?}"
+    );
+    full.publish("a", 1.into());
+    let told =
+        clients.iter_mut().filter_map(|it| it.next().err()).filter(|(code, _)| *code == 3001);
+    assert_eq!(told.count(), 5);
+}
+
+/// Either node alone would be done in half the time.
+#[test]
+fn nodes_that_drain_together_share_the_clusters_rate() {
+    let redis = Redis::start("");
+    let nodes =
+        [(); 2].map(|()| start(&redis, "drain.cluster_rate = 20\ndrain.deadline = '1h'", 15));
+    let began = Instant::now();
+    nodes.iter().for_each(|(gateway, _)| gateway.signal(Signal::TERM));
+    for (_gateway, clients) in nodes {
+        clients.into_iter().for_each(|mut client| assert_eq!(client.rest().1.0, 3001));
+    }
+    assert!(began.elapsed() > Duration::from_millis(1_300), "{:?}", began.elapsed());
+}
+
+#[test]
+fn without_redis_a_node_drains_at_its_own_rate() {
+    let redis = Redis::start("");
+    let (mut gateway, clients) =
+        start(&redis, "drain.cluster_rate = 1\ndrain.deadline = '1h'", 100);
+    drop(redis);
+    gateway.signal(Signal::TERM);
+    gateway.logged("at its own rate");
+    // At the cluster's rate this would outlast a client's patience.
+    clients.into_iter().rev().for_each(|mut client| assert_eq!(client.rest().1.0, 3001));
+}
