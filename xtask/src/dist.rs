@@ -1,11 +1,17 @@
 //! `cargo xtask dist`: the archive from which the gateway is installed without Rust.
 
+mod links;
+mod notices;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::build::{self, Profile, target_dir};
+
+/// The file with the licences of the binary's dependencies.
+pub(crate) const NOTICES: &str = "THIRD-PARTY-NOTICES.txt";
 
 const FILES: [&str; 4] =
     ["README.md", "LICENSE-MIT", "LICENSE-APACHE", "crates/neap-gateway/neap.toml"];
@@ -36,6 +42,9 @@ pub(crate) fn archive(sh: &Shell, profile: Profile, output: &Path) -> Result<Pat
     let pages = cmd!(sh, "git ls-files docs").read()?;
     let pages = pages.lines();
     cmd!(sh, "cp --parents {pages...} {home}").quiet().run()?;
+    links::replace_those_to_the_source(sh, &home)?;
+    sh.write_file(home.join(NOTICES), notices::of_dependencies(sh, &host)?)?;
+    sh.copy_file(notices::of_rust(sh)?, home.join(notices::RUST))?;
 
     let archive = sh.create_dir(output)?.join(format!("{name}.tar.gz"));
     // Unpacked by root, the files would otherwise belong to whoever has the builder's id.

@@ -1,16 +1,20 @@
 //! Checks of what users get: the packaged crates, their dependencies, and the archive.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::build::Profile;
 use crate::packages::{self, Package};
-use crate::{installs, tools};
+use crate::{dist, installs, tools};
 
 const METADATA: [&str; 6] =
     ["description", "keywords", "categories", "readme", "license", "rust_version"];
+
+/// The licences of the C code that crates bring along and link in.
+const VENDORED: [&str; 3] = ["/aws-lc/LICENSE", "/librdkafka/LICENSES.txt", "/mimalloc/v3/LICENSE"];
 
 /// Checks the packaged crates without building them. `cargo xtask installs` builds them.
 pub(super) fn packages(sh: &Shell) -> Result<()> {
@@ -25,9 +29,36 @@ pub(super) fn dependencies(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "{deny} --locked check --deny warnings licenses bans sources").run()?)
 }
 
-/// Makes the archive with the debug binary of the tests, and installs from it.
+/// Makes the archive with the debug binary of the tests, installs from it, and checks its files.
 pub(super) fn archive(sh: &Shell) -> Result<()> {
-    installs::from_archive(sh, sh.create_temp_dir()?.path(), Profile::Debug)
+    let home = sh.create_temp_dir()?;
+    installs::from_archive(sh, home.path(), Profile::Debug)?;
+    notices(sh, home.path())?;
+    links(sh, home.path())
+}
+
+/// Compares the notices with the binary itself, which holds the paths of its sources.
+fn notices(sh: &Shell, home: &Path) -> Result<()> {
+    let notices = sh.read_file(home.join(dist::NOTICES))?;
+    let pattern = "/registry/src/[^/]*/[A-Za-z0-9_.+-]*/";
+    let paths = cmd!(sh, "grep -ao {pattern} {home}/neap-gateway").env("LC_ALL", "C").read()?;
+    let crates: BTreeSet<_> = paths.lines().filter_map(|path| path.rsplit('/').nth(1)).collect();
+    let has_text = |name: &&str| notices.contains(&format!("\n{name}/"));
+    let missing: Vec<_> = crates.iter().copied().filter(|name| !has_text(name)).collect();
+    ensure!(missing.is_empty(), "the binary has crates that the notices lack: {missing:?}");
+    for file in VENDORED {
+        ensure!(notices.lines().any(|line| line.ends_with(file)), "the notices lack {file}");
+    }
+    eprintln!("{}: has all {} crates that the binary names", dist::NOTICES, crates.len());
+    Ok(())
+}
+
+/// Follows each link to a file or a heading. Those to the internet are left alone.
+fn links(sh: &Shell, home: &Path) -> Result<()> {
+    let lychee = tools::conda_program(sh, "lychee", "0.23")?;
+    let _inside = sh.push_dir(home);
+    let check = cmd!(sh, "{lychee} --offline --include-fragments --no-progress **/*.md");
+    check.run().context("the archive has dead links")
 }
 
 fn problems(sh: &Shell) -> Result<Vec<String>> {
