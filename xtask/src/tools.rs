@@ -1,10 +1,11 @@
-//! Installs what the checks need: npm packages into `target/`, and programs through apt.
+//! Installs what the checks need, through apt, micromamba, npm and Go.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::build::target_dir;
@@ -102,6 +103,11 @@ pub(crate) fn apt_install(sh: &Shell, names: &str, packages: &[&str]) -> Result<
 
 /// Finds a program that Debian has no package of, or installs it from conda-forge into `target/`.
 pub(crate) fn conda_program(sh: &Shell, name: &str, version: &str) -> Result<PathBuf> {
+    conda_program_from(sh, name, &format!("{name}={version}"))
+}
+
+/// The same for a program whose package has another name. `package` is `NAME=VERSION`.
+pub(crate) fn conda_program_from(sh: &Shell, name: &str, package: &str) -> Result<PathBuf> {
     let find = |name| which::which_in(name, sh.var_os("PATH"), sh.current_dir());
     let home = target_dir(sh).join(name);
     let installed = home.join("bin").join(name);
@@ -111,9 +117,18 @@ pub(crate) fn conda_program(sh: &Shell, name: &str, version: &str) -> Result<Pat
     if !installed.exists() {
         let micromamba = find("micromamba")
             .with_context(|| format!("{name} must be on PATH, or micromamba to install it"))?;
-        cmd!(sh, "{micromamba} create -qy -p {home} -c conda-forge {name}={version}").run()?;
+        cmd!(sh, "{micromamba} create -qy -p {home} -c conda-forge {package}").run()?;
     }
     Ok(installed)
+}
+
+/// Downloads `PATH@VERSION` into Go's cache, without its dependencies, and returns its directory.
+pub(crate) fn go_module(sh: &Shell, module: &str) -> Result<PathBuf> {
+    // With -json, an error is in the output too.
+    let answer = cmd!(sh, "go mod download -json {module}").ignore_status().read()?;
+    let answer: Value = serde_json::from_str(&answer).unwrap_or_default();
+    let home = answer["Dir"].as_str().map(PathBuf::from);
+    home.with_context(|| format!("cannot download {module}: {}", answer["Error"]))
 }
 
 fn is_on_path(sh: &Shell, name: &str) -> bool {

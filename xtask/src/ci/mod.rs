@@ -1,5 +1,6 @@
 //! `cargo xtask ci`: every check of the project. A new check is a function and a row in [`STEPS`].
 
+mod chart;
 mod compatibility;
 mod features;
 mod go;
@@ -16,6 +17,7 @@ mod recipes;
 mod rust;
 mod samples;
 mod semver;
+mod servers;
 mod shipping;
 mod valkey;
 
@@ -61,7 +63,7 @@ const STEPS: &[Step] = &[
     Step { name: "criterion", needs: &[], run: rust::criterion },
     Step {
         name: "js-clients",
-        needs: &[NODE, NPM, tools::REDIS, tools::HAPROXY, tools::NGINX],
+        needs: &[NODE, NPM, tools::REDIS, tools::HAPROXY, tools::NGINX, tools::OPENSSL],
         run: javascript::clients,
     },
     Step {
@@ -77,9 +79,10 @@ const STEPS: &[Step] = &[
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step {
         name: "recipes",
-        needs: &[tools::HAPROXY, tools::OPENSSL, tools::PROMTOOL, tools::SYSTEMD],
+        needs: &[tools::HAPROXY, tools::NGINX, tools::OPENSSL, tools::PROMTOOL, tools::SYSTEMD],
         run: recipes::check,
     },
+    Step { name: "chart", needs: &[tools::GO, tools::OPENSSL, tools::REDIS], run: chart::check },
     Step { name: "drills", needs: &[], run: load::drills },
     Step {
         name: "restarts",

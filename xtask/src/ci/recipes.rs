@@ -1,16 +1,15 @@
 //! The deployment recipes under `docs/`, each file checked by the program that is to read it.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xshell::{Cmd, Shell, cmd};
 
+use super::servers::{self, Running};
 use crate::build::{self, Profile};
 
 const RECIPES: [&str; 2] = ["docs/one-machine", "docs/cluster"];
@@ -24,9 +23,11 @@ pub(super) fn check(sh: &Shell) -> Result<()> {
     let gateway = build::binaries(sh, Profile::Debug)?.join("neap-gateway");
     let directory = sh.create_temp_dir()?;
     let scratch = directory.path();
+    certificate(sh, scratch)?;
     for recipe in RECIPES {
         settings(sh, &gateway, recipe)?;
         haproxy(sh, scratch, recipe)?;
+        nginx(sh, scratch, recipe)?;
     }
     units(sh, &gateway, scratch)?;
     cmd!(sh, "promtool check rules --lint-fatal {ALERTS}").run()?;
@@ -43,15 +44,40 @@ fn settings(sh: &Shell, gateway: &Path, recipe: &str) -> Result<String> {
     )
 }
 
+/// Writes the certificate, with its key, that the proxies' recipes name.
+fn certificate(sh: &Shell, scratch: &Path) -> Result<()> {
+    let request = cmd!(sh, "openssl req -config /dev/null -x509 -noenc -keyout - -subj /CN=chat");
+    let key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"];
+    Ok(sh.write_file(scratch.join("chat.pem"), request.args(key).ignore_stderr().read()?)?)
+}
+
 fn haproxy(sh: &Shell, scratch: &Path, recipe: &str) -> Result<()> {
     let config = sh.read_file(format!("{recipe}/haproxy.cfg"))?;
     let _inside = sh.push_dir(scratch);
     sh.write_file("haproxy.cfg", config.replace("/etc/haproxy/", ""))?;
-    let request = cmd!(sh, "openssl req -config /dev/null -x509 -noenc -keyout - -subj /CN=chat");
-    let key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"];
-    sh.write_file("chat.pem", request.args(key).ignore_stderr().read()?)?;
     // -dW makes a warning an error.
     cmd!(sh, "haproxy -c -dW -f haproxy.cfg").run().with_context(|| format!("in {recipe}"))
+}
+
+fn nginx(sh: &Shell, scratch: &Path, recipe: &str) -> Result<()> {
+    let mut config = sh.read_file(format!("{recipe}/nginx.conf"))?;
+    // Even a test opens the files and binds the ports, for which it would have to be root.
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+    let temporary = temporary.map(|name| format!("{name}_temp_path {name};")).concat();
+    for (old, new) in [
+        ("user www-data;", String::new()),
+        ("/etc/nginx/", String::new()),
+        ("/var/log/nginx/", String::new()),
+        ("/run/", String::new()),
+        ("listen 443", format!("listen {}", servers::free_address()?)),
+        ("listen [::]:443", format!("listen {}", servers::free_address()?)),
+        ("\nhttp {", format!("\nhttp {{ {temporary}")),
+    ] {
+        config = config.replace(old, &new);
+    }
+    sh.write_file(scratch.join("nginx.conf"), config)?;
+    let test = cmd!(sh, "nginx -t -q -e stderr -p {scratch} -c nginx.conf");
+    run_without_warnings(test).map(drop).with_context(|| format!("in {recipe}"))
 }
 
 fn units(sh: &Shell, gateway: &Path, scratch: &Path) -> Result<()> {
@@ -121,13 +147,9 @@ fn scrape(sh: &Shell, gateway: &Path, scratch: &Path) -> Result<String> {
         .find_map(|line| Some(line.split_once("api listening on ")?.1.to_owned()))
         .context("the gateway did not start")?;
 
-    let mut api = TcpStream::connect(address)?;
-    api.set_read_timeout(Some(Duration::from_secs(60)))?;
-    api.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-    let response = io::read_to_string(api)?;
-    let (head, page) = response.split_once("\r\n\r\n").context("/metrics gave no answer")?;
-    ensure!(head.starts_with("HTTP/1.0 200"), "/metrics answered:\n{response}");
-    Ok(page.to_owned())
+    let (status, page) = servers::get(&address, "/metrics")?;
+    ensure!(status == 200, "/metrics answered {status}:\n{page}");
+    Ok(page)
 }
 
 /// Returns its standard output.
@@ -137,14 +159,4 @@ fn run_without_warnings(command: Cmd) -> Result<String> {
     let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success() && errors.is_empty(), "{}: {errors}", output.status);
     Ok(String::from_utf8(output.stdout)?)
-}
-
-/// A process that is killed when this is dropped.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
 }
