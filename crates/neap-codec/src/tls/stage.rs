@@ -17,6 +17,10 @@ pub struct Tls(State);
 
 const _: () = assert!(size_of::<Option<Tls>>() <= 16, "plain connections hold one too");
 
+/// What a connection in plain text exports. It is not empty, so that the state of another stage can
+/// never turn encryption off.
+const PLAIN_STATE: &[u8] = &[0];
+
 enum State {
     Rustls(Box<Session>),
     Movable(Box<Records>),
@@ -198,18 +202,18 @@ impl Stage for Tls {
         Ok(())
     }
 
-    /// The state holds the connection's secrets. It is empty for plain text.
+    /// The state holds the connection's secrets.
     fn export(&self) -> Option<Vec<u8>> {
         match &self.0 {
             State::Movable(records) => records.export(),
-            State::Plain { can_move } => can_move.then(Vec::new),
+            State::Plain { can_move } => can_move.then(|| PLAIN_STATE.into()),
             State::Rustls(_) | State::NoKeys { .. } => None,
         }
     }
 
     fn import(&mut self, state: &[u8]) -> Result {
         self.0 = match self.0 {
-            State::NoKeys { .. } if state.is_empty() => State::Plain { can_move: true },
+            State::NoKeys { .. } if state == PLAIN_STATE => State::Plain { can_move: true },
             State::NoKeys { needs_close_notify } => {
                 let mut records = Records::import(state).ok_or(ChannelError::NotImportable)?;
                 records.needs_close_notify = needs_close_notify;

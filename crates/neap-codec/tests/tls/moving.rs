@@ -1,8 +1,13 @@
 //! Movable connections. The fuzz target `tls` compares their handling of odd records with rustls's.
 
+use std::sync::Arc;
+
 use neap_channel::Stage;
+use neap_codec::tls::rustls::pki_types::PrivateKeyDer;
+use neap_codec::tls::rustls::pki_types::pem::PemObject;
+use neap_codec::tls::rustls::server::WebPkiClientVerifier;
 use neap_codec::tls::rustls::{self, PeerMisbehaved};
-use neap_codec::tls::{Tls, TlsError};
+use neap_codec::tls::{Tls, TlsAcceptor, TlsError};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -61,6 +66,46 @@ fn unsent_records_half_a_record_and_the_handshakes_outcome_move() {
             == [pattern(50_000), "!".into()].concat()
     );
     assert_eq!(server.tls().server_name.unwrap(), NAME);
+}
+
+#[test]
+fn a_connection_moves_after_a_retried_hello_a_client_certificate_and_a_resumption() {
+    use rustls::crypto::{CryptoProvider, aws_lc_rs};
+
+    // The client first offers a share of another group, which the server must ask it to change.
+    let kx_groups = vec![aws_lc_rs::kx_group::SECP256R1];
+    let provider = Arc::new(CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() });
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(AUTHORITY.0.der().clone()).unwrap();
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+    let config =
+        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_client_cert_verifier(clients.build().unwrap());
+    let key = PrivateKeyDer::from_pem_slice(SERVER.key_text.as_bytes()).unwrap();
+    let acceptor =
+        TlsAcceptor::from_config(config.with_single_cert(vec![SERVER.der.clone()], key).unwrap());
+    let (acceptor, own) = (acceptor.unwrap().movable(), AUTHORITY.issue("ann"));
+    let connector = AUTHORITY.connector().certificate(own.chain(), own.key()).build().unwrap();
+
+    let [full, resumed] = [(); 2].map(|()| {
+        let (mut client, mut server) =
+            (End::new(connector.connect(NAME).unwrap()), End::new(acceptor.accept()));
+        let mut flights = Vec::new();
+        while !client.seen.borrow().is_active {
+            server.channel.receive(client.channel.take_output());
+            client.channel.receive(&*flights.push_mut(server.channel.take_output()));
+        }
+        pump(&mut client, &mut server);
+        let mut server = moved(server);
+        client.write("question");
+        server.write("answer");
+        pump(&mut client, &mut server);
+        assert_eq!((server.bytes(), client.bytes()), ("question".into(), "answer".into()));
+        assert_eq!(server.tls().peer_certificates, [&*own.der]);
+        flights
+    });
+    assert_eq!((full.len(), resumed.len()), (2, 1), "only the first hello is retried");
+    assert!(resumed[0].len() + SERVER.der.len() < full[1].len(), "no certificate is sent again");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use neap::{ShedOutcome, ShedReport};
+use neap_engine::Gathered;
 use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +40,11 @@ pub(super) async fn shed(api: &Arc<Api>, request: &ApiRequest) -> Reply {
 
 /// The number of sockets with which this node has the mean number of clients.
 async fn fair_share(api: &Api) -> Result<usize, Error> {
-    let nodes = api.methods.engine.call(|it| it.cluster.nodes()).await?.found;
+    let Gathered { found: nodes, missing } =
+        api.methods.engine.call(|it| it.cluster.nodes()).await?;
+    if let Some(node) = missing.first() {
+        return Err(Error::internal().message(format!("the node {:?} has not answered", node.name)));
+    }
     let own = nodes.iter().find(|it| it.uid == api.uid).ok_or_else(Error::internal)?;
     let mean = nodes.iter().map(|it| it.clients).sum::<usize>().div_ceil(nodes.len());
     // Some sockets are no clients, such as those that carry posts.

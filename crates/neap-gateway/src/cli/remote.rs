@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use http::StatusCode;
 use neap_engine::tls_error;
 use reqwest::blocking::{Client, RequestBuilder, Response};
@@ -55,7 +55,10 @@ fn send(
         })?;
     let status = response.status();
     ensure!(status != StatusCode::UNAUTHORIZED, "the API at {address} has another api.key");
-    ensure!(status != StatusCode::CONFLICT, "the gateway at {address} is draining");
-    ensure!(status.is_success(), "the API at {address} answered {status}");
+    if !status.is_success() {
+        let cause = response.text().unwrap_or_default();
+        let cause = cause.lines().next().map(|line| format!(": {line}")).unwrap_or_default();
+        bail!("the API at {address} answered {status}{cause}");
+    }
     Ok(response)
 }

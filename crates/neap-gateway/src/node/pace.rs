@@ -22,7 +22,12 @@ pub(super) fn configure(builder: ServerBuilder, node: &Node) -> ServerBuilder {
     }
     let Some(rate) = NonZeroU32::new(drain.cluster_rate) else { return builder };
     let (engine, runtime) = (node.shared.engine.clone(), node.api.runtime.clone());
+    let server = node.shared.server.clone();
     builder.shared_pace(move |wanted| {
+        // The engine is the successor's now, and the clients that stayed get nothing while they wait.
+        if server.progress().handed_over.is_some() {
+            return None;
+        }
         let engine = engine.clone();
         let take =
             async move { engine.call(|it| it.cluster.take_notice_permits(rate, wanted)).await };

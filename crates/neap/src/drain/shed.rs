@@ -117,14 +117,17 @@ impl Shed {
 
     fn run_round(&mut self) -> Option<()> {
         let DrainSettings { rate, interval, .. } = self.settings;
+        let max_busy = (2.0 * f64::from(rate) * interval.as_secs_f64()) as usize + 1;
         let rate = Some(rate).filter(|&rate| rate > 0);
         let mut pace = rate.map(|rate| (Credit::new(rate, interval), Window::new(rate, interval)));
         let own = OwnPace { rate, interval, finish_by: None };
         let permits = Permits::start(self.status.config().shared_pace.clone(), own);
         while let waiting @ 1.. = self.excess().min(self.candidates.len()) {
             let now = Instant::now();
+            // Busy connections may all give notice at once, so only a few are asked at a time.
+            let room = max_busy.saturating_sub(self.status.busy.load(SeqCst));
             let size = pace.as_mut().map_or(waiting, |(credit, window)| {
-                window.reserve(waiting.min(credit.earn(1.0, now)), now)
+                window.reserve(waiting.min(room).min(credit.earn(1.0, now)), now)
             });
             let given = permits.spend(size, waiting, |size| self.batch(size));
             if let Some((credit, window)) = &mut pace {
@@ -147,13 +150,22 @@ impl Shed {
                 // What was sent to a connection before its notice must reach it.
                 worker.deliver_mail();
                 let tables = worker.tables_of(false);
-                own.iter()
-                    .filter(|it| tables.get(it.table).is_some_and(|table| table.recycle(it.key)))
-                    .count()
+                if tables.iter().any(|table| table.is_frozen()) {
+                    return (0, own);
+                }
+                let recycle = |it: &&Candidate| {
+                    tables.get(it.table).is_some_and(|table| table.recycle(it.key))
+                };
+                (own.iter().filter(recycle).count(), Vec::new())
             })
         };
         let tasks: Vec<_> = self.loops.iter().enumerate().map(start).collect();
-        tasks.into_iter().filter_map(|task| task.wait().ok()).sum()
+        let mut given = 0;
+        for (recycled, untried) in tasks.into_iter().filter_map(|task| task.wait().ok()) {
+            given += recycled;
+            self.candidates.extend(untried);
+        }
+        given
     }
 
     fn excess(&self) -> usize {

@@ -23,6 +23,8 @@ pub(crate) struct Status {
     pub(crate) open: AtomicUsize,
     /// Those of them that are being drained singly, for their age or by shedding.
     pub(crate) leaving: AtomicUsize,
+    /// Those of the leaving whose handlers are too busy to give notice yet.
+    pub(crate) busy: AtomicUsize,
     /// How often the server has been told to shed. Only the latest request goes on.
     pub(super) sheds: AtomicUsize,
     /// The futures that their handlers have started.

@@ -6,6 +6,8 @@
 //!
 //! An addition that a reader must not skip is sent only to a successor whose [`Hello`] asks for it.
 
+use std::fmt;
+
 use bytes::Bytes;
 use zeroize::Zeroize;
 
@@ -158,6 +160,7 @@ pub(super) struct Piece {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
+#[prost(skip_debug)]
 pub(super) struct Stage {
     #[prost(bytes = "vec", tag = "1")]
     pub(super) state: Vec<u8>,
@@ -166,6 +169,12 @@ pub(super) struct Stage {
 }
 
 /// A stage's state may hold secrets.
+impl fmt::Debug for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stage").finish_non_exhaustive()
+    }
+}
+
 impl Drop for Stage {
     fn drop(&mut self) {
         self.state.zeroize();

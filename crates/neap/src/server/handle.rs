@@ -33,7 +33,7 @@ impl ServerHandle {
     ///
     /// Each gets [`Handler::drain`](crate::Handler::drain) at the drain's rate, and is aborted if it
     /// outlasts the grace period, or stays busy for the drain's whole deadline. Clients that come back
-    /// within the drain's `settle` time are made up for, but it never moves more than were open at its
+    /// within the longer of the drain's `grace` and `settle` are made up for, but it never moves more than were open at its
     /// start.
     ///
     /// A later call takes the place of this one. Dropping the future leaves the work running.

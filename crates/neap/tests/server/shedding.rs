@@ -91,6 +91,20 @@ impl Handler for Stubborn {
     }
 }
 
+/// They could all become free at the same moment, and would then give notice together.
+#[test]
+fn shedding_asks_no_more_while_two_batches_are_busy() {
+    let (sender, closes) = log();
+    let server = builder(move || Stubborn { busy_answers: usize::MAX, closes: sender.clone() });
+    let server =
+        server.drain(quick().rate(400).interval(millis(5)).deadline(millis(300))).start().unwrap();
+    let _clients = clients(&server, 20);
+    let shed = server.handle().shed(0);
+    closes.next();
+    drop(server.handle().shed(usize::MAX));
+    assert!(block_on(shed).moved <= 10, "five at a time may be busy");
+}
+
 #[test]
 fn an_old_connection_is_asked_until_it_gives_notice_and_is_then_forced() {
     for (busy_answers, deadline, farewell) in

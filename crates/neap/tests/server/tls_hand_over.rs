@@ -13,7 +13,7 @@ use neap::codec::framing::Lines;
 use neap::codec::tls::rustls::crypto::aws_lc_rs;
 use neap::codec::tls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use neap::codec::tls::{Pem, Tls, TlsAcceptor};
-use neap::{Context, Estate, Group, HandOver, Handler, Parcel, Predecessor, Result};
+use neap::{Context, Drain, Estate, Group, HandOver, Handler, Parcel, Predecessor, Result};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
@@ -82,15 +82,22 @@ fn run(step @ (holder, step_name): (usize, &str), fault: Fault) {
         thread::sleep(millis(2_500));
         processes[victim].signal(Signal::CONT);
     }
-    // Once one process has gone, all that the two could do wrong together has been done.
+
     while lines.next() != "exited" {}
 
     let owner = if AFTER.contains(&step) { NEW } else { OLD };
-    if fault != Fault::Kill(owner) {
+    if fault == Fault::Kill(owner) {
+        // The other process must give up, and not take the connection.
+        while lines.next() != "exited" {}
+    } else {
         assert!(client.is_answered(), "the connection was lost");
     }
     drop(processes);
-    while client.next_line().is_some() {}
+    while let Some(text) = client.next_line() {
+        assert_ne!(text, "drained", "the old process took the connection back");
+    }
+    let is_uncommitted = owner == OLD && matches!(fault, Fault::Kill(_));
+    assert!(!is_uncommitted || client.server == OLD, "the new process wrote without a commit");
 }
 
 fn certify(home: &Path) -> RootCertStore {
@@ -260,6 +267,12 @@ impl Handler for Writer {
 
     fn event(&mut self, cx: &mut Context<Self>, (): ()) -> Result {
         self.say(cx, "tick")
+    }
+
+    fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
+        self.say(cx, "drained")?;
+        cx.close();
+        Ok(Drain::Notified)
     }
 
     fn export(&self, _: Instant) -> Option<Vec<u8>> {

@@ -12,8 +12,10 @@ use crate::{CloseReason, Drain, DrainSettings, Pipeline};
 pub(crate) trait Recyclable {
     fn keys(&self) -> Vec<u32>;
 
-    /// Begins to drain the connection. False if it has gone, is leaving already, or is frozen for a
-    /// hand-over.
+    /// Whether a hand-over is under way, during which no connection should begin to leave.
+    fn is_frozen(&self) -> bool;
+
+    /// Begins to drain the connection. False if it has gone, or is leaving already.
     fn recycle(&self, key: u32) -> bool;
 }
 
@@ -42,6 +44,10 @@ impl Step {
     fn is_leaving(self) -> bool {
         !matches!(self, Self::Aging { .. })
     }
+
+    fn is_busy(self) -> bool {
+        matches!(self, Self::Asked { .. })
+    }
 }
 
 impl<P: Pipeline> Recyclable for Table<P> {
@@ -49,10 +55,12 @@ impl<P: Pipeline> Recyclable for Table<P> {
         self.connections.borrow().iter().map(|(key, _)| key as u32).collect()
     }
 
+    fn is_frozen(&self) -> bool {
+        self.frozen.get()
+    }
+
     fn recycle(&self, key: u32) -> bool {
-        !self.frozen.get()
-            && !self.step(key).is_some_and(Step::is_leaving)
-            && self.ask(key, Instant::now())
+        !self.step(key).is_some_and(Step::is_leaving) && self.ask(key, Instant::now())
     }
 }
 
@@ -87,6 +95,7 @@ impl<P: Pipeline> Table<P> {
         {
             deadlines.disarm(key, Some(armed));
             self.worker.status.leaving.fetch_sub(step.is_leaving().into(), SeqCst);
+            self.worker.status.busy.fetch_sub(step.is_busy().into(), SeqCst);
         }
     }
 
@@ -101,6 +110,7 @@ impl<P: Pipeline> Table<P> {
         schedule.entries.insert(key, (step, tick));
         schedule.deadlines.arm(key, None, tick);
         self.worker.status.leaving.fetch_add(step.is_leaving().into(), SeqCst);
+        self.worker.status.busy.fetch_add(step.is_busy().into(), SeqCst);
         drop(schedule);
         self.set_recycling_timer();
     }
