@@ -108,6 +108,7 @@ fn connect_clients(
         let client = Client {
             index: index as usize,
             server,
+            tls: None,
             channel: channels.name(channel_of(index)),
             idle_channels: Vec::new(),
             token: token(&args.secret, &user)?,

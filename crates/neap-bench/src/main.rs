@@ -1,6 +1,7 @@
 //! Benchmarks and drills for neap, with their load generators and the servers that neap is
 //! compared with. `docs/performance.md` describes the method.
 
+mod certificate;
 mod drills;
 mod gateway;
 mod generators;
@@ -15,6 +16,7 @@ mod rows;
 mod svg;
 #[cfg(target_os = "linux")]
 mod sys;
+mod tls_echo;
 mod traffic;
 
 use std::process::ExitCode;
@@ -36,6 +38,9 @@ enum Command {
     /// Hold members of a room for the row `pages`
     #[command(hide = true)]
     Members(rows::members::Args),
+    /// A movable TLS server, or a client of it, for the check of other TLS libraries
+    #[command(hide = true, subcommand)]
+    TlsEcho(tls_echo::Role),
 }
 
 fn main() -> ExitCode {
@@ -54,6 +59,7 @@ fn run(command: Command) -> Result<()> {
         Command::Drill(args) => drills::run(args),
         Command::Load(args) => load::run(args),
         Command::Serve(args) => peers::serve(&args),
+        Command::TlsEcho(role) => tls_echo::run(role),
         Command::Members(args) => rows::members::run(&args),
     }
 }

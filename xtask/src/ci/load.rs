@@ -14,7 +14,22 @@ pub(super) fn drills(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
     cmd!(sh, "{bench} drill drain --connections 400 --rate 100").run()?;
     cmd!(sh, "{bench} drill slow-reader --readers 2").run()?;
-    status(sh)
+    status(sh)?;
+    pace(sh)
+}
+
+/// Runs the drills of `drain.cluster_rate` and of `shed`, and each again without what it checks.
+fn pace(sh: &Shell) -> Result<()> {
+    tools::install(sh, [tools::REDIS, tools::HAPROXY])?;
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let together = || cmd!(sh, "{bench} drill cluster-rate --connections 100 --rate 100");
+    together().run()?;
+    ensure_checks_fail(together().arg("--fault"), &["peak"])?;
+    let shed =
+        |passes| cmd!(sh, "{bench} drill shed --clients 150 --publications 20 --passes {passes}");
+    let outputs = side_by_side(["1", "0"].map(shed))?;
+    ensure_all_passed(&outputs[..1])?;
+    ensure_failed(&outputs[1], &["balance"])
 }
 
 /// Runs the status drill, and beside it one run for each fault, which the drill must notice.
@@ -60,6 +75,9 @@ pub(super) fn upgrades(sh: &Shell) -> Result<()> {
     let small = "--clients 200 --publications 100 --upgrades 3 --history 1 --max-pause 5s";
     for engine in [None, Some("--redis")] {
         cmd!(sh, "{bench} drill upgrade {engine...}").args(small.split(' ')).run()?;
+        cmd!(sh, "{bench} drill upgrade {engine...} --tls --sdk-clients 0")
+            .args(small.split(' '))
+            .run()?;
         let many = "--clients 4 --subscriptions 1280 --upgrades 1 --history 0 --max-pause 10s";
         cmd!(sh, "{bench} drill upgrade {engine...} --publications 20 --sdk-clients 0")
             .args(many.split(' '))

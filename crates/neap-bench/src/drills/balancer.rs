@@ -32,6 +32,14 @@ pub(super) struct Backend {
 
 impl Balancer {
     pub(super) fn start(nodes: &[SocketAddr], clients: usize) -> Result<Self> {
+        Self::start_with(nodes, clients, "leastconn")
+    }
+
+    pub(super) fn start_with(
+        nodes: &[SocketAddr],
+        clients: usize,
+        algorithm: &str,
+    ) -> Result<Self> {
         let max_connections = clients + SPARE_CONNECTIONS;
         sys::allow_connections(2 * max_connections).context("HAProxy holds two for each client")?;
         let (port, home) = (Port::reserve()?, TempDir::new()?);
@@ -45,7 +53,7 @@ impl Balancer {
             listen gateway
                 bind {}
                 mode tcp
-                balance leastconn
+                balance {algorithm}
                 option httpchk GET /readyz
                 option redispatch 1
                 timeout connect 5s

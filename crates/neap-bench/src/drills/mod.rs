@@ -4,12 +4,14 @@ mod backend;
 mod balancer;
 mod check;
 mod cluster;
+mod cluster_rate;
 mod drain;
 mod node;
 mod queues;
 mod release;
 mod restart;
 mod sdk;
+mod shed;
 mod slow_reader;
 mod soak;
 mod status;
@@ -43,6 +45,10 @@ enum Drill {
     Release(release::Args),
     /// Drain many connections under a steady broadcast; then again, with clients that never read
     Drain(drain::Args),
+    /// Drain five nodes at once, and see that they keep one pace
+    ClusterRate(cluster_rate::Args),
+    /// Restart three nodes behind HAProxy in turn, and even them out with `shed`
+    Shed(shed::Args),
     /// Publish 100 MB to a channel in which one subscriber has stopped reading
     SlowReader(slow_reader::Args),
     /// Disturb one node in every way for 20 minutes, and see that it loses and leaks nothing
@@ -58,6 +64,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Drill::Queues(args) => queues::run(&args),
         Drill::Release(args) => release::run(&args),
         Drill::Drain(args) => drain::run(&args),
+        Drill::ClusterRate(args) => cluster_rate::run(&args),
+        Drill::Shed(args) => shed::run(&args),
         Drill::SlowReader(args) => slow_reader::run(&args),
         Drill::Soak(args) => soak::run(&args),
     }

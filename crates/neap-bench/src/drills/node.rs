@@ -37,10 +37,15 @@ pub(super) struct Node {
 impl Node {
     /// `settings` is TOML, without `node`, `listeners`, `api` and `auth`.
     pub(super) fn new(name: String, settings: &str) -> Result<Self> {
+        Self::with_listener(name, settings, "")
+    }
+
+    /// The same, with further keys for its listener.
+    pub(super) fn with_listener(name: String, settings: &str, listener_keys: &str) -> Result<Self> {
         let (listener, api, home) = (Port::reserve()?, Port::reserve()?, TempDir::new()?);
         let file = format!(
             "node = {name:?}\n{settings}\n\
-             [[listeners]]\naddress = '{}'\n\
+             [[listeners]]\naddress = '{}'\n{listener_keys}\n\
              [api]\naddress = '{}'\nkey = {API_KEY:?}\n\
              [auth]\nhmac_secret = {SECRET:?}\n",
             listener.address, api.address

@@ -18,6 +18,7 @@ mod report;
 mod scale;
 mod tasks;
 mod threads;
+mod tls;
 mod transports;
 
 use std::path::PathBuf;
@@ -73,8 +74,10 @@ enum Row {
     Publish,
     /// Resident bytes per idle TCP connection
     Idle,
-    /// Resident bytes and CPU time per login at the gateway, with and without TLS
+    /// Resident bytes and CPU time per login at the gateway
     Logins,
+    /// Idle connections, logins and fan-out over movable TLS, beside rustls
+    Tls,
     /// Idle clients on SSE and on HTTP streams, and fan-out over SSE, beside WebSocket
     Streams,
     /// Deliveries of 2 KiB of JSON to 2,000 subscribers, with compression and without
@@ -120,6 +123,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Row::Publish => push::personal(bench, binary),
         Row::Idle => idle::tcp(bench),
         Row::Logins => idle::logins(bench, binary),
+        Row::Tls => tls::run(bench, binary),
         Row::Streams => transports::streams(bench, binary),
         Row::Compression => transports::compression(bench, binary),
         Row::Growth => growth::run(bench),

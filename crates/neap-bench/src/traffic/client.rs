@@ -16,7 +16,10 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
+use tokio_util::either::Either;
 use tungstenite::Message;
 use tungstenite::protocol::WebSocketConfig;
 
@@ -38,12 +41,13 @@ const FIRST_IDLE_ID: u32 = 3;
 /// How many idle channels one message subscribes to.
 const IDLE_BATCH: usize = 128;
 
-type Socket = WebSocketStream<TcpStream>;
+type Socket = WebSocketStream<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
 
 pub(crate) struct Client {
     /// The index of this client's record in `stats`.
     pub(crate) index: usize,
     pub(crate) server: SocketAddr,
+    pub(crate) tls: Option<TlsConnector>,
     pub(crate) channel: String,
     /// Further channels that it subscribes to. Their publications are only counted.
     pub(crate) idle_channels: Vec<Arc<str>>,
@@ -71,10 +75,18 @@ pub(crate) fn backoff(failures: u32, chance: f64) -> Duration {
 }
 
 /// Opens the WebSocket of the load's client number `index`.
-pub(crate) async fn dial(server: SocketAddr, index: usize) -> Result<Socket> {
+pub(crate) async fn dial(
+    server: SocketAddr,
+    index: usize,
+    tls: Option<&TlsConnector>,
+) -> Result<Socket> {
     let socket = sys::load_socket(server, index)?;
     socket.set_nonblocking(true)?;
     let stream = TcpSocket::from_std_stream(socket.into()).connect(server).await?;
+    let stream = match tls {
+        Some(tls) => Either::Right(Box::new(tls.connect(server.ip().into(), stream).await?)),
+        None => Either::Left(stream),
+    };
     let url = format!("ws://{server}/connection/websocket");
     let config = WebSocketConfig::default().read_buffer_size(READ_BYTES);
     Ok(client_async_with_config(url, stream, Some(config)).await?.0)
@@ -113,7 +125,7 @@ impl Client {
     }
 
     async fn connection(&self, state: &mut ResumeState) -> Result<Infallible> {
-        let dialled = timeout(TIMEOUT, dial(self.server, self.index)).await;
+        let dialled = timeout(TIMEOUT, dial(self.server, self.index, self.tls.as_ref())).await;
         let mut socket = dialled.context("no handshake in time")?.context("no handshake")?;
         let connect = json!({ "id": 1, "connect": { "token": self.token } });
         socket.send(Message::text(format!("{connect}\n{}", self.subscribe(state)))).await?;

@@ -133,6 +133,7 @@ impl<'a> Runner<'a> {
             let client = Client {
                 index: index as usize,
                 server: self.balancer.address(),
+                tls: None,
                 channel: self.args.channels().name((index % self.args.channels) as usize),
                 idle_channels: Vec::new(),
                 token: token(&user)?,

@@ -99,6 +99,7 @@ impl<'a> Runner<'a> {
             let client = Client {
                 index,
                 server: self.nodes[index / CHANNELS % self.nodes.len()].listener(),
+                tls: None,
                 channel: format!("room-{}", index % CHANNELS),
                 idle_channels: Vec::new(),
                 token: token(&user)?,

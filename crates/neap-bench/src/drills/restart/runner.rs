@@ -166,6 +166,7 @@ impl<'a> Runner<'a> {
             let client = Client {
                 index,
                 server,
+                tls: None,
                 channel,
                 idle_channels: Vec::new(),
                 user,

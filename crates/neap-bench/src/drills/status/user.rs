@@ -81,7 +81,8 @@ impl UserClient {
     }
 
     async fn connection(&self, node: usize, failures: &mut u32) -> Result<Infallible> {
-        let mut socket = dial(self.listeners[node], self.user).await.context("no handshake")?;
+        let mut socket =
+            dial(self.listeners[node], self.user, None).await.context("no handshake")?;
         socket.send(Message::text(&self.login)).await?;
         loop {
             let text = match socket.next().await.and_then(Result::ok).context("cut off")? {

@@ -40,11 +40,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "MIB", default_value_t = 64, value_parser = value_parser!(u32).range(..=128))]
     history: u32,
     /// The longest that a delivery may take
-    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = humantime::parse_duration)]
     max_pause: Duration,
     /// Use the Redis engine
     #[arg(long)]
     redis: bool,
+    /// Connect over movable TLS. It needs `--sdk-clients 0`
+    #[arg(long)]
+    tls: bool,
     /// Restart the node once in place of an upgrade, to see the drill fail
     #[arg(long)]
     fault: bool,
@@ -76,6 +79,7 @@ impl Args {
 
 pub(super) fn run(args: &Args) -> Result<()> {
     let Args { upgrades, history, .. } = *args;
+    ensure!(!args.tls || !args.mix.is_on(), "--tls needs --sdk-clients 0");
     let everyone = args.clients + args.mix.count;
     println!("{everyone} clients and {history} MiB of history, upgraded {upgrades} times");
     let failed = verdict::report(args, &runner::run(args)?);

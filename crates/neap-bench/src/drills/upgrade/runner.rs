@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::Args;
+use crate::certificate::Certificate;
 use crate::drills::node::{API_KEY, Node, token};
 use crate::drills::sdk::{SdkClients, Seen};
 use crate::gateway::{Api, Binary};
@@ -20,6 +21,7 @@ use crate::traffic::{
 };
 
 const ARRIVAL_SPACING: Duration = Duration::from_micros(300);
+const TLS_ARRIVAL_SPACING: Duration = Duration::from_micros(1_500);
 /// How many clients subscribe to their idle channels at the same time.
 const ARRIVAL_GROUP: usize = 50;
 /// The quiet time before, between and after the upgrades.
@@ -43,6 +45,7 @@ struct Runner<'a> {
     args: &'a Args,
     origin: Instant,
     node: Node,
+    certificate: Option<Certificate>,
     stats: Arc<Mutex<Stats>>,
     sdk: Option<SdkClients>,
 }
@@ -51,7 +54,9 @@ pub(super) fn run(args: &Args) -> Result<Run> {
     // A client without WebSocket has a second connection for its posts.
     sys::allow_connections((args.clients + 2 * args.mix.count) as usize)?;
     let redis = args.redis.then(|| RedisServer::start_with(&args.access)).transpose()?;
-    let mut node = Node::new("node".into(), &settings(args, redis.as_ref()))?;
+    let certificate = args.tls.then(Certificate::new).transpose()?;
+    let tls = certificate.as_ref().map(|it| it.setting(true)).unwrap_or_default();
+    let mut node = Node::with_listener("node".into(), &settings(args, redis.as_ref()), &tls)?;
     node.start(args.from.as_deref().map(Binary::at).as_ref().unwrap_or(&args.binary))?;
     fill_history(&node, args.history)?;
 
@@ -61,7 +66,7 @@ pub(super) fn run(args: &Args) -> Result<Run> {
         .chain(args.mix.records(channels))
         .chain(args.mix.is_on().then(|| ClientRecord::new(channels)));
     let stats = Arc::new(Mutex::new(Stats::new(records.collect())));
-    let mut runner = Runner { args, origin: Instant::now(), node, stats, sdk: None };
+    let mut runner = Runner { args, origin: Instant::now(), node, certificate, stats, sdk: None };
     let runtime = TaskThread::start()?;
     let outcome = runner.connect_clients(&runtime).and_then(|()| runner.run_under_load());
     let log = runner.node.into_log();
@@ -105,12 +110,13 @@ impl Runner<'_> {
         let (clients, channels) = (self.args.clients as usize, self.args.channels().count as usize);
         let (idle, idle_each) = (self.args.idle_channels(), self.args.idle_per_client());
         let mut idle = idle.iter().cycle().cloned();
+        let spacing = if self.args.tls { TLS_ARRIVAL_SPACING } else { ARRIVAL_SPACING };
         for index in 0..clients {
             // One client in each channel counts joins and leaves.
             let mut client = self.client(index, index < channels)?;
             client.idle_channels.extend(idle.by_ref().take(idle_each));
             if idle_each == 0 {
-                runtime.spawn(client.run_after(ARRIVAL_SPACING * index as u32));
+                runtime.spawn(client.run_after(spacing * index as u32));
                 continue;
             }
             runtime.spawn(client.run_after(Duration::ZERO));
@@ -130,6 +136,7 @@ impl Runner<'_> {
         Ok(Client {
             index,
             server: self.node.listener(),
+            tls: self.certificate.as_ref().map(|it| Arc::clone(&it.client).into()),
             channel: self.args.channels().name(self.stats.lock().records[index].channel),
             idle_channels: Vec::new(),
             token: token(&user)?,
