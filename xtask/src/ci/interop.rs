@@ -46,7 +46,7 @@ pub(super) fn check(sh: &Shell) -> Result<()> {
 }
 
 /// Writes `NAME.pem`, a certificate and its key, for an authority and everybody else.
-fn make_certificates(sh: &Shell) -> Result<()> {
+pub(super) fn make_certificates(sh: &Shell) -> Result<()> {
     const EC: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
     for (name, options) in [
         ("ca", format!("{EC} -addext basicConstraints=critical,CA:TRUE")),

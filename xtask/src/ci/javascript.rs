@@ -1,5 +1,7 @@
 //! Checks of the gateway's pages and their scripts, and of the gateway against the JavaScript SDK.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
@@ -26,10 +28,14 @@ pub(super) fn clients(sh: &Shell) -> Result<()> {
     Ok(tests_in(sh, "xtask/js/clients")?.run()?)
 }
 
+pub(super) fn chromium(sh: &Shell) -> Result<PathBuf> {
+    which::which_in("chromium", sh.var_os("PATH"), sh.current_dir())
+        .context("chromium is not on PATH")
+}
+
 /// Drives the chat page, the dashboard and the SDK in Chromium, and leaves screenshots in `target/browser`.
 pub(super) fn browser(sh: &Shell) -> Result<()> {
-    let chromium = which::which_in("chromium", sh.var_os("PATH"), sh.current_dir())
-        .context("chromium is not on PATH")?;
+    let chromium = chromium(sh)?;
     let screenshots = build::target_dir(sh).join("browser");
     sh.remove_path(&screenshots)?;
     let tests = tests_in(sh, "xtask/js/browser")?;

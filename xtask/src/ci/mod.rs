@@ -19,6 +19,7 @@ mod samples;
 mod semver;
 mod servers;
 mod shipping;
+mod tls_moves;
 mod valkey;
 
 use std::collections::BTreeSet;
@@ -77,6 +78,11 @@ const STEPS: &[Step] = &[
     Step { name: "go-clients", needs: &[tools::GO], run: go::clients },
     Step { name: "java-clients", needs: &[tools::JAVA, tools::MAVEN], run: java::clients },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
+    Step {
+        name: "tls-moves",
+        needs: &[tools::OPENSSL, tools::GO, tools::JAVA, NODE, NPM, tools::CHROMIUM],
+        run: tls_moves::check,
+    },
     Step {
         name: "recipes",
         needs: &[tools::HAPROXY, tools::NGINX, tools::OPENSSL, tools::PROMTOOL, tools::SYSTEMD],
