@@ -10,15 +10,23 @@ const MAX_CHUNK: usize = 256;
 /// A chunk has at most twice this much spare capacity.
 const GROWTH: usize = 8;
 
-/// A sorted set of entries, each of which is half of a [`Contact`] followed by a connection's key.
+/// Three bytes of a [`Contact`], followed by a connection's key.
+type Entry = [u8; 7];
+
+/// A sorted set of entries.
 ///
 /// The entries lie in sorted chunks, which takes half the memory of a `BTreeSet`. Each chunk is
 /// under the lowest entry that it may hold.
 #[derive(Debug, Default)]
-pub(super) struct Watchers(BTreeMap<u64, Vec<u64>>);
+pub(super) struct Watchers(BTreeMap<Entry, Vec<Entry>>);
 
-fn entry(Contact(contact): Contact, key: u32) -> u64 {
-    contact >> 32 << 32 | u64::from(key)
+fn entry(Contact(contact): Contact, key: u32) -> Entry {
+    let [_, entry @ ..] = (contact >> 40 << 32 | u64::from(key)).to_be_bytes();
+    entry
+}
+
+fn key(&[_, _, _, key @ ..]: &Entry) -> u32 {
+    u32::from_be_bytes(key)
 }
 
 impl Watchers {
@@ -29,7 +37,7 @@ impl Watchers {
     pub(super) fn insert(&mut self, contact: Contact, key: u32) {
         let entry = entry(contact, key);
         let Some((_, chunk)) = self.0.range_mut(..=entry).next_back() else {
-            self.0.insert(0, vec![entry]);
+            self.0.insert(Entry::default(), vec![entry]);
             return;
         };
         let Err(index) = chunk.binary_search(&entry) else { return };
@@ -56,13 +64,13 @@ impl Watchers {
         }
     }
 
-    /// The connections that may watch `contact`. Each has to check the other half of it.
+    /// The connections that may watch `contact`. Each has to check the rest of it.
     pub(super) fn of(&self, contact: Contact) -> Vec<u32> {
         let (first, last) = (entry(contact, 0), entry(contact, u32::MAX));
         let mut keys = Vec::new();
         for (&lowest, chunk) in self.0.range(..=last).rev() {
             let from_first = &chunk[chunk.partition_point(|&it| it < first)..];
-            keys.extend(from_first.iter().take_while(|&&it| it <= last).map(|&it| it as u32));
+            keys.extend(from_first.iter().take_while(|&&it| it <= last).map(key));
             if lowest <= first {
                 break;
             }
