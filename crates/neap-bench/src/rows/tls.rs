@@ -16,7 +16,7 @@ use crate::process::WAIT_LIMIT;
 use crate::sys;
 
 /// Fewer connections are opened than without TLS, since the handshakes take long.
-const CONNECTIONS: usize = 2_500;
+const CONNECTIONS: usize = 10_000;
 
 pub(super) fn run(bench: &Bench, binary: &Binary) -> Result<()> {
     let certificate = Certificate::new()?;
