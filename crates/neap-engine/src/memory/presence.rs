@@ -1,6 +1,6 @@
 //! The members of each channel: those who are listed in its presence, or announced, or both.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -35,8 +35,9 @@ impl Entry {
 struct ChannelPresence {
     /// The members by client id. A reply lists them in this order, and so needs no sorting.
     members: BTreeMap<Arc<str>, Entry>,
-    /// The client ids of each user's listed members.
-    users: BTreeMap<Box<str>, BTreeSet<Arc<str>>>,
+    /// Each user's listed members by client id. Their info is here too, so that a page of users needs
+    /// no search for each.
+    users: BTreeMap<Box<str>, BTreeMap<Arc<str>, Arc<ClientInfo>>>,
     /// How many of each user's members are announced by user.
     announced: HashMap<Box<str>, usize>,
     /// How many members are listed.
@@ -54,7 +55,11 @@ impl PresenceTable {
         let presence = self.0.entry(Arc::clone(channel)).or_default();
         let (client, user) = (Arc::from(&*member.info.client), &*member.info.user);
         if member.visibility.presence {
-            presence.users.entry(user.into()).or_default().insert(Arc::clone(&client));
+            presence
+                .users
+                .entry(user.into())
+                .or_default()
+                .insert(Arc::clone(&client), Arc::clone(&member.info));
             presence.listed += 1;
             presence.bytes += member_bytes(&member.info);
         }
@@ -85,7 +90,11 @@ impl PresenceTable {
         if member.visibility.presence {
             presence.listed -= 1;
             presence.bytes -= member_bytes(&member.info);
-            if presence.users.get_mut(user).is_some_and(|it| it.remove(client) && it.is_empty()) {
+            if presence
+                .users
+                .get_mut(user)
+                .is_some_and(|it| it.remove(client).is_some() && it.is_empty())
+            {
                 presence.users.remove(user);
             }
         }
@@ -131,7 +140,7 @@ impl PresenceTable {
         let last = query.last_key()?;
         let items = self.0.get(channel).into_iter().flat_map(|presence| {
             presence.users.range::<str, _>(after(&last)).filter_map(|(user, clients)| {
-                let info = &presence.members.get(clients.first()?)?.info;
+                let (_, info) = clients.first_key_value()?;
                 Some((&**user, member_bytes(info), (Arc::clone(info), clients.len())))
             })
         });
