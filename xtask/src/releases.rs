@@ -66,7 +66,10 @@ impl Release {
         let (directory, selection) = match profile {
             // An example brings in the dev-dependencies' features.
             Profile::Debug => ("debug", [&EVERYTHING[..], &["--example", "echo"]].concat()),
-            Profile::Release => ("release", MEASURED.into()),
+            // An earlier `neap-bench` may lack today's features.
+            Profile::Release => {
+                ("release", MEASURED.into_iter().take_while(|it| *it != "--features").collect())
+            }
         };
         let binary = self.home.join("target").join(directory).join("neap-gateway");
         if !binary.exists() {
