@@ -4,13 +4,15 @@ use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use futures::future::abortable;
 
+use crate::cancel::Cancellable;
 use crate::mail::Content;
 use crate::pipeline::Scope;
 use crate::state::{Lifecycle, Notice, Outflow};
 use crate::{
-    ChannelError, CloseReason, Flushed, Handle, Handler, Idle, Outgoing, Pipeline, Result, Stage,
-    TlsInfo, Wire,
+    Canceller, ChannelError, CloseReason, Flushed, Handle, Handler, Idle, Outgoing, Pipeline,
+    Result, Stage, TlsInfo, Wire,
 };
 
 /// A handler's view of its connection, for the length of one callback.
@@ -145,19 +147,60 @@ impl<H: Handler> Context<'_, H> {
     }
 }
 
-/// Futures. They run on the connection's loop and need not be `Send`. Each runs to its end even if
-/// the connection closes first, and a drain waits for it.
+/// Futures. They run on the connection's loop and need not be `Send`. Unless it is cancellable,
+/// each runs to its end even if the connection closes first, and a drain waits for it.
 impl<H: Handler> Context<'_, H> {
     /// Pauses reading until `future` has finished, and delivers its output to [`Handler::event`].
     /// Other events and writes go on meanwhile.
     pub fn wait(&mut self, future: impl Future<Output = H::Event> + 'static) {
-        self.wire.state.waiting += 1;
-        self.start(future, true);
+        self.start(future.map(|event| Content::Finished { event, waited: true }), true);
     }
 
     /// Like [`wait`](Self::wait), but reading goes on, up to a [limit](crate::Limits::max_futures).
     pub fn spawn(&mut self, future: impl Future<Output = H::Event> + 'static) {
-        self.start(future, false);
+        self.start(future.map(|event| Content::Finished { event, waited: false }), false);
+    }
+
+    /// Like [`wait`](Self::wait), for a future that is of no use without the peer, such as a wait for
+    /// a key to appear. It is dropped when it is cancelled, when the connection begins to close, or
+    /// when the peer leaves. In the last case the connection closes, and unread input is discarded.
+    ///
+    /// A peer that ends its output has left, even if it still reads.
+    ///
+    /// ```
+    /// use neap_channel::{Context, Handler, MemoryChannel, Raw, Result};
+    ///
+    /// struct LongPoll;
+    ///
+    /// impl Handler for LongPoll {
+    ///     type Stage = Raw;
+    ///     type Event = ();
+    ///
+    ///     fn read(&mut self, cx: &mut Context<Self>, _: &[u8]) -> Result {
+    ///         cx.wait_cancellable(std::future::pending());
+    ///         Ok(())
+    ///     }
+    /// }
+    ///
+    /// let mut channel = MemoryChannel::new(LongPoll);
+    /// channel.receive("anything new?");
+    /// channel.receive_eof();
+    /// assert_eq!(channel.close_reason().unwrap().label(), "peer");
+    /// ```
+    pub fn wait_cancellable(
+        &mut self,
+        future: impl Future<Output = H::Event> + 'static,
+    ) -> Canceller {
+        self.start_cancellable(future, true)
+    }
+
+    /// Like [`wait_cancellable`](Self::wait_cancellable), but reading goes on, and the peer's leaving
+    /// only drops the future.
+    pub fn spawn_cancellable(
+        &mut self,
+        future: impl Future<Output = H::Event> + 'static,
+    ) -> Canceller {
+        self.start_cancellable(future, false)
     }
 
     /// Runs work that the connection does not wait for, such as a last write to a database. A
@@ -171,16 +214,29 @@ impl<H: Handler> Context<'_, H> {
         self.wire.state.running > 0
     }
 
-    fn start(&mut self, future: impl Future<Output = H::Event> + 'static, waited: bool) {
+    fn start_cancellable(
+        &mut self,
+        future: impl Future<Output = H::Event> + 'static,
+        waited: bool,
+    ) -> Canceller {
+        let (future, abort) = abortable(future);
+        let cancellables = self.wire.state.rare().cancellables.get_or_insert_default();
+        let id = cancellables.insert(Cancellable { abort: abort.clone(), waited });
+        self.start(
+            future.map(move |output| Content::Cancellable { event: output.ok(), id }),
+            waited,
+        );
+        Canceller(abort)
+    }
+
+    fn start(&mut self, future: impl Future<Output = Content<H::Event>> + 'static, waited: bool) {
         let state = &mut *self.wire.state;
+        state.waiting += u32::from(waited);
         state.running += 1;
         state.saturated = state.running >= self.scope.host.limits.max_futures;
         let handle = self.handle();
         self.detach(async move {
-            handle.post(match AssertUnwindSafe(future).catch_unwind().await {
-                Ok(event) => Content::Finished { event, waited },
-                Err(_) => Content::Panicked,
-            });
+            handle.post(AssertUnwindSafe(future).catch_unwind().await.unwrap_or(Content::Panicked));
         });
     }
 }
@@ -195,6 +251,11 @@ impl<H: Handler> Context<'_, H> {
     /// The peer's address, unless the transport has none.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
         self.wire.state.peer
+    }
+
+    /// This side's address, unless the transport has none. Each call asks the kernel.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.wire.local_addr()
     }
 
     /// What the TLS handshake established, if there was one.

@@ -32,6 +32,12 @@ pub enum ChannelError {
     /// A connection was handed over to a pipeline with other stages than it had.
     #[error("the pipeline does not have the stages that the connection was exported with")]
     NotImportable,
+    /// A codec held further messages in a buffer of its own, where they would have stayed until the
+    /// peer sent more.
+    #[error(
+        "the codec keeps messages in a buffer of its own: leave them in `Input`, or implement `Stage`"
+    )]
+    KeptMessages,
 }
 
 /// Why a connection ended.

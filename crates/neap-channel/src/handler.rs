@@ -154,4 +154,7 @@ pub enum Drain {
     Notified,
     /// Work is in flight. The handler starts no more, and is asked again later.
     Busy,
+    /// The peer has been told, and work in flight is being finished. It counts against the pace as a
+    /// notice does, but the connection may stay until the drain's time for notices is over.
+    Finishing,
 }

@@ -7,25 +7,30 @@ use std::ops::{Deref, DerefMut};
 /// copy, and the compiler sees to it that nobody keeps that buffer. Whatever a stage leaves here is
 /// offered again, with more behind it.
 #[derive(Debug)]
-pub struct Input<'a>(&'a mut [u8]);
+pub struct Input<'a> {
+    bytes: &'a mut [u8],
+    /// Whether [`take_all`](Self::take_all) has been called.
+    pub(crate) is_taken_whole: bool,
+}
 
 impl<'a> Input<'a> {
     /// Offers `bytes` to a stage.
     #[inline]
     pub fn new(bytes: &'a mut [u8]) -> Self {
-        Self(bytes)
+        Self { bytes, is_taken_whole: false }
     }
 
     /// Consumes the first `count` bytes and lends them out, or does nothing if there are fewer.
     #[inline]
     pub fn take(&mut self, count: usize) -> Option<&'a mut [u8]> {
-        self.0.split_off_mut(..count)
+        self.bytes.split_off_mut(..count)
     }
 
     /// Consumes everything and lends it out.
     #[inline]
     pub fn take_all(&mut self) -> &'a mut [u8] {
-        mem::take(&mut self.0)
+        self.is_taken_whole = true;
+        mem::take(&mut self.bytes)
     }
 
     /// Discards up to `count` bytes, and says how many that was.
@@ -42,7 +47,7 @@ impl Deref for Input<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.0
+        self.bytes
     }
 }
 

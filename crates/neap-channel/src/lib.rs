@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod bridge;
+mod cancel;
 mod context;
 #[doc(hidden)]
 pub mod driver;
@@ -23,6 +24,7 @@ mod wire;
 pub use bridge::{Bridge, Connection};
 #[doc(no_inline)]
 pub use bytes::Bytes;
+pub use cancel::Canceller;
 pub use context::Context;
 pub use error::{ChannelError, CloseReason, Error, Result};
 pub use handler::{Drain, Handler, Incoming, Outgoing};
@@ -34,7 +36,7 @@ pub use memory::{MemoryChannel, MemorySetup};
 pub use outbound::Flushed;
 pub use payload::Payload;
 pub use pipeline::{BoxPipeline, Pipeline};
-pub use stage::{BoxStage, ByteStage, Codec, Raw, Stage};
+pub use stage::{BoxStage, ByteStage, Codec, Mapped, Mapping, Raw, Stage};
 pub use timers::Idle;
 pub use tls_info::TlsInfo;
 pub use wire::Wire;

@@ -9,6 +9,7 @@ pub struct Limits {
     pub(crate) max_events: u32,
     pub(crate) max_futures: u32,
     pub(crate) linger: Duration,
+    pub(crate) back_pressure: bool,
 }
 
 impl Default for Limits {
@@ -20,6 +21,7 @@ impl Default for Limits {
             max_events: 4096,
             max_futures: 256,
             linger: Duration::from_secs(5),
+            back_pressure: false,
         }
     }
 }
@@ -36,6 +38,17 @@ impl Limits {
     pub fn water_marks(self, low: usize, high: usize) -> Self {
         assert!(low <= high, "the low water mark ({low}) is above the high one ({high})");
         Self { low_water: low, high_water: high, ..self }
+    }
+
+    /// Stops reading from a connection while it is [unwritable](Self::water_marks). A peer that sends
+    /// requests faster than it reads the answers is then slowed down, and not aborted.
+    ///
+    /// Events still arrive. Leave it off where both sides may write a lot before they read, since
+    /// each would wait for the other. A [write timeout](crate::Context::set_write_timeout) ends a
+    /// connection whose peer never reads again.
+    #[must_use]
+    pub fn back_pressure(self) -> Self {
+        Self { back_pressure: true, ..self }
     }
 
     /// Queued output beyond this aborts the connection, with

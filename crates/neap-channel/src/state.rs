@@ -2,6 +2,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Instant;
 
+use crate::cancel::Cancellables;
 use crate::outbound::Outbound;
 use crate::timers::Timers;
 use crate::{CloseReason, TlsInfo};
@@ -55,6 +56,8 @@ pub(crate) enum Notice {
     #[default]
     None,
     Asked,
+    /// The peer has been told, and the handler finishes its work.
+    Finishing,
     Given,
 }
 
@@ -87,6 +90,10 @@ pub(crate) struct State {
     /// The handler's `read_complete` is still to be called.
     pub(crate) has_read: bool,
     pub(crate) unwritable: bool,
+    /// It is unwritable, and [`Limits::back_pressure`](crate::Limits::back_pressure) is on.
+    pub(crate) backed_up: bool,
+    /// A codec has been found to give a message even for no input.
+    pub(crate) codec_passes_through: bool,
     pub(crate) writability_changed: bool,
 }
 
@@ -99,6 +106,7 @@ pub(crate) struct Rare {
     pub(crate) reason: Option<CloseReason>,
     /// Boxed again, so that a TLS connection does not pay for them.
     pub(crate) timers: Option<Box<Timers>>,
+    pub(crate) cancellables: Option<Box<Cancellables>>,
     pub(crate) unsent: usize,
 }
 
@@ -108,6 +116,7 @@ impl State {
     pub(crate) fn is_reading(&self) -> bool {
         self.lifecycle == Lifecycle::Open
             && !(self.paused | self.held | self.frozen | self.saturated | self.writability_changed)
+            && !self.backed_up
             && self.waiting == 0
     }
 
@@ -137,6 +146,17 @@ impl State {
         self.rare().timers.get_or_insert_default()
     }
 
+    /// Whether a future is running that the peer's leaving would cancel.
+    #[inline]
+    pub(crate) fn has_cancellable(&self) -> bool {
+        self.running > 0
+            && self
+                .rare
+                .as_ref()
+                .and_then(|rare| rare.cancellables.as_ref())
+                .is_some_and(|it| it.is_any_running())
+    }
+
     pub(crate) fn reason(&self) -> Option<&CloseReason> {
         self.rare.as_ref()?.reason.as_ref()
     }
@@ -149,7 +169,7 @@ impl State {
     /// The reason for a close that this side starts of its own accord.
     pub(crate) fn orderly_reason(&self) -> CloseReason {
         match (self.inflow, self.notice) {
-            (_, Notice::Asked | Notice::Given) => CloseReason::Drained,
+            (_, Notice::Asked | Notice::Finishing | Notice::Given) => CloseReason::Drained,
             (Inflow::Done | Inflow::Failed, _) => CloseReason::Peer,
             _ => CloseReason::Local,
         }
@@ -198,7 +218,7 @@ impl State {
         // close short.
         let harmless = self.outflow == Outflow::Shut
             && !matches!(reason, CloseReason::Forced | CloseReason::Shutdown);
-        self.outflow = Outflow::Failed;
+        (self.outflow, self.backed_up) = (Outflow::Failed, false);
         let dropped = self.outbound.clear();
         let rare = self.rare();
         rare.unsent += dropped;

@@ -56,6 +56,11 @@ impl Wire<'_> {
         self.state.peer
     }
 
+    /// This side's address, unless the transport has none. Each call asks the kernel.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.sink.local_addr()
+    }
+
     /// Replaces the peer's address with that of the client behind a proxy.
     pub fn set_peer_addr(&mut self, address: SocketAddr) {
         self.state.peer = Some(address);
@@ -110,6 +115,7 @@ impl fmt::Debug for Wire<'_> {
 pub(crate) trait Sink {
     fn write(&mut self, state: &mut State, bytes: Payload<'_>);
     fn flush_future(&mut self, state: &mut State) -> Flushed;
+    fn local_addr(&self) -> Option<SocketAddr>;
 }
 
 struct Through<'a, S> {
@@ -127,5 +133,9 @@ impl<S: ByteStage> Sink for Through<'_, S> {
 
     fn flush_future(&mut self, state: &mut State) -> Flushed {
         Wire { state, sink: self.sink, now: self.now }.flush_future(self.stage)
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        self.sink.local_addr()
     }
 }

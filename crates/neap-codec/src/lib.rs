@@ -6,8 +6,12 @@
 pub mod framing;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "json")]
+pub mod json;
 #[cfg(feature = "logging")]
 pub mod logging;
+#[cfg(feature = "protobuf")]
+pub mod protobuf;
 #[cfg(feature = "proxy")]
 pub mod proxy;
 #[cfg(feature = "throttle")]

@@ -8,6 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use crate::ManualClock;
 use crate::lifecycle::after;
 use crate::local::Local;
 use crate::stats::nanos;
@@ -48,10 +49,12 @@ impl Timer {
 
 /// Waits for `duration`, as [`sleep_until`] does.
 pub fn sleep(duration: Duration) -> Sleep {
-    sleep_until(after(Instant::now(), duration))
+    let now = ManualClock::entered().map_or_else(Instant::now, |clock| clock.now());
+    sleep_until(after(now, duration))
 }
 
-/// Waits until `deadline`. The future must be polled on a loop's thread, and panics elsewhere.
+/// Waits until `deadline`. The future must be polled on a loop's thread or under a
+/// [`ManualClock`], and panics elsewhere.
 ///
 /// Shutdown does not wait for it: a future that is asleep then is dropped with the loop.
 pub fn sleep_until(deadline: Instant) -> Sleep {
@@ -70,6 +73,9 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(clock) = ManualClock::entered() {
+            return clock.poll_until(self.deadline, cx.waker());
+        }
         if Instant::now() >= self.deadline {
             return Poll::Ready(());
         }

@@ -3,7 +3,7 @@
 
 use neap::codec::framing::Lines;
 use neap::codec::tls::{Pem, TlsAcceptor};
-use neap::{Context, Handler, Result, Server};
+use neap::{Context, Handler, Limits, Result, Server};
 
 struct Echo;
 
@@ -23,7 +23,11 @@ fn main() -> Result {
     };
     let tls = TlsAcceptor::builder(Pem::file(chain), Pem::file(key)).build()?;
     let pipeline = move || (tls.detect(), Lines::new(4096), Echo);
-    let server = Server::builder().listen(address.as_str(), pipeline).drain_on_signals().start()?;
+    let server = Server::builder()
+        .limits(Limits::default().back_pressure())
+        .listen(address.as_str(), pipeline)
+        .drain_on_signals()
+        .start()?;
     println!("listening on {}", server.local_addr());
     println!("{}", server.wait());
     Ok(())

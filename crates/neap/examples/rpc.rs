@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use neap::codec::framing::LengthField;
 use neap::codec::tls::{Pem, TlsAcceptor};
-use neap::{Context, Handler, Result, Server};
+use neap::{Context, Handler, Limits, Result, Server};
 
 static EXECUTED: AtomicU64 = AtomicU64::new(0);
 
@@ -44,7 +44,11 @@ fn main() -> Result {
     };
     let tls = TlsAcceptor::builder(Pem::file(chain), Pem::file(key)).build()?;
     let pipeline = move || (tls.accept(), LengthField::new(1024), Rpc);
-    let server = Server::builder().listen(address.as_str(), pipeline).drain_on_signals().start()?;
+    let server = Server::builder()
+        .limits(Limits::default().back_pressure())
+        .listen(address.as_str(), pipeline)
+        .drain_on_signals()
+        .start()?;
     println!("listening on {}", server.local_addr());
     println!("{}", server.wait());
     println!("executed {} calls", EXECUTED.load(Ordering::Relaxed));

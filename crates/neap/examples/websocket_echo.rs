@@ -23,7 +23,7 @@ impl Handler for Echo {
 
 fn main() -> Result {
     let address = std::env::args().nth(1).unwrap_or("127.0.0.1:9001".into());
-    let limits = Limits::default().max_queued(2 * MAX_MESSAGE_BYTES);
+    let limits = Limits::default().max_queued(2 * MAX_MESSAGE_BYTES).back_pressure();
     let listener = Listener::from(address).limits(limits);
     let server = Server::builder()
         .listen(listener, || {

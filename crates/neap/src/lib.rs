@@ -12,10 +12,10 @@ mod sys;
 mod worker;
 
 pub use address::Address;
-pub use client::{Backoff, ConnectError, Connector, run, unblock};
+pub use client::{Backoff, ConnectError, Connector, ReconnectingHandle, run, unblock};
 pub use drain::{
     DrainReport, DrainSettings, HookOutcome, HookReport, Phase, PhaseReport, Progress, ShedOutcome,
-    ShedReport,
+    ShedReport, Unmoved,
 };
 #[cfg(feature = "__fuzz")]
 #[doc(hidden)]
@@ -25,10 +25,10 @@ pub use hand_over::{Estate, HandOver, HandOverError, Parcel, Predecessor};
 pub use log_throttle::LogThrottle;
 #[doc(no_inline)]
 pub use neap_channel::{
-    BoxPipeline, BoxStage, Bridge, ByteStage, Bytes, ChannelError, Chunk, CloseReason, Codec,
-    Connection, Context, Drain, Error, Flushed, Group, Handle, Handler, Idle, Incoming, Input,
-    Limiter, Limits, MemoryChannel, MemorySetup, Outgoing, Payload, Pipeline, Rate, Raw, Result,
-    SendError, Stage, TlsInfo, Wire,
+    BoxPipeline, BoxStage, Bridge, ByteStage, Bytes, Canceller, ChannelError, Chunk, CloseReason,
+    Codec, Connection, Context, Drain, Error, Flushed, Group, Handle, Handler, Idle, Incoming,
+    Input, Limiter, Limits, Mapped, Mapping, MemoryChannel, MemorySetup, Outgoing, Payload,
+    Pipeline, Rate, Raw, Result, SendError, Stage, TlsInfo, Wire,
 };
 pub use neap_codec as codec;
 pub use neap_executor as executor;

@@ -17,13 +17,14 @@ const IO: &[&str] = &["tokio", "mio", "socket2"];
 const LAYERS: &[Layer] = &[
     Layer { name: "neap-executor", uses: &[], never: IO },
     Layer { name: "neap-reactor", uses: &["neap-executor"], never: TOKIO },
-    Layer { name: "neap-channel", uses: &[], never: IO },
+    Layer { name: "neap-channel", uses: &["neap-executor"], never: IO },
     Layer { name: "neap-codec", uses: &["neap-channel"], never: IO },
     Layer {
         name: "neap",
         uses: &["neap-executor", "neap-reactor", "neap-channel", "neap-codec"],
         never: TOKIO,
     },
+    Layer { name: "neap-tokio", uses: &["neap"], never: &["axum", "tonic"] },
     Layer { name: "neap-protocol", uses: &[], never: IO },
     Layer {
         name: "neap-engine",
@@ -38,7 +39,7 @@ const LAYERS: &[Layer] = &[
     },
     Layer {
         name: "neap-bench",
-        uses: &["neap", "neap-protocol", "neap-gateway", "neap-queues"],
+        uses: &["neap", "neap-tokio", "neap-protocol", "neap-gateway", "neap-queues"],
         never: &[],
     },
     Layer {

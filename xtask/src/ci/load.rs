@@ -15,7 +15,15 @@ pub(super) fn drills(sh: &Shell) -> Result<()> {
     cmd!(sh, "{bench} drill drain --connections 400 --rate 100").run()?;
     cmd!(sh, "{bench} drill slow-reader --readers 2").run()?;
     status(sh)?;
+    services(sh)?;
     pace(sh)
+}
+
+fn services(sh: &Shell) -> Result<()> {
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let drill = || cmd!(sh, "{bench} drill services --connections 200");
+    drill().run()?;
+    ensure_checks_fail(drill().args(["--servers", "axum", "--fault"]), &["requests", "exit"])
 }
 
 /// Runs the drills of `drain.cluster_rate` and of `shed`, and each again without what it checks.

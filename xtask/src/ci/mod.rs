@@ -2,6 +2,7 @@
 
 mod chart;
 mod compatibility;
+mod diagnostics;
 mod features;
 mod go;
 mod interop;
@@ -14,6 +15,7 @@ mod modules;
 mod python;
 mod queues;
 mod recipes;
+mod redis_example;
 mod rust;
 mod samples;
 mod semver;
@@ -55,6 +57,7 @@ const STEPS: &[Step] = &[
     Step { name: "java", needs: &[tools::JAVA, tools::NETTY, tools::CHECKSTYLE], run: java::check },
     Step { name: "clippy", needs: &[], run: rust::clippy },
     Step { name: "features", needs: &[], run: features::check },
+    Step { name: "diagnostics", needs: &[], run: diagnostics::check },
     Step { name: "docs", needs: &[], run: rust::docs },
     Step { name: "semver", needs: &[], run: semver::check },
     Step { name: "test", needs: &[tools::REDIS], run: rust::test },
@@ -77,6 +80,7 @@ const STEPS: &[Step] = &[
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
     Step { name: "go-clients", needs: &[tools::GO], run: go::clients },
     Step { name: "java-clients", needs: &[tools::JAVA, tools::MAVEN], run: java::clients },
+    Step { name: "redis-example", needs: &[tools::REDIS], run: redis_example::check },
     Step { name: "interop", needs: &[tools::HAPROXY, tools::OPENSSL], run: interop::check },
     Step {
         name: "tls-moves",

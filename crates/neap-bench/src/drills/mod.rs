@@ -11,6 +11,7 @@ mod queues;
 mod release;
 mod restart;
 mod sdk;
+mod services;
 mod shed;
 mod slow_reader;
 mod soak;
@@ -49,6 +50,8 @@ enum Drill {
     ClusterRate(cluster_rate::Args),
     /// Restart three nodes behind HAProxy in turn, and even them out with `shed`
     Shed(shed::Args),
+    /// Restart the axum and tonic examples under load, and `axum::serve` beside them
+    Services(services::Args),
     /// Publish 100 MB to a channel in which one subscriber has stopped reading
     SlowReader(slow_reader::Args),
     /// Disturb one node in every way for 20 minutes, and see that it loses and leaks nothing
@@ -65,6 +68,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Drill::Release(args) => release::run(&args),
         Drill::Drain(args) => drain::run(&args),
         Drill::ClusterRate(args) => cluster_rate::run(&args),
+        Drill::Services(args) => services::run(&args),
         Drill::Shed(args) => shed::run(&args),
         Drill::SlowReader(args) => slow_reader::run(&args),
         Drill::Soak(args) => soak::run(&args),

@@ -51,8 +51,20 @@ impl HttpCaller {
         Ok(self.0.get_mut().write_all(bodies.iter().map(request).collect::<String>().as_bytes())?)
     }
 
+    /// Sends a request for `/`, and does not wait.
+    pub(crate) fn get(&mut self) -> Result<()> {
+        let request =
+            "GET / HTTP/1.1\r\nHost: localhost\r\nUser-Agent: neap-bench\r\nAccept: */*\r\n\r\n";
+        Ok(self.0.get_mut().write_all(request.as_bytes())?)
+    }
+
     /// Waits for the next response, which must be a success.
     pub(crate) fn confirm(&mut self) -> Result<()> {
+        self.body().map(drop)
+    }
+
+    /// The same, and returns its body.
+    pub(crate) fn body(&mut self) -> Result<String> {
         let head = read_head(&mut self.0)?;
         let mut headers = [httparse::EMPTY_HEADER; 16];
         let mut response = httparse::Response::new(&mut headers);
@@ -62,6 +74,6 @@ impl HttpCaller {
         self.0.by_ref().take(length).read_to_string(&mut body)?;
         let is_success = matches!(response.code, Some(200..300)) && !body.contains("\"error\"");
         ensure!(is_success, "the server answered {:?}: {body}", response.code);
-        Ok(())
+        Ok(body)
     }
 }

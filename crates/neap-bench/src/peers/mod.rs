@@ -1,6 +1,7 @@
 //! The servers that are compared. Each serves on one thread, with `TCP_NODELAY`.
 
 mod floor;
+mod http;
 mod neap;
 mod netty;
 mod push_server;
@@ -16,6 +17,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
+pub(crate) use self::http::HELLO;
 pub(crate) use self::push_server::{Publisher, PushServer, PushServerKind, SHARED};
 pub(crate) use self::transport::Transport;
 use crate::process::Process;
@@ -34,6 +36,9 @@ pub(crate) struct Args {
     /// How many timers neap keeps pending, each of which fires every 25 s
     #[arg(long, default_value_t = 0)]
     timers: u32,
+    /// Where axum on tokio listens
+    #[arg(long, default_value_t = ANY_PORT)]
+    address: SocketAddr,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -55,6 +60,10 @@ pub(crate) enum Work {
     Tasks,
     /// Write frames to WebSocket subscribers
     FanOut,
+    /// Answer HTTP requests with axum
+    Axum,
+    /// Answer HTTP requests without a framework: with neap's stage, or with hyper
+    Http,
 }
 
 /// A server in a process of its own.
@@ -91,6 +100,10 @@ pub(crate) fn serve(args: &Args) -> Result<()> {
         (Peer::Neap, Work::Echo) => neap::serve(args, neap::echo),
         (Peer::Neap, Work::Websocket) => neap::serve(args, neap::echo_websocket),
         (Peer::Neap, Work::Tasks) => tasks::serve_neap(),
+        (Peer::Neap, Work::Axum) => http::axum_on_neap(args),
+        (Peer::Neap, Work::Http) => neap::serve(args, http::stage),
+        (Peer::Tokio, Work::Axum) => http::axum_on_tokio(args.address),
+        (Peer::Tokio, Work::Http) => tokio::serve(http::hyper),
         (peer, work) => bail!("this program has no {} server for {peer}", word(work)),
     }
 }

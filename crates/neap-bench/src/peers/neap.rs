@@ -11,7 +11,10 @@ use super::Args;
 
 const TIMER_PERIOD: Duration = Duration::from_secs(25);
 
-pub(super) fn serve<P: Pipeline>(args: &Args, pipeline: fn() -> P) -> anyhow::Result<()> {
+pub(super) fn serve<P: Pipeline>(
+    args: &Args,
+    pipeline: impl Fn() -> P + Send + Sync + 'static,
+) -> anyhow::Result<()> {
     let server = Server::builder().threads(args.loops).listen(super::ANY_PORT, pipeline).start()?;
     let (timers, start) = (args.timers, Instant::now());
     let set_timers = move || (1..=timers).for_each(|n| tick(start + TIMER_PERIOD * n / timers));

@@ -7,6 +7,7 @@ mod cluster;
 mod compare;
 mod echo;
 mod growth;
+mod http;
 mod idle;
 mod outage;
 mod push;
@@ -66,6 +67,8 @@ enum Row {
     Echo,
     /// WebSocket echo at 16 in flight
     Websocket,
+    /// HTTP requests: axum on neap beside axum on tokio, and the HTTP stage beside hyper
+    Http,
     /// Tasks handed to a loop from another thread
     Tasks,
     /// Deliveries to 2,000 subscribers, one at a time and in bursts
@@ -118,6 +121,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     rows.iter().try_for_each(|row| match row {
         Row::Echo => echo::framed(bench),
         Row::Websocket => echo::websocket(bench),
+        Row::Http => http::run(bench),
         Row::Tasks => tasks::run(bench),
         Row::FanOut => push::fan_out(bench, binary),
         Row::Publish => push::personal(bench, binary),

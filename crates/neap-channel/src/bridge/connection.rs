@@ -20,7 +20,7 @@ use crate::{Error, Idle, Result, TlsInfo};
 /// | the connection is [unwritable](crate::Context::is_writable), or 16 messages wait to be written | the sink is not ready |
 /// | a flush completes | the kernel has taken every message; `send` waits for that, `feed` does not |
 /// | the sink is closed | the peer gets EOF, and the stream goes on |
-/// | the peer's EOF or a drain comes | the stream ends, and the sink goes on |
+/// | the peer's EOF or a drain comes | the stream ends, and the sink goes on; [`has_eof`](Self::has_eof) tells which it was |
 /// | input cannot be decoded | the stage's error is the stream's last item, and the sink goes on |
 /// | a message cannot be encoded | the connection closes with that error |
 /// | the connection ends abnormally | its [`CloseReason`](crate::CloseReason) is the sink's error and, unless it had ended, the stream's last item |
@@ -31,6 +31,11 @@ impl<In, Out> Connection<In, Out> {
     /// The peer's address, once the connection is open and unless the transport has none.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
         self.0.borrow().peer
+    }
+
+    /// This side's address, in the same way.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.0.borrow().local
     }
 
     /// What the TLS handshake established, if there has been one.
@@ -49,7 +54,13 @@ impl<In, Out> Connection<In, Out> {
         self.0.borrow_mut().set_timeout(None, timeout.into());
     }
 
-    /// Whether a drain has reached this connection. It tells why the stream ended.
+    /// Whether the stream has had, or holds, all that the peer will send. If the stream has ended and
+    /// this is false, it was cut short by a drain or a close.
+    pub fn has_eof(&self) -> bool {
+        self.0.borrow().has_eof
+    }
+
+    /// Whether a drain has reached this connection.
     pub fn is_draining(&self) -> bool {
         self.0.borrow().draining
     }

@@ -51,6 +51,8 @@ type Task<In, Out> = Box<dyn FnOnce(Connection<In, Out>) -> LocalBoxFuture<'stat
 ///
 /// A task that was only waiting, for a message or for the drain, and had sent at least as many
 /// messages as it took, is [notified](Drain::Notified) at once and has the grace period to leave.
+///
+/// A proxy, or any task that must not lose input, [reads through the drain](Self::read_through_drain).
 pub struct Bridge<S, In, Out = In> {
     shared: Rc<RefCell<Shared<In, Out>>>,
     task: Option<Task<In, Out>>,
@@ -72,6 +74,16 @@ impl<S, In: 'static, Out: 'static> Bridge<S, In, Out> {
         let task: Task<In, Out> =
             Box::new(|connection| async { task(connection).await }.boxed_local());
         Self { shared: Rc::default(), task: Some(task), stage: PhantomData }
+    }
+
+    /// Has the stream go on during a drain, so that only the peer ends it.
+    ///
+    /// The drain still resolves [`Connection::draining`]. The connection is [busy](Drain::Busy) until
+    /// the task lets go of it, and is reported as forced if the drain's time runs out first.
+    #[must_use]
+    pub fn read_through_drain(self) -> Self {
+        self.shared.borrow_mut().reads_through_drain = true;
+        self
     }
 }
 
@@ -147,7 +159,9 @@ where
     fn close_if_done(shared: &mut Shared<In, Out>, cx: &mut Context<Self>) {
         match shared.failure.take() {
             Some(reason) => cx.wire.state.close(reason, cx.wire.now),
-            None if shared.released || (shared.sink_closed && shared.draining) => cx.close(),
+            None if shared.released || (shared.sink_closed && shared.is_cut_by_drain()) => {
+                cx.close()
+            }
             None if shared.sink_closed => cx.close_output(),
             None => {}
         }
@@ -165,7 +179,7 @@ where
     fn active(&mut self, cx: &mut Context<Self>) -> Result {
         let mut shared = self.shared.borrow_mut();
         shared.handle = Some(cx.handle());
-        shared.peer = cx.peer_addr();
+        (shared.peer, shared.local) = (cx.peer_addr(), cx.local_addr());
         shared.tls = cx.tls().cloned().map(Box::new);
         drop(shared);
         if let Some(task) = self.task.take() {
@@ -213,7 +227,9 @@ where
     }
 
     fn end_of_input(&mut self, _: &mut Context<Self>) -> Result {
-        self.shared.borrow_mut().end_stream(None);
+        let mut shared = self.shared.borrow_mut();
+        shared.has_eof = true;
+        shared.end_stream(None);
         Ok(())
     }
 
@@ -225,8 +241,10 @@ where
     }
 
     fn drain(&mut self, cx: &mut Context<Self>) -> Result<Drain> {
-        cx.pause();
         let was_resting = self.shared.borrow_mut().drain();
+        if self.shared.borrow().is_cut_by_drain() {
+            cx.pause();
+        }
         self.serve(cx);
         Ok(if was_resting { Drain::Notified } else { Drain::Busy })
     }

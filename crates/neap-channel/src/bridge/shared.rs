@@ -31,6 +31,7 @@ pub(super) struct Shared<In, Out> {
     pub(super) drain_watchers: Vec<oneshot::Sender<()>>,
     pub(super) handle: Option<Handle<()>>,
     pub(super) peer: Option<SocketAddr>,
+    pub(super) local: Option<SocketAddr>,
     pub(super) tls: Option<Box<TlsInfo>>,
     /// Changes that the handler has yet to make: idle intervals by kind, and the write timeout.
     pub(super) timeouts: Vec<(Option<Idle>, Option<Duration>)>,
@@ -50,6 +51,9 @@ pub(super) struct Shared<In, Out> {
     pub(super) stream_ended: bool,
     pub(super) sink_closed: bool,
     pub(super) draining: bool,
+    pub(super) reads_through_drain: bool,
+    /// The peer has ended its output.
+    pub(super) has_eof: bool,
     /// The task has let go of the connection.
     pub(super) released: bool,
 }
@@ -65,6 +69,7 @@ impl<In, Out> Default for Shared<In, Out> {
             drain_watchers: Vec::new(),
             handle: None,
             peer: None,
+            local: None,
             tls: None,
             timeouts: Vec::new(),
             failure: None,
@@ -77,6 +82,8 @@ impl<In, Out> Default for Shared<In, Out> {
             stream_ended: false,
             sink_closed: false,
             draining: false,
+            reads_through_drain: false,
+            has_eof: false,
             released: false,
         }
     }
@@ -130,11 +137,20 @@ impl<In, Out> Shared<In, Out> {
         }
     }
 
+    /// Whether a drain has ended the stream.
+    pub(super) fn is_cut_by_drain(&self) -> bool {
+        self.draining && !self.reads_through_drain
+    }
+
     /// Tells the task of the drain, and says whether the task was idle.
     pub(super) fn drain(&mut self) -> bool {
         let watching = self.drain_watchers.drain(..).any(|watcher| !watcher.is_canceled());
         let waiting = self.reader.is_some() || (watching && !self.has_read);
         self.draining = true;
+        if self.reads_through_drain {
+            return false;
+        }
+        self.has_eof &= self.incoming.is_empty();
         self.incoming.clear();
         self.end_stream(None);
         waiting && self.unanswered == 0 && self.outgoing.is_empty()

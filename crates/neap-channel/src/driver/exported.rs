@@ -34,6 +34,24 @@ pub struct Exported {
     pub unsent: Vec<Bytes>,
 }
 
+/// Why a channel could not be exported.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unmovable {
+    /// It holds the stage's type.
+    #[error("`export` of the stage `{0}` returned `None`")]
+    Stage(&'static str),
+    /// It holds the handler's type.
+    #[error("`export` of the handler `{0}` returned `None`")]
+    Handler(&'static str),
+    /// No other process could finish that future.
+    #[error("a future of the handler was still running")]
+    Awaiting,
+    /// A direction has ended, or a drain has reached it.
+    #[error("the connection was ending")]
+    Ending,
+}
+
 /// A pipeline that has been given the state of an [`Exported`] one, and has not run yet.
 pub struct Imported<P: Pipeline> {
     state: State,
@@ -89,13 +107,19 @@ impl<P: Pipeline> Channel<P> {
     }
 
     /// A copy of its state, unless it is awaiting or ending, or a stage or the handler cannot move.
-    pub fn export(&self, now: Instant) -> Option<Exported> {
+    pub fn export(&self, now: Instant) -> Result<Exported, Unmovable> {
         let State { lifecycle, inflow, outflow, notice, running, peer, outbound, .. } = &self.state;
-        let is_at_rest = (*lifecycle, *inflow, *outflow, *notice, *running)
-            == (Lifecycle::Open, Inflow::Open, Outflow::Open, Notice::None, 0);
+        if (*lifecycle, *inflow, *outflow, *notice)
+            != (Lifecycle::Open, Inflow::Open, Outflow::Open, Notice::None)
+        {
+            return Err(Unmovable::Ending);
+        }
+        if *running > 0 {
+            return Err(Unmovable::Awaiting);
+        }
         let mut exported = Exported { peer: *peer, ..Exported::default() };
-        is_at_rest.then(|| self.node.export(now, &mut exported))??;
+        self.node.export(now, &mut exported)?;
         let tls = self.state.rare.as_ref().and_then(|rare| rare.tls.clone());
-        Some(Exported { tls, unsent: outbound.entries().cloned().collect(), ..exported })
+        Ok(Exported { tls, unsent: outbound.entries().cloned().collect(), ..exported })
     }
 }

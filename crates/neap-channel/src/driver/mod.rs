@@ -14,13 +14,14 @@ mod sender;
 
 use std::fmt;
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 
 pub use channel::Channel;
-pub use exported::{Exported, Imported};
+pub use exported::{Exported, Imported, Unmovable};
 pub use round::Round;
 pub use sender::Batch;
 
@@ -39,6 +40,16 @@ pub trait Transport {
 
     /// Sends EOF to the peer.
     fn shutdown(&mut self) -> io::Result<()>;
+
+    /// This side's address, if it has one.
+    fn local_addr(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    /// Whether the peer has ended its output, even if some of that is still unread.
+    fn is_read_closed(&self) -> bool {
+        false
+    }
 }
 
 /// What the channels of one type on one thread share.

@@ -70,15 +70,46 @@ impl<'a, P: Pipeline> Round<'a, P> {
         match mail.0 {
             Content::Event(event) => self.act(Signal::Event(event)),
             Content::Finished { event, waited } => {
-                state.running -= 1;
-                state.waiting -= u32::from(waited);
-                state.saturated = state.running >= self.channel.scope.host.limits.max_futures;
+                self.count_finished(waited);
                 self.act(Signal::Event(event));
             }
+            Content::Cancellable { event, id } => self.finish_cancellable(event, id),
             Content::Panicked => state.abort(CloseReason::Panicked),
             Content::Close => state.close(state.orderly_reason(), self.now),
             Content::Abort => state.abort(CloseReason::Aborted),
         }
+    }
+
+    fn finish_cancellable(&mut self, event: Option<P::Event>, id: u32) {
+        let cancellables = self.channel.state.rare().cancellables.as_mut();
+        let Some(future) = cancellables.and_then(|it| it.remove(id)) else { return };
+        self.count_finished(future.waited);
+        match event.filter(|_| !future.abort.is_aborted()) {
+            Some(event) => self.act(Signal::Event(event)),
+            None => self.settle(),
+        }
+    }
+
+    fn count_finished(&mut self, waited: bool) {
+        let Channel { state, scope, .. } = &mut *self.channel;
+        state.running -= 1;
+        state.waiting -= u32::from(waited);
+        state.saturated = state.running >= scope.host.limits.max_futures;
+    }
+
+    /// Cancels the cancellable futures if the connection or its peer is ending. Says whether it did.
+    #[inline]
+    fn cancel_if_ending(&mut self) -> bool {
+        let state = &mut self.channel.state;
+        let is_due = state.has_cancellable()
+            && (state.lifecycle != Lifecycle::Open
+                || state.inflow != Inflow::Open
+                || self.sender.transport.is_read_closed());
+        // The messages behind a wait must not run as if it had been answered.
+        if is_due && state.rare().cancellables.as_ref().is_some_and(|it| it.cancel_all()) {
+            state.close(CloseReason::Peer, self.now);
+        }
+        is_due
     }
 
     /// Acts on the deadlines that have passed, if any.
@@ -122,7 +153,11 @@ impl<'a, P: Pipeline> Round<'a, P> {
             self.channel.state.notice = Notice::Given;
         }
         self.settle();
-        Some(if self.channel.is_notified() { Drain::Notified } else { Drain::Busy })
+        Some(match self.channel.state.notice {
+            Notice::Given => Drain::Notified,
+            Notice::Finishing => Drain::Finishing,
+            Notice::None | Notice::Asked => Drain::Busy,
+        })
     }
 
     /// Reports that the transport has failed, where no read or write would find that out. Input that
@@ -148,7 +183,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
                 self.signal(Signal::Flush);
             }
             self.sender.flush(&mut self.channel.state);
-            if !self.step() {
+            if !self.step() && !self.cancel_if_ending() {
                 break;
             }
         }
@@ -162,6 +197,8 @@ impl<'a, P: Pipeline> Round<'a, P> {
         }
         if self.channel.state.outflow != Outflow::Open {
             self.advance_close();
+            // `closed` may have started one.
+            self.cancel_if_ending();
         }
     }
 

@@ -1,4 +1,5 @@
 use std::io::{self, ErrorKind, IoSlice};
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -138,6 +139,7 @@ impl<'a> Sender<'a> {
         let mark = if state.unwritable { self.limits.low_water } else { self.limits.high_water };
         if state.unwritable != (cost > mark) {
             state.unwritable = !state.unwritable;
+            state.backed_up = state.unwritable && self.limits.back_pressure;
             // Once output has ended, the handler finds it unwritable whatever is queued.
             state.writability_changed |= state.outflow == Outflow::Open;
         }
@@ -161,5 +163,9 @@ impl Sink for Sender<'_> {
         let flush_future = state.outbound.flush_future(self.batch.len());
         self.check_water_marks(state);
         flush_future
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        self.transport.local_addr()
     }
 }

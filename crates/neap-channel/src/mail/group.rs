@@ -101,6 +101,23 @@ impl<E: Clone> Group<E> {
         Ok(())
     }
 
+    /// Like [`broadcast`](Self::broadcast), but waits until every loop has room, on any executor.
+    /// Dropping the future drops the event.
+    ///
+    /// It waits for the loops, and not for the peers: a member that reads slowly still queues output.
+    pub async fn broadcast_async(&self, mut event: E) {
+        while let Err(refused) = self.broadcast(event) {
+            event = refused.into_event();
+            let full = self.0.lock().shards.iter().find(|shard| shard.is_full()).cloned();
+            let Some(shard) = full else { continue };
+            let room = shard.mailbox.room.listen();
+            // Room may have come just before `listen`.
+            if shard.is_full() {
+                room.await;
+            }
+        }
+    }
+
     /// The members at this moment.
     pub fn members(&self) -> Vec<Handle<E>> {
         let mut members = Vec::new();

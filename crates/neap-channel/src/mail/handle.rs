@@ -48,6 +48,23 @@ impl<E> Handle<E> {
         Ok(())
     }
 
+    /// Like [`send`](Self::send), but waits for room, on any executor. It fails only if the
+    /// connection has ended. Dropping the future drops the event.
+    pub async fn send_async(&self, mut event: E) -> Result<(), SendError<E>> {
+        let mut room = None;
+        loop {
+            match self.send(event) {
+                Err(SendError::Full(refused)) => event = refused,
+                outcome => return outcome,
+            }
+            // One more attempt follows `listen`, since room may have come just before it.
+            match room.take() {
+                Some(room) => room.await,
+                None => room = Some(self.0.mailbox.room.listen()),
+            }
+        }
+    }
+
     /// Closes the connection gracefully, after the events sent before. It is never refused.
     pub fn close(&self) {
         if !self.0.close_posted.swap(true, Ordering::Relaxed) {

@@ -51,7 +51,9 @@ impl<E> Inbox<E> {
         if self.is_between_batches() {
             self.take_batch();
         }
-        (0..ROUNDS_PER_CALL).take_while(|_| self.deliver_next(&mut deliver)).count() > 0
+        let rounds = (0..ROUNDS_PER_CALL).take_while(|_| self.deliver_next(&mut deliver)).count();
+        self.mailbox.room.notify(usize::MAX);
+        rounds > 0
     }
 
     /// Like [`deliver`](Self::deliver), for all the mail that has arrived so far.
@@ -64,6 +66,7 @@ impl<E> Inbox<E> {
         self.take_batch();
         let had_more = !self.is_between_batches();
         while self.deliver_next(&mut deliver) {}
+        self.mailbox.room.notify(usize::MAX);
         had_rest || had_more
     }
 
@@ -162,6 +165,7 @@ impl<E> Drop for Inbox<E> {
         // Dropping an event runs its owner's code, which may want this lock.
         drop(queue);
         drop(leftovers);
+        self.mailbox.room.notify(usize::MAX);
     }
 }
 

@@ -9,6 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
 
+use event_listener::Event;
 use parking_lot::Mutex;
 
 pub use group::Group;
@@ -51,7 +52,15 @@ pub struct Mail<E>(pub(crate) Content<E>);
 #[derive(Debug)]
 pub(crate) enum Content<E> {
     Event(E),
-    Finished { event: E, waited: bool },
+    Finished {
+        event: E,
+        waited: bool,
+    },
+    /// The end of a cancellable future, with no event if it was dropped.
+    Cancellable {
+        event: Option<E>,
+        id: u32,
+    },
     Panicked,
     Close,
     Abort,
@@ -74,6 +83,8 @@ enum Envelope<E> {
 pub(crate) struct Mailbox<E> {
     max_events: u32,
     queue: Mutex<Queue<E>>,
+    /// Notified when mail has been taken out, for the senders that wait for room.
+    room: Event,
 }
 
 struct Queue<E> {
@@ -87,7 +98,7 @@ struct Queue<E> {
 impl<E> Mailbox<E> {
     pub(crate) fn new(max_events: u32) -> Self {
         let queue = Mutex::new(Queue { envelopes: Vec::new(), waker: None, abandoned: false });
-        Self { max_events, queue }
+        Self { max_events, queue, room: Event::new() }
     }
 
     /// Queues the envelope that `write` makes from its index in the batch.

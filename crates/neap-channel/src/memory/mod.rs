@@ -7,11 +7,13 @@ use std::{fmt, mem};
 
 use futures::executor::LocalPool;
 use futures::task::LocalSpawnExt;
+use neap_executor::ManualClock;
 
 pub use setup::MemorySetup;
 use socket::Socket;
 
-use crate::driver::{Batch, Channel, Host, Imported, Inbox, Round};
+use crate::driver::{Batch, Channel, Host, Imported, Inbox, Round, Transport};
+use crate::pipeline::earliest;
 use crate::{CloseReason, Drain, Handle, Limits, Pipeline, Result};
 
 const READ_BYTES: usize = 64 * 1024;
@@ -21,6 +23,9 @@ const READ_BYTES: usize = 64 * 1024;
 /// It runs the same code as a real connection does. The test plays the peer, and each call returns
 /// when the pipeline, its events and its futures have nothing left to do. The peer's address is
 /// `127.0.0.1:50000`, unless a [`MemorySetup`] says otherwise.
+///
+/// In its handlers and futures, `sleep`, `sleep_until` and `timeout` of `neap-executor` follow the
+/// pretend clock.
 ///
 /// ```
 /// use neap_channel::{Context, Handler, MemoryChannel, Raw, Result};
@@ -51,7 +56,7 @@ struct Connection<P: Pipeline> {
     channel: Channel<P>,
     socket: Socket,
     batch: Batch,
-    now: Instant,
+    clock: ManualClock,
 }
 
 /// Making one, and what the peer does.
@@ -66,7 +71,7 @@ impl<P: Pipeline> MemoryChannel<P> {
         MemorySetup::default().limits(limits).open(pipeline)
     }
 
-    fn open(pipeline: P, MemorySetup { limits, peer, tls, window }: MemorySetup) -> Self {
+    fn open(pipeline: P, MemorySetup { limits, peer, local, tls, window }: MemorySetup) -> Self {
         let channel = |host| {
             let mut channel = Channel::new(pipeline, host, 0, peer);
             if tls.is_some() {
@@ -75,7 +80,7 @@ impl<P: Pipeline> MemoryChannel<P> {
             channel
         };
         // An `Instant` has no other source. Only `advance` moves it from here.
-        Self::start(channel, limits, Socket { window, ..Socket::default() }, Instant::now())
+        Self::start(channel, limits, Socket { window, local, ..Socket::default() }, Instant::now())
     }
 
     /// Moves the connection as a hand-over to another process does: `import` is given what the
@@ -85,8 +90,11 @@ impl<P: Pipeline> MemoryChannel<P> {
         import: impl FnOnce(&[u8]) -> Result<Q>,
     ) -> Result<MemoryChannel<Q>> {
         self.run();
-        let Connection { channel, socket, now, .. } = self.connection;
-        let exported = channel.export(now).ok_or("the connection cannot be exported")?;
+        let now = self.now();
+        let Connection { channel, socket, .. } = self.connection;
+        let exported = channel
+            .export(now)
+            .map_err(|cause| format!("the connection cannot be exported: {cause}"))?;
         let imported = Imported::new(import(&exported.handler)?, exported)?;
         Ok(MemoryChannel::start(
             |host| imported.into_channel(host, 0),
@@ -105,8 +113,12 @@ impl<P: Pipeline> MemoryChannel<P> {
         let futures = LocalPool::new();
         let spawner = futures.spawner();
         let (host, inbox) = Host::new(limits, move |future| _ = spawner.spawn_local(future));
-        let connection =
-            Connection { channel: channel(host), socket, batch: Batch::default(), now };
+        let connection = Connection {
+            channel: channel(host),
+            socket,
+            batch: Batch::default(),
+            clock: ManualClock::new(now),
+        };
         let mut this = Self { connection, inbox, futures, buffer: vec![0; READ_BYTES] };
         this.connection.round(|round| round.start());
         this.run();
@@ -165,12 +177,14 @@ impl<P: Pipeline> MemoryChannel<P> {
     /// Moves the clock on, stopping at each deadline on the way.
     pub fn advance(&mut self, duration: Duration) {
         self.run();
-        let end = self.connection.now + duration;
-        while let Some(deadline) = self.connection.channel.deadline().filter(|at| *at <= end) {
-            self.connection.now = self.connection.now.max(deadline);
+        let (clock, end) = (self.connection.clock.clone(), self.now() + duration);
+        while let Some(next) =
+            earliest(self.deadline(), clock.next_deadline()).filter(|at| *at <= end)
+        {
+            clock.advance_to(next);
             self.run();
         }
-        self.connection.now = end;
+        clock.advance_to(end);
     }
 
     /// Asks the handler to drain. `None` if the connection was closing already.
@@ -204,7 +218,7 @@ impl<P: Pipeline> MemoryChannel<P> {
     pub fn run(&mut self) {
         let Self { connection, inbox, futures, buffer } = self;
         loop {
-            futures.run_until_stalled();
+            connection.clock.enter(|| futures.run_until_stalled());
             let had_mail = inbox.deliver(|_, mail| {
                 connection.round(|round| mail.for_each(|mail| round.mail(mail)));
             });
@@ -224,7 +238,7 @@ impl<P: Pipeline> MemoryChannel<P> {
 impl<P: Pipeline> MemoryChannel<P> {
     /// The pretend time.
     pub fn now(&self) -> Instant {
-        self.connection.now
+        self.connection.clock.now()
     }
 
     /// Whether the handshakes are over, so that the handler has been started.
@@ -283,18 +297,22 @@ impl<P: Pipeline> Connection<P> {
         if self.channel.is_closed() {
             return None;
         }
-        let mut round = self.channel.round(&mut self.socket, &mut self.batch, self.now);
-        let outcome = act(&mut round);
-        round.finish();
-        Some(outcome)
+        let Self { channel, socket, batch, clock } = self;
+        clock.enter(|| {
+            let mut round = channel.round(socket, batch, clock.now());
+            let outcome = act(&mut round);
+            round.finish();
+            Some(outcome)
+        })
     }
 
     fn is_ready(&self) -> bool {
-        let Self { channel, socket, now, .. } = self;
+        let Self { channel, socket, clock, .. } = self;
         let readable = !socket.input.is_empty() || socket.input_ended || socket.reset;
         let writable = socket.window != Some(0) || socket.reset;
         (readable && channel.wants_input())
             || (writable && channel.has_output())
-            || channel.deadline().is_some_and(|at| at <= *now)
+            || channel.deadline().is_some_and(|at| at <= clock.now())
+            || (socket.is_read_closed() && channel.state.has_cancellable())
     }
 }

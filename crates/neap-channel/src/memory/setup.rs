@@ -23,6 +23,7 @@ use crate::{Limits, MemoryChannel, Pipeline, TlsInfo};
 pub struct MemorySetup {
     pub(super) limits: Limits,
     pub(super) peer: Option<SocketAddr>,
+    pub(super) local: Option<SocketAddr>,
     pub(super) tls: Option<TlsInfo>,
     pub(super) window: Option<usize>,
 }
@@ -30,7 +31,8 @@ pub struct MemorySetup {
 impl Default for MemorySetup {
     fn default() -> Self {
         let peer = Some((Ipv4Addr::LOCALHOST, 50_000).into());
-        Self { limits: Limits::default(), peer, tls: None, window: None }
+        let local = Some((Ipv4Addr::LOCALHOST, 7_000).into());
+        Self { limits: Limits::default(), peer, local, tls: None, window: None }
     }
 }
 
@@ -43,6 +45,11 @@ impl MemorySetup {
     /// The peer's address, or `None` as on a Unix socket. The default is `127.0.0.1:50000`.
     pub fn peer_addr(self, peer: impl Into<Option<SocketAddr>>) -> Self {
         Self { peer: peer.into(), ..self }
+    }
+
+    /// This side's address, or `None` as on a Unix socket. The default is `127.0.0.1:7000`.
+    pub fn local_addr(self, local: impl Into<Option<SocketAddr>>) -> Self {
+        Self { local: local.into(), ..self }
     }
 
     /// The outcome of a TLS handshake, to test a handler without a TLS stage.

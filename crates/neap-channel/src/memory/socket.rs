@@ -1,5 +1,6 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read};
+use std::net::SocketAddr;
 
 use crate::driver::Transport;
 
@@ -13,6 +14,7 @@ pub(super) struct Socket {
     pub(super) output_ended: bool,
     pub(super) window: Option<usize>,
     pub(super) writes: usize,
+    pub(super) local: Option<SocketAddr>,
 }
 
 impl Transport for Socket {
@@ -47,5 +49,13 @@ impl Transport for Socket {
     fn shutdown(&mut self) -> io::Result<()> {
         self.output_ended = true;
         Ok(())
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        self.local
+    }
+
+    fn is_read_closed(&self) -> bool {
+        self.input_ended || self.reset
     }
 }

@@ -1,9 +1,10 @@
+use std::any::type_name;
 use std::time::Instant;
 use std::{fmt, mem};
 
 use super::decoder::{Decoder, Inside, Leftover};
 use super::{Node, Scope, Signal, Stages};
-use crate::driver::Exported;
+use crate::driver::{Exported, Unmovable};
 use crate::state::{Activation, Inflow, Lifecycle, Notice};
 use crate::{CloseReason, Context, Drain, Error, Handler, Idle, Incoming, Result, Stage, Wire};
 
@@ -84,14 +85,16 @@ impl<H: Handler> Node<H::Event> for Slot<H> {
         }
     }
 
-    fn export(&self, now: Instant, into: &mut Exported) -> Option<()> {
+    fn export(&self, now: Instant, into: &mut Exported) -> Result<(), Unmovable> {
         match &self.0 {
             Contents::Original(decoder, handler) => {
                 decoder.export(into)?;
-                into.handler = handler.export(now)?;
-                Some(())
+                into.handler = handler.export(now).ok_or(Unmovable::Handler(type_name::<H>()))?;
+                Ok(())
             }
-            Contents::Replacement(node) => node.as_ref()?.export(now, into),
+            Contents::Replacement(node) => {
+                node.as_ref().ok_or(Unmovable::Ending)?.export(now, into)
+            }
         }
     }
 
@@ -187,9 +190,11 @@ impl<H: Handler> Inside<H::Stage> for Callbacks<'_, H> {
                 Idle::KINDS.into_iter().for_each(|kind| self.report_idle(kind, stage, wire));
             }
             Signal::Drain => self.call(stage, wire, |handler, cx| {
-                if handler.drain(cx)? == Drain::Notified {
-                    cx.wire.state.notice = Notice::Given;
-                }
+                cx.wire.state.notice = match handler.drain(cx)? {
+                    Drain::Notified => Notice::Given,
+                    Drain::Finishing => Notice::Finishing,
+                    Drain::Busy => Notice::Asked,
+                };
                 Ok(())
             }),
             Signal::Closed(reason) => {

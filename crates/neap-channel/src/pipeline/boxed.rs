@@ -2,7 +2,7 @@ use std::fmt;
 use std::time::Instant;
 
 use super::{Leftover, Node, Pipeline, Scope, Signal, Stages};
-use crate::driver::Exported;
+use crate::driver::{Exported, Unmovable};
 use crate::{Result, Wire};
 
 /// A [`Pipeline`] whose type is erased, so that one function can give any of several.
@@ -47,7 +47,7 @@ impl<E: 'static> Node<E> for Box<dyn Node<E>> {
         (**self).adopt(leftover);
     }
 
-    fn export(&self, now: Instant, into: &mut Exported) -> Option<()> {
+    fn export(&self, now: Instant, into: &mut Exported) -> Result<(), Unmovable> {
         (**self).export(now, into)
     }
 

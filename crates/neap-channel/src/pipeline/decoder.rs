@@ -1,9 +1,10 @@
+use std::any::type_name;
 use std::ops::ControlFlow;
 
 use bytes::{Buf, BytesMut};
 
 use super::{Signal, Stages};
-use crate::driver::Exported;
+use crate::driver::{Exported, Unmovable};
 use crate::state::{Inflow, Lifecycle};
 use crate::{ChannelError, CloseReason, Error, Input, Result, Stage, Wire};
 
@@ -76,11 +77,12 @@ impl<S: Stage> Decoder<S> {
     }
 
     /// The last stage to be exported is the handler's, and so decides whether that is active.
-    pub(super) fn export(&self, into: &mut Exported) -> Option<()> {
+    pub(super) fn export(&self, into: &mut Exported) -> Result<(), Unmovable> {
         let input = self.leftover.0.as_ref().map(|kept| kept.to_vec()).unwrap_or_default();
-        into.stages.push((self.stage.export()?.into(), input));
+        let state = self.stage.export().ok_or(Unmovable::Stage(type_name::<S>()))?;
+        into.stages.push((state.into(), input));
         into.is_active = self.open;
-        Some(())
+        Ok(())
     }
 
     pub(super) fn import(&mut self, stages: &mut Stages) -> Result {

@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use super::decoder::{Decoder, Inside, Leftover};
 use super::{Node, Scope, Signal, Stages, earliest};
-use crate::driver::Exported;
+use crate::driver::{Exported, Unmovable};
 use crate::{ByteStage, Chunk, Result, Wire};
 
 /// A byte stage and the rest of the pipeline inside it.
@@ -32,7 +32,7 @@ impl<E, S: ByteStage, N: Node<E>> Node<E> for Layer<S, N> {
         self.decoder.leftover = leftover;
     }
 
-    fn export(&self, now: Instant, into: &mut Exported) -> Option<()> {
+    fn export(&self, now: Instant, into: &mut Exported) -> Result<(), Unmovable> {
         self.decoder.export(into)?;
         self.inner.export(now, into)
     }

@@ -5,25 +5,24 @@ mod application;
 mod boxed;
 mod decoder;
 mod layer;
+mod shape;
 
 use std::rc::Rc;
 use std::time::Instant;
 
-use application::Slot;
 pub use boxed::BoxPipeline;
 use decoder::Leftover;
-use layer::Layer;
 
-use crate::driver::{Exported, Host};
-use crate::{ByteStage, CloseReason, Handle, Handler, Raw, Result, Wire};
+use crate::driver::{Exported, Host, Unmovable};
+use crate::{CloseReason, Handle, Result, Wire};
 
 /// A connection's stages and handler, written as a tuple from the socket inwards.
 ///
 /// | Value | Meaning |
 /// |---|---|
-/// | `handler` | a handler of [`Raw`] bytes |
-/// | `(stage, handler)` | a handler behind its [`Stage`](Handler::Stage) |
-/// | `(tls, stage, handler)` | the same behind up to four [`ByteStage`]s |
+/// | `handler` | a handler of [`Raw`](crate::Raw) bytes |
+/// | `(stage, handler)` | a handler behind its [`Stage`](crate::Handler::Stage) |
+/// | `(tls, stage, handler)` | the same behind up to four [`ByteStage`](crate::ByteStage)s |
 ///
 /// Only these and [`BoxPipeline`] implement it. Parts that do not fit are refused by the compiler.
 /// Here `Raw` gives no stream to stack on:
@@ -52,48 +51,6 @@ pub trait Pipeline: 'static {
     fn into_node(self) -> Self::Node;
 }
 
-impl<H: Handler<Stage = Raw>> Pipeline for H {
-    type Event = H::Event;
-    type Node = Slot<H>;
-
-    fn into_node(self) -> Slot<H> {
-        Slot::new(Raw, self)
-    }
-}
-
-impl<S, H: Handler<Stage = S>> Pipeline for (S, H)
-where
-    S: crate::Stage,
-{
-    type Event = H::Event;
-    type Node = Slot<H>;
-
-    fn into_node(self) -> Slot<H> {
-        Slot::new(self.0, self.1)
-    }
-}
-
-macro_rules! layered {
-    ($($part:ident $index:tt),*) => {
-        impl<A: ByteStage, $($part: 'static),*> Pipeline for (A, $($part),*)
-        where
-            ($($part),*): Pipeline,
-        {
-            type Event = <($($part),*) as Pipeline>::Event;
-            type Node = Layer<A, <($($part),*) as Pipeline>::Node>;
-
-            fn into_node(self) -> Self::Node {
-                Layer::new(self.0, ($(self.$index),*).into_node())
-            }
-        }
-    };
-}
-
-layered!(B 1, C 2);
-layered!(B 1, C 2, D 3);
-layered!(B 1, C 2, D 3, E 4);
-layered!(B 1, C 2, D 3, E 4, F 5);
-
 /// One link of the chain. It is public only to appear in [`Pipeline`], and cannot be named outside.
 pub trait Node<E>: 'static {
     fn handle(&mut self, signal: Signal<'_, E>, wire: &mut Wire, scope: &mut Scope<E>);
@@ -105,7 +62,7 @@ pub trait Node<E>: 'static {
     fn adopt(&mut self, leftover: Leftover);
 
     /// Adds this node's state and that of those inside it, unless one of them cannot move.
-    fn export(&self, now: Instant, into: &mut Exported) -> Option<()>;
+    fn export(&self, now: Instant, into: &mut Exported) -> Result<(), Unmovable>;
 
     fn import(&mut self, stages: &mut Stages) -> Result;
 

@@ -1,3 +1,5 @@
+use std::{iter, mem};
+
 use super::{DEFAULT_MAX_BUFFERED, import_nothing};
 use crate::{ChannelError, Input, Result, Stage, Wire};
 
@@ -33,6 +35,10 @@ pub trait Codec: 'static {
 
     /// Takes the next message off the front of `input`, or returns `None` to wait for more.
     ///
+    /// Take no more than that message: the rest is offered again. A codec is asked only when there
+    /// is input, so one that moves it all into a buffer of its own fails with
+    /// [`KeptMessages`](ChannelError::KeptMessages). A [`Stage`] may do that.
+    ///
     /// An error goes to [`Handler::error`](crate::Handler::error). The handler can only carry on if
     /// some of the offending bytes were consumed.
     fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<Self::In<'a>>>;
@@ -66,8 +72,14 @@ impl<C: Codec> Stage for C {
     type Out<'a> = C::Out<'a>;
 
     #[inline]
-    fn decode<'a>(&mut self, input: &mut Input<'a>, _: &mut Wire) -> Result<Option<C::In<'a>>> {
-        with_progress(input, |input| Codec::decode(self, input))
+    fn decode<'a>(&mut self, input: &mut Input<'a>, wire: &mut Wire) -> Result<Option<C::In<'a>>> {
+        let offered = input.len();
+        let message = with_progress(input, |input| Codec::decode(self, input))?;
+        // Only a codec that owns memory can have a buffer.
+        if mem::needs_drop::<C>() && input.is_taken_whole && message.is_some() {
+            check_for_kept_messages(self, offered, wire);
+        }
+        Ok(message)
     }
 
     #[inline]
@@ -108,5 +120,21 @@ fn with_progress<'a, M>(
     match decode(input)? {
         Some(_) if input.len() == before => Err(ChannelError::NoProgress.into()),
         message => Ok(message),
+    }
+}
+
+/// Fails the connection if `codec`, which has taken `taken` bytes, has further messages in it.
+///
+/// Those bytes cannot hold `taken` further messages. A codec that gives so many passes on whatever
+/// it is offered, even nothing, and is not asked again.
+fn check_for_kept_messages(codec: &mut impl Codec, taken: usize, wire: &mut Wire) {
+    if wire.state.codec_passes_through {
+        return;
+    }
+    let next = || Codec::decode(codec, &mut Input::new(&mut [])).ok()?.map(drop);
+    match iter::from_fn(next).take(taken).count() {
+        0 => {}
+        kept if kept < taken => wire.fail(ChannelError::KeptMessages),
+        _ => wire.state.codec_passes_through = true,
     }
 }

@@ -1,5 +1,6 @@
 mod boxed;
 mod codec;
+mod mapped;
 mod optional;
 mod raw;
 
@@ -7,6 +8,7 @@ use std::time::Instant;
 
 pub use boxed::BoxStage;
 pub use codec::Codec;
+pub use mapped::{Mapped, Mapping};
 pub use raw::Raw;
 
 use crate::{ChannelError, Chunk, CloseReason, Input, Payload, Result, Wire};

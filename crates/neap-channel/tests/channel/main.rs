@@ -2,7 +2,9 @@
 //! several channels or a scripted transport.
 
 mod bridging;
+mod cancelling;
 mod closing;
+mod codecs;
 mod deadlines;
 mod draining;
 mod driving;
@@ -19,4 +21,5 @@ mod reading;
 mod rig;
 mod stages;
 mod upgrading;
+mod waiting;
 mod writing;

@@ -31,6 +31,7 @@ pub(super) enum Persistence {
 
 /// A reply. The stage adds the headers that give its length, and `Connection: close` if the
 /// connection ends with it. Add that header yourself to end a connection that could stay open.
+/// Your own `Connection: keep-alive` is sent only if the connection does stay open.
 ///
 /// A bad status or header makes the write fail with a [`ResponseError`].
 #[derive(Clone)]
@@ -42,6 +43,8 @@ pub struct Response<'a> {
     fault: Option<Box<ResponseError>>,
     /// Whether the headers include `Connection: close`.
     closes: bool,
+    /// Whether `Connection: keep-alive` was asked for. It is not in `header_lines`.
+    keeps_alive: bool,
     body: Payload<'a>,
 }
 
@@ -49,7 +52,7 @@ impl<'a> Response<'a> {
     /// A reply with no headers and an empty body.
     pub fn new(status: u16) -> Self {
         let (header_lines, body) = (SmallVec::new(), Payload::from(&[]));
-        Self { status, header_lines, fault: None, closes: false, body }
+        Self { status, header_lines, fault: None, closes: false, keeps_alive: false, body }
     }
 
     /// Adds a header.
@@ -58,12 +61,35 @@ impl<'a> Response<'a> {
         if let Err(fault) = check_header(name, value) {
             self.fault.get_or_insert(Box::new(fault));
         }
-        self.closes |=
-            name.eq_ignore_ascii_case("connection") && has_token(value.as_bytes(), "close");
+        if name.eq_ignore_ascii_case("connection") {
+            self.add_connection_header(name, value);
+        } else {
+            self.add_line(name, value);
+        }
+        self
+    }
+
+    /// Holds `keep-alive` back, since only the stage knows whether that is true.
+    fn add_connection_header(&mut self, name: &str, value: &str) {
+        self.closes |= has_token(value.as_bytes(), "close");
+        if !has_token(value.as_bytes(), "keep-alive") {
+            return self.add_line(name, value);
+        }
+        self.keeps_alive = true;
+        let is_other =
+            |token: &&str| !token.is_empty() && !token.eq_ignore_ascii_case("keep-alive");
+        value
+            .split(',')
+            .map(str::trim)
+            .filter(is_other)
+            .for_each(|token| self.add_line(name, token));
+    }
+
+    #[inline]
+    fn add_line(&mut self, name: &str, value: &str) {
         for text in [name, ": ", value, "\r\n"] {
             self.header_lines.extend_from_slice(text.as_bytes());
         }
-        self
     }
 
     /// Sets the body. The reply to a `HEAD` request has only its length.
@@ -123,8 +149,8 @@ impl<'a> Response<'a> {
         }
         match persistence {
             _ if self.closes || self.switches_protocols() => {}
-            Persistence::Implied => {}
-            Persistence::KeepAlive => push(b"Connection: keep-alive\r\n"),
+            Persistence::Implied if !self.keeps_alive => {}
+            Persistence::Implied | Persistence::KeepAlive => push(b"Connection: keep-alive\r\n"),
             Persistence::Close => push(b"Connection: close\r\n"),
         }
         push(b"\r\n");

@@ -220,3 +220,21 @@ fn a_small_request_is_answered_without_an_allocation() {
     assert_eq!(measure(|| channel.receive(request)).count_total, 0);
     assert_eq!(String::from_utf8(channel.take_output()).unwrap().matches("\r\n\r\n{}").count(), 12);
 }
+
+#[test]
+fn a_handlers_own_keep_alive_is_sent_once_and_only_if_it_is_true() {
+    for (request, value, expected) in [
+        ("HTTP/1.1", "keep-alive", &["Connection: keep-alive"][..]),
+        ("HTTP/1.0\r\nConnection: keep-alive", "Keep-Alive", &["Connection: keep-alive"]),
+        ("HTTP/1.1\r\nConnection: close", "keep-alive", &["Connection: close"]),
+        ("HTTP/1.1", "keep-alive, close", &["Connection: close"]),
+        ("HTTP/1.0", "TE, keep-alive", &["Connection: TE", "Connection: close"]),
+    ] {
+        let mut channel = after(&format!("GET /manual {request}\r\n\r\n"));
+        write(&mut channel, Response::new(200).header("Connection", value)).unwrap();
+        let response = output(&mut channel);
+        let lines: Vec<_> = response.lines().filter(|it| it.starts_with("Connection")).collect();
+        assert_eq!(lines, expected);
+        assert_eq!(channel.is_output_closed(), expected.contains(&"Connection: close"));
+    }
+}

@@ -6,8 +6,8 @@ use futures::channel::oneshot;
 use neap_channel::driver::Channel;
 use neap_executor::{sleep, timeout};
 
-use super::Backoff;
 use super::dial::dial;
+use super::{Backoff, ReconnectingHandle};
 use crate::drain::CountGuard;
 use crate::worker::{Table, Worker};
 use crate::{Address, CloseReason, Handle, Limits, Pipeline, SocketOptions};
@@ -141,15 +141,27 @@ impl Connector {
     /// It ends when `pipeline` returns `None` or the loop is stopping. Dropping the future ends it
     /// too, and leaves the current connection open.
     pub async fn stay_connected<P: Pipeline>(
+        self,
+        address: impl Into<Address>,
+        pipeline: impl FnMut(Option<ConnectError>) -> Option<P>,
+    ) -> Result<(), ConnectError> {
+        self.stay_connected_with(ReconnectingHandle::new(), address, pipeline).await
+    }
+
+    /// Like [`stay_connected`](Self::stay_connected), and `handle` reaches each connection in turn.
+    pub async fn stay_connected_with<P: Pipeline>(
         mut self,
+        handle: ReconnectingHandle<P::Event>,
         address: impl Into<Address>,
         mut pipeline: impl FnMut(Option<ConnectError>) -> Option<P>,
     ) -> Result<(), ConnectError> {
+        let _open = handle.keep_open();
         let (address, mut failure) = (address.into(), None);
         while let Some(pipeline) = pipeline(failure.take()) {
             match self.connect(address.clone(), pipeline).await {
                 Ok(connection) => {
                     let opened = Instant::now();
+                    handle.attach(&connection).await;
                     connection.closed().await;
                     self.backoff.note_uptime(opened.elapsed());
                 }

@@ -1,6 +1,7 @@
 mod backoff;
 mod connector;
 mod dial;
+mod reconnecting;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use neap_reactor::Reactor;
 
 pub use backoff::Backoff;
 pub use connector::{ConnectError, Connector};
+pub use reconnecting::ReconnectingHandle;
 
 use crate::drain::Status;
 use crate::worker::Worker;

@@ -40,7 +40,7 @@ fn count_busy(table: &dyn Drainable) -> usize {
     // A peer in a TLS handshake is about to send a request, which a notice now would lose.
     let is_busy = |&key: &u32| {
         table.is_in_handshake(key)
-            || table.request_notice(key) == Some(Drain::Busy)
+            || table.request_notice(key).is_some_and(|it| it != Drain::Notified)
             || table.has_queued_output(key)
     };
     table.seal().into_iter().filter(is_busy).count()

@@ -60,9 +60,7 @@ impl Coordinator {
                 move || notices::begin(plan.clone())
             });
             // If time runs out here, the loops keep their pace through the next two phases.
-            self.wait(notify_by, || {
-                is_empty() || (status.control_tasks() == 0 && plan.waiting() == 0)
-            })
+            self.wait(notify_by, || is_empty() || (status.control_tasks() == 0 && plan.is_done()))
         });
         log.phase(Phase::Force, || {
             // The loops abort each connection when its grace period ends. This waits for the last
@@ -98,7 +96,16 @@ impl Coordinator {
 
         let totals = Progress { phase: Phase::Stopped, ..status.progress() };
         let (hurried, phases) = (status.is_hurried(), log.phases);
-        status.publish(DrainReport { totals, hurried, unfinished_work, phases, loops, hooks });
+        let unmoved = mem::take(&mut *status.unmoved.lock());
+        status.publish(DrainReport {
+            totals,
+            hurried,
+            unfinished_work,
+            unmoved,
+            phases,
+            loops,
+            hooks,
+        });
     }
 
     fn unbind(&self, by: Instant) -> bool {

@@ -17,7 +17,7 @@ mod status;
 pub(crate) use coordinator::Coordinator;
 pub(crate) use count_guard::CountGuard;
 pub(crate) use hooks::Hook;
-pub use report::{DrainReport, HookOutcome, HookReport, Phase, PhaseReport, Progress};
+pub use report::{DrainReport, HookOutcome, HookReport, Phase, PhaseReport, Progress, Unmoved};
 pub use settings::DrainSettings;
 pub(crate) use settings::LONGEST;
 pub(crate) use shared_pace::SharedPace;

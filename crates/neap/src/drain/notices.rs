@@ -27,6 +27,8 @@ pub(super) struct Plan {
     permits: Permits,
     /// Connections that are still to be notified, on the loops that have begun.
     waiting: AtomicUsize,
+    /// Connections that have given notice, and are finishing their work.
+    finishing: AtomicUsize,
     /// Set when the remaining connections are being aborted, after which no notice is given.
     over: AtomicBool,
     status: Arc<Status>,
@@ -48,12 +50,18 @@ impl Plan {
             pace,
             permits: Permits::start(status.config().shared_pace.clone(), own),
             waiting: AtomicUsize::new(0),
+            finishing: AtomicUsize::new(0),
             over: AtomicBool::new(false),
             status,
         }
     }
 
-    pub(super) fn waiting(&self) -> usize {
+    /// Whether every connection has given notice and finished its work, on the loops that have begun.
+    pub(super) fn is_done(&self) -> bool {
+        self.waiting() == 0 && self.finishing.load(SeqCst) == 0
+    }
+
+    fn waiting(&self) -> usize {
         self.waiting.load(SeqCst)
     }
 }
@@ -63,8 +71,14 @@ pub(super) fn begin(plan: Arc<Plan>) {
     let fresh: VecDeque<_> = connections().collect();
     plan.waiting.fetch_add(fresh.len(), SeqCst);
     let least_share = fresh.len() as f64 / plan.connections.max(fresh.len()).max(1) as f64;
-    let notices =
-        Notices { plan, least_share, fresh, busy: VecDeque::new(), notified: VecDeque::new() };
+    let notices = Notices {
+        plan,
+        least_share,
+        fresh,
+        busy: VecDeque::new(),
+        finishing: Vec::new(),
+        notified: VecDeque::new(),
+    };
     spawn_local(notices.run());
 }
 
@@ -75,7 +89,7 @@ pub(super) fn end(plan: &Plan) {
     if status.is_hurried() {
         Worker::current().deliver_mail();
         let answers = connections().filter_map(|Target { table, key }| table.request_notice(key));
-        status.count_notices(answers.filter(|answer| *answer == Drain::Notified).count());
+        status.count_notices(answers.filter(|answer| *answer != Drain::Busy).count());
     }
     connections().for_each(|Target { table, key }| table.abort(key, CloseReason::Forced));
 }
@@ -106,6 +120,7 @@ struct Notices {
     /// Connections that answered "busy". They take no new work while they wait, so they go first in
     /// each batch.
     busy: VecDeque<Target>,
+    finishing: Vec<Target>,
     notified: VecDeque<Notified>,
 }
 
@@ -119,6 +134,7 @@ impl Notices {
         while !plan.over.load(SeqCst) {
             let now = Instant::now();
             self.force_overdue(now);
+            self.forget_finished();
             if now >= next_batch && self.waiting() > 0 {
                 // What was sent to a connection before its notice must reach it.
                 Worker::current().deliver_mail();
@@ -130,7 +146,8 @@ impl Notices {
             }
             let next_force = self.notified.front().map(|notified| notified.grace_ends);
             let next_batch = (self.waiting() > 0).then_some(next_batch);
-            match next_force.into_iter().chain(next_batch).min() {
+            let next_look = (!self.finishing.is_empty()).then(|| now + interval);
+            match [next_force, next_batch, next_look].into_iter().flatten().min() {
                 Some(wake) => sleep_until(wake).await,
                 None => return,
             }
@@ -174,7 +191,7 @@ impl Notices {
         {
             let answer = self.request_notice(target);
             asked += usize::from(answer.is_some());
-            given += usize::from(answer == Some(Drain::Notified));
+            given += usize::from(answer.is_some_and(|it| it != Drain::Busy));
         }
 
         let done = waiting - self.waiting();
@@ -190,11 +207,21 @@ impl Notices {
         let answer = target.table.request_notice(target.key)?;
         if answer == Drain::Busy {
             self.busy.push_back(target);
+        } else if answer == Drain::Finishing {
+            self.plan.finishing.fetch_add(1, SeqCst);
+            self.finishing.push(target);
         } else {
             let grace_ends = Instant::now() + self.plan.settings.grace;
             self.notified.push_back(Notified { target, grace_ends });
         }
         Some(answer)
+    }
+
+    fn forget_finished(&mut self) {
+        let finished = self.finishing.extract_if(.., |it| !it.table.is_open(it.key)).count();
+        if finished > 0 && self.plan.finishing.fetch_sub(finished, SeqCst) == finished {
+            self.plan.status.wake();
+        }
     }
 
     fn force_overdue(&mut self, now: Instant) {

@@ -87,12 +87,24 @@ pub struct DrainReport {
     pub hurried: bool,
     /// Futures of handlers, and outgoing connections, that were unfinished when the loops stopped.
     pub unfinished_work: usize,
+    /// The connections that a hand-over left to this drain, by cause.
+    pub unmoved: Vec<Unmoved>,
     /// The seven phases, in order.
     pub phases: Vec<PhaseReport>,
     /// How the accepting loop and the workers ended.
     pub loops: neap_executor::Report,
     /// The stop hooks, in the order that they ran.
     pub hooks: Vec<HookReport>,
+}
+
+/// Connections that could not move to a successor, all for the same cause.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unmoved {
+    /// How many they were.
+    pub connections: usize,
+    /// Why, for people to read. It names the stage or the handler, if that was the cause.
+    pub cause: String,
 }
 
 /// One phase of a drain.
@@ -152,6 +164,9 @@ impl fmt::Display for DrainReport {
         let verdict = if self.is_clean() { "finished" } else { "failed" };
         if let Some(count) = self.totals.handed_over {
             writeln!(f, "handed over {count} connections")?;
+        }
+        for Unmoved { connections, cause } in &self.unmoved {
+            writeln!(f, "  {connections} stayed: {cause}")?;
         }
         write!(f, "drain {verdict} in {:.3} s, ", elapsed.as_secs_f64())?;
         match self.totals.planned_rate {

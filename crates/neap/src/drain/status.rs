@@ -9,7 +9,7 @@ use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex};
 use socket2::Socket;
 
-use super::{DrainReport, DrainSettings, Phase, Progress, SharedPace};
+use super::{DrainReport, DrainSettings, Phase, Progress, SharedPace, Unmoved};
 use crate::stats::Meter;
 
 /// What a server's threads and handles share.
@@ -39,6 +39,8 @@ pub(crate) struct Status {
     pub(super) admin_work: AtomicUsize,
     /// The sockets of admin connections that stay open until the stop hooks have run.
     pub(super) held_sockets: Mutex<Vec<Socket>>,
+    /// What the latest hand-over left behind, unless that failed.
+    pub(crate) unmoved: Mutex<Vec<Unmoved>>,
     /// Set once the server has started.
     pub(crate) meters: OnceLock<Vec<Meter>>,
     /// Set before the loops start.

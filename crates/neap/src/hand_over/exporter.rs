@@ -18,14 +18,17 @@ use super::shared_output::SharedOutput;
 use super::wire::{self, FORMAT, Hello, Message, Offer};
 use super::workload::Workload;
 use super::{Estate, HandOver, HandOverError, Outcome};
-use crate::DrainSettings;
+
 use crate::drain::{CountGuard, Status};
 use crate::server::acceptors;
-use crate::sys;
-use crate::worker::Worker;
+use crate::worker::{Causes, Worker};
+use crate::{DrainSettings, Unmoved, sys};
 
 /// How often the loops are asked whether their handlers' futures have finished.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+/// How long all clients wait for the futures that began just before the pause.
+const MAX_PAUSE_FOR_FUTURES: Duration = Duration::from_millis(500);
 
 /// How long a successor or a loop may keep the paused server waiting at each step. The import also
 /// gets [`Workload::import_time`].
@@ -140,28 +143,41 @@ impl Exporter {
 impl Attempt<'_> {
     /// Returns how many connections moved, once the successor has been told of the commit.
     fn run(&mut self, hello: &Hello) -> Outcome<usize> {
-        let Exporter { status, acceptor, workers, drain, version, .. } = self.exporter;
+        let Exporter { status, acceptor, workers, drain, version, futures_timeout, .. } =
+            self.exporter;
         let agree = hello.formats.contains(&FORMAT)
             && (hello.oldest_version..=hello.newest_version).contains(version);
         self.offer(agree.then_some(*version))?;
         self.link.lock().expect(Message::Ready(()))?;
         self.link.lock().timeout = STEP_TIMEOUT;
 
+        // A slow future holds up only its own connection, while the others are served.
+        self.exporter.run_on(workers.iter(), || Worker::current().hold_awaiting())?;
+        tracing::debug!("busy connections have stopped reading for a hand-over");
+        self.wait_while(*futures_timeout, || Worker::current().release_finished())?;
+
         // Admin connections stop last. A client's future may be waiting for a service that calls
         // this server back through an admin listener.
-        for is_admin in [false, true] {
+        for (is_admin, limit) in
+            [(false, MAX_PAUSE_FOR_FUTURES.min(*futures_timeout)), (true, *futures_timeout)]
+        {
             self.exporter.run_on([acceptor], move || acceptors::pause(is_admin))?;
             self.exporter.run_on(workers.iter(), move || Worker::current().freeze(is_admin))?;
             tracing::debug!(is_admin, "reading has stopped for a hand-over");
-            self.let_futures_finish(is_admin)?;
+            self.wait_while(limit, move || Worker::current().has_awaiting(is_admin))?;
         }
         let rest = self.estate.pause().map_err(HandOverError::State)?;
         let mut workload = Workload::of_state(rest.bytes());
         let (rest, descriptors) = rest.pack();
         self.link.lock().send(Message::Rest(rest), &descriptors.collect::<Vec<_>>())?;
-        if agree {
-            workload = workload + self.export(hello)?;
-        }
+        let (exported, causes) = if agree {
+            self.export(hello)?
+        } else {
+            (Workload::default(), all_stay(status.open(), hello))
+        };
+        workload = workload + exported;
+        let unmoved = causes.into_iter().map(|(cause, connections)| Unmoved { connections, cause });
+        *status.unmoved.lock() = unmoved.collect();
         let moved = workload.connections;
 
         let mut link = self.link.lock();
@@ -187,10 +203,14 @@ impl Attempt<'_> {
         self.link.lock().send(Message::Offer(offer), &descriptors)
     }
 
-    fn let_futures_finish(&self, is_admin: bool) -> Outcome {
-        let Exporter { status, workers, futures_timeout, .. } = self.exporter;
-        let (start, is_busy) = (Instant::now(), move || Worker::current().has_awaiting(is_admin));
-        while start.elapsed() < *futures_timeout
+    /// Waits until `is_busy` is false on every loop, but no longer than `limit`.
+    fn wait_while(
+        &self,
+        limit: Duration,
+        is_busy: impl Fn() -> bool + Copy + Send + 'static,
+    ) -> Outcome {
+        let (Exporter { status, workers, .. }, start) = (self.exporter, Instant::now());
+        while start.elapsed() < limit
             && self.exporter.run_on(workers.iter(), is_busy)?.contains(&true)
         {
             if status.is_draining() {
@@ -201,7 +221,7 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    fn export(&mut self, hello: &Hello) -> Outcome<Workload> {
+    fn export(&mut self, hello: &Hello) -> Outcome<(Workload, Causes)> {
         let loops =
             self.paused.insert(PausedLoops::pause(&self.exporter.workers, &self.exporter.status)?);
         loops.deliver_mail()?;
@@ -227,6 +247,7 @@ impl Attempt<'_> {
     }
 
     fn abort(mut self, cause: HandOverError) -> HandOverError {
+        self.exporter.status.unmoved.lock().clear();
         self.paused = None;
         self.unfreeze();
         _ = self.exporter.acceptor.execute(acceptors::resume);
@@ -240,6 +261,15 @@ impl Attempt<'_> {
             _ = execute_when_free(executor, || Worker::current().unfreeze());
         }
     }
+}
+
+fn all_stay(connections: usize, hello: &Hello) -> Causes {
+    let cause = if hello.oldest_version > hello.newest_version {
+        "the successor takes only the listeners"
+    } else {
+        "the successor cannot read this version of the state"
+    };
+    (connections > 0).then(|| (cause.to_owned(), connections)).into_iter().collect()
 }
 
 pub(super) fn wait<T>(answers: &Receiver<T>, timeout: Duration) -> Outcome<T> {

@@ -4,7 +4,7 @@
 //! successor                           predecessor
 //! Hello          -------------->
 //!                <--------------      Offer: the listeners, and the estate's bulk
-//! Ready          -------------->      stops accepting and reading, and lets futures finish
+//! Ready          -------------->      lets futures finish, and stops accepting and reading
 //!                <--------------      Rest: what the estate has gained since
 //!                <--------------      Connections, in batches, while the loops stand still,
 //!                                     and a Block for each buffer that their output shares
@@ -53,7 +53,7 @@ pub(crate) use importer::{Imports, take_over};
 pub use predecessor::Predecessor;
 
 use crate::worker::Worker;
-use crate::{Limits, Listener, Pipeline, Result, StartError};
+use crate::{BoxPipeline, Limits, Listener, Pipeline, Result, StartError};
 
 /// Lets a server take over from the one that runs, and hand over to the next in its turn. Give it to
 /// [`ServerBuilder::hand_over`](crate::ServerBuilder::hand_over).
@@ -99,6 +99,15 @@ impl HandOver {
         }
     }
 
+    /// For a server whose connections never move, such as one of HTTP. The successor takes the
+    /// listeners, so that no client is refused, and the old server drains its connections.
+    pub fn listeners_only(path: impl Into<PathBuf>) -> Self {
+        let import =
+            |_: &[u8]| Err::<BoxPipeline<()>, _>("this server imports no connection".into());
+        // No version lies in this range, so no predecessor sends a connection.
+        Self::new(path, import).versions(RangeInclusive::new(1, 0)).patience(Duration::ZERO)
+    }
+
     /// The versions of the handlers' state that `import` reads, of which they export the last. From
     /// a server that exports another, only the listeners move. The default is `1..=1`.
     pub fn versions(self, versions: RangeInclusive<u32>) -> Self {
@@ -106,7 +115,11 @@ impl HandOver {
     }
 
     /// How long the handlers' futures may take to finish, after which their connections stay behind.
-    /// Nothing is read meanwhile. The default is 2 s.
+    /// The default is 2 s.
+    ///
+    /// Only those connections stop reading meanwhile. Then all stop, and wait up to 500 ms more, or
+    /// `patience` if that is less, for futures that have begun since. The futures of
+    /// [admin](Listener::admin) connections come last, and all connections wait for them.
     pub fn patience(self, patience: Duration) -> Self {
         Self { futures_timeout: patience, ..self }
     }

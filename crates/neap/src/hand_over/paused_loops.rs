@@ -18,7 +18,7 @@ use super::wire::Hello;
 use super::workload::Workload;
 use super::{Outcome, connections};
 use crate::drain::{CountGuard, Status};
-use crate::worker::{Drainable, Worker};
+use crate::worker::{Causes, Drainable, Worker};
 
 /// How often, and for how long, events may lead to further events before the export goes ahead.
 const MAIL_ROUNDS: usize = 64;
@@ -75,23 +75,25 @@ impl PausedLoops {
         Ok(SharedOutput::find(entries.into_iter().flatten().collect()))
     }
 
-    /// Sends the connections that can move, and returns how much that was.
+    /// Sends the connections that can move, and returns how much that was and why the others stay.
     pub(super) fn export(
         &self,
         link: Arc<Mutex<Link>>,
         shared: SharedOutput,
         hello: &Hello,
-    ) -> Outcome<Workload> {
+    ) -> Outcome<(Workload, Causes)> {
         let (shared, &Hello { reads_admin_connections, reads_tls, .. }) = (Arc::new(shared), hello);
         let export = move |sent: &mut Sent| {
-            let mut workload = Workload::default();
+            let (mut workload, mut stayed) = (Workload::default(), Causes::new());
             for table in Worker::current().tables() {
                 let is_admin = table.is_admin();
                 if is_admin && !reads_admin_connections {
                     continue;
                 }
                 let mut outcome = Ok(());
-                let keys = table.export(reads_tls, &mut |each| {
+                // Admin connections are left out of every count.
+                let stayed = if is_admin { &mut Causes::new() } else { &mut stayed };
+                let keys = table.export(reads_tls, stayed, &mut |each| {
                     let each = each.map(|(exported, socket)| {
                         if !is_admin {
                             workload = workload + Workload::of_connection(&exported);
@@ -103,9 +105,17 @@ impl PausedLoops {
                 outcome?;
                 sent.push((table, keys));
             }
-            Ok(workload)
+            Outcome::Ok((workload, stayed))
         };
-        self.on_each(export)?.into_iter().sum()
+        let (mut total, mut causes) = (Workload::default(), Causes::new());
+        for outcome in self.on_each(export)? {
+            let (workload, stayed) = outcome?;
+            total = total + workload;
+            stayed
+                .into_iter()
+                .for_each(|(cause, count)| *causes.entry(cause).or_default() += count);
+        }
+        Ok((total, causes))
     }
 
     /// From now on the connections that were sent are the successor's, even if this thread panics.

@@ -24,10 +24,13 @@ pub struct ServerBuilder {
     pub(super) max_connections: usize,
     pub(super) config: Config,
     pub(super) on_signals: bool,
+    pub(super) loop_hooks: Vec<LoopHook>,
     pub(super) hooks: Vec<Hook>,
     pub(super) hand_over: Option<HandOver>,
     pub(super) status: Arc<Status>,
 }
+
+pub(super) type LoopHook = Arc<dyn Fn() + Send + Sync>;
 
 pub(super) type MakeListenerTable = Arc<dyn Fn(&Rc<Worker>, Limits) -> ListenerTable + Send + Sync>;
 
@@ -149,6 +152,16 @@ impl ServerBuilder {
         Self { hand_over: Some(hand_over), ..self }
     }
 
+    /// Adds a hook that runs once on each worker loop, before that loop has any connection. It is the
+    /// place to set thread-local state, or to start a future with
+    /// [`spawn_local`](crate::executor::spawn_local).
+    ///
+    /// Hooks run in the order that they were added. A panic in one fails the start.
+    pub fn on_loop_start(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.loop_hooks.push(Arc::new(hook));
+        self
+    }
+
     /// Adds a hook that runs after the loops have stopped, to flush or close something that the
     /// handlers use. Hooks run one at a time, from the last added to the first, each on a thread of
     /// its own that is given up on when its time is over.
@@ -211,6 +224,7 @@ impl Default for ServerBuilder {
             max_connections: usize::MAX,
             config: Config::default(),
             on_signals: false,
+            loop_hooks: Vec::new(),
             hooks: Vec::new(),
             hand_over: None,
             status: Arc::default(),

@@ -6,7 +6,7 @@ use std::{io, thread};
 use neap_executor::{Executor, ExecutorGroup};
 use neap_reactor::Reactor;
 
-use super::builder::MakeListenerTable;
+use super::builder::{LoopHook, MakeListenerTable};
 use super::{Listener, Server, ServerBuilder, StartError, acceptors};
 use crate::drain::{Coordinator, SignalWatch, Status};
 use crate::hand_over::{self, Exporter, MakeImports};
@@ -28,6 +28,7 @@ impl ServerBuilder {
             max_connections,
             config,
             on_signals,
+            loop_hooks,
             hooks,
             mut hand_over,
             status,
@@ -51,6 +52,7 @@ impl ServerBuilder {
         let imports = hand_over.as_ref().map(|it| &it.imports);
         let meters =
             install_workers(&workers, &listener_tables, imports, limits, admin_limits, &status)?;
+        run_loop_hooks(&workers, &loop_hooks)?;
         let acceptor = Reactor::builder().name("neap-accept").build()?;
         if let Some((predecessor, hand_over)) = predecessor.as_mut().zip(hand_over.as_mut()) {
             hand_over::take_over(predecessor, &mut *hand_over.estate, &workers, &status)
@@ -72,6 +74,18 @@ impl ServerBuilder {
         thread::Builder::new().name("neap-drain".into()).spawn(|| coordinator.run())?;
         Ok(Server { handle, addresses, workers, _signals: signals })
     }
+}
+
+fn run_loop_hooks(workers: &ExecutorGroup, hooks: &[LoopHook]) -> io::Result<()> {
+    for (executor, hook) in
+        workers.iter().flat_map(|executor| hooks.iter().map(move |hook| (executor, hook.clone())))
+    {
+        let ran = executor.call(move || hook()).wait();
+        ran.map_err(|error| {
+            io::Error::other(format!("a hook of `on_loop_start` failed: {error}"))
+        })?;
+    }
+    Ok(())
 }
 
 fn install_workers(

@@ -20,7 +20,7 @@ use neap_reactor::Reactor;
 use socket2::Socket;
 
 use log::CloseLog;
-pub(crate) use table::{Drainable, Table};
+pub(crate) use table::{Causes, Drainable, Table};
 
 use crate::Drain;
 use crate::drain::{CountGuard, Status};
@@ -144,6 +144,17 @@ impl Worker {
         self.tables().iter().for_each(|table| table.set_frozen(false));
     }
 
+    pub(crate) fn hold_awaiting(&self) {
+        self.tables_of(false).iter().for_each(|table| table.hold_awaiting());
+    }
+
+    /// Says whether any connection is still held.
+    pub(crate) fn release_finished(&self) -> bool {
+        self.tables_of(false)
+            .iter()
+            .fold(false, |is_any_held, table| table.release_finished() | is_any_held)
+    }
+
     pub(crate) fn has_awaiting(&self, is_admin: bool) -> bool {
         self.tables_of(is_admin).iter().any(|table| table.has_awaiting())
     }
@@ -179,7 +190,10 @@ impl Worker {
         let mut tables = self.outgoing.take();
         let stays_busy = |table: Rc<dyn Drainable>| {
             table.deliver_mail();
-            table.seal().into_iter().any(|key| table.request_notice(key) == Some(Drain::Busy))
+            table
+                .seal()
+                .into_iter()
+                .any(|key| table.request_notice(key).is_some_and(|it| it != Drain::Notified))
         };
         spawn_local(async move {
             loop {

@@ -1,5 +1,5 @@
 use std::io::{self, IoSlice, Read};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 
 use neap_channel::driver::Transport;
 use neap_reactor::Registered;
@@ -28,5 +28,13 @@ impl Transport for Stream {
 
     fn shutdown(&mut self) -> io::Result<()> {
         self.0.get_ref().shutdown(Shutdown::Write)
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        self.0.get_ref().local_addr().ok()?.as_socket()
+    }
+
+    fn is_read_closed(&self) -> bool {
+        self.0.is_read_closed()
     }
 }

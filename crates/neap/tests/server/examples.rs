@@ -1,5 +1,9 @@
 //! The echo example, run as its users would.
 
+use std::io::Write;
+use std::net::Shutdown;
+use std::thread;
+
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 
 use crate::support::*;
@@ -18,6 +22,24 @@ fn echo_drains_on_sigterm() {
     assert_eq!(client.rest(), b"");
     let report = echo.finish();
     assert!(report.contains("planned at 750") && report.contains("1 notified"), "{report}");
+}
+
+#[test]
+fn echo_slows_down_a_client_that_sends_much_before_it_reads() {
+    let (echo, input) = (Example::start("echo"), pattern(64 << 20));
+    let client = Client::connect(echo.address);
+    let mut stream = client.stream().try_clone().unwrap();
+    // It writes until the server has stopped taking input, and only then begins to read.
+    stream.set_write_timeout(Some(millis(200))).unwrap();
+    let mut rest = &input[..];
+    while let Ok(count @ 1..) = stream.write(rest) {
+        rest = &rest[count..];
+    }
+    stream.set_write_timeout(None).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| stream.write_all(rest).and_then(|()| stream.shutdown(Shutdown::Write)));
+        assert!(client.rest() == input);
+    });
 }
 
 #[test]

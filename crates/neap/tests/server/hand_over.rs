@@ -1,13 +1,14 @@
 //! One server takes over from another.
 
-use std::io::Write;
+use std::io::{BufRead, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Instant;
 
+use futures::channel::oneshot;
 use neap::codec::framing::Lines;
 use neap::{
     Context, Estate, HandOver, HandOverError, Handler, Parcel, Predecessor, Result, Server,
@@ -15,6 +16,9 @@ use neap::{
 use tempfile::TempDir;
 
 use crate::support::*;
+
+/// Ends the future of the line `block`, which only one test sends.
+static BLOCKED: Mutex<Option<oneshot::Sender<()>>> = Mutex::new(None);
 
 /// Answers each line with its server's name, and with how many lines it has had.
 struct Counter {
@@ -28,11 +32,16 @@ impl Handler for Counter {
     type Event = ();
 
     fn read(&mut self, cx: &mut Context<Self>, line: &str) -> Result {
-        self.lines += 1;
+        self.lines = self.lines.wrapping_add(1);
         self.can_move &= line != "stay";
         match line {
             "work" => cx.spawn(neap::executor::sleep(millis(1500))),
             "hang" => cx.spawn(std::future::pending()),
+            "block" => {
+                let (release, released) = oneshot::channel();
+                *BLOCKED.lock().unwrap() = Some(release);
+                cx.spawn(async { _ = released.await });
+            }
             _ => {}
         }
         cx.write(format!("{} {} {line}", self.server, self.lines))
@@ -91,6 +100,8 @@ fn connections_move_with_their_state_and_those_that_cannot_are_drained() {
     assert_eq!(stayer.rest(), b"");
     let report = old.wait();
     assert_eq!((report.totals.handed_over, report.totals.notified), (Some(300), 1), "{report}");
+    let cause = "1 stayed: `export` of the handler `server::hand_over::Counter` returned `None`";
+    assert!(report.to_string().contains(cause), "{report}");
     assert_eq!(movers[0].ask(" line"), "new 2 half a line");
     assert_eq!(Client::connect(new.local_addr()).ask("b"), "new 1 b");
 
@@ -116,6 +127,29 @@ fn a_future_is_waited_for_within_the_patience() {
     }
 }
 
+#[test]
+fn a_slow_future_holds_up_only_its_own_connection() {
+    let dir = SocketDir::new();
+    let old = start("old", dir.hand_over("old").patience(2 * TEST_TIMEOUT)).unwrap();
+    let (mut busy, mut other) = (client(&old, "block"), client(&old, "a"));
+    let _new = thread::scope(|scope| {
+        let new = scope.spawn(|| dir.start("new"));
+        // A line that gets no answer shows that the hand-over is waiting for this connection.
+        busy.stream().set_read_timeout(Some(millis(200))).unwrap();
+        while busy.stream().write_all(b"ping\n").and_then(|()| busy.0.skip_until(b'\n')).is_ok() {
+            thread::sleep(millis(20));
+        }
+        assert_eq!(other.ask("b"), "old 2 b");
+        assert_eq!(Client::connect(old.local_addr()).ask("c"), "old 1 c");
+        BLOCKED.lock().unwrap().take();
+        new.join().unwrap()
+    });
+    assert_eq!(old.wait().unmoved.iter().find(|it| it.cause.contains("future")), None);
+    assert_eq!(other.ask("d"), "new 3 d");
+    busy.stream().set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
+    while !busy.ask("e").starts_with("new") {}
+}
+
 fn wait_for_commit(server: &Server) -> usize {
     futures::executor::block_on(server.handle().reached(neap::Phase::Announce));
     server.handle().progress().handed_over.unwrap()
@@ -129,7 +163,9 @@ fn without_a_common_version_the_listeners_move_and_the_connections_drain() {
     let new = start("new", dir.hand_over("new").versions(2..=3)).unwrap();
     assert_eq!(drained.rest(), b"");
     assert_eq!(Client::connect(old.local_addr()).ask("b"), "new 1 b");
-    assert_eq!(old.wait().totals.handed_over, Some(0));
+    let report = old.wait();
+    assert_eq!(report.totals.handed_over, Some(0));
+    assert_eq!(report.unmoved[0].cause, "the successor cannot read this version of the state");
     drop(new);
 }
 

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "framing")]
 mod admin;
+mod cancelling;
 mod chat;
 mod clients;
 mod drain;
@@ -10,6 +11,8 @@ mod examples;
 mod hand_over;
 #[cfg(feature = "framing")]
 mod hand_over_broadcasts;
+mod loop_hooks;
+mod reconnecting;
 mod relays;
 mod serving;
 mod shedding;

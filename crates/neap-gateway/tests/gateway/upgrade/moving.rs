@@ -88,7 +88,7 @@ fn a_backend_call_finishes_first_while_deliveries_go_on() {
     let waiting = backend.expect("rpc");
     let new = thread::scope(|scope| {
         let new = scope.spawn(|| site.serve(&settings));
-        old.logged("reading has stopped");
+        old.logged("busy connections have stopped reading");
         caller.send(json!({"id": 4, "subscribe": {"channel": "c"}}));
         assert_served(&old, &mut listener, "b");
         waiting.allow(json!({"data": 2}));

@@ -28,6 +28,9 @@ pub(crate) trait Drainable: Movable + Recyclable {
 
     fn is_in_handshake(&self, key: u32) -> bool;
 
+    /// Whether it exists, and has not begun to close.
+    fn is_open(&self, key: u32) -> bool;
+
     /// Whether the kernel has yet to take some of the output.
     fn has_queued_output(&self, key: u32) -> bool;
 
@@ -65,6 +68,10 @@ impl<P: Pipeline> Drainable for Table<P> {
         connections
             .get(key as usize)
             .is_some_and(|it| !it.channel.is_active() && !it.channel.is_closing())
+    }
+
+    fn is_open(&self, key: u32) -> bool {
+        self.connections.borrow().get(key as usize).is_some_and(|it| !it.channel.is_closing())
     }
 
     fn has_queued_output(&self, key: u32) -> bool {

@@ -3,6 +3,7 @@ mod moving;
 mod recycling;
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::future::poll_fn;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,6 +21,7 @@ use slab::Slab;
 use socket2::Socket;
 
 pub(crate) use self::draining::Drainable;
+pub(crate) use self::moving::Causes;
 use self::recycling::Schedule;
 use super::deadlines::{Deadlines, Tick};
 use super::floods::Floods;
@@ -49,6 +51,8 @@ pub(crate) struct Table<P: Pipeline> {
     role: Role,
     sealed: Cell<bool>,
     frozen: Cell<bool>,
+    /// The connections that a hand-over has frozen singly, until their futures finish.
+    held: RefCell<HashSet<u32>>,
     this: Weak<Self>,
     mailbox_task: AbortHandle,
 }
@@ -114,6 +118,7 @@ impl<P: Pipeline> Table<P> {
             role,
             sealed: Cell::new(false),
             frozen: Cell::new(false),
+            held: RefCell::default(),
             this: this.clone(),
             mailbox_task: Self::spawn_mailbox_task(this.clone()),
         })
@@ -239,6 +244,7 @@ impl<P: Pipeline> Table<P> {
     /// gone.
     fn unregister(&self, key: u32, connection: &Connection<P>) -> CountGuard {
         self.deadlines.borrow_mut().disarm(key, connection.armed);
+        self.held.borrow_mut().remove(&key);
         self.stop_recycling(key);
         self.counters.closed.add(1);
         self.count_connection().restore()

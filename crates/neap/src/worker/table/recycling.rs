@@ -154,7 +154,9 @@ impl<P: Pipeline> Table<P> {
         let DrainSettings { interval, grace, .. } = self.worker.status.config().drain;
         let (answer, now) = (self.request_notice(key), Instant::now());
         match answer.filter(|_| self.connections.borrow().contains(key as usize)) {
-            Some(Drain::Busy) => self.schedule(key, Step::Asked { since }, now + interval),
+            Some(Drain::Busy | Drain::Finishing) => {
+                self.schedule(key, Step::Asked { since }, now + interval)
+            }
             Some(_) => self.schedule(key, Step::Notified { since: now }, now + grace),
             None => self.stop_recycling(key),
         }
