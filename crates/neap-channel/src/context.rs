@@ -147,8 +147,8 @@ impl<H: Handler> Context<'_, H> {
     }
 }
 
-/// Futures. They run on the connection's loop and need not be `Send`. Unless it is cancellable,
-/// each runs to its end even if the connection closes first, and a drain waits for it.
+/// Futures. They run on the connection's loop and need not be `Send`. A drain waits for each.
+/// Unless it is cancellable, it runs to its end even if the connection closes first.
 impl<H: Handler> Context<'_, H> {
     /// Pauses reading until `future` has finished, and delivers its output to [`Handler::event`].
     /// Other events and writes go on meanwhile.
@@ -165,7 +165,8 @@ impl<H: Handler> Context<'_, H> {
     /// a key to appear. It is dropped when it is cancelled, when the connection begins to close, or
     /// when the peer leaves. In the last case the connection closes, and unread input is discarded.
     ///
-    /// A peer that ends its output has left, even if it still reads.
+    /// A peer that ends its output has left, even if it still reads. While the peer stays, a drain
+    /// waits for the future as for any other, so cancel a long one in [`Handler::drain`].
     ///
     /// ```
     /// use neap_channel::{Context, Handler, MemoryChannel, Raw, Result};

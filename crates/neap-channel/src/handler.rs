@@ -155,6 +155,6 @@ pub enum Drain {
     /// Work is in flight. The handler starts no more, and is asked again later.
     Busy,
     /// The peer has been told, and work in flight is being finished. It counts against the pace as a
-    /// notice does, but the connection may stay until the drain's time for notices is over.
+    /// notice does, but has no grace period. The connection is aborted near the drain's deadline.
     Finishing,
 }

@@ -31,6 +31,9 @@ const DEFAULT_MAX_BUFFERED: usize = 16 * 1024 * 1024;
 /// assert_eq!(channel.take_output(), b"ONE\nTWO\n");
 /// ```
 ///
+/// The codec's error closes the connection gracefully, as it ends a `Framed` stream. It does not reach
+/// [`Handler::error`](neap::Handler::error).
+///
 /// Input is copied into the stage, because the codec wants a buffer of its own. So input that has
 /// arrived does not follow a [`Context::upgrade`](neap::Context::upgrade), and the connection does
 /// not move in a hand-over.
@@ -75,7 +78,7 @@ where
         }
         self.is_starved = false;
         self.buffer.extend_from_slice(input.take_all());
-        let item = self.codec.decode(&mut self.buffer).map_err(Into::into)?;
+        let item = or_fail(self.codec.decode(&mut self.buffer), wire);
         self.is_starved = item.is_none();
         if self.is_starved && self.buffer.is_empty() {
             // An idle connection owns no buffer.
@@ -86,9 +89,9 @@ where
         Ok(item)
     }
 
-    fn decode_last(&mut self, input: &mut Input<'_>, _: &mut Wire) -> Result<Option<C::Item>> {
+    fn decode_last(&mut self, input: &mut Input<'_>, wire: &mut Wire) -> Result<Option<C::Item>> {
         self.buffer.extend_from_slice(input.take_all());
-        self.codec.decode_eof(&mut self.buffer).map_err(Into::into)
+        Ok(or_fail(self.codec.decode_eof(&mut self.buffer), wire))
     }
 
     fn encode(&mut self, message: Out, wire: &mut Wire) -> Result {
@@ -97,6 +100,10 @@ where
         wire.write(bytes.freeze());
         Ok(())
     }
+}
+
+fn or_fail<T>(decoded: Result<Option<T>, impl Into<Error>>, wire: &mut Wire) -> Option<T> {
+    decoded.map_err(|error| wire.fail(error)).ok()?
 }
 
 impl<C: fmt::Debug, Out> fmt::Debug for TokioCodec<C, Out> {

@@ -4,10 +4,12 @@ use std::cell::Cell;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::service::{Service as _, service_fn};
@@ -42,7 +44,7 @@ where
 /// | Connection | What it gets |
 /// |---|---|
 /// | HTTP/1.1 | `Connection: close` on its next response. It is closed if it stays idle for the [grace](Self::idle_grace) |
-/// | HTTP/2 | GOAWAY |
+/// | HTTP/2 | GOAWAY: at once if it has a request in flight, and otherwise with its next or after the grace |
 /// | a WebSocket, SSE or another stream | [`Peer::draining`](crate::Peer::draining) resolves, and its handler should end it |
 ///
 /// A connection that is still open when the drain's time is over is aborted.
@@ -50,31 +52,31 @@ where
 #[must_use]
 pub struct HttpService<S> {
     service: S,
-    builder: Arc<Builder<LoopExecutor>>,
+    configure: Arc<Configure>,
     runtime: Option<Handle>,
     idle_grace: Duration,
 }
+
+type Configure = dyn Fn(&mut Builder<LoopExecutor>) + Send + Sync;
 
 impl<S> HttpService<S> {
     /// If this is called inside a tokio runtime, the loops that serve it [enter](crate::enter) that
     /// runtime.
     pub fn new(service: S) -> Self {
-        let mut builder = Builder::new(LoopExecutor(()));
-        // WebSockets over HTTP/2 need this.
-        builder.http2().enable_connect_protocol();
-        let (builder, runtime) = (Arc::new(builder), Handle::try_current().ok());
-        Self { service, builder, runtime, idle_grace: Duration::from_secs(3) }
+        let (configure, runtime) = (Arc::new(|_: &mut _| ()), Handle::try_current().ok());
+        Self { service, configure, runtime, idle_grace: Duration::from_secs(3) }
     }
 
-    /// How long a drain waits for one more request on an idle HTTP/1.1 connection. The default is 3 s.
+    /// How long a drain waits for one more request on an idle connection. The default is 3 s.
     ///
-    /// A response can tell the client to close. Closing without one may cross a request that is on
-    /// its way, which then fails.
+    /// A client that waits for a response can safely be told to leave. An idle one may be sending a
+    /// request at that very moment, which then fails.
     pub fn idle_grace(self, idle_grace: Duration) -> Self {
         Self { idle_grace, ..self }
     }
 
-    /// Changes hyper's settings. As with `axum::serve`, no timeout is set by default.
+    /// Has `change` adjust hyper's settings for each connection, in place of an earlier `change`.
+    /// As with `axum::serve`, no timeout is set by default.
     ///
     /// ```
     /// use std::time::Duration;
@@ -84,9 +86,11 @@ impl<S> HttpService<S> {
     ///     hyper.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(30));
     /// });
     /// ```
-    pub fn configure(mut self, change: impl FnOnce(&mut Builder<LoopExecutor>)) -> Self {
-        change(Arc::make_mut(&mut self.builder));
-        self
+    pub fn configure(
+        self,
+        change: impl Fn(&mut Builder<LoopExecutor>) + Send + Sync + 'static,
+    ) -> Self {
+        Self { configure: Arc::new(change), ..self }
     }
 
     /// The handler for one connection. Call it on that connection's loop, as
@@ -106,13 +110,19 @@ impl<S> HttpService<S> {
         S: Service<Request<Incoming>, Response = Response<B>, Error: Into<Error>> + Clone + 'static,
         B: Body<Error: Into<Error>> + 'static,
     {
-        let (peer, is_http2) = (io.peer().clone(), Cell::new(false));
+        let mut builder = Builder::new(LoopExecutor(()));
+        // WebSockets over HTTP/2 need this.
+        builder.http2().enable_connect_protocol();
+        (self.configure)(&mut builder);
+
+        let (peer, is_http2, requests) = (io.peer().clone(), Cell::new(false), Requests::default());
         let service = TowerToHyperService::new(self.service);
         let service = service_fn(|mut request: Request<Incoming>| {
             is_http2.set(request.version() == Version::HTTP_2);
             let may_close = !is_http2.get() && request.method() != Method::CONNECT;
             request.extensions_mut().insert(peer.clone());
-            let (response, peer) = (service.call(request), peer.clone());
+            let (response, peer, in_flight) =
+                (service.call(request), peer.clone(), requests.0.clone());
             async move {
                 let mut response = response.await?;
                 if may_close
@@ -121,22 +131,40 @@ impl<S> HttpService<S> {
                 {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                Ok::<_, S::Error>(response)
+                // The closure keeps the request in flight for as long as hyper has its body.
+                let keep_in_flight = move |error| {
+                    let _owned = &in_flight;
+                    error
+                };
+                Ok::<_, S::Error>(response.map(|body| body.map_err(keep_in_flight)))
             }
         });
 
         let mut connection =
-            pin!(self.builder.serve_connection_with_upgrades(TokioIo::new(io), service));
-        if let Some(outcome) = run_until(connection.as_mut(), || peer.is_draining()).await {
+            pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
+        // With HTTP/1.1 the grace begins after the current response, whose head may have gone already.
+        let is_due = || peer.is_draining() && (is_http2.get() || !requests.is_any_in_flight());
+        if let Some(outcome) = run_until(connection.as_mut(), is_due).await {
             return outcome;
         }
-        // Only HTTP/2 can tell an idle client to leave without the risk of crossing a request.
-        let last_request = run_until(connection.as_mut(), || is_http2.get());
+        // HTTP/1.1 ends by itself after its next response.
+        let last_request =
+            run_until(connection.as_mut(), || is_http2.get() && requests.is_any_in_flight());
         if let Ok(Some(outcome)) = timeout(self.idle_grace, last_request).await {
             return outcome;
         }
         connection.as_mut().graceful_shutdown();
         connection.await
+    }
+}
+
+/// Each request of one connection holds a clone of this `Rc`, until its response has ended.
+#[derive(Default)]
+struct Requests(Rc<()>);
+
+impl Requests {
+    fn is_any_in_flight(&self) -> bool {
+        Rc::strong_count(&self.0) > 1
     }
 }
 

@@ -3,6 +3,9 @@ use std::{iter, mem};
 use super::{DEFAULT_MAX_BUFFERED, import_nothing};
 use crate::{ChannelError, Input, Result, Stage, Wire};
 
+/// Compressed input can hold more messages than it has bytes.
+const MESSAGES_IN_A_SMALL_READ: usize = 4096;
+
 /// A protocol in two methods. Every codec is a [`Stage`].
 ///
 /// ```
@@ -35,9 +38,11 @@ pub trait Codec: 'static {
 
     /// Takes the next message off the front of `input`, or returns `None` to wait for more.
     ///
-    /// Take no more than that message: the rest is offered again. A codec is asked only when there
-    /// is input, so one that moves it all into a buffer of its own fails with
-    /// [`KeptMessages`](ChannelError::KeptMessages). A [`Stage`] may do that.
+    /// Take no more than that message, since the rest is offered again. Messages in a buffer of the
+    /// codec's own would wait there until the peer sent more; only a [`Stage`] may keep them. To
+    /// catch that mistake, a codec that owns memory and makes an owned message after
+    /// [`Input::take_all`] is asked again with no input. Its connection fails with
+    /// [`KeptMessages`](ChannelError::KeptMessages) if it had more.
     ///
     /// An error goes to [`Handler::error`](crate::Handler::error). The handler can only carry on if
     /// some of the offending bytes were consumed.
@@ -75,8 +80,9 @@ impl<C: Codec> Stage for C {
     fn decode<'a>(&mut self, input: &mut Input<'a>, wire: &mut Wire) -> Result<Option<C::In<'a>>> {
         let offered = input.len();
         let message = with_progress(input, |input| Codec::decode(self, input))?;
-        // Only a codec that owns memory can have a buffer.
-        if mem::needs_drop::<C>() && input.is_taken_whole && message.is_some() {
+        // Only a codec that owns memory, and gives messages that do, is likely to have a buffer.
+        let may_buffer = mem::needs_drop::<C>() && mem::needs_drop::<C::In<'a>>();
+        if may_buffer && input.is_taken_whole && message.is_some() {
             check_for_kept_messages(self, offered, wire);
         }
         Ok(message)
@@ -125,16 +131,17 @@ fn with_progress<'a, M>(
 
 /// Fails the connection if `codec`, which has taken `taken` bytes, has further messages in it.
 ///
-/// Those bytes cannot hold `taken` further messages. A codec that gives so many passes on whatever
-/// it is offered, even nothing, and is not asked again.
+/// A codec that gives more messages than those bytes could hold passes on whatever it is offered,
+/// even nothing, and is not asked again.
 fn check_for_kept_messages(codec: &mut impl Codec, taken: usize, wire: &mut Wire) {
     if wire.state.codec_passes_through {
         return;
     }
     let next = || Codec::decode(codec, &mut Input::new(&mut [])).ok()?.map(drop);
-    match iter::from_fn(next).take(taken).count() {
+    let most = taken.max(MESSAGES_IN_A_SMALL_READ);
+    match iter::from_fn(next).take(most).count() {
         0 => {}
-        kept if kept < taken => wire.fail(ChannelError::KeptMessages),
+        kept if kept < most => wire.fail(ChannelError::KeptMessages),
         _ => wire.state.codec_passes_through = true,
     }
 }

@@ -55,6 +55,20 @@ fn a_drain_closes_a_connection_that_stays_idle() {
 }
 
 #[test]
+fn the_grace_begins_only_when_a_streamed_response_has_ended() {
+    let (pieces, stream) = futures::channel::mpsc::unbounded::<neap::Result<&str>>();
+    let body = Arc::new(parking_lot::Mutex::new(Some(axum::body::Body::from_stream(stream))));
+    let mut channel =
+        open(whoami().route("/long", get(move || async move { body.lock().take().unwrap() })));
+    assert!(!ask(&mut channel, "/long").contains("close"));
+    channel.drain();
+    channel.advance(Duration::from_secs(10));
+    drop(pieces);
+    assert_eq!(channel.take_output(), b"0\r\n\r\n");
+    assert!(ask(&mut channel, "/").contains("connection: close"));
+}
+
+#[test]
 fn a_request_is_dropped_when_its_client_leaves() {
     let (guard, dropped) = mpsc::channel::<()>();
     let guard = Arc::new(parking_lot::Mutex::new(Some(guard)));

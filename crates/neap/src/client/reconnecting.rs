@@ -12,8 +12,9 @@ const MAX_WAITING: usize = 4096;
 /// Reaches whichever connection [`Connector::stay_connected_with`](crate::Connector::stay_connected_with)
 /// has open, from any thread. Clones are the same handle.
 ///
-/// While there is no connection, up to 4,096 events wait for the next. An event that a connection
-/// has accepted is lost if that connection fails before it has acted on it.
+/// While there is no connection, up to 4,096 events wait for the next. An event is lost if its
+/// connection is closing already, which can take the [linger time](crate::Limits::linger), or fails
+/// before it has acted on it. So have the peer acknowledge what must not be lost.
 pub struct ReconnectingHandle<E>(Arc<Mutex<State<E>>>);
 
 struct State<E> {

@@ -89,7 +89,7 @@ pub(super) fn end(plan: &Plan) {
     if status.is_hurried() {
         Worker::current().deliver_mail();
         let answers = connections().filter_map(|Target { table, key }| table.request_notice(key));
-        status.count_notices(answers.filter(|answer| *answer != Drain::Busy).count());
+        status.count_notices(answers.filter(|answer| *answer == Drain::Notified).count());
     }
     connections().for_each(|Target { table, key }| table.abort(key, CloseReason::Forced));
 }

@@ -27,6 +27,9 @@ use crate::{DrainSettings, Unmoved, sys};
 /// How often the loops are asked whether their handlers' futures have finished.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
+/// A connection whose futures finish within this time does not wait for the slow ones.
+const QUICK_FUTURE: Duration = Duration::from_millis(100);
+
 /// How long all clients wait for the futures that began just before the pause.
 const MAX_PAUSE_FOR_FUTURES: Duration = Duration::from_millis(500);
 
@@ -151,10 +154,7 @@ impl Attempt<'_> {
         self.link.lock().expect(Message::Ready(()))?;
         self.link.lock().timeout = STEP_TIMEOUT;
 
-        // A slow future holds up only its own connection, while the others are served.
-        self.exporter.run_on(workers.iter(), || Worker::current().hold_awaiting())?;
-        tracing::debug!("busy connections have stopped reading for a hand-over");
-        self.wait_while(*futures_timeout, || Worker::current().release_finished())?;
+        self.let_slow_futures_finish()?;
 
         // Admin connections stop last. A client's future may be waiting for a service that calls
         // this server back through an admin listener.
@@ -201,6 +201,17 @@ impl Attempt<'_> {
         let connections = version.map_or(0, |_| self.exporter.status.open() as u32);
         let offer = Offer { format: FORMAT, version, connections, parcel };
         self.link.lock().send(Message::Offer(offer), &descriptors)
+    }
+
+    /// Holds up only the connections that await a future, while the others are served.
+    fn let_slow_futures_finish(&self) -> Outcome {
+        let Exporter { workers, futures_timeout, .. } = self.exporter;
+        self.exporter.run_on(workers.iter(), || Worker::current().hold_awaiting())?;
+        tracing::debug!("busy connections have stopped reading for a hand-over");
+        let quick = QUICK_FUTURE.min(*futures_timeout);
+        self.wait_while(quick, || Worker::current().release_finished(true))?;
+        // A connection that was slow stays frozen, since its next command may be slow too.
+        self.wait_while(*futures_timeout - quick, || Worker::current().release_finished(false))
     }
 
     /// Waits until `is_busy` is false on every loop, but no longer than `limit`.

@@ -149,10 +149,10 @@ impl Worker {
     }
 
     /// Says whether any connection is still held.
-    pub(crate) fn release_finished(&self) -> bool {
+    pub(crate) fn release_finished(&self, thaw: bool) -> bool {
         self.tables_of(false)
             .iter()
-            .fold(false, |is_any_held, table| table.release_finished() | is_any_held)
+            .fold(false, |is_any_held, table| table.release_finished(thaw) | is_any_held)
     }
 
     pub(crate) fn has_awaiting(&self, is_admin: bool) -> bool {

@@ -36,6 +36,7 @@ impl Handler for Counter {
         self.can_move &= line != "stay";
         match line {
             "work" => cx.spawn(neap::executor::sleep(millis(1500))),
+            "slow" => cx.wait(neap::executor::sleep(millis(1500))),
             "hang" => cx.spawn(std::future::pending()),
             "block" => {
                 let (release, released) = oneshot::channel();
@@ -125,6 +126,17 @@ fn a_future_is_waited_for_within_the_patience() {
             _ => assert_eq!(busy.ask("next"), "new 2 next"),
         }
     }
+}
+
+#[test]
+fn a_connection_with_one_slow_command_after_another_moves_between_two() {
+    let dir = SocketDir::new();
+    let old = start("old", dir.hand_over("old").patience(TEST_TIMEOUT)).unwrap();
+    let predecessor = Predecessor::find(dir.socket(), 1..=1).unwrap();
+    let mut busy = client(&old, "slow");
+    (0..3).for_each(|_| busy.send("slow"));
+    let _new = start("new", dir.hand_over("new").predecessor(predecessor)).unwrap();
+    assert_eq!(wait_for_commit(&old), 1);
 }
 
 #[test]

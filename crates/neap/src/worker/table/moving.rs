@@ -26,8 +26,9 @@ pub(crate) trait Movable {
     /// Freezes the connections that await a future, so that they start no more.
     fn hold_awaiting(&self);
 
-    /// Thaws the held connections whose futures have finished, and says whether any is still held.
-    fn release_finished(&self) -> bool;
+    /// Stops holding the connections whose futures have finished, and says whether any is still held.
+    /// They stay frozen unless `thaw` is set.
+    fn release_finished(&self, thaw: bool) -> bool;
 
     /// Whether a connection that is not held awaits a future.
     fn has_awaiting(&self) -> bool;
@@ -68,12 +69,12 @@ impl<P: Pipeline> Movable for Table<P> {
         }
     }
 
-    fn release_finished(&self) -> bool {
+    fn release_finished(&self, thaw: bool) -> bool {
         let (mut connections, mut held) = (self.connections.borrow_mut(), self.held.borrow_mut());
         held.retain(|&key| {
             let connection = &mut connections[key as usize];
             let is_awaiting = connection.channel.is_awaiting();
-            if !is_awaiting {
+            if thaw && !is_awaiting {
                 connection.channel.set_frozen(false);
                 connection.stream.0.requeue();
             }
