@@ -41,7 +41,7 @@ use crate::{CloseReason, Handle, Result, Wire};
     note = "a pipeline is `(byte stages.., stage, handler)`, where `stage` is the handler's `Stage`"
 )]
 pub trait Pipeline: 'static {
-    /// The handler's [`Event`](Handler::Event).
+    /// The handler's [`Event`](crate::Handler::Event).
     type Event: Send + 'static;
 
     #[doc(hidden)]
