@@ -40,14 +40,24 @@ local function ids_of_user(name, user, limit)
     return redis.call('ZRANGEBYSCORE', name, score, score, 'LIMIT', 0, limit)
 end
 
--- Whether `by-user` has any id of the member's user. An older node leaves ids behind in it.
+-- In `by-user`, this comes before the id of a member who is not listed. No id begins with it.
+local UNLISTED = '\0'
+
+---@param member Member
+---@return string
+local function by_user_entry(member)
+    return member.listed and member.id or UNLISTED .. member.id
+end
+
+-- Whether `by-user` has any id of the member's user. An older node leaves ids behind in it, which
+-- can be told only for those who were listed.
 ---@param member Member
 ---@return boolean
 local function has_user(member)
     local by_user = key('by-user', member.tag)
     repeat
         local id = ids_of_user(by_user, member.user, 1)[1]
-        if id and (not member.listed or redis.call('HEXISTS', key('members', member.tag), id) == 1) then
+        if id and (string.sub(id, 1, 1) == UNLISTED or redis.call('HEXISTS', key('members', member.tag), id) == 1) then
             return true
         end
     until not id or redis.call('ZREM', by_user, id) == 0
@@ -67,7 +77,7 @@ local function list(member)
         return member.announced
     end
     local is_first = not has_user(member)
-    redis.call('ZADD', key('by-user', member.tag), user_score(member.user), member.id)
+    redis.call('ZADD', key('by-user', member.tag), user_score(member.user), by_user_entry(member))
     return is_first
 end
 
@@ -88,7 +98,7 @@ local function unlist(member)
     if not member.by_user then
         return member.announced
     end
-    return redis.call('ZREM', key('by-user', member.tag), member.id) == 1 and not has_user(member)
+    return redis.call('ZREM', key('by-user', member.tag), by_user_entry(member)) == 1 and not has_user(member)
 end
 
 ---@param member Member
