@@ -31,6 +31,20 @@ fn shed_without_a_number_goes_down_to_the_mean() {
     assert_eq!(told.count(), 5);
 }
 
+/// The first count makes a target of 4. At a notice a second and with an hour to settle, only a
+/// later count can end the command in time.
+#[test]
+fn shedding_to_the_mean_ends_when_more_clients_turn_up_elsewhere() {
+    let (redis, settings) =
+        (Redis::start(""), "drain.rate = 1\ndrain.settle = '1h'\ndrain.deadline = '2h'");
+    let [(mut full, _clients), (other, _)] = [8, 0].map(|count| start(&redis, settings, count));
+    let mut shed = cli(&full, "shed").spawn().unwrap();
+    full.logged("asked to shed");
+    let _arrived: Vec<_> = (0..16).map(|_| Client::open(&other).join("a")).collect();
+    full.logged("shedding has ended");
+    assert!(shed.wait().unwrap().success());
+}
+
 /// Either node alone would be done in half the time.
 #[test]
 fn nodes_that_drain_together_share_the_clusters_rate() {
