@@ -120,6 +120,14 @@ pub trait Handler: Sized + 'static {
         Ok(Drain::Notified)
     }
 
+    /// An event is about to arrive, as for many other connections. This is only for speed, and may
+    /// not be called at all.
+    ///
+    /// If [`event`](Self::event) needs memory that the handler keeps behind a pointer, read a little of
+    /// it here, through [`black_box`](std::hint::black_box). The cache misses of several connections
+    /// then overlap.
+    fn prefetch(&self) {}
+
     /// Another process is taking over: give what it needs to make this handler again. With the
     /// default, `None`, the connection stays and is drained.
     ///

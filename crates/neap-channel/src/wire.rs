@@ -2,6 +2,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Instant;
 
+use crate::batch::Batch;
 use crate::state::{Outflow, State};
 use crate::{ByteStage, CloseReason, Error, Flushed, Payload, Result, Stage, TlsInfo};
 
@@ -9,16 +10,24 @@ use crate::{ByteStage, CloseReason, Error, Flushed, Payload, Result, Stage, TlsI
 pub struct Wire<'a> {
     pub(crate) state: &'a mut State,
     pub(crate) sink: &'a mut dyn Sink,
+    pub(crate) batch: &'a mut Batch,
+    /// Whether no stage lies between this wire and the socket.
+    pub(crate) is_outermost: bool,
     pub(crate) now: Instant,
 }
 
 impl Wire<'_> {
     /// Passes bytes to the next stage outwards, or queues them for the socket. Bytes that are
     /// written after [`Stage::close`] are dropped.
-    #[inline]
+    #[inline(always)]
     pub fn write<'p>(&mut self, bytes: impl Into<Payload<'p>>) {
-        if !matches!(self.state.outflow, Outflow::Flushing | Outflow::Shut) {
-            self.sink.write(self.state, bytes.into());
+        if matches!(self.state.outflow, Outflow::Flushing | Outflow::Shut) {
+            return;
+        }
+        let bytes = bytes.into();
+        // Most writes are small, and a dynamic call would cost more than their copy.
+        if !(self.is_outermost && self.batch.try_add(&bytes)) {
+            self.sink.write(self.state, self.batch, bytes);
         }
     }
 
@@ -73,13 +82,13 @@ impl Wire<'_> {
 
     #[inline]
     pub(crate) fn reborrow(&mut self) -> Wire<'_> {
-        Wire { state: self.state, sink: self.sink, now: self.now }
+        Wire { state: self.state, sink: self.sink, batch: self.batch, ..*self }
     }
 
     /// Flushes `stage` and everything beyond it, and marks that point of the output.
     pub(crate) fn flush_future(&mut self, stage: &mut impl Stage) -> Flushed {
         self.flush(stage);
-        self.sink.flush_future(self.state)
+        self.sink.flush_future(self.state, self.batch)
     }
 
     /// Has `stage` write what it holds.
@@ -100,8 +109,9 @@ impl Wire<'_> {
     /// Lends out `stage` as the write path of whatever lies inside it.
     #[inline]
     pub(crate) fn through<S: ByteStage>(&mut self, stage: &mut S, inside: impl FnOnce(&mut Wire)) {
-        let sink = &mut Through { stage, sink: self.sink, now: self.now };
-        inside(&mut Wire { state: self.state, sink, now: self.now });
+        let Self { is_outermost, now, .. } = *self;
+        let sink = &mut Through { stage, sink: self.sink, is_outermost, now };
+        inside(&mut Wire { state: self.state, sink, batch: self.batch, is_outermost: false, now });
     }
 }
 
@@ -113,26 +123,29 @@ impl fmt::Debug for Wire<'_> {
 
 /// Takes outgoing bytes: a stage that is lent out, or the socket's end of the pipeline.
 pub(crate) trait Sink {
-    fn write(&mut self, state: &mut State, bytes: Payload<'_>);
-    fn flush_future(&mut self, state: &mut State) -> Flushed;
+    fn write(&mut self, state: &mut State, batch: &mut Batch, bytes: Payload<'_>);
+    fn flush_future(&mut self, state: &mut State, batch: &mut Batch) -> Flushed;
     fn local_addr(&self) -> Option<SocketAddr>;
 }
 
 struct Through<'a, S> {
     stage: &'a mut S,
     sink: &'a mut dyn Sink,
+    is_outermost: bool,
     now: Instant,
 }
 
 impl<S: ByteStage> Sink for Through<'_, S> {
-    fn write(&mut self, state: &mut State, bytes: Payload<'_>) {
-        let mut wire = Wire { state, sink: self.sink, now: self.now };
+    fn write(&mut self, state: &mut State, batch: &mut Batch, bytes: Payload<'_>) {
+        let mut wire =
+            Wire { state, sink: self.sink, batch, is_outermost: self.is_outermost, now: self.now };
         let encoded = self.stage.encode(bytes, &mut wire);
         wire.abort_on_error(encoded);
     }
 
-    fn flush_future(&mut self, state: &mut State) -> Flushed {
-        Wire { state, sink: self.sink, now: self.now }.flush_future(self.stage)
+    fn flush_future(&mut self, state: &mut State, batch: &mut Batch) -> Flushed {
+        Wire { state, sink: self.sink, batch, is_outermost: self.is_outermost, now: self.now }
+            .flush_future(self.stage)
     }
 
     fn local_addr(&self) -> Option<SocketAddr> {

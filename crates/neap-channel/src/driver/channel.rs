@@ -1,4 +1,5 @@
 use std::fmt;
+use std::hint::black_box;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Instant;
@@ -35,6 +36,13 @@ impl<P: Pipeline> Channel<P> {
         now: Instant,
     ) -> Round<'a, P> {
         Round::new(self, transport, batch, now)
+    }
+
+    /// Reads what a round is about to need, so that it is in the cache by then.
+    #[inline]
+    pub fn prefetch(&self) {
+        black_box((self.state.lifecycle, self.sent(), self.scope.key));
+        self.node.prefetch();
     }
 
     /// Whether it would read, if the transport had something.

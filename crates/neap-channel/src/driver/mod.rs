@@ -23,9 +23,9 @@ use futures::future::LocalBoxFuture;
 pub use channel::Channel;
 pub use exported::{Exported, Imported, Unmovable};
 pub use round::Round;
-pub use sender::Batch;
 
 use crate::Limits;
+pub use crate::batch::Batch;
 use crate::mail::Mailbox;
 pub use crate::mail::{ImportScope, Inbox, Mail};
 

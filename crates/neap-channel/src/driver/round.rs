@@ -17,6 +17,7 @@ use crate::{CloseReason, Drain, Pipeline, Wire};
 pub struct Round<'a, P: Pipeline> {
     channel: &'a mut Channel<P>,
     sender: Sender<'a>,
+    batch: &'a mut Batch,
     now: Instant,
 }
 
@@ -28,8 +29,10 @@ impl<'a, P: Pipeline> Round<'a, P> {
         batch: &'a mut Batch,
         now: Instant,
     ) -> Self {
-        let sender = Sender::new(transport, batch, channel.scope.host.limits, now);
-        Self { channel, sender, now }
+        // A round that was never finished must not leak its bytes to another peer.
+        batch.clear();
+        let sender = Sender::new(transport, channel.scope.host.limits, now);
+        Self { channel, sender, batch, now }
     }
 
     /// Starts the stages and then the handler.
@@ -134,7 +137,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
         };
         if is_stuck(state) {
             // The kernel reports room only once there is plenty, so a slow reader may have made some.
-            self.sender.flush(state);
+            self.sender.flush(state, self.batch);
             if is_stuck(state) {
                 state.abort(CloseReason::WriteTimeout);
             }
@@ -182,7 +185,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
             if self.channel.state.outflow == Outflow::Open {
                 self.signal(Signal::Flush);
             }
-            self.sender.flush(&mut self.channel.state);
+            self.sender.flush(&mut self.channel.state, self.batch);
             if !self.step() && !self.cancel_if_ending() {
                 break;
             }
@@ -268,7 +271,7 @@ impl<'a, P: Pipeline> Round<'a, P> {
             state.lifecycle = Lifecycle::Closed;
             self.lend_reason(|reason| Signal::Closed(reason));
             // What `closed` wrote through `flushed` or a stage goes nowhere.
-            self.sender.flush(&mut self.channel.state);
+            self.sender.flush(&mut self.channel.state, self.batch);
             if let Some(handle) = &self.channel.scope.handle {
                 handle.mark_closed();
             }
@@ -289,7 +292,13 @@ impl<'a, P: Pipeline> Round<'a, P> {
     #[inline]
     fn signal(&mut self, signal: Signal<'_, P::Event>) {
         let Channel { state, scope, node } = &mut *self.channel;
-        let mut wire = Wire { state, sink: &mut self.sender, now: self.now };
+        let mut wire = Wire {
+            state,
+            sink: &mut self.sender,
+            batch: self.batch,
+            is_outermost: true,
+            now: self.now,
+        };
         if catch_unwind(AssertUnwindSafe(|| node.handle(signal, &mut wire, scope))).is_err() {
             state.abort(CloseReason::Panicked);
         }

@@ -4,30 +4,19 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::Transport;
+use super::{Batch, Transport};
 use crate::state::{Outflow, State};
 use crate::wire::Sink;
 use crate::{CloseReason, Flushed, Limits, Payload};
-
-const BATCH_BYTES: usize = 64 * 1024;
-
-/// From this size on, a write of its own is cheaper than a copy.
-const LARGE_BYTES: usize = 32 * 1024;
 
 /// After this many writes in one round, a connection lets the others have their turn.
 const WRITES_PER_ROUND: u32 = 16;
 
 const SLICES_PER_WRITE: usize = 256;
 
-/// The buffer that collects a round's small writes. One serves all the channels of a thread, since
-/// it is empty between rounds.
-#[derive(Debug, Default)]
-pub struct Batch(Vec<u8>);
-
 /// The socket's end of the write path, for one round.
 pub(super) struct Sender<'a> {
     pub(super) transport: &'a mut dyn Transport,
-    batch: &'a mut Vec<u8>,
     limits: Limits,
     now: Instant,
     writes: u32,
@@ -35,28 +24,21 @@ pub(super) struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     #[inline]
-    pub(super) fn new(
-        transport: &'a mut dyn Transport,
-        batch: &'a mut Batch,
-        limits: Limits,
-        now: Instant,
-    ) -> Self {
-        // A round that was never finished must not leak its bytes to another peer.
-        batch.0.clear();
-        Self { transport, batch: &mut batch.0, limits, now, writes: 0 }
+    pub(super) fn new(transport: &'a mut dyn Transport, limits: Limits, now: Instant) -> Self {
+        Self { transport, limits, now, writes: 0 }
     }
 
     /// Offers the kernel all output, and queues what it refuses.
     #[inline]
-    pub(super) fn flush(&mut self, state: &mut State) {
-        if !self.batch.is_empty() || !state.outbound.is_empty() {
-            self.send(state, Payload::from(&[]));
+    pub(super) fn flush(&mut self, state: &mut State, batch: &mut Batch) {
+        if !batch.is_empty() || !state.outbound.is_empty() {
+            self.send(state, batch, Payload::from(&[]));
         }
     }
 
     /// Sends the backlog, the batch and `tail`, in that order.
-    fn send(&mut self, state: &mut State, tail: Payload<'_>) {
-        let (head, total) = (self.batch.len(), self.batch.len() + tail.len());
+    fn send(&mut self, state: &mut State, batch: &mut Batch, tail: Payload<'_>) {
+        let (head, total) = (batch.len(), batch.len() + tail.len());
         let mut taken = 0;
         if state.outflow < Outflow::Shut {
             self.send_backlog(state, total);
@@ -65,7 +47,7 @@ impl<'a> Sender<'a> {
             if !self.take_turn(total - taken) {
                 break;
             }
-            let slices = [&self.batch[taken.min(head)..], &tail[taken.saturating_sub(head)..]];
+            let slices = [&batch[taken.min(head)..], &tail[taken.saturating_sub(head)..]];
             let slices = slices.map(IoSlice::new);
             let first = usize::from(slices[0].is_empty());
             let last = usize::from(!slices[1].is_empty());
@@ -74,9 +56,9 @@ impl<'a> Sender<'a> {
             taken += count;
         }
         if taken < total {
-            self.queue(state, tail, taken);
+            self.queue(state, batch, tail, taken);
         }
-        self.batch.clear();
+        batch.clear();
         self.check_water_marks(state);
     }
 
@@ -116,8 +98,8 @@ impl<'a> Sender<'a> {
     }
 
     #[cold]
-    fn queue(&mut self, state: &mut State, tail: Payload<'_>, taken: usize) {
-        let head = self.batch.len();
+    fn queue(&mut self, state: &mut State, batch: &Batch, tail: Payload<'_>, taken: usize) {
+        let head = batch.len();
         if state.outflow >= Outflow::Shut {
             state.rare().unsent += head + tail.len() - taken;
             return;
@@ -127,7 +109,7 @@ impl<'a> Sender<'a> {
         {
             timers.restart_write_timeout(self.now);
         }
-        state.outbound.push(Bytes::copy_from_slice(&self.batch[taken.min(head)..]));
+        state.outbound.push(Bytes::copy_from_slice(&batch[taken.min(head)..]));
         state.outbound.push(tail.keep_from(taken.saturating_sub(head)));
     }
 
@@ -147,20 +129,15 @@ impl<'a> Sender<'a> {
 }
 
 impl Sink for Sender<'_> {
-    #[inline]
-    fn write(&mut self, state: &mut State, bytes: Payload<'_>) {
-        if bytes.len() < LARGE_BYTES && self.batch.len() + bytes.len() <= BATCH_BYTES {
-            self.batch.extend_from_slice(&bytes);
-        } else {
-            self.send(state, bytes);
-        }
+    fn write(&mut self, state: &mut State, batch: &mut Batch, bytes: Payload<'_>) {
+        self.send(state, batch, bytes);
     }
 
-    fn flush_future(&mut self, state: &mut State) -> Flushed {
+    fn flush_future(&mut self, state: &mut State, batch: &mut Batch) -> Flushed {
         if state.outflow == Outflow::Failed {
             return Flushed::failed();
         }
-        let flush_future = state.outbound.flush_future(self.batch.len());
+        let flush_future = state.outbound.flush_future(batch.len());
         self.check_water_marks(state);
         flush_future
     }

@@ -23,7 +23,8 @@ struct Link<E> {
     abort_posted: AtomicBool,
     /// Set while `watchers` is locked, so that none is added too late.
     closed: AtomicBool,
-    watchers: Mutex<Vec<Watcher<E>>>,
+    #[expect(clippy::box_collection, reason = "most handles have none, and stay smaller")]
+    watchers: Mutex<Option<Box<Vec<Watcher<E>>>>>,
 }
 
 enum Watcher<E> {
@@ -113,10 +114,10 @@ impl<E> Handle<E> {
         let watchers = {
             let mut watchers = self.0.watchers.lock();
             self.0.closed.store(true, Ordering::Release);
-            std::mem::take(&mut *watchers)
+            watchers.take()
         };
         // Groups first, so that whoever awaits the close finds them updated.
-        for watcher in &watchers {
+        for watcher in watchers.iter().flat_map(|all| all.iter()) {
             if let Watcher::Group(shard) = watcher
                 && let Some(shard) = shard.upgrade()
             {
@@ -143,7 +144,8 @@ impl<E> Handle<E> {
     }
 
     pub(super) fn withdraw(&self, shard: &Arc<Shard<E>>) {
-        self.0.watchers.lock().retain(|watcher| match watcher {
+        let Some(watchers) = &mut *self.0.watchers.lock() else { return };
+        watchers.retain(|watcher| match watcher {
             Watcher::Group(other) => other.as_ptr() != Arc::as_ptr(shard),
             Watcher::Future(_) => true,
         });
@@ -154,6 +156,7 @@ impl<E> Handle<E> {
         if self.is_closed() {
             return false;
         }
+        let watchers = watchers.get_or_insert_default();
         if watchers.len() == watchers.capacity() {
             watchers.retain(|watcher| match watcher {
                 Watcher::Future(sender) => !sender.is_canceled(),

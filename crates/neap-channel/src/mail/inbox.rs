@@ -9,6 +9,10 @@ use super::{Content, Envelope, Handle, Mail, Mailbox, Shard};
 /// Rounds in one call of [`Inbox::deliver`]. Each is a system call, so this is about a millisecond.
 const ROUNDS_PER_CALL: usize = 256;
 
+/// How many recipients are prefetched together. Their memory must stay in the cache during as many
+/// system calls.
+const PREFETCHED: usize = 16;
+
 /// Where the events for the channels of one [`Host`](crate::driver::Host) arrive.
 pub struct Inbox<E> {
     mailbox: Arc<Mailbox<E>>,
@@ -44,14 +48,26 @@ impl<E> Inbox<E> {
     /// Calls `deliver` with the key of an open channel and as much of its mail as can share a round,
     /// and so on, 256 times at most, so that a large broadcast leaves the loop time for its sockets.
     /// Says whether there was anything.
-    pub fn deliver(
+    pub fn deliver(&mut self, deliver: impl FnMut(u32, &mut dyn Iterator<Item = Mail<E>>)) -> bool {
+        self.deliver_with_prefetch(|_| (), deliver)
+    }
+
+    /// The same, and calls `prefetch` with the keys of several channels that are soon to be served.
+    pub fn deliver_with_prefetch(
         &mut self,
+        mut prefetch: impl FnMut(u32),
         mut deliver: impl FnMut(u32, &mut dyn Iterator<Item = Mail<E>>),
     ) -> bool {
         if self.is_between_batches() {
             self.take_batch();
         }
-        let rounds = (0..ROUNDS_PER_CALL).take_while(|_| self.deliver_next(&mut deliver)).count();
+        let serve = |round: &usize| {
+            if round % PREFETCHED == 1 {
+                self.upcoming().take(PREFETCHED).for_each(&mut prefetch);
+            }
+            self.deliver_next(&mut deliver)
+        };
+        let rounds = (0..ROUNDS_PER_CALL).take_while(serve).count();
         self.mailbox.room.notify(usize::MAX);
         rounds > 0
     }
@@ -68,6 +84,15 @@ impl<E> Inbox<E> {
         while self.deliver_next(&mut deliver) {}
         self.mailbox.room.notify(usize::MAX);
         had_rest || had_more
+    }
+
+    /// The keys of the next recipients, as far as the next broadcast.
+    fn upcoming(&self) -> impl Iterator<Item = u32> {
+        let direct = self.envelopes.iter().map_while(|envelope| match envelope {
+            Envelope::Direct { to, .. } => Some(to),
+            Envelope::Broadcast { .. } => None,
+        });
+        self.members.iter().map(|member| &member.handle).chain(direct).map(Handle::key)
     }
 
     fn is_between_batches(&self) -> bool {

@@ -1,4 +1,5 @@
 use std::any::type_name;
+use std::hint::black_box;
 use std::time::Instant;
 use std::{fmt, mem};
 
@@ -76,6 +77,16 @@ impl<H: Handler> Node<H::Event> for Slot<H> {
         match &self.0 {
             Contents::Original(decoder, _) => decoder.stage.deadline(),
             Contents::Replacement(node) => node.as_ref()?.deadline(),
+        }
+    }
+
+    fn prefetch(&self) {
+        match &self.0 {
+            Contents::Original(decoder, handler) => {
+                black_box(decoder.is_open());
+                handler.prefetch();
+            }
+            Contents::Replacement(node) => node.iter().for_each(|node| node.prefetch()),
         }
     }
 

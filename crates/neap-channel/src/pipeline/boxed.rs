@@ -43,6 +43,10 @@ impl<E: 'static> Node<E> for Box<dyn Node<E>> {
         (**self).deadline()
     }
 
+    fn prefetch(&self) {
+        (**self).prefetch();
+    }
+
     fn adopt(&mut self, leftover: Leftover) {
         (**self).adopt(leftover);
     }

@@ -76,6 +76,10 @@ impl<S: Stage> Decoder<S> {
         Self { stage, leftover: Leftover::default(), open: false }
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.open
+    }
+
     /// The last stage to be exported is the handler's, and so decides whether that is active.
     pub(super) fn export(&self, into: &mut Exported) -> Result<(), Unmovable> {
         let input = self.leftover.0.as_ref().map(|kept| kept.to_vec()).unwrap_or_default();

@@ -28,6 +28,10 @@ impl<E, S: ByteStage, N: Node<E>> Node<E> for Layer<S, N> {
         earliest(self.decoder.stage.deadline(), self.inner.deadline())
     }
 
+    fn prefetch(&self) {
+        self.inner.prefetch();
+    }
+
     fn adopt(&mut self, leftover: Leftover) {
         self.decoder.leftover = leftover;
     }

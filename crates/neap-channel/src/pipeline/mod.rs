@@ -58,6 +58,9 @@ pub trait Node<E>: 'static {
     /// The earliest deadline of this node's stage and those inside it.
     fn deadline(&self) -> Option<Instant>;
 
+    /// See [`Handler::prefetch`](crate::Handler::prefetch).
+    fn prefetch(&self);
+
     /// Takes over the bytes that the node it replaces had not decoded.
     fn adopt(&mut self, leftover: Leftover);
 

@@ -197,7 +197,11 @@ impl Codec for LengthField {
         };
         let (little, big) = (value.to_le_bytes(), value.to_be_bytes());
         let field = if self.little_endian { &little[..width] } else { &big[8 - width..] };
-        if offset == 0 {
+        if let (0, Ok(usual)) = (offset, <&[u8; 4]>::try_from(field)) {
+            // A copy whose length is known needs no call.
+            wire.write(usual);
+            wire.write(message);
+        } else if offset == 0 {
             wire.write(field);
             wire.write(message);
         } else {

@@ -1,8 +1,11 @@
 use std::collections::BTreeSet;
 
 /// The most that a flooding connection reads in a round while others are active. They then wait for
-/// a few hundred of its messages, and not for thousands.
-const LIMITED_BYTES: usize = 16 * 1024;
+/// a few dozen of its messages, and not for thousands.
+const LIMITED_BYTES: usize = 4 * 1024;
+
+/// A connection that reads less than this in a round is no flood.
+const SMALL_READ_BYTES: usize = 16 * 1024;
 
 /// For how many rounds floods stay limited after a small read on another connection.
 const LIMITED_ROUNDS: u32 = 64;
@@ -26,7 +29,7 @@ impl Floods {
         if read == allowance {
             self.keys.insert(key);
             self.limited_rounds = self.limited_rounds.saturating_sub(1);
-        } else if !self.keys.remove(&key) && (1..LIMITED_BYTES).contains(&read) {
+        } else if !self.keys.remove(&key) && (1..SMALL_READ_BYTES).contains(&read) {
             self.limited_rounds = LIMITED_ROUNDS;
         }
     }
@@ -48,7 +51,7 @@ mod tests {
     fn a_flood_reads_little_only_while_others_send_little() {
         let mut floods = Floods::default();
         assert_eq!([1, 2, 1, 2].map(|key| flood(&mut floods, key)), [FULL; 4]);
-        floods.note(3, 100, FULL);
+        floods.note(3, SMALL_READ_BYTES - 1, FULL);
         assert_eq!(floods.allowance(3, FULL), FULL);
         assert!((0..LIMITED_ROUNDS).all(|_| flood(&mut floods, 1) == LIMITED_BYTES));
         assert_eq!(flood(&mut floods, 1), FULL);

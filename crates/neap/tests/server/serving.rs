@@ -260,3 +260,38 @@ fn at_max_connections_a_client_waits_until_another_is_closed_by_its_handle() {
     handle.abort();
     assert!(handles.recv().unwrap() != handle);
 }
+
+#[test]
+fn a_panic_in_prefetch_costs_nobody_their_events() {
+    struct Member(Group<()>, Sender<()>);
+
+    impl Handler for Member {
+        type Stage = Raw;
+        type Event = ();
+
+        fn read(&mut self, cx: &mut Context<Self>, bytes: &[u8]) -> Result {
+            self.0.join(cx.handle());
+            cx.write(bytes)
+        }
+
+        fn event(&mut self, cx: &mut Context<Self>, (): ()) -> Result {
+            cx.write("event\n")
+        }
+
+        fn prefetch(&self) {
+            self.1.send(()).unwrap();
+            panic!("a fault in the handler");
+        }
+    }
+
+    let (group, (sender, prefetches)) = (Group::new(), log());
+    let members = group.clone();
+    let member = move || Member(members.clone(), sender.clone());
+    let server = builder(member).threads(1).start().unwrap();
+    let mut clients = [(); 3].map(|()| Client::served_by(&server));
+    for _ in 0..2 {
+        group.broadcast(()).unwrap();
+        clients.iter_mut().for_each(|client| assert_eq!(client.line(), "event"));
+    }
+    prefetches.next();
+}

@@ -5,6 +5,7 @@ mod recycling;
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::future::poll_fn;
+use std::hint::black_box;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
@@ -129,12 +130,28 @@ impl<P: Pipeline> Table<P> {
         let (rounds, mailbox_task) = abortable(poll_fn(move |cx| {
             let Some(table) = table.upgrade() else { return Poll::Ready(()) };
             let mut inbox = table.inbox.borrow_mut();
-            inbox.deliver(|key, mail| table.deliver_to(key, mail));
+            inbox.deliver_with_prefetch(
+                |key| table.prefetch(key),
+                |key, mail| table.deliver_to(key, mail),
+            );
             inbox.wake_on_mail(cx.waker());
             Poll::Pending
         }));
         spawn_local(async { _ = rounds.await });
         mailbox_task
+    }
+
+    /// In a large broadcast, each connection's memory has left the cache. Reading that of several in a
+    /// row lets their waits overlap.
+    #[inline]
+    fn prefetch(&self, key: u32) {
+        if let Some(Connection { channel, stream, .. }) =
+            self.connections.borrow().get(key as usize)
+        {
+            // A handler's panic must not end the task that delivers everybody's mail.
+            _ = catch_unwind(AssertUnwindSafe(|| channel.prefetch()));
+            black_box(stream.0.is_writable());
+        }
     }
 
     fn deliver_to(&self, key: u32, mail: &mut dyn Iterator<Item = Mail<P::Event>>) {
