@@ -1,5 +1,6 @@
 //! Delivers each of a channel's publications once and in order, or tells the client of the gap.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use neap_protocol::{Disconnect, Push, Unsubscribe};
@@ -46,6 +47,12 @@ impl Session {
         forward(step, subscription, kind, batch, Variant { known, excluded, ..Variant::default() });
         batch.marks().iter().any(|(_, it)| it.wants_confirmation)
             && self.confirm_delivered(step, batch, known)
+    }
+
+    /// Reads what [`deliver`](Self::deliver) needs. With many channels it cannot know which, and reads
+    /// only the first few.
+    pub(crate) fn prefetch(&self) {
+        black_box((self.phase, self.subscriptions.live().take(3).count()));
     }
 
     /// Schedules the connection's close for a gap. A new epoch reaches all clients at once, so the

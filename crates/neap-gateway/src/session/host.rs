@@ -165,6 +165,12 @@ pub(crate) enum Call {
 }
 
 impl Call {
+    /// Whether it is a step of a login, or the last of a subscribe. The memory engine answers these at
+    /// once. A publish is left out, so that its reply can share a write with its own delivery.
+    pub(crate) fn leads_to_subscription(&self) -> bool {
+        matches!(self, Self::ConnectionToken(_) | Self::Login { .. } | Self::Activate(_))
+    }
+
     /// The caller that the backend is told of, if this is a call to the backend.
     pub(crate) fn caller_mut(&mut self) -> Option<&mut Caller> {
         match self {

@@ -28,7 +28,7 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
     let Shared { auth, backend, engine, writers, .. } = &*worker.shared;
     let answer = match call {
         Call::ConnectionToken(token) => {
-            worker.permits.handshake().await;
+            worker.permits.token().await;
             Ok(Answer::ConnectionToken(auth.connection(&token).await))
         }
         Call::RefreshToken(token, delay) => {

@@ -1,6 +1,7 @@
 //! The handler of an admitted client. It feeds its session, and tells it how the connection ended.
 
 use std::borrow::Cow;
+use std::hint::black_box;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
@@ -18,7 +19,7 @@ use super::stage::Transport;
 use super::worker::Worker;
 use crate::hub::Event;
 use crate::model::{Batch, BatchKind, Format};
-use crate::session::{Session, Step};
+use crate::session::{Answer, Session, Step};
 
 /// The posted commands that wait for a call may take this many times `clients.max_message`.
 const HELD_POSTS: usize = 4;
@@ -91,16 +92,24 @@ impl Connection {
         Some(self.client.peer.complete(ConnectionInfo { node, ..of_session }))
     }
 
-    /// Gives the session one input, and updates the connection's deadline.
+    /// Gives the session one input and the answers that are ready at once, and updates the connection's deadline.
     fn step(
         &mut self,
         cx: &mut Context<Self>,
         input: impl FnOnce(&mut Session, &mut Step),
     ) -> Result {
-        let deadline = self.feed(cx, |session, step| {
+        let mut answer = None;
+        let mut deadline = self.feed(cx, Some(&mut answer), |session, step| {
             input(session, step);
             session.deadline(step)
         })?;
+        // Each answer is an input of its own, so that it sees what the one before has queued.
+        while let Some(ready) = answer.take() {
+            deadline = self.feed(cx, Some(&mut answer), |session, step| {
+                session.answered(step, *ready);
+                session.deadline(step)
+            })?;
+        }
         cx.set_deadline(deadline);
         if cx.stage().admission().awaits_login() && self.session.login().is_some() {
             cx.stage().admission().log_in();
@@ -111,18 +120,20 @@ impl Connection {
     /// Delivers a batch. This is the hot path, so it updates the deadline only if that may have
     /// changed.
     fn deliver(&mut self, cx: &mut Context<Self>, kind: BatchKind, batch: &Arc<Batch>) -> Result {
-        let is_due_earlier = self.feed(cx, |session, step| session.deliver(step, kind, batch))?;
+        let is_due_earlier =
+            self.feed(cx, None, |session, step| session.deliver(step, kind, batch))?;
         if is_due_earlier { self.step(cx, |_, _| ()) } else { Ok(()) }
     }
 
-    /// Gives the session one input.
+    /// Gives the session one input. `answer` is as in [`Effects`].
     fn feed<T>(
         &mut self,
         cx: &mut Context<Self>,
+        answer: Option<&mut Option<Box<Answer>>>,
         input: impl FnOnce(&mut Session, &mut Step) -> T,
     ) -> Result<T> {
         let (now, queued, worker) = (cx.now(), cx.queued(), Rc::clone(&self.client.worker));
-        let mut host = Effects { cx, client: &mut self.client, outcome: Ok(()) };
+        let mut host = Effects { cx, client: &mut self.client, outcome: Ok(()), answer };
         let mut settings = worker.settings.borrow_mut();
         let mut step = Step { now, queued, settings: settings.load(), host: &mut host };
         let output = input(&mut self.session, &mut step);
@@ -176,6 +187,11 @@ impl Handler for Connection {
         Ok(())
     }
 
+    fn read_complete(&mut self, _: &mut Context<Self>) -> Result {
+        self.client.immediate_answers = 0;
+        Ok(())
+    }
+
     fn event(&mut self, cx: &mut Context<Self>, event: Event) -> Result {
         match event {
             Event::Publications(batch) => self.deliver(cx, BatchKind::Publications, &batch),
@@ -189,6 +205,7 @@ impl Handler for Connection {
                 Ok(())
             }
             Event::Answered(answer) => {
+                self.client.immediate_answers = 0;
                 cx.resume();
                 self.step(cx, |session, step| session.answered(step, *answer))
             }
@@ -203,7 +220,7 @@ impl Handler for Connection {
                 Ok(())
             }
             Event::StatusChange(change) => {
-                self.feed(cx, |session, step| session.status_changed(step, change))
+                self.feed(cx, None, |session, step| session.status_changed(step, change))
             }
             Event::StatusesRead(read) => {
                 self.step(cx, |session, step| session.statuses_read(step, *read))
@@ -222,6 +239,11 @@ impl Handler for Connection {
                 Ok(())
             }
         }
+    }
+
+    fn prefetch(&self) {
+        self.session.prefetch();
+        black_box(self.client.peer.format);
     }
 
     fn writability(&mut self, cx: &mut Context<Self>) -> Result {
@@ -247,13 +269,13 @@ impl Handler for Connection {
             self.session.stop_commands();
             return Ok(Drain::Busy);
         }
-        Ok(if self.feed(cx, Session::drain)? { Drain::Notified } else { Drain::Busy })
+        Ok(if self.feed(cx, None, Session::drain)? { Drain::Notified } else { Drain::Busy })
     }
 
     fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
         let cause = cause(reason, cx.stage());
         // Ending writes nothing, and so cannot fail.
-        let _ = self.feed(cx, |session, step| session.end(step, &cause));
+        let _ = self.feed(cx, None, |session, step| session.end(step, &cause));
         self.client.uncount_address();
         let Client { worker, hub_key, peer, .. } = &self.client;
         peer.extras.session().inspect(|&secret| worker.shared.engine.remove_http_stream(secret));

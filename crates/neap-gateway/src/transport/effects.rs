@@ -23,6 +23,9 @@ use crate::metrics::Count;
 use crate::model::{Batch, Contact, EventKind, Subject, Variant};
 use crate::session::{Answer, Call, Host, NotJson, Renewal};
 
+/// A login with a few subscriptions takes one round. A client with more lets the others have a turn.
+const MAX_IMMEDIATE_ANSWERS: u8 = 8;
+
 /// A connection's state apart from its session.
 #[derive(Debug)]
 pub(super) struct Client {
@@ -31,11 +34,13 @@ pub(super) struct Client {
     pub(super) peer: Peer,
     /// Whether it counts towards its address's limit on connections.
     is_counted: bool,
+    /// How many calls in a row have been answered without a turn of the loop.
+    pub(super) immediate_answers: u8,
 }
 
 impl Client {
     pub(super) fn new(worker: Rc<Worker>, hub_key: ConnectionKey, peer: Peer) -> Self {
-        Self { worker, hub_key, peer, is_counted: false }
+        Self { worker, hub_key, peer, is_counted: false, immediate_answers: 0 }
     }
 
     /// Has the connection count towards its address's limit, if there is one. Returns false if
@@ -64,7 +69,7 @@ impl Client {
         &self,
         mut call: Call,
         answered: F,
-    ) -> (impl Future<Output = Event> + use<F>, AbortHandle)
+    ) -> (impl Future<Output = Event> + Unpin + use<F>, AbortHandle)
     where
         F: FnOnce(Answer) -> Event,
     {
@@ -77,8 +82,10 @@ impl Client {
         }
         // What a queue has accepted must be delivered, also if its client is closed meanwhile.
         let must_finish = matches!(call, Call::Publish { store_in: Some(_), .. });
-        let (answer, cancel) =
-            abortable(calls::answer(Rc::clone(&self.worker), self.peer.accepted.time(), call));
+        // The future is large, and each wrapper would copy it.
+        let answer =
+            Box::pin(calls::answer(Rc::clone(&self.worker), self.peer.accepted.time(), call));
+        let (answer, cancel) = abortable(answer);
         let event = answer.map(|it| it.map_or(Event::Finished, answered));
         (event, if must_finish { AbortHandle::new_pair().0 } else { cancel })
     }
@@ -90,6 +97,9 @@ pub(super) struct Effects<'a, 'cx, H: Handler> {
     pub(super) client: &'a mut Client,
     /// An error from a write, which closes the connection when the callback returns.
     pub(super) outcome: Result,
+    /// Where to leave the answer to a call that did not have to wait. Without it, every answer comes
+    /// as an event.
+    pub(super) answer: Option<&'a mut Option<Box<Answer>>>,
 }
 
 impl<H: Handler<Stage = Transport, Event = Event>> Effects<'_, '_, H> {
@@ -150,8 +160,16 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         // its device's connection. Other calls pause reading, so that commands sent just before a
         // close still run.
         let keeps_reading = matches!(call, Call::Connect(_));
-        let (event, cancel) = self.client.begin(call, |answer| Event::Answered(answer.into()));
-        if keeps_reading {
+        let is_tried_at_once =
+            call.leads_to_subscription() && self.client.immediate_answers < MAX_IMMEDIATE_ANSWERS;
+        let (mut event, cancel) = self.client.begin(call, |answer| Event::Answered(answer.into()));
+        if is_tried_at_once
+            && let Some(place) = &mut self.answer
+            && let Some(Event::Answered(answer)) = (&mut event).now_or_never()
+        {
+            self.client.immediate_answers += 1;
+            **place = Some(answer);
+        } else if keeps_reading {
             self.cx.spawn(event)
         } else {
             self.cx.wait(event)
