@@ -8,7 +8,7 @@ use crate::{queues, releases, tools};
 
 pub(crate) fn bench(sh: &Shell, args: &[String]) -> Result<()> {
     tools::extend_path(sh);
-    tools::install(sh, tools::PEERS)?;
+    tools::provide_peers(sh)?;
     install_queues_if_named(sh, args)?;
     let bench = build::binaries(sh, Profile::Release)?.join("neap-bench");
     let mut command = cmd!(sh, "{bench} bench {args...}");
@@ -39,6 +39,9 @@ pub(crate) fn drill(sh: &Shell, args: &[String]) -> Result<()> {
     tools::extend_path(sh);
     tools::install(sh, [tools::REDIS, tools::HAPROXY])?;
     install_queues_if_named(sh, args)?;
+    if args.iter().any(|arg| arg.contains("centrifugo")) {
+        tools::provide_centrifugo(sh)?;
+    }
     if has_sdk_clients(args) {
         tools::install(sh, [tools::NODE, tools::NPM])?;
         tools::npm_packages(sh)?;

@@ -1,4 +1,4 @@
-//! Installs what the checks need, through apt, micromamba, npm and Go.
+//! Installs what the checks need, through apt, micromamba, npm, Go and Maven.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -43,8 +43,6 @@ pub(crate) const POSTGRES: Program = Program { name: "/usr/lib/postgresql", pack
 pub(crate) const JAVA: Program = Program { name: "javac", package: "default-jdk-headless" };
 pub(crate) const MAVEN: Program = Program { name: "mvn", package: "maven" };
 pub(crate) const CHECKSTYLE: Program = Program { name: "checkstyle", package: "checkstyle" };
-pub(crate) const NETTY: Program =
-    Program { name: "/usr/share/java/netty-transport.jar", package: "libnetty-java" };
 
 /// What the feature `kafka` needs to build librdkafka.
 pub(crate) const KAFKA_BUILD: [Program; 7] = [
@@ -57,15 +55,18 @@ pub(crate) const KAFKA_BUILD: [Program; 7] = [
     Program { name: "/usr/include/zstd.h", package: "libzstd-dev" },
 ];
 
-/// What the benchmarks compare neap with.
-pub(crate) const PEERS: [Program; 6] = [
+/// The servers that the benchmarks compare neap with, and what builds the others.
+pub(crate) const PEERS: [Program; 7] = [
     JAVA,
-    NETTY,
+    MAVEN,
+    GO,
     REDIS,
     Program { name: "nats-server", package: "nats-server" },
     NGINX,
     Program { name: "/usr/lib/nginx/modules/ngx_nchan_module.so", package: "libnginx-mod-nchan" },
 ];
+
+const CENTRIFUGO: &str = "github.com/centrifugal/centrifugo/v6@v6.9.1";
 
 /// Debian installs servers in `/usr/sbin`, which it leaves off the `PATH` of every user but root.
 pub(crate) fn extend_path(sh: &Shell) {
@@ -129,6 +130,32 @@ pub(crate) fn go_module(sh: &Shell, module: &str) -> Result<PathBuf> {
     let answer: Value = serde_json::from_str(&answer).unwrap_or_default();
     let home = answer["Dir"].as_str().map(PathBuf::from);
     home.with_context(|| format!("cannot download {module}: {}", answer["Error"]))
+}
+
+/// Builds Centrifugo into `target/go`, and names it in the variable `CENTRIFUGO`.
+pub(crate) fn provide_centrifugo(sh: &Shell) -> Result<()> {
+    install(sh, [GO])?;
+    let home = target_dir(sh).join("go/bin");
+    cmd!(sh, "go install {CENTRIFUGO}").env("GOBIN", &home).run()?;
+    sh.set_var("CENTRIFUGO", home.join("centrifugo"));
+    Ok(())
+}
+
+/// Installs all that the benchmarks compare neap with, and tells `neap-bench` where it is.
+pub(crate) fn provide_peers(sh: &Shell) -> Result<()> {
+    install(sh, PEERS)?;
+    sh.set_var("NETTY_CLASS_PATH", class_path(sh, "netty")?);
+    provide_centrifugo(sh)
+}
+
+/// Downloads the jars that `xtask/maven/NAME.xml` depends on, and returns their paths.
+pub(crate) fn class_path(sh: &Shell, name: &str) -> Result<String> {
+    let (pom, list) =
+        (format!("xtask/maven/{name}.xml"), target_dir(sh).join(format!("{name}.classpath")));
+    let flags = ["--batch-mode", "--quiet", "--strict-checksums"];
+    let goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath";
+    cmd!(sh, "mvn {flags...} --file {pom} {goal} -Dmdep.outputFile={list}").run()?;
+    Ok(sh.read_file(list)?)
 }
 
 fn is_on_path(sh: &Shell, name: &str) -> bool {

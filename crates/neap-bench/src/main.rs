@@ -19,6 +19,7 @@ mod sys;
 mod tls_echo;
 mod traffic;
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -38,6 +39,9 @@ enum Command {
     /// Hold members of a room for the row `pages`
     #[command(hide = true)]
     Members(rows::members::Args),
+    /// Hold clients for the scale drill
+    #[command(hide = true)]
+    Clients { drill: SocketAddr },
     /// A movable TLS server, or a client of it, for the check of other TLS libraries
     #[command(hide = true, subcommand)]
     TlsEcho(tls_echo::Role),
@@ -61,5 +65,6 @@ fn run(command: Command) -> Result<()> {
         Command::Serve(args) => peers::serve(&args),
         Command::TlsEcho(role) => tls_echo::run(role),
         Command::Members(args) => rows::members::run(&args),
+        Command::Clients { drill } => drills::scale::hold_clients(drill),
     }
 }

@@ -1,6 +1,6 @@
 //! What the measurements need from Linux.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSliceMut, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, SystemTime};
@@ -91,26 +91,44 @@ pub(crate) fn load_socket(server: SocketAddr, index: usize) -> io::Result<Socket
     Ok(socket)
 }
 
-pub(crate) fn stamp_arrivals(stream: &TcpStream) -> io::Result<()> {
-    Ok(setsockopt(stream, sockopt::ReceiveTimestampns, &true)?)
+/// Keeps the kernel's time of arrival, which stays true however late this process gets to read.
+pub(crate) struct StampedStream {
+    pub(crate) stream: TcpStream,
+    /// When the last of the bytes that were read reached the socket.
+    pub(crate) arrival: Option<SystemTime>,
 }
 
-/// Reads, and after [`stamp_arrivals`] also tells when the last of those bytes reached the socket.
-pub(crate) fn read_stamped(
-    stream: &TcpStream,
-    buffer: &mut [u8],
-) -> io::Result<(usize, Option<SystemTime>)> {
-    let mut control = nix::cmsg_space!(TimeSpec);
-    let mut buffers = [IoSliceMut::new(buffer)];
-    let received =
-        recvmsg::<()>(stream.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::empty())?;
-    let arrival = received.cmsgs()?.find_map(|message| match message {
-        ControlMessageOwned::ScmTimestampns(at) => {
-            Some(SystemTime::UNIX_EPOCH + Duration::from(at))
-        }
-        _ => None,
-    });
-    Ok((received.bytes, arrival))
+impl StampedStream {
+    pub(crate) fn new(stream: TcpStream) -> io::Result<Self> {
+        setsockopt(&stream, sockopt::ReceiveTimestampns, &true)?;
+        Ok(Self { stream, arrival: None })
+    }
+}
+
+impl Read for StampedStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut control = nix::cmsg_space!(TimeSpec);
+        let (descriptor, mut buffers) = (self.stream.as_raw_fd(), [IoSliceMut::new(buffer)]);
+        let received =
+            recvmsg::<()>(descriptor, &mut buffers, Some(&mut control), MsgFlags::empty())?;
+        self.arrival = received.cmsgs()?.find_map(|message| match message {
+            ControlMessageOwned::ScmTimestampns(at) => {
+                Some(SystemTime::UNIX_EPOCH + Duration::from(at))
+            }
+            _ => None,
+        });
+        Ok(received.bytes)
+    }
+}
+
+impl Write for StampedStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
 }
 
 /// `None` in place of `WouldBlock`.

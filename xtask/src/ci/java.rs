@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::build::{self, Profile, target_dir};
+use crate::tools;
 
 const SOURCE: &str = "crates/neap-bench/src/peers/netty/Peer.java";
 
@@ -11,11 +12,8 @@ pub(super) const TLS_RELAY: &str = "xtask/java/TlsRelay.java";
 
 pub(super) fn check(sh: &Shell) -> Result<()> {
     let classes = target_dir(sh).join("java");
-    let jars = ["buffer", "codec", "common", "resolver", "transport"];
-    let jars = jars.map(|name| format!("/usr/share/java/netty-{name}.jar")).join(":");
-    // The jars' own manifests name files that Debian does not ship.
-    cmd!(sh, "javac -Xlint:all,-path -Werror -cp {jars} -d {classes} {SOURCE} {TLS_RELAY}")
-        .run()?;
+    let jars = tools::class_path(sh, "netty")?;
+    cmd!(sh, "javac -Xlint:all -Werror -cp {jars} -d {classes} {SOURCE} {TLS_RELAY}").run()?;
 
     // These rules report warnings, which do not change the exit code.
     let report = cmd!(sh, "checkstyle -c /google_checks.xml {SOURCE} {TLS_RELAY} xtask/java/tests")

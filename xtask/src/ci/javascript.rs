@@ -8,8 +8,6 @@ use xshell::{Cmd, Shell, cmd};
 use crate::build::{self, Profile};
 use crate::tools;
 
-const CENTRIFUGO: &str = "github.com/centrifugal/centrifugo/v6@v6.9.1";
-
 pub(super) fn lint(sh: &Shell) -> Result<()> {
     let eslint = tools::npm_packages(sh)?.join("eslint");
     extract_recipes(sh)?;
@@ -42,12 +40,10 @@ pub(super) fn browser(sh: &Shell) -> Result<()> {
     Ok(tests.env("CHROMIUM", chromium).env("SCREENSHOTS", screenshots).run()?)
 }
 
-/// Plays the same steps against the gateway and Centrifugo, which Go builds into `target/go`.
+/// Plays the same steps against the gateway and Centrifugo.
 pub(super) fn differential(sh: &Shell) -> Result<()> {
-    let home = build::target_dir(sh).join("go/bin");
-    cmd!(sh, "go install {CENTRIFUGO}").env("GOBIN", &home).run()?;
-    let tests = tests_in(sh, "xtask/js/differential")?;
-    Ok(tests.env("CENTRIFUGO", home.join("centrifugo")).run()?)
+    tools::provide_centrifugo(sh)?;
+    Ok(tests_in(sh, "xtask/js/differential")?.run()?)
 }
 
 /// Writes the programs of `docs/recipes.md` to `xtask/js/recipes`, which git ignores.

@@ -69,6 +69,10 @@ pub(super) fn restarts(sh: &Shell) -> Result<()> {
     let small = ["--clients", "300", "--channels", "5", "--publications", "50", "--rate", "100"];
     cmd!(sh, "{bench} drill {small...} --mode paced,single").run()?;
 
+    tools::provide_centrifugo(sh)?;
+    let peer = "--clients 10 --channels 1 --sdk-clients 0 --mode centrifugo,centrifugo-single";
+    cmd!(sh, "{bench} drill").args(peer.split(' ')).run()?;
+
     let tiny = || cmd!(sh, "{bench} drill --clients 10 --channels 1 --mode single");
     ensure_checks_fail(tiny().args(["--fault", "content"]), &["payloads", "filters"])?;
     // One client of the SDK is no mix, and asks for no deltas.
@@ -121,6 +125,17 @@ pub(super) fn queues(sh: &Shell) -> Result<()> {
     ensure_checks_fail(faulty, &["lost", "repeated", "stored"])
 }
 
+/// Runs the scale drill, and beside it a run with a gap, which the drill must notice.
+pub(super) fn scale(sh: &Shell) -> Result<()> {
+    let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    let small = "--clients 60 --nodes 3 --publications 60 --phase 1s";
+    let drill =
+        |fault: Option<&str>| cmd!(sh, "{bench} drill scale {fault...}").args(small.split(' '));
+    let outputs = side_by_side([None, Some("--fault")].map(drill))?;
+    ensure_all_passed(&outputs[..1])?;
+    ensure_failed(&outputs[1], &["personal", "room"])
+}
+
 /// The limit on memory is wide, since the process is still growing in so short a run. A second run
 /// has every fault, and must notice each.
 pub(super) fn soak(sh: &Shell) -> Result<()> {
@@ -136,6 +151,7 @@ pub(super) fn soak(sh: &Shell) -> Result<()> {
 /// Shows that every row still runs and that every byte comes back. It judges no figure.
 pub(super) fn bench(sh: &Shell) -> Result<()> {
     let bench = build::binaries(sh, Profile::Debug)?.join("neap-bench");
+    tools::provide_peers(sh)?;
     let released = releases::latest(sh)?.gateway(sh, Profile::Debug)?;
     Ok(cmd!(sh, "{bench} bench --quick --masters 3 --released {released}").run()?)
 }

@@ -54,7 +54,7 @@ const STEPS: &[Step] = &[
     Step { name: "lua-lint", needs: &[tools::LUACHECK], run: lua::lint },
     Step { name: "lua-types", needs: &[], run: lua::types },
     Step { name: "go-lint", needs: &[tools::GO], run: go::lint },
-    Step { name: "java", needs: &[tools::JAVA, tools::NETTY, tools::CHECKSTYLE], run: java::check },
+    Step { name: "java", needs: &[tools::JAVA, tools::MAVEN, tools::CHECKSTYLE], run: java::check },
     Step { name: "clippy", needs: &[], run: rust::clippy },
     Step { name: "features", needs: &[], run: features::check },
     Step { name: "diagnostics", needs: &[], run: diagnostics::check },
@@ -107,6 +107,7 @@ const STEPS: &[Step] = &[
         run: compatibility::check,
     },
     Step { name: "queue-drills", needs: &[], run: load::queues },
+    Step { name: "scale", needs: &[tools::REDIS], run: load::scale },
     Step { name: "soak", needs: &[], run: load::soak },
     Step { name: "bench", needs: &tools::PEERS, run: load::bench },
 ];

@@ -1,4 +1,4 @@
-//! HAProxy in front of the nodes, checking `/readyz`.
+//! HAProxy in front of the nodes, checking their readiness.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
+use super::node::Node;
 use crate::port::Port;
 use crate::process::{Process, WAIT_LIMIT};
 use crate::sys;
@@ -31,15 +32,12 @@ pub(super) struct Backend {
 }
 
 impl Balancer {
-    pub(super) fn start(nodes: &[SocketAddr], clients: usize) -> Result<Self> {
+    pub(super) fn start(nodes: &[Node], clients: usize) -> Result<Self> {
         Self::start_with(nodes, clients, "leastconn")
     }
 
-    pub(super) fn start_with(
-        nodes: &[SocketAddr],
-        clients: usize,
-        algorithm: &str,
-    ) -> Result<Self> {
+    pub(super) fn start_with(nodes: &[Node], clients: usize, algorithm: &str) -> Result<Self> {
+        let readiness = nodes[0].readiness_path();
         let max_connections = clients + SPARE_CONNECTIONS;
         sys::allow_connections(2 * max_connections).context("HAProxy holds two for each client")?;
         let (port, home) = (Port::reserve()?, TempDir::new()?);
@@ -54,7 +52,7 @@ impl Balancer {
                 bind {}
                 mode tcp
                 balance {algorithm}
-                option httpchk GET /readyz
+                option httpchk GET {readiness}
                 option redispatch 1
                 timeout connect 5s
                 timeout check 5s
@@ -64,8 +62,8 @@ impl Balancer {
                 default-server check inter 2s fastinter 250ms downinter 250ms fall 2 rise 2\n",
             port.address
         );
-        for (number, address) in (1..).zip(nodes) {
-            writeln!(config, "server node{number} {address}")?;
+        for (number, node) in (1..).zip(nodes) {
+            writeln!(config, "server node{number} {}", node.listener())?;
         }
         std::fs::write(home.path().join("haproxy.cfg"), config)?;
 

@@ -10,6 +10,7 @@ mod node;
 mod queues;
 mod release;
 mod restart;
+pub(crate) mod scale;
 mod sdk;
 mod services;
 mod shed;
@@ -52,6 +53,8 @@ enum Drill {
     Shed(shed::Args),
     /// Restart the axum and tonic examples under load, and `axum::serve` beside them
     Services(services::Args),
+    /// Hold 150,000 clients on ten nodes and a Redis Cluster, measure them, and restart every node
+    Scale(scale::Args),
     /// Publish 100 MB to a channel in which one subscriber has stopped reading
     SlowReader(slow_reader::Args),
     /// Disturb one node in every way for 20 minutes, and see that it loses and leaks nothing
@@ -70,6 +73,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Drill::ClusterRate(args) => cluster_rate::run(&args),
         Drill::Services(args) => services::run(&args),
         Drill::Shed(args) => shed::run(&args),
+        Drill::Scale(args) => scale::run(&args),
         Drill::SlowReader(args) => slow_reader::run(&args),
         Drill::Soak(args) => soak::run(&args),
     }

@@ -9,8 +9,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::gateway::{self, Api, Binary, Client};
+use crate::peers::centrifugo;
 use crate::port::Port;
 use crate::process::{Process, WAIT_LIMIT};
+use crate::redis_server::RedisServer;
 
 pub(super) const API_KEY: &str = "the-key-of-the-restart-drill's-API";
 const SECRET: &str = "the secret that signs the restart drill's tokens";
@@ -29,7 +31,8 @@ pub(super) struct Node {
     /// What its former processes printed.
     log: String,
     listener: Port,
-    api: Port,
+    /// Centrifugo has none, since its listener serves the API too.
+    api: Option<Port>,
     /// The working directory, and so the parent of the default `data_dir`.
     home: TempDir,
 }
@@ -51,7 +54,32 @@ impl Node {
             listener.address, api.address
         );
         std::fs::write(home.path().join("neap.toml"), file)?;
-        Ok(Self { name, process: None, log: String::new(), listener, api, home })
+        Ok(Self { name, process: None, log: String::new(), listener, api: Some(api), home })
+    }
+
+    /// Centrifugo in place of the gateway, with presence and `history` publications for each channel.
+    pub(super) fn centrifugo(
+        name: String,
+        history: u64,
+        redis: Option<&RedisServer>,
+    ) -> Result<Self> {
+        let (listener, home) = (Port::reserve()?, TempDir::new()?);
+        let mut config = centrifugo::config(listener.address, API_KEY, SECRET, redis);
+        config["client"]["recovery_max_publication_limit"] = history.into();
+        let channels = &mut config["channel"]["without_namespace"];
+        channels["history_size"] = history.into();
+        channels["presence"] = true.into();
+        channels["join_leave"] = true.into();
+        std::fs::write(home.path().join("config.json"), config.to_string())?;
+        Ok(Self { name, process: None, log: String::new(), listener, api: None, home })
+    }
+
+    fn is_centrifugo(&self) -> bool {
+        self.api.is_none()
+    }
+
+    pub(super) fn readiness_path(&self) -> &'static str {
+        if self.is_centrifugo() { centrifugo::HEALTH } else { "/readyz" }
     }
 
     pub(super) fn listener(&self) -> SocketAddr {
@@ -59,7 +87,7 @@ impl Node {
     }
 
     pub(super) fn api(&self) -> SocketAddr {
-        self.api.address
+        self.api.as_ref().unwrap_or(&self.listener).address
     }
 
     pub(super) fn home(&self) -> &Path {
@@ -85,6 +113,10 @@ impl Node {
     }
 
     pub(super) fn start(&mut self, binary: &Binary) -> Result<()> {
+        if self.is_centrifugo() {
+            self.process = Some(centrifugo::start(self.home.path(), self.listener())?);
+            return Ok(());
+        }
         let mut process = Process::spawn(binary.serve(self.home.path())?)?;
         process.logged_address(&["listening", "websocket"])?;
         self.process = Some(process);

@@ -64,8 +64,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
     for number in 1..=NODES {
         nodes.push_mut(Node::new(format!("node{number}"), &settings)?).start(&args.binary)?;
     }
-    let listeners: Vec<_> = nodes.iter().map(Node::listener).collect();
-    let balancer = Balancer::start_with(&listeners, args.clients as usize, &args.balance)?;
+
+    let balancer = Balancer::start_with(&nodes, args.clients as usize, &args.balance)?;
     let records =
         (0..args.clients).map(|it| ClientRecord::new((it / CLIENTS_PER_CHANNEL) as usize));
     let stats = Arc::new(Mutex::new(Stats::new(records.collect())));

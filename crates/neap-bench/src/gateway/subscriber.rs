@@ -2,8 +2,8 @@
 //!
 //! They share no code with the gateway, so that a mistake cannot cancel itself out.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::SystemTime;
 
@@ -16,7 +16,7 @@ use tungstenite::{Message, WebSocket};
 
 use super::Client;
 use crate::process::WAIT_LIMIT;
-use crate::sys;
+use crate::sys::{self, StampedStream};
 
 /// What one subscriber received.
 #[derive(Clone, Default)]
@@ -79,9 +79,8 @@ impl Subscribers {
 }
 
 fn subscribe(address: SocketAddr, index: usize, channel: &str) -> Result<WebSocket<StampedStream>> {
-    let stream = sys::connect(address, index, WAIT_LIMIT)?;
-    sys::stamp_arrivals(&stream)?;
-    let mut client = Client::open(address, StampedStream { stream, arrival: None }, 1024)?;
+    let stream = StampedStream::new(sys::connect(address, index, WAIT_LIMIT)?)?;
+    let mut client = Client::open(address, stream, 1024)?;
     client.call("subscribe", json!({ "channel": channel }))?;
     Ok(client.socket)
 }
@@ -135,28 +134,4 @@ struct Publication {
 #[derive(Deserialize)]
 struct Data {
     number: u64,
-}
-
-/// Keeps the kernel's time of arrival, which stays true however late this process gets to read.
-struct StampedStream {
-    stream: TcpStream,
-    arrival: Option<SystemTime>,
-}
-
-impl Read for StampedStream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length;
-        (length, self.arrival) = sys::read_stamped(&self.stream, buffer)?;
-        Ok(length)
-    }
-}
-
-impl Write for StampedStream {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
-    }
 }

@@ -4,6 +4,7 @@ use std::io::{BufReader, Cursor, Read, Write};
 use std::net::TcpStream;
 
 use anyhow::{Result, ensure};
+use flate2::Compression;
 use flate2::bufread::DeflateDecoder;
 use tungstenite::Utf8Bytes;
 use tungstenite::handshake::client::generate_key;
@@ -14,9 +15,21 @@ use super::http::expect_head;
 use super::subscriber::{READ_BYTES, Receiver};
 
 /// The gateway sends a shorter message as it is.
-const SHORTEST_COMPRESSED: usize = 128;
+pub(crate) const SHORTEST_COMPRESSED: usize = 128;
+const FLUSH_BYTES: usize = 4;
 /// The end of a flush, which a sender leaves out, and then an empty last block.
 const ENDING: &[u8] = &[0, 0, 0xff, 0xff, 1, 0, 0, 0xff, 0xff];
+
+/// The frame in which a server sends `text` compressed.
+pub(crate) fn deflated_frame(text: &str) -> Result<Frame> {
+    let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(text.as_bytes())?;
+    let mut payload = encoder.flush_finish()?;
+    payload.truncate(payload.len() - FLUSH_BYTES);
+    let mut frame = Frame::message(payload, OpCode::Data(Data::Text), true);
+    frame.header_mut().rsv1 = true;
+    Ok(frame)
+}
 
 pub(crate) struct DeflateSubscriber(BufReader<TcpStream>);
 

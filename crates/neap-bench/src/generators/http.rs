@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::gateway::DEV_SECRET;
 use crate::process::WAIT_LIMIT;
@@ -30,6 +30,20 @@ pub(super) fn expect_head(reader: &mut impl BufRead, status: u16, name: &str) ->
     response.parse(&head)?;
     ensure!(response.code == Some(status), "the server answered {:?}", response.code);
     Ok(header(&response, name)?.into())
+}
+
+/// Adds the next chunk of a chunked body to `body`, and returns its length.
+pub(super) fn read_chunk(reader: &mut impl BufRead, body: &mut Vec<u8>) -> Result<u64> {
+    let mut line = Vec::new();
+    reader.read_until(b'\n', &mut line)?;
+    let Ok(httparse::Status::Complete((_, size))) = httparse::parse_chunk_size(&line) else {
+        bail!("{:?} came in place of a chunk", String::from_utf8_lossy(&line));
+    };
+    reader.take(size).read_to_end(body)?;
+    let mut end = [0; 2];
+    reader.read_exact(&mut end)?;
+    ensure!(&end == b"\r\n", "a chunk is longer than it says");
+    Ok(size)
 }
 
 pub(crate) struct HttpCaller(BufReader<TcpStream>);
@@ -69,9 +83,13 @@ impl HttpCaller {
         let mut headers = [httparse::EMPTY_HEADER; 16];
         let mut response = httparse::Response::new(&mut headers);
         response.parse(&head)?;
-        let length = header(&response, "content-length")?.parse()?;
-        let mut body = String::new();
-        self.0.by_ref().take(length).read_to_string(&mut body)?;
+        let mut body = Vec::new();
+        if let Ok(length) = header(&response, "content-length") {
+            self.0.by_ref().take(length.parse()?).read_to_end(&mut body)?;
+        } else {
+            while read_chunk(&mut self.0, &mut body)? > 0 {}
+        }
+        let body = String::from_utf8(body)?;
         let is_success = matches!(response.code, Some(200..300)) && !body.contains("\"error\"");
         ensure!(is_success, "the server answered {:?}: {body}", response.code);
         Ok(body)

@@ -1,13 +1,13 @@
 //! A subscriber on an HTTP stream, or on server-sent events.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Write};
 use std::net::TcpStream;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Url;
 use tungstenite::Utf8Bytes;
 
-use super::http::expect_head;
+use super::http::{expect_head, read_chunk};
 use super::subscriber::{READ_BYTES, Receiver};
 
 pub(crate) struct StreamSubscriber {
@@ -42,27 +42,13 @@ impl StreamSubscriber {
         Ok(Self { reader, is_sse, body: Vec::new() })
     }
 
-    fn read_chunk(&mut self) -> Result<()> {
-        let mut line = Vec::new();
-        self.reader.read_until(b'\n', &mut line)?;
-        let Ok(httparse::Status::Complete((_, size @ 1..))) = httparse::parse_chunk_size(&line)
-        else {
-            bail!("the stream ended with {:?}", String::from_utf8_lossy(&line));
-        };
-        self.reader.by_ref().take(size).read_to_end(&mut self.body)?;
-        let mut end = [0; 2];
-        self.reader.read_exact(&mut end)?;
-        ensure!(&end == b"\r\n", "a chunk is longer than it says");
-        Ok(())
-    }
-
     fn read_until(&mut self, end: &str) -> Result<String> {
         loop {
             if let Some(length) = self.body.windows(end.len()).position(|it| it == end.as_bytes()) {
                 let piece = self.body.drain(..length + end.len()).take(length);
                 return Ok(String::from_utf8(piece.collect())?);
             }
-            self.read_chunk()?;
+            ensure!(read_chunk(&mut self.reader, &mut self.body)? > 0, "the stream has ended");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Subscribers that know what they are to receive.
 
+use std::borrow::Cow;
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 
@@ -55,12 +56,21 @@ pub(crate) trait Receiver {
     fn expect(&mut self, mut text: &str) -> Result<()> {
         while !text.is_empty() {
             let message = self.read()?;
-            let piece = message.as_str();
+            let piece = &*without_epoch(&message);
             text = (text.strip_prefix(piece))
                 .or_else(|| text.strip_prefix('\n')?.strip_prefix(piece))
                 .with_context(|| format!("{piece:?} came in place of {text:?}"))?;
         }
         Ok(())
+    }
+}
+
+/// Centrifugo names the epoch in a channel's first publication, and a subscriber cannot foresee it.
+fn without_epoch(message: &str) -> Cow<'_, str> {
+    let split = message.split_once(r#","epoch":""#);
+    match split.and_then(|(before, rest)| Some((before, rest.split_once('"')?.1))) {
+        Some((before, after)) => [before, after].concat().into(),
+        None => message.into(),
     }
 }
 

@@ -1,9 +1,12 @@
 //! The servers that are compared. Each serves on one thread, with `TCP_NODELAY`.
 
+pub(crate) mod centrifugo;
+mod features;
 mod floor;
 mod http;
 mod neap;
 mod netty;
+mod publisher;
 mod push_server;
 mod tasks;
 mod tokio;
@@ -17,8 +20,11 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
+pub(crate) use self::features::Features;
 pub(crate) use self::http::HELLO;
-pub(crate) use self::push_server::{Publisher, PushServer, PushServerKind, SHARED};
+pub(crate) use self::netty::NO_IO_URING;
+pub(crate) use self::publisher::Publisher;
+pub(crate) use self::push_server::{PushServer, PushServerKind, SHARED, SUBSCRIBED, login};
 pub(crate) use self::transport::Transport;
 use crate::process::Process;
 
@@ -47,7 +53,8 @@ pub(crate) enum Peer {
     /// The system calls and nothing else
     Floor,
     Tokio,
-    Netty,
+    NettyEpoll,
+    NettyIoUring,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -60,6 +67,8 @@ pub(crate) enum Work {
     Tasks,
     /// Write frames to WebSocket subscribers
     FanOut,
+    /// Open WebSockets, and answer one message on each
+    Logins,
     /// Answer HTTP requests with axum
     Axum,
     /// Answer HTTP requests without a framework: with neap's stage, or with hyper
@@ -74,16 +83,20 @@ pub(crate) struct Running {
 }
 
 impl Peer {
+    pub(crate) fn is_netty(self) -> bool {
+        matches!(self, Self::NettyEpoll | Self::NettyIoUring)
+    }
+
     pub(crate) fn start(self, work: Work, options: &[String]) -> Result<Running> {
         let home = TempDir::new()?;
-        let mut command = if self == Self::Netty {
+        let mut command = if self.is_netty() {
             netty::command(home.path())?
         } else {
             let mut command = Command::new(std::env::current_exe()?);
-            command.arg("serve").arg(word(self));
+            command.arg("serve");
             command
         };
-        command.arg(word(work)).args(options);
+        command.args([word(self), word(work)]).args(options);
         let mut process = Process::spawn(command)?;
         Ok(Running { address: process.logged_address(&["listening"])?, process, _home: home })
     }
@@ -94,6 +107,7 @@ pub(crate) fn serve(args: &Args) -> Result<()> {
     match (args.peer, args.work) {
         (Peer::Floor, Work::Echo) => floor::echo_server(),
         (Peer::Floor, Work::FanOut) => floor::fan_out_server(),
+        (Peer::Floor, Work::Logins) => floor::login_server(),
         (Peer::Tokio, Work::Echo) => tokio::serve(tokio::echo),
         (Peer::Tokio, Work::Websocket) => tokio::serve(tokio::echo_websocket),
         (Peer::Tokio, Work::Tasks) => tasks::serve_tokio(),
@@ -110,7 +124,11 @@ pub(crate) fn serve(args: &Args) -> Result<()> {
 
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&if *self == Self::Netty { "Netty".into() } else { word(*self) })
+        match self {
+            Self::NettyEpoll => f.pad("Netty, epoll"),
+            Self::NettyIoUring => f.pad("Netty, io_uring"),
+            _ => f.pad(&word(*self)),
+        }
     }
 }
 

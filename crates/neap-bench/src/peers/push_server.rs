@@ -1,19 +1,19 @@
 //! The servers that push publications to WebSocket subscribers, and how to talk to each.
 
 use std::fmt;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde_json::json;
 use tempfile::TempDir;
-use tungstenite::protocol::frame::Frame;
-use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use super::{Peer, Work};
+use super::features::Features;
+use super::publisher::{Publisher, pushes};
+use super::{Peer, Work, centrifugo};
 use crate::gateway::{Binary, DEV_SECRET, Gateway, token};
 use crate::generators::{HttpCaller, Receiver, Subscriber, websocket};
 use crate::port::Port;
@@ -23,16 +23,11 @@ use crate::sys;
 /// The channel that every subscriber has, besides its own.
 pub(crate) const SHARED: &str = "all";
 
-/// Undoes the channel settings of `--dev`, and keeps pings out of the measurements.
-const SETTINGS: &str = "threads = 1
-clients.ping_interval = '1h'
-channels.default = { presence = false, join_leave = false }";
-
 /// The start of the gateway's last reply to [`login`].
-pub(super) const SUBSCRIBED: &str = r#"{"id":2,"subscribe""#;
+pub(crate) const SUBSCRIBED: &str = r#"{"id":2,"subscribe""#;
 
 /// The commands with which subscriber `index` signs in to the gateway and joins the shared channel.
-pub(super) fn login(index: usize) -> Result<String> {
+pub(crate) fn login(index: usize) -> Result<String> {
     let token = token(DEV_SECRET, &format!("user-{index}"))?;
     let connect = json!({ "id": 1, "connect": { "token": token } });
     let subscribe = json!({ "id": 2, "subscribe": { "channel": SHARED } });
@@ -42,6 +37,7 @@ pub(super) fn login(index: usize) -> Result<String> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum PushServerKind {
     Neap,
+    Centrifugo,
     Floor,
     Nats,
     Nchan,
@@ -53,22 +49,26 @@ pub(crate) struct PushServer {
     pub(crate) listener: SocketAddr,
     /// Where publishers connect.
     publish_address: SocketAddr,
+    compresses: bool,
     _home: TempDir,
 }
 
-/// A connection on which publications are sent.
-pub(crate) enum Publisher {
-    Neap(HttpCaller),
-    Floor(TcpStream),
-    Nats(BufReader<TcpStream>),
-    Nchan(HttpCaller, usize),
-}
-
 impl PushServerKind {
-    /// `tls` is the gateway's setting of that name, or empty.
-    pub(crate) fn start(self, binary: &Binary, tls: &str) -> Result<PushServer> {
+    pub(crate) const GATEWAYS: [Self; 2] = [Self::Neap, Self::Centrifugo];
+
+    pub(crate) fn start(self, binary: &Binary, features: Features) -> Result<PushServer> {
         let (process, listener, publish_address, _home) = match self {
-            Self::Neap => return PushServer::gateway(binary, "", tls),
+            Self::Neap => {
+                let Gateway { process, listener, api, home } =
+                    binary.start_with(&features.gateway_settings(), features.tls)?;
+                (process, listener, api.address, home)
+            }
+            Self::Centrifugo => {
+                let (home, port) = (TempDir::new()?, Port::reserve()?);
+                let config = features.centrifugo_config(port.address);
+                std::fs::write(home.path().join("config.json"), config.to_string())?;
+                (centrifugo::start(home.path(), port.address)?, port.address, port.address, home)
+            }
             Self::Floor => {
                 let floor = Peer::Floor.start(Work::FanOut, &[])?;
                 (floor.process, floor.address, floor.address, floor._home)
@@ -76,25 +76,29 @@ impl PushServerKind {
             Self::Nats => configured("nats-server", nats_settings)?,
             Self::Nchan => configured("nginx", nchan_settings)?,
         };
-        Ok(PushServer { kind: self, process, listener, publish_address, _home })
+        let compresses = features.compression;
+        Ok(PushServer { kind: self, process, listener, publish_address, compresses, _home })
+    }
+
+    /// Whether it speaks the gateway's protocol.
+    pub(crate) fn is_gateway(self) -> bool {
+        Self::GATEWAYS.contains(&self)
     }
 
     /// The name of the channel that subscriber `index` has to itself.
     pub(crate) fn personal(self, index: usize) -> String {
-        format!("{}user-{index}", if self == Self::Neap { "#" } else { "" })
+        format!("{}user-{index}", if self.is_gateway() { "#" } else { "" })
     }
 
     /// What a subscriber gets for `payloads`, whose offsets follow `offset`.
     pub(crate) fn delivery(self, channel: &str, offset: usize, payloads: &[String]) -> String {
         let sid = if channel == SHARED { 1 } else { 2 };
-        let each = payloads.iter().zip(offset + 1..).map(|(data, offset)| match self {
-            Self::Neap | Self::Floor => format!(
-                r#"{{"push":{{"channel":"{channel}","pub":{{"data":{data},"offset":{offset}}}}}}}"#
-            ),
-            Self::Nats => format!("MSG {channel} {sid} {}\r\n{data}\r\n", data.len()),
-            Self::Nchan => data.clone(),
-        });
-        each.collect::<Vec<_>>().join(if self == Self::Nats { "" } else { "\n" })
+        let message = |data: &String| format!("MSG {channel} {sid} {}\r\n{data}\r\n", data.len());
+        match self {
+            Self::Neap | Self::Centrifugo | Self::Floor => pushes(channel, offset, payloads),
+            Self::Nats => payloads.iter().map(message).collect(),
+            Self::Nchan => payloads.join("\n"),
+        }
     }
 }
 
@@ -154,20 +158,16 @@ fn configured(
 }
 
 impl PushServer {
-    /// The gateway with further `settings`, and further keys for its `listener`.
-    pub(super) fn gateway(binary: &Binary, settings: &str, listener: &str) -> Result<Self> {
-        let Gateway { process, listener, api, home } =
-            binary.start_with(&format!("{SETTINGS}\n{settings}"), listener)?;
-        let kind = PushServerKind::Neap;
-        Ok(Self { kind, process, listener, publish_address: api.address, _home: home })
-    }
-
     pub(crate) fn publisher(&self) -> Result<Publisher> {
         Ok(match self.kind {
-            PushServerKind::Neap => Publisher::Neap(HttpCaller::open(self.publish_address)?),
+            PushServerKind::Neap | PushServerKind::Centrifugo => Publisher::Api {
+                caller: HttpCaller::open(self.publish_address)?,
+                is_parallel: self.kind == PushServerKind::Neap,
+            },
             PushServerKind::Nchan => Publisher::Nchan(HttpCaller::open(self.publish_address)?, 0),
             PushServerKind::Floor => {
-                Publisher::Floor(sys::connect(self.publish_address, 0, WAIT_LIMIT)?)
+                let stream = sys::connect(self.publish_address, 0, WAIT_LIMIT)?;
+                Publisher::Floor { stream, compresses: self.compresses }
             }
             PushServerKind::Nats => {
                 let mut stream = sys::connect(self.publish_address, 0, WAIT_LIMIT)?;
@@ -189,12 +189,12 @@ impl PushServer {
         channel: &str,
     ) -> Result<Subscriber<S>> {
         let path = match self.kind {
-            PushServerKind::Neap => "/connection/websocket".into(),
+            PushServerKind::Neap | PushServerKind::Centrifugo => "/connection/websocket".into(),
             PushServerKind::Nchan => format!("/{channel}"),
             PushServerKind::Floor | PushServerKind::Nats => "/".into(),
         };
         let mut listener = Subscriber(websocket(self.listener, &path, stream)?);
-        if self.kind == PushServerKind::Neap {
+        if self.kind.is_gateway() {
             listener.send(login(index)?)?;
             listener.skip_to(SUBSCRIBED)?;
         } else if self.kind == PushServerKind::Nats {
@@ -211,9 +211,7 @@ impl PushServer {
         publisher: &mut Publisher,
         count: usize,
     ) -> Result<Vec<Subscriber<TcpStream>>> {
-        if let Publisher::Floor(stream) = publisher {
-            stream.write_all(&vec![0; 4 * count])?;
-        }
+        publisher.expect_subscribers(count)?;
         let subscribers = (0..count).map(|index| self.subscribe(index, SHARED));
         let mut subscribers = subscribers.collect::<Result<Vec<_>>>()?;
         if self.kind == PushServerKind::Nats {
@@ -224,56 +222,11 @@ impl PushServer {
     }
 }
 
-impl Publisher {
-    /// Sends `payloads` together, in the way that the server takes best.
-    pub(crate) fn send(&mut self, channel: &str, offset: usize, payloads: &[String]) -> Result<()> {
-        let request = |data: &String| format!(r#"{{"channel":"{channel}","data":{data}}}"#);
-        match (self, payloads) {
-            (Self::Neap(api), [data]) => api.post("/api/publish", &[request(data)]),
-            (Self::Neap(api), _) => {
-                let commands =
-                    payloads.iter().map(|data| format!(r#"{{"publish":{}}}"#, request(data)));
-                let commands = commands.collect::<Vec<_>>().join(",");
-                api.post("/api/batch", &[format!(r#"{{"parallel":true,"commands":[{commands}]}}"#)])
-            }
-            (Self::Nchan(api, unconfirmed), _) => {
-                *unconfirmed = payloads.len();
-                api.post(&format!("/{channel}"), payloads)
-            }
-            (Self::Nats(stream), _) => {
-                let command = |data: &String| format!("PUB {channel} {}\r\n{data}\r\n", data.len());
-                let commands = payloads.iter().map(command).collect::<String>() + "PING\r\n";
-                Ok(stream.get_mut().write_all(commands.as_bytes())?)
-            }
-            (Self::Floor(stream), _) => {
-                let text = PushServerKind::Floor.delivery(channel, offset, payloads);
-                let frame = Frame::message(text, OpCode::Data(Data::Text), true);
-                let mut bytes = (frame.len() as u32).to_be_bytes().to_vec();
-                frame.format(&mut bytes)?;
-                Ok(stream.write_all(&bytes)?)
-            }
-        }
-    }
-
-    /// Waits until the server has acknowledged the last `send`.
-    pub(crate) fn confirm(&mut self) -> Result<()> {
-        match self {
-            Self::Neap(api) => api.confirm(),
-            Self::Nchan(api, unconfirmed) => (0..*unconfirmed).try_for_each(|_| api.confirm()),
-            Self::Floor(_) => Ok(()),
-            Self::Nats(stream) => {
-                let mut lines = stream.lines().map_while(Result::ok);
-                ensure!(lines.any(|line| line == "PONG"), "nats-server did not answer");
-                Ok(())
-            }
-        }
-    }
-}
-
 impl fmt::Display for PushServerKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Neap => "neap",
+            Self::Centrifugo => "Centrifugo",
             Self::Floor => "floor",
             Self::Nats => "nats-server",
             Self::Nchan => "nchan",

@@ -4,7 +4,8 @@ use std::fmt;
 
 use anyhow::Result;
 
-use super::push_server::{PushServer, SHARED, SUBSCRIBED, login};
+use super::features::Features;
+use super::push_server::{PushServer, PushServerKind, SHARED, SUBSCRIBED, login};
 use crate::gateway::Binary;
 use crate::generators::{DeflateSubscriber, Receiver, StreamSubscriber};
 use crate::process::WAIT_LIMIT;
@@ -20,9 +21,11 @@ pub(crate) enum Transport {
 }
 
 impl Transport {
-    pub(crate) fn start(self, binary: &Binary) -> Result<PushServer> {
-        let compression = format!("clients.compression = {}", self == Self::Compressed);
-        PushServer::gateway(binary, &compression, "")
+    pub(crate) fn start(self, kind: PushServerKind, binary: &Binary) -> Result<PushServer> {
+        kind.start(
+            binary,
+            Features { compression: self == Self::Compressed, ..Features::default() },
+        )
     }
 
     /// Subscriber `index`, on the shared channel and its own.
@@ -36,7 +39,9 @@ impl Transport {
             }
             Self::Sse => Box::new(StreamSubscriber::sse(connect()?, &login(index)?)?),
         };
-        subscriber.skip_to(SUBSCRIBED)?;
+        if server.kind.is_gateway() {
+            subscriber.skip_to(SUBSCRIBED)?;
+        }
         Ok(subscriber)
     }
 }

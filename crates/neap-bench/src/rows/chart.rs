@@ -5,8 +5,8 @@ use crate::svg::{self, NEUTRAL_COLOR, text};
 
 const OWN_COLOR: &str = "#3987e5";
 const PANEL_WIDTH: f64 = 450.0;
-const PANEL_HEIGHT: f64 = 138.0;
-const LEFT: f64 = 100.0;
+const PANEL_HEIGHT: f64 = 159.0;
+const LEFT: f64 = 110.0;
 const LONGEST: f64 = 270.0;
 const LINE: f64 = 21.0;
 

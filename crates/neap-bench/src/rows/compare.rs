@@ -125,9 +125,17 @@ fn rotate<Subject: Display, Sample>(
 
 /// The server's CPU time in microseconds for each of the items that `work` counts.
 pub(super) fn cpu_each(server: &Process, work: impl FnOnce() -> Result<u64>) -> Result<f64> {
-    let before = sys::cpu_time(server.id())?;
-    let items = work()?;
-    Ok((sys::cpu_time(server.id())? - before).as_secs_f64() * 1e6 / items as f64)
+    cpu_of_all([server], work).map(|[cpu]| cpu)
+}
+
+/// The same for several processes.
+pub(super) fn cpu_of_all<const N: usize>(
+    processes: [&Process; N],
+    work: impl FnOnce() -> Result<u64>,
+) -> Result<[f64; N]> {
+    let times = || processes.iter().map(|it| sys::cpu_time(it.id())).collect::<Result<Vec<_>>>();
+    let (before, items, after) = (times()?, work()?, times()?);
+    Ok(std::array::from_fn(|n| (after[n] - before[n]).as_secs_f64() * 1e6 / items as f64))
 }
 
 /// One side of a comparison: its name in the table, and what is needed to measure it.

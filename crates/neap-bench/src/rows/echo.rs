@@ -5,15 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::compare::{Bench, Named, cpu_each};
-use super::report::{Column, SERVER_CPU, summary};
+use super::report::{Column, LATENCY, SERVER_CPU, summary};
 use crate::generators::{EchoLoad, Framing, Shape};
-use crate::peers::{Peer, Running, Work};
+use crate::peers::{NO_IO_URING, Peer, Running, Work};
 
 pub(super) const CONNECTIONS: usize = 256;
 pub(super) const COLUMNS: [Column; 2] =
     [SERVER_CPU, Column { title: "Thousands a second", decimals: 0 }];
-const LATENCY: [Column; 2] =
-    [Column { title: "p99 latency, µs", decimals: 0 }, Column { title: "Median, µs", decimals: 0 }];
 
 const SMALL: Shape = Shape::SMALL;
 const SHAPES: [(&str, Shape); 3] = [
@@ -31,10 +29,14 @@ const JVM_WARM_UP_MILLIS: usize = 7_000;
 pub(super) type Subject<'a> = Named<(&'a Running, EchoLoad)>;
 
 pub(super) fn framed(bench: &Bench) -> Result<()> {
-    let peers = [Peer::Neap, Peer::Floor, Peer::Tokio, Peer::Netty];
-    let servers = start(bench, &peers, Work::Echo)?;
-    for (_, shape) in SHAPES {
-        connect(&servers[3], shape, CONNECTIONS)?.1.1.run(bench.millis(JVM_WARM_UP_MILLIS))?;
+    let mut servers = start(bench, &[Peer::Neap, Peer::Floor, Peer::Tokio], Work::Echo)?;
+    for peer in [Peer::NettyEpoll, Peer::NettyIoUring] {
+        match start(bench, &[peer], Work::Echo) {
+            Err(error) if error.to_string().contains(NO_IO_URING) => {
+                println!("{peer} is left out: {error}")
+            }
+            started => servers.push(warm_up(bench, started?.remove(0))?),
+        }
     }
     let mut slowest = f64::INFINITY;
     for (title, shape) in SHAPES {
@@ -51,6 +53,13 @@ pub(super) fn framed(bench: &Bench) -> Result<()> {
     let title = format!("Echo at half load, {:.0} thousand a second", slowest / 2e3);
     bench.print(title, &subjects, LATENCY, &samples);
     Ok(())
+}
+
+fn warm_up(bench: &Bench, jvm: Named<Running>) -> Result<Named<Running>> {
+    for (_, shape) in SHAPES {
+        connect(&jvm, shape, CONNECTIONS)?.1.1.run(bench.millis(JVM_WARM_UP_MILLIS))?;
+    }
+    Ok(jvm)
 }
 
 pub(super) fn websocket(bench: &Bench) -> Result<()> {
@@ -96,7 +105,7 @@ pub(super) fn compare(
     shape: Shape,
 ) -> Result<Vec<Vec<[f64; 2]>>> {
     let mut subjects = connect_all(servers, shape)?;
-    let samples = bench.alternate(&mut subjects, 8, |it| cost(bench.millis(60), it))?;
+    let samples = bench.alternate(&mut subjects, 24, |it| cost(bench.millis(25), it))?;
     bench.print(title, &subjects, COLUMNS, &samples);
     Ok(samples)
 }

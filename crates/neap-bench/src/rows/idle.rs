@@ -1,13 +1,13 @@
 //! Resident memory per idle connection.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::CONNECTIONS;
-use super::compare::{Bench, Named, cpu_each};
+use super::compare::{Bench, cpu_each};
 use super::report::Column;
 use crate::gateway::Binary;
-use crate::generators::{EchoLoad, Shape};
-use crate::peers::{Peer, PushServer, PushServerKind, Work};
+use crate::generators::{EchoLoad, Receiver, Shape};
+use crate::peers::{Features, Peer, PushServer, PushServerKind, Work};
 use crate::process::Process;
 use crate::sys;
 
@@ -34,25 +34,38 @@ pub(super) fn tcp(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn compare_logins(
-    bench: &Bench,
-    servers: &[Named<(PushServerKind, &Binary)>],
-) -> Result<()> {
-    let count = bench.size(CONNECTIONS);
+pub(super) fn gateways(bench: &Bench, binary: &Binary) -> Result<()> {
+    let kinds = [
+        PushServerKind::Neap,
+        PushServerKind::Centrifugo,
+        PushServerKind::Nats,
+        PushServerKind::Nchan,
+    ];
+    let features = Features { pings: true, ..Features::default() };
     let samples = bench.interleave(
-        servers,
-        |Named(_, (kind, binary))| kind.start(binary, ""),
-        |_, server| {
-            log_in(&server, count, |index| server.subscribe(index, &server.kind.personal(index)))
-        },
+        &kinds,
+        |kind| kind.start(binary, features),
+        |_, server| Ok([bytes_after_ping(&server, bench.size(CONNECTIONS))?]),
     )?;
-    bench.print("Idle gateway connection", servers, LOGIN_COLUMNS, &samples);
+    bench.print("Idle gateway connection", &kinds, [BYTES], &samples);
     Ok(())
 }
 
-pub(super) fn logins(bench: &Bench, binary: &Binary) -> Result<()> {
-    let kinds = [PushServerKind::Neap, PushServerKind::Nats, PushServerKind::Nchan];
-    compare_logins(bench, &kinds.map(|kind| Named(kind.to_string(), (kind, binary))))
+/// nats-server and nchan send no ping in this time.
+fn bytes_after_ping(server: &PushServer, count: usize) -> Result<f64> {
+    let open = |index| server.subscribe(index, &server.kind.personal(index));
+    let mut clients = vec![open(0)?];
+    let bytes = growth(&server.process, || {
+        (1..count).try_for_each(|index| open(index).map(|client| clients.push(client)))?;
+        for client in clients.iter_mut().filter(|_| server.kind.is_gateway()) {
+            client.expect("{}")?;
+            client.send("{}".into())?;
+        }
+        // This login is answered after the pongs have been read.
+        open(count).map(|client| clients.push(client))
+    })?;
+    ensure!(sys::descriptors(server.process.id())? > count, "a pong came too late");
+    Ok(bytes / count as f64)
 }
 
 pub(super) fn log_in<T>(

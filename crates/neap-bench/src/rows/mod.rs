@@ -4,11 +4,14 @@ mod broadcast;
 mod chart;
 mod chat;
 mod cluster;
+mod commands;
 mod compare;
 mod echo;
 mod growth;
 mod http;
 mod idle;
+mod latency;
+mod logins;
 mod outage;
 mod push;
 mod queues;
@@ -73,12 +76,18 @@ enum Row {
     Tasks,
     /// Deliveries to 2,000 subscribers, one at a time and in bursts
     FanOut,
-    /// API publishes to 10,000 personal channels
+    /// API publishes to 10,000 personal channels, in memory and through Redis
     Publish,
+    /// A client's publish, and a recovery of 100 publications
+    Commands,
+    /// The time from an API publish to its delivery, at half of Centrifugo's capacity
+    Latency,
+    /// CPU time per login at the gateway
+    Logins,
     /// Resident bytes per idle TCP connection
     Idle,
-    /// Resident bytes and CPU time per login at the gateway
-    Logins,
+    /// Resident bytes per idle client of the gateway
+    Clients,
     /// Idle connections, logins and fan-out over movable TLS, beside rustls
     Tls,
     /// Idle clients on SSE and on HTTP streams, and fan-out over SSE, beside WebSocket
@@ -126,7 +135,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Row::FanOut => push::fan_out(bench, binary),
         Row::Publish => push::personal(bench, binary),
         Row::Idle => idle::tcp(bench),
-        Row::Logins => idle::logins(bench, binary),
+        Row::Clients => idle::gateways(bench, binary),
+        Row::Commands => commands::run(bench, binary),
+        Row::Latency => latency::run(bench, binary),
+        Row::Logins => logins::run(bench, binary),
         Row::Tls => tls::run(bench, binary),
         Row::Streams => transports::streams(bench, binary),
         Row::Compression => transports::compression(bench, binary),

@@ -4,10 +4,11 @@ use anyhow::Result;
 
 use super::broadcast::Deployment;
 use super::compare::{Bench, Named};
+use super::idle::{LOGIN_COLUMNS, log_in};
 use super::report::Column;
-use super::{idle, push};
+use super::{CONNECTIONS, push};
 use crate::gateway::Binary;
-use crate::peers::PushServerKind;
+use crate::peers::{Features, PushServerKind};
 use crate::redis_server::RedisServer;
 
 const REDIS_COLUMNS: [Column; 3] = [
@@ -21,7 +22,13 @@ pub(super) fn run(bench: &Bench, today: &Binary, released: &Binary) -> Result<()
     publish_through_redis(bench, &gateways)?;
     let servers = gateways.map(|(name, binary)| Named(name.into(), (PushServerKind::Neap, binary)));
     push::compare_fan_out(bench, &servers)?;
-    idle::compare_logins(bench, &servers)
+    let samples = bench.interleave(
+        &servers,
+        |Named(_, (kind, binary))| kind.start(binary, Features::default()),
+        |_, server| log_in(&server, bench.size(CONNECTIONS), |index| server.subscribe(index, "")),
+    )?;
+    bench.print("Idle gateway connection", &servers, LOGIN_COLUMNS, &samples);
+    Ok(())
 }
 
 fn publish_through_redis(bench: &Bench, gateways: &[(&str, &Binary)]) -> Result<()> {

@@ -11,6 +11,9 @@ pub(super) struct Column {
 
 pub(super) const SERVER_CPU: Column = Column { title: "Server CPU, µs", decimals: 3 };
 
+pub(super) const LATENCY: [Column; 2] =
+    [Column { title: "p99 latency, µs", decimals: 0 }, Column { title: "Median, µs", decimals: 0 }];
+
 pub(super) struct Table {
     pub(super) title: String,
     pub(super) columns: Vec<Column>,

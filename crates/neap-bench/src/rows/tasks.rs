@@ -20,10 +20,10 @@ const COLUMNS: [Column; 2] = [
 pub(super) fn run(bench: &Bench) -> Result<()> {
     let count = bench.size(1_000_000) as u64;
     let mut subjects = Vec::new();
-    for peer in [Peer::Neap, Peer::Tokio, Peer::Netty] {
+    for peer in [Peer::Neap, Peer::Tokio, Peer::NettyEpoll] {
         let server = bench.launch_on_both_cores(|| peer.start(Work::Tasks, &[]))?;
         let mut stream = sys::connect(server.address, 0, WAIT_LIMIT)?;
-        let warm = Instant::now() + bench.millis(if peer == Peer::Netty { 20_000 } else { 200 });
+        let warm = Instant::now() + bench.millis(if peer.is_netty() { 20_000 } else { 200 });
         while Instant::now() < warm {
             ask(&mut stream, count)?;
         }

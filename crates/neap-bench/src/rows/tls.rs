@@ -11,7 +11,7 @@ use super::push::{self, FanOut, SUBSCRIBERS};
 use crate::certificate::Certificate;
 use crate::gateway::Binary;
 use crate::generators::Receiver;
-use crate::peers::{PushServer, PushServerKind};
+use crate::peers::{Features, PushServer, PushServerKind};
 use crate::process::WAIT_LIMIT;
 use crate::sys;
 
@@ -22,7 +22,8 @@ pub(super) fn run(bench: &Bench, binary: &Binary) -> Result<()> {
     let certificate = Certificate::new()?;
     let kinds = [Named("movable".into(), true), Named("rustls".into(), false)];
     let start = |&Named(_, is_movable): &Named<bool>| {
-        PushServerKind::Neap.start(binary, &certificate.setting(is_movable))
+        let tls = &certificate.setting(is_movable);
+        PushServerKind::Neap.start(binary, Features { tls, ..Features::default() })
     };
     let subscribe = |server: &PushServer, index| -> Result<Box<dyn Receiver>> {
         let session =
@@ -34,12 +35,7 @@ pub(super) fn run(bench: &Bench, binary: &Binary) -> Result<()> {
     let samples = bench.interleave(&kinds, start, |_, server| {
         log_in(&server, bench.size(CONNECTIONS), |index| subscribe(&server, index))
     })?;
-    bench.print(
-        "Idle gateway connection over TLS (goal: at most 2,560)",
-        &kinds,
-        LOGIN_COLUMNS,
-        &samples,
-    );
+    bench.print("Idle gateway connection over TLS", &kinds, LOGIN_COLUMNS, &samples);
 
     let mut subjects = Vec::new();
     for kind in &kinds {
@@ -51,7 +47,7 @@ pub(super) fn run(bench: &Bench, binary: &Binary) -> Result<()> {
             FanOut::new(server, publisher, subscribers, push::payload),
         ));
     }
-    let title = "Fan-out over TLS, per delivery (goal: at most 1)";
-    push::compare_bursts(bench, title, &mut subjects, 1, 4)?;
-    push::compare_bursts(bench, title, &mut subjects, 16, 2)
+    let title = "Fan-out over TLS, per delivery";
+    push::compare_bursts(bench, title, &mut subjects, 1)?;
+    push::compare_bursts(bench, title, &mut subjects, 16)
 }

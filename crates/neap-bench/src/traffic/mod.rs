@@ -8,7 +8,7 @@ mod task_thread;
 
 pub(crate) use client::{Client, IDLE_PREFIX, MAX_DELAY, backoff, dial};
 pub(crate) use mixed::{Filter, MixedFeed};
-pub(crate) use publisher::{Acks, Position, Published, Publisher, Schedule};
+pub(crate) use publisher::{Acks, Payload, Position, Published, Publisher, Schedule};
 pub(crate) use stats::{ClientRecord, Stats, Totals, latency};
 pub(crate) use task_thread::TaskThread;
 

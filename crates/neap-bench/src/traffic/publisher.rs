@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -12,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::{MissedTickBehavior, interval, interval_at, sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::{Channels, MixedFeed, TaskThread};
 use crate::process::WAIT_LIMIT;
@@ -55,6 +55,10 @@ pub(crate) struct Payload {
 }
 
 impl Payload {
+    pub(crate) fn new(number: usize, due: Duration) -> Self {
+        Self { number, due: due.as_micros() as u64 }
+    }
+
     /// Microseconds since the publication was due.
     pub(crate) fn age(&self, origin: Instant) -> u64 {
         (origin.elapsed().as_micros() as u64).saturating_sub(self.due)
@@ -82,7 +86,7 @@ pub(crate) struct Published {
 /// Publishes on a thread of its own, so that busy clients do not delay it. Dropping it stops it.
 pub(crate) struct Publisher {
     task: JoinHandle<Result<Published>>,
-    is_stopped: Arc<AtomicBool>,
+    stop: CancellationToken,
     _thread: TaskThread,
 }
 
@@ -98,19 +102,19 @@ impl Publisher {
     }
 
     fn start_with(schedule: Schedule, acks: Option<Arc<Mutex<Acks>>>) -> Result<Self> {
-        let is_stopped = Arc::<AtomicBool>::default();
+        let stop = CancellationToken::new();
         let job = Job {
             http: reqwest::Client::builder().no_proxy().timeout(CALL_TIMEOUT).build()?,
             schedule,
             acks,
-            is_stopped: Arc::clone(&is_stopped),
+            stop: stop.clone(),
         };
         let thread = TaskThread::start()?;
-        Ok(Self { task: thread.spawn(async move { job.run().await }), is_stopped, _thread: thread })
+        Ok(Self { task: thread.spawn(async move { job.run().await }), stop, _thread: thread })
     }
 
     pub(crate) fn finish(self) -> Result<Published> {
-        self.is_stopped.store(true, Ordering::Relaxed);
+        self.stop.cancel();
         futures::executor::block_on(self.task)?
     }
 }
@@ -119,7 +123,7 @@ struct Job {
     http: reqwest::Client,
     schedule: Schedule,
     acks: Option<Arc<Mutex<Acks>>>,
-    is_stopped: Arc<AtomicBool>,
+    stop: CancellationToken,
 }
 
 impl Job {
@@ -143,10 +147,10 @@ impl Job {
         }
         let (mut number, mut retries) = (0, 0);
         loop {
-            let due = ticks.tick().await.into_std() - self.schedule.origin;
-            if self.is_stopped.load(Ordering::Relaxed) {
+            let Some(tick) = self.stop.run_until_cancelled(ticks.tick()).await else {
                 return Ok((number, retries));
-            }
+            };
+            let due = tick.into_std() - self.schedule.origin;
             number += 1;
             if self.schedule.skipped != Some(number) {
                 retries += self.publish(channel as usize, number, due).await?;

@@ -58,8 +58,8 @@ impl<'a> Runner<'a> {
             node.start(&args.binary)?;
             nodes.push(node);
         }
-        let listeners: Vec<_> = nodes.iter().map(Node::listener).collect();
-        let balancer = Balancer::start(&listeners, args.clients as usize)?;
+
+        let balancer = Balancer::start(&nodes, args.clients as usize)?;
         let records =
             (0..args.clients).map(|index| ClientRecord::new((index % args.channels) as usize));
         let stats = Arc::new(Mutex::new(Stats::new(records.collect())));

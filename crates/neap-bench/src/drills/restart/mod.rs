@@ -71,15 +71,36 @@ enum Mode {
     Kill,
     /// One node with the memory engine, drained at `--rate`
     Single,
+    /// Three nodes of Centrifugo on Redis
+    Centrifugo,
+    /// One node of Centrifugo with its memory engine
+    CentrifugoSingle,
+    /// One node of Centrifugo on Redis
+    CentrifugoSingleRedis,
 }
 
 impl Mode {
+    fn is_centrifugo(self) -> bool {
+        matches!(self, Self::Centrifugo | Self::CentrifugoSingle | Self::CentrifugoSingleRedis)
+    }
+
+    fn has_redis(self) -> bool {
+        !matches!(self, Self::Single | Self::CentrifugoSingle)
+    }
+
+    fn is_cluster(self) -> bool {
+        self.has_redis() && self != Self::CentrifugoSingleRedis
+    }
+
     fn title(self) -> &'static str {
         match self {
             Self::Paced => "Three nodes, paced drain",
             Self::Unpaced => "Three nodes, unpaced",
             Self::Kill => "Three nodes, kill -9",
             Self::Single => "One node, memory engine",
+            Self::Centrifugo => "Centrifugo, three nodes",
+            Self::CentrifugoSingle => "Centrifugo, one node, memory engine",
+            Self::CentrifugoSingleRedis => "Centrifugo, one node on Redis",
         }
     }
 }
@@ -95,6 +116,10 @@ enum Fault {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
+    ensure!(
+        !(args.mix.is_on() && args.modes.iter().any(|mode| mode.is_centrifugo())),
+        "the SDK's clients do not run against Centrifugo; add `--sdk-clients 0`"
+    );
     let (mut runs, mut failures) = (Vec::new(), 0);
     for &mode in &args.modes {
         println!(

@@ -64,8 +64,7 @@ struct Runner<'a> {
 }
 
 pub(super) fn run(args: &Args, mode: Mode) -> Result<Run> {
-    let redis =
-        (mode != Mode::Single).then(|| RedisServer::start_with(&args.access)).transpose()?;
+    let redis = mode.has_redis().then(|| RedisServer::start_with(&args.access)).transpose()?;
     let mut runner = Runner::new(args, mode, redis.as_ref())?;
     let clients = TaskThread::start()?;
     let outcome = runner.connect_clients(&clients).and_then(|()| runner.run_under_load());
@@ -86,14 +85,18 @@ fn drain_deadline(args: &Args) -> Duration {
     Duration::from_secs(args.members() as u64 / u64::from(args.rate) + 20)
 }
 
-fn settings(args: &Args, mode: Mode, redis: Option<&RedisServer>) -> String {
-    let rate = if mode == Mode::Unpaced { 0 } else { args.rate };
-    let deadline = drain_deadline(args).as_secs();
+/// How many publications each channel keeps.
+fn history(args: &Args) -> u64 {
     let mixed_rate = if args.mix.is_on() { MixedFeed::PER_SECOND } else { 0 };
     let busiest = args.publications.div_ceil(args.channels).max(mixed_rate);
     // A lone node's clients can be away for the drain, the downtime and the longest backoff.
-    let missed = (deadline + MAX_DELAY.as_secs()) * u64::from(busiest);
-    let history = if args.fault == Some(Fault::History) { 1 } else { missed.max(1000) };
+    let missed = (drain_deadline(args) + MAX_DELAY).as_secs() * u64::from(busiest);
+    if args.fault == Some(Fault::History) { 1 } else { missed.max(1000) }
+}
+
+fn settings(args: &Args, mode: Mode, redis: Option<&RedisServer>) -> String {
+    let rate = if mode == Mode::Unpaced { 0 } else { args.rate };
+    let (deadline, history) = (drain_deadline(args).as_secs(), history(args));
     let engine = redis.map(RedisServer::engine_settings).unwrap_or_default();
     let (for_clients, for_channels) = (args.mix.client_settings(), args.mix.channel_settings());
     format!(
@@ -124,15 +127,17 @@ impl<'a> Runner<'a> {
         let settings = settings(args, mode, redis);
         let earlier = args.from.as_deref().map(Binary::at);
         let start = |name| -> Result<Node> {
-            let mut node = Node::new(name, &settings)?;
+            let mut node = match mode.is_centrifugo() {
+                true => Node::centrifugo(name, history(args), redis)?,
+                false => Node::new(name, &settings)?,
+            };
             node.start(earlier.as_ref().unwrap_or(&args.binary))?;
             Ok(node)
         };
-        let count = if redis.is_some() { 3 } else { 1 };
+        let count = if mode.is_cluster() { 3 } else { 1 };
         let nodes = (1..=count).map(|number| start(format!("node{number}")));
         let nodes = nodes.collect::<Result<Vec<_>>>()?;
-        let observer_node = redis.map(|_| start("observer".into())).transpose()?;
-        let listeners: Vec<_> = nodes.iter().map(Node::listener).collect();
+        let observer_node = mode.is_cluster().then(|| start("observer".into())).transpose()?;
 
         let observers = if observer_node.is_some() { all_channels } else { 0 };
         let records = (0..args.clients as usize)
@@ -147,7 +152,7 @@ impl<'a> Runner<'a> {
             samples: Vec::new(),
             sdk: None,
             // A client without WebSocket has a second connection for its posts.
-            balancer: Balancer::start(&listeners, members + args.mix.count as usize)?,
+            balancer: Balancer::start(&nodes, members + args.mix.count as usize)?,
             nodes,
             observer_node,
         })

@@ -10,19 +10,24 @@ const PEAK_LIMIT: f64 = 1.3;
 
 /// Returns how many checks failed.
 pub(super) fn report(args: &Args, run: &Run) -> usize {
-    let mut checks = delivery(args, run);
-    let mut notes = Vec::new();
+    let (mut checks, mut notes) = (Vec::new(), Vec::new());
     // Where the gateway promises nothing, the figure is for comparison.
     let mut add = |check: Check, is_promised| match is_promised {
         true => checks.push(check),
         false => notes.push((check.name, check.finding)),
     };
-    if run.mode != Mode::Single {
+    let is_own = !run.mode.is_centrifugo();
+    delivery(args, run).into_iter().for_each(|check| add(check, is_own));
+    if run.mode.is_cluster() {
         add(presence(run), run.mode == Mode::Paced);
     }
     add(peak(run, args.rate), run.mode == Mode::Paced);
     if run.mode != Mode::Kill {
-        add(exits(run), true);
+        add(exits(run), is_own);
+    }
+
+    if !is_own {
+        checks.push(peer_is_set_up(run));
     }
 
     let (published, stats) = (&run.published, &run.stats);
@@ -69,6 +74,19 @@ fn delivery(args: &Args, run: &Run) -> Vec<Check> {
         checks.extend(sdk.checks(&members[args.clients as usize..], &run.published));
     }
     checks
+}
+
+/// A peer with wrong settings would seem to lose messages.
+fn peer_is_set_up(run: &Run) -> Check {
+    let Totals { due, lost, recovered, .. } = Totals::of(&run.stats.records, &run.published);
+    Check {
+        name: "peer",
+        passed: lost < due && (recovered > 0 || !run.mode.has_redis()),
+        finding: format!(
+            "it made {} deliveries, and recovered {recovered} subscriptions",
+            due - lost
+        ),
+    }
 }
 
 fn presence(run: &Run) -> Check {

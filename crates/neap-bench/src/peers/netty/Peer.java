@@ -5,8 +5,17 @@ import io.netty.channel.ChannelInboundHandlerAdapter;
 import io.netty.channel.ChannelInitializer;
 import io.netty.channel.ChannelOption;
 import io.netty.channel.EventLoop;
-import io.netty.channel.nio.NioEventLoopGroup;
-import io.netty.channel.socket.nio.NioServerSocketChannel;
+import io.netty.channel.EventLoopGroup;
+import io.netty.channel.MultiThreadIoEventLoopGroup;
+import io.netty.channel.epoll.EpollIoHandler;
+import io.netty.channel.epoll.EpollServerSocketChannel;
+import io.netty.channel.uring.IoUring;
+import io.netty.channel.uring.IoUringAdaptiveBufferRingAllocator;
+import io.netty.channel.uring.IoUringBufferRingConfig;
+import io.netty.channel.uring.IoUringChannelOption;
+import io.netty.channel.uring.IoUringIoHandler;
+import io.netty.channel.uring.IoUringIoHandlerConfig;
+import io.netty.channel.uring.IoUringServerSocketChannel;
 import io.netty.handler.codec.LengthFieldBasedFrameDecoder;
 import io.netty.handler.codec.LengthFieldPrepender;
 import java.io.DataInputStream;
@@ -16,24 +25,50 @@ import java.net.ServerSocket;
 import java.net.Socket;
 import java.nio.ByteBuffer;
 
-/** Netty's side of the echo and task benchmarks, on one NIO event loop. */
+/** Netty's side of the echo and task benchmarks, on one event loop. */
 public final class Peer {
   private static final int MAX_FRAME = 4 + 128 * 1024;
+  private static final short BUFFER_GROUP = 0;
 
   /** Only the loop's thread uses it. */
   private static long sum;
 
-  /** Serves the work that the first argument names. */
+  /** Serves the work that the second argument names, on the transport that the first names. */
   public static void main(String[] args) throws Exception {
-    NioEventLoopGroup group = new NioEventLoopGroup(1);
-    if (args[0].equals("tasks")) {
-      serveTasks(group.next());
+    ServerBootstrap server = args[0].equals("netty-io-uring") ? onIoUring() : onEpoll();
+    if (args[1].equals("tasks")) {
+      serveTasks(server.config().group().next());
     } else {
-      serveEcho(group);
+      serveEcho(server);
     }
   }
 
-  private static void serveEcho(NioEventLoopGroup group) throws InterruptedException {
+  private static ServerBootstrap onEpoll() {
+    EventLoopGroup group = new MultiThreadIoEventLoopGroup(1, EpollIoHandler.newFactory());
+    return new ServerBootstrap().group(group).channel(EpollServerSocketChannel.class);
+  }
+
+  /** A ring of buffers lets Netty use multishot receives. */
+  private static ServerBootstrap onIoUring() {
+    if (!IoUring.isAvailable() || !IoUring.isRegisterBufferRingSupported()) {
+      System.out.println("no io_uring with buffer rings: " + IoUring.unavailabilityCause());
+      System.exit(1);
+    }
+    IoUringBufferRingConfig buffers =
+        IoUringBufferRingConfig.builder()
+            .bufferGroupId(BUFFER_GROUP)
+            .bufferRingSize((short) 1024)
+            .batchSize(512)
+            .allocator(new IoUringAdaptiveBufferRingAllocator())
+            .build();
+    IoUringIoHandlerConfig ring = new IoUringIoHandlerConfig().setBufferRingConfig(buffers);
+    return new ServerBootstrap()
+        .group(new MultiThreadIoEventLoopGroup(1, IoUringIoHandler.newFactory(ring)))
+        .channel(IoUringServerSocketChannel.class)
+        .childOption(IoUringChannelOption.IO_URING_BUFFER_GROUP_ID, BUFFER_GROUP);
+  }
+
+  private static void serveEcho(ServerBootstrap server) throws InterruptedException {
     ChannelInitializer<Channel> pipeline =
         new ChannelInitializer<>() {
           @Override
@@ -43,9 +78,7 @@ public final class Peer {
           }
         };
     Channel listener =
-        new ServerBootstrap()
-            .group(group)
-            .channel(NioServerSocketChannel.class)
+        server
             .childOption(ChannelOption.TCP_NODELAY, true)
             .childHandler(pipeline)
             .bind(InetAddress.getLoopbackAddress(), 0)

@@ -1,19 +1,12 @@
-//! Runs `Peer.java` on Debian's build of Netty.
+//! Runs `Peer.java` on the build of Netty that `xtask/maven/netty.xml` names.
 
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-const JARS: [&str; 7] = [
-    "netty-buffer",
-    "netty-codec",
-    "netty-common",
-    "netty-resolver",
-    "netty-transport",
-    "netty-handler",
-    "jctools-core",
-];
+/// What the peer prints before it exits, if the kernel or a sandbox refuses io_uring.
+pub(crate) const NO_IO_URING: &str = "no io_uring";
 
 /// Netty's checks for leaks and bounds are off, as in its own benchmarks.
 const OPTIONS: [&str; 6] = [
@@ -28,7 +21,8 @@ const OPTIONS: [&str; 6] = [
 pub(super) fn command(home: &Path) -> Result<Command> {
     let source = home.join("Peer.java");
     std::fs::write(&source, include_str!("Peer.java"))?;
-    let class_path = JARS.map(|name| format!("/usr/share/java/{name}.jar")).join(":");
+    let class_path = std::env::var("NETTY_CLASS_PATH")
+        .context("NETTY_CLASS_PATH is not set; use `cargo xtask bench`")?;
     let mut command = Command::new("java");
     command.args(OPTIONS).args(["-cp", &class_path]).arg(source);
     Ok(command)
