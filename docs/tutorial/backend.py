@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 
 TOKEN_SECRET = os.environ["NEAP_AUTH__HMAC_SECRET"].encode()
@@ -15,6 +16,13 @@ CALL_SECRET = base64.b64decode(os.environ["NEAP_BACKEND__SECRET"].removeprefix("
 # These stand for your database.
 PASSWORDS = {"alice": "wonderland", "bob": "builder"}
 MEMBERS = {"chat:lobby": {"alice", "bob"}, "chat:staff": {"alice"}}
+
+# The web app: for each path, its file and that file's type.
+FILES = {
+    "/": ("index.html", "text/html"),
+    "/chat.js": ("chat.js", "text/javascript"),
+    "/centrifuge.js": ("node_modules/centrifuge/build/index.mjs", "text/javascript"),
+}
 
 Json = dict[str, Any]
 
@@ -31,7 +39,7 @@ def token_for(user: str) -> str:
 
 
 def answer(path: str, call: Json) -> Json:
-    """What the gateway is told."""
+    """The reply to a call from the gateway."""
     if path == "/events":
         for event in call["events"]:
             print(event["type"], repr(event.get("user")), flush=True)
@@ -39,12 +47,23 @@ def answer(path: str, call: Json) -> Json:
     if call["user"] not in MEMBERS.get(call["channel"], ()):
         return {"error": {"code": 403, "message": "not a member"}}
     if path == "/publish":
-        # The place to store the message. Its sender is the token's user, whatever the client says.
+        # Store the message here. Its sender is the token's user, whatever the client says.
         return {"result": {"data": {"from": call["user"], "text": str(call["data"])}}}
     return {"result": {}}
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        if self.path not in FILES:
+            self.reply(404, {"error": "no such page"})
+            return
+        name, content_type = FILES[self.path]
+        try:
+            self.send(200, content_type, (Path(__file__).parent / name).read_bytes())
+        except FileNotFoundError:
+            print(f"the web app needs {name}, which is missing", flush=True)
+            self.reply(404, {"error": f"{name} is missing"})
+
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path == "/login":
@@ -70,15 +89,17 @@ class Handler(BaseHTTPRequestHandler):
         return hmac.compare_digest(expected, given) and abs(time.time() - int(sent)) < 300
 
     def reply(self, status: int, content: Json) -> None:
-        body = json.dumps(content).encode()
+        self.send(status, "application/json", json.dumps(content).encode())
+
+    def send(self, status: int, content_type: str, body: bytes) -> None:
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
     def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        """Leaves the output to the events."""
+        """Logs no requests, so that the events are easy to see."""
 
 
 if __name__ == "__main__":

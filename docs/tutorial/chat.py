@@ -31,7 +31,12 @@ class Room(centrifuge.SubscriptionEventHandler):
         print(f"* out of the room ({ctx.reason})")
 
     async def on_publication(self, ctx: centrifuge.PublicationContext) -> None:
-        print(f"{ctx.pub.data['from']}: {ctx.pub.data['text']!r}")
+        # The API can publish any JSON, so a message may have another shape.
+        match ctx.pub.data:
+            case {"from": sender, "text": text}:
+                print(f"{sender}: {text!r}")
+            case other:
+                print(f"* to the room: {other!r}")
 
 
 def login(options: argparse.Namespace) -> str:

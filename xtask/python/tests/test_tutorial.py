@@ -56,6 +56,10 @@ async def test_the_tutorial_ends_in_an_authenticated_chat(tmp_path: Path) -> Non
         await gateway.api.publish(cent.PublishRequest(channel="#bob", data="your order shipped"))
         await read_until(bob.stdout, "* just for you: 'your order shipped'")
 
+        for data in [{"text": "hello"}, "a string", [1], 7]:
+            await gateway.api.publish(cent.PublishRequest(channel="chat:lobby", data=data))
+            await read_until(bob.stdout, f"* to the room: {data!r}")
+
         await gateway.drain()
         await read_until(backend.stdout, "disconnect 'alice'")
         await read_until(alice.stdout, "* connecting (shutdown)")
