@@ -1,56 +1,29 @@
 // @ts-check
-// The chat page of `--dev`. It speaks the protocol itself, so that it needs no SDK and no internet.
+// The chat page of `--dev`: history, recovery, presence, and an outbox that outlasts a reload.
+
+import { Client, TOO_LARGE } from "./chat_client.js";
+import * as view from "./chat_view.js";
 
 /**
- * @typedef {{ data: unknown, offset?: number, info?: { client: string } }} Publication
- * @typedef {object} Subscribed
- * @property {string} [epoch]
- * @property {number} [offset]
- * @property {boolean} [recovered]
- * @property {Publication[]} [publications]
- *
- * @typedef {object} Outgoing
- * @property {{ id: string, name: string, text: string }} data
- * @property {number} [command] The id of the last command that carried it.
- *
- * @typedef {object} Reply
- * @property {number} [id]
- * @property {{ message: string }} [error]
- * @property {Subscribed} [subscribe]
- * @property {{ pub?: Publication }} [push]
+ * @import { Ending, Publication, Push } from "./chat_client.js"
+ * @import { Member, Message } from "./chat_view.js"
  */
 
-const CHANNEL = "chat";
+const CHAT = "chat";
+/** Presence has no names for anonymous clients, so tabs publish theirs here, and when they type. */
+const MEMBERS = "chat-members";
 const NAMES = ["Auk", "Crab", "Gull", "Heron", "Limpet", "Otter", "Puffin", "Seal", "Tern", "Whelk"];
-const MAX_ENTRIES = 500;
-const [TOO_LARGE, SHUTDOWN] = [1009, 3001];
+/** In any script, this many characters fit into the default `clients.max_message`. */
+const MAX_LENGTH = 10_000;
+const TYPING_MS = 3000;
+
+const randomId = () => Math.random().toString(36).slice(2);
 /** It begins the id of each message, since a tab's client id changes with every connection. */
-const TAB = `${Math.random().toString(36).slice(2)}-`;
+const TAB = (sessionStorage.tab ??= `${randomId()}-`);
 
-/**
- * @template {HTMLElement} T
- * @param {string} id
- * @param {new () => T} type
- * @returns {T}
- */
-function byId(id, type) {
-  const found = document.getElementById(id);
-  if (!(found instanceof type)) throw new Error(`the page has no #${id}`);
-  return found;
-}
-
-const statusLine = byId("status", HTMLElement);
-const log = byId("log", HTMLElement);
-const waiting = byId("waiting", HTMLElement);
-const nameInput = byId("name", HTMLInputElement);
-const textInput = byId("text", HTMLInputElement);
-const sendButton = byId("send", HTMLButtonElement);
-
-/** @type {WebSocket | undefined} */
-let socket;
+/** @type {Client} */
+let client;
 let isConnected = false;
-let lastId = 0;
-let lastMessage = 0;
 let attempts = 0;
 /**
  * The last publication seen, from which the next connection recovers.
@@ -58,174 +31,216 @@ let attempts = 0;
  */
 let position;
 /**
- * What the gateway has not confirmed, by message id. The next connection sends it again.
- * @type {Map<string, Outgoing>}
+ * The live publications that wait until the earlier ones have been shown.
+ * @type {Publication[]}
  */
-const outbox = new Map();
+let held = [];
+/** The ids of the messages shown. History repeats them, and so may a sender that got no reply. */
+const seen = new Set();
+/**
+ * What the gateway has not confirmed, oldest first.
+ * @type {Message[]}
+ */
+let outbox = [];
+/** @type {Message | undefined} */
+let sending;
 
 /**
- * Strings become text nodes, so nothing that a user types is read as HTML.
- * @param {string} tag
- * @param {string} className
- * @param {...(Node | string)} children
- * @returns {HTMLElement}
+ * Whether each client is in the chat, by its id.
+ * @type {Map<string, boolean>}
  */
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
+const present = new Map();
+/**
+ * What each client has last announced.
+ * @type {Map<string, Member>}
+ */
+const members = new Map();
+/** @type {Member} */
+const self = { name: "", isTyping: false };
+let typingTimer = 0;
+
+async function connect() {
+  client = new Client(receive, ended);
+  held = [];
+  try {
+    await client.logIn();
+    await client.call("subscribe", { channel: MEMBERS });
+    await joinChat();
+  } catch (error) {
+    return client.end({ why: `The gateway refused this tab: ${reason(error)}` });
+  }
+  isConnected = true;
+  attempts = 0;
+  view.showState("connected");
+  for (const publication of held) showPublication(publication, "live");
+  announce({});
+  sendOutbox();
 }
 
-/** @param {HTMLElement} entry */
-function show(entry) {
-  const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-  log.append(entry);
-  if (log.childElementCount > MAX_ENTRIES) log.firstElementChild?.remove();
-  if (following || entry.classList.contains("own")) log.scrollTop = log.scrollHeight;
+async function joinChat() {
+  const request = { channel: CHAT, join_leave: true, recover: !!position, ...position };
+  const { epoch = "", offset = 0, recovered, publications = [] } = await client.call("subscribe", request);
+  const missed = recovered ? publications : await loadHistory();
+  if (position) {
+    const count = `Recovered ${missed.length} ${missed.length === 1 ? "message" : "messages"}`;
+    const outcome = missed.length ? count : "Nothing was missed";
+    view.showNotice(`Connected again. ${recovered ? outcome : "Messages may be missing"}`);
+  } else if (offset > missed.length) {
+    view.showNotice("Earlier messages are not shown");
+  }
+  position = { epoch, offset };
+  for (const publication of missed) showPublication(publication, recovered ? "recovery" : "history");
+
+  const { presence = {} } = await client.call("presence", { channel: CHAT });
+  // A leave that has come meanwhile is newer than this list.
+  for (const id of Object.keys(presence)) present.set(id, present.get(id) ?? true);
 }
 
-/** @param {string} text */
-function showNotice(text) {
-  show(element("p", "notice", text));
+/** Returns the newest publications, oldest first. It asks for fewer while the gateway refuses. */
+async function loadHistory() {
+  for (const limit of [300, 30, 3]) {
+    const page = await client.call("history", { channel: CHAT, limit, reverse: true }).catch(() => {});
+    if (page) return page.publications?.reverse() ?? [];
+  }
+  return [];
 }
 
-/** @param {number} count */
-function messages(count) {
-  return `${count} ${count === 1 ? "message" : "messages"}`;
+/** @param {Ending} ending */
+function ended({ why, isFinal, code }) {
+  if (attempts === 0 || isFinal) view.showNotice(isFinal ? `${why}. Reload to join again` : why);
+  // Sent again, it would end every connection.
+  if (code === TOO_LARGE && sending) refuse(sending, "too large");
+  isConnected = false;
+  sending = undefined;
+  present.clear();
+  members.clear();
+  showMembers();
+  view.showState(isFinal ? "disconnected" : "reconnecting");
+  if (!isFinal) setTimeout(connect, Math.min(250 * 2 ** attempts++, 1500) * (1 + Math.random()));
+}
+
+/** @param {Push} push */
+function receive({ channel, pub, join, leave }) {
+  if (pub && channel === CHAT) return isConnected ? showPublication(pub, "live") : held.push(pub);
+  if (pub?.info && channel === MEMBERS) {
+    const { name, isTyping } = Object(pub.data);
+    members.set(pub.info.client, { name: typeof name === "string" ? name : "", isTyping });
+  } else if (join && channel === CHAT) {
+    present.set(join.info.client, true);
+    announce({}); // The newcomer has not heard this tab's name.
+  } else if (leave && channel === CHAT) {
+    present.set(leave.info.client, false);
+  }
+  showMembers();
 }
 
 /**
  * @param {Publication} publication
- * @param {boolean} isRecovered
+ * @param {"live" | "recovery" | "history"} source
  */
-function showPublication({ data, offset, info }, isRecovered) {
-  if (position && offset) position.offset = offset;
-  /** @type {{ id?: unknown, name?: unknown, text?: unknown }} */
-  const { id, name, text } = typeof data === "object" && data !== null ? data : {};
-  const isOwn = typeof id === "string" && id.startsWith(TAB);
-  // Its reply may have been lost with the connection.
-  if (isOwn) outbox.delete(id);
-  const sender = typeof name === "string" && name ? name : info ? "anonymous" : "API";
-  const time = new Date().toLocaleTimeString([], { timeStyle: "short" });
-  show(
-    element(
-      "div",
-      isOwn ? "message own" : "message",
-      element("b", "", sender),
-      element("time", "", time),
-      isRecovered ? element("mark", "", "recovered") : "",
-      element("p", "", typeof text === "string" ? text : JSON.stringify(data)),
-    ),
-  );
+function showPublication({ data, offset, info }, source) {
+  if (position && offset) position.offset = Math.max(position.offset, offset);
+  // Anybody may publish anything, so no field can be relied on.
+  const { id, name, text, time } = Object(data);
+  const place = offset ? `${position?.epoch}:${offset}` : randomId();
+  /** @type {Message} */
+  const message = {
+    id: info && typeof id === "string" ? id : place,
+    name: typeof name === "string" ? name : info ? "" : "API",
+    text: typeof text === "string" ? text : JSON.stringify(data),
+    // The gateway keeps no time, so only the sender knows that of an earlier message.
+    time: typeof time === "number" ? time : source === "live" ? Date.now() : undefined,
+  };
+  if (seen.has(message.id)) return;
+  seen.add(message.id);
+  const isOwn = message.id.startsWith(TAB);
+  if (isOwn) removeFromOutbox(message);
+  view.showMessage(message, isOwn, source === "recovery");
 }
 
-/** @param {"connected" | "reconnecting" | "disconnected"} state */
-function setState(state) {
-  isConnected = state === "connected";
-  statusLine.dataset.state = state;
-  if (statusLine.textContent !== state) statusLine.textContent = state;
-  sendButton.disabled = state === "disconnected";
-  showOutbox();
+/** Sends one message at a time, so that it is clear which one was too large. */
+async function sendOutbox() {
+  while (isConnected && !sending && outbox.length) {
+    const message = (sending = outbox[0]);
+    await client.call("publish", { channel: CHAT, data: message }).then(
+      () => removeFromOutbox(message),
+      (error) => refuse(message, reason(error)),
+    );
+    sending = undefined;
+  }
 }
 
-function showOutbox() {
-  waiting.hidden = isConnected || outbox.size === 0;
-  const texts = [...outbox.values()].map(({ data }) => data.text);
-  waiting.textContent = `${messages(outbox.size)} not sent yet: ${texts.join(" · ")}`;
+/** @param {Message[]} messages */
+function setOutbox(messages) {
+  outbox = messages;
+  sessionStorage.outbox = JSON.stringify(outbox);
+  view.showOutbox(outbox);
+}
+
+/** @param {Message} message */
+function removeFromOutbox({ id }) {
+  setOutbox(outbox.filter((it) => it.id !== id));
 }
 
 /**
- * @param {object} command
- * @returns {number} the command's id
+ * @param {Message} message
+ * @param {string} why
  */
-function send(command) {
-  socket?.send(JSON.stringify({ id: ++lastId, ...command }));
-  return lastId;
+function refuse(message, why) {
+  removeFromOutbox(message);
+  view.showRefused(message, why);
 }
 
-/** @param {Outgoing} message */
-function publish(message) {
-  message.command = send({ publish: { channel: CHANNEL, data: message.data } });
+/** @param {unknown} error */
+function reason(error) {
+  return error instanceof Error ? error.message : String(error);
 }
 
-/** @param {Subscribed} result */
-function subscribed({ epoch, offset = 0, recovered, publications = [] }) {
-  if (position) {
-    const outcome = publications.length ? `Recovered ${messages(publications.length)}` : "Nothing was missed";
-    showNotice(`Connected again. ${recovered ? outcome : "Messages may be missing"}`);
-  }
-  position = epoch ? { epoch, offset } : undefined;
-  for (const publication of publications) showPublication(publication, true);
-  attempts = 0;
-  setState("connected");
-  outbox.forEach(publish);
+/** @param {Partial<Member>} change */
+function announce(change) {
+  Object.assign(self, change);
+  // A refused announcement is not worth a notice, since the next one replaces it.
+  if (isConnected) client.call("publish", { channel: MEMBERS, data: self }).catch(() => {});
+  showMembers();
 }
 
-/** @param {Reply} reply */
-function handle(reply) {
-  if (reply.push) {
-    if (reply.push.pub) showPublication(reply.push.pub, false);
-    return;
-  }
-  if (!reply.id) {
-    socket?.send("{}"); // An empty reply is a ping.
-    return;
-  }
-  const answered = [...outbox.values()].find(({ command }) => command === reply.id)?.data;
-  if (answered) outbox.delete(answered.id);
-  if (reply.error) {
-    const what = answered ? ` “${answered.text.slice(0, 200)}”` : "";
-    showNotice(`The gateway refused${what}: ${reply.error.message}`);
-    textInput.value ||= answered?.text ?? "";
-  } else if (reply.subscribe) {
-    subscribed(reply.subscribe);
-  }
+function showMembers() {
+  const others = [...present.keys()].filter((id) => present.get(id) && id !== client.id);
+  const named = others.map((id) => members.get(id) ?? { name: "", isTyping: false });
+  view.showMembers(isConnected ? [self, ...named] : [], self);
 }
 
-/** @param {CloseEvent} event */
-function closed({ code, reason }) {
-  if (attempts === 0) {
-    const why = code === SHUTDOWN ? "The gateway is stopping" : "The connection ended";
-    showNotice(`${why} (${`${code} ${reason}`.trim()})`);
-  }
-  // Sent again, it would end every connection.
-  if (code === TOO_LARGE) {
-    for (const { data } of outbox.values()) showNotice(`Not sent: ${data.text.slice(0, 200)}`);
-    outbox.clear();
-  }
-
-  const terminal = code >= 3500 && code < 5000 && code % 1000 >= 500;
-  setState(terminal ? "disconnected" : "reconnecting");
-  if (!terminal) setTimeout(connect, Math.min(250 * 2 ** attempts++, 1500) * (1 + Math.random()));
+/** @param {boolean} isTyping */
+function setTyping(isTyping) {
+  clearTimeout(typingTimer);
+  if (isTyping) typingTimer = setTimeout(setTyping, TYPING_MS, false);
+  if (isTyping !== self.isTyping) announce({ isTyping });
 }
 
-function connect() {
-  socket = new WebSocket(`${location.origin.replace("http", "ws")}/connection/websocket`);
-  socket.addEventListener("open", () => {
-    send({ connect: { name: "neap-chat" } });
-    send({ subscribe: { channel: CHANNEL, recover: position !== undefined, ...position } });
-  });
-  socket.addEventListener("message", (/** @type {MessageEvent<string>} */ event) => {
-    for (const line of event.data.split("\n")) {
-      /** @type {unknown} */
-      const reply = JSON.parse(line);
-      handle(/** @type {Reply} */ (reply));
-    }
-  });
-  socket.addEventListener("close", closed);
+/** A new tab starts with the last name used in this browser, and may then have its own. */
+function saveName() {
+  announce({ name: view.nameInput.value.trim() });
+  sessionStorage.name = localStorage.name = self.name;
 }
 
-byId("form", HTMLFormElement).addEventListener("submit", (event) => {
+view.nameInput.addEventListener("input", saveName);
+view.textInput.addEventListener("input", () => setTyping(view.textInput.value !== ""));
+view.form.addEventListener("submit", (event) => {
   event.preventDefault();
-  const text = textInput.value;
+  const text = view.textInput.value;
   if (!text.trim()) return;
-  const message = { data: { id: `${TAB}${++lastMessage}`, name: nameInput.value.trim(), text } };
-  outbox.set(message.data.id, message);
-  if (isConnected) publish(message);
-  showOutbox();
-  textInput.value = "";
+  if (text.length > MAX_LENGTH) {
+    view.showNotice(`Not sent: a message may have ${MAX_LENGTH} characters, and this has ${text.length}`);
+  } else {
+    setOutbox([...outbox, { id: TAB + randomId(), name: self.name, text, time: Date.now() }]);
+    view.textInput.value = "";
+    sendOutbox();
+    setTyping(false);
+  }
+  view.scrollToEnd();
 });
 
-nameInput.value ||= NAMES[Math.floor(Math.random() * NAMES.length)] ?? "";
+view.nameInput.value = sessionStorage.name ?? localStorage.name ?? NAMES[Math.floor(Math.random() * NAMES.length)];
+saveName();
+setOutbox(JSON.parse(sessionStorage.outbox ?? "[]"));
 connect();

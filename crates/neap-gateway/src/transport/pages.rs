@@ -5,11 +5,15 @@ use neap::codec::http::Response;
 use super::worker::Shared;
 use crate::model::readiness;
 
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
 /// The path, content type and text of each file of the `--dev` chat page.
-const CHAT_PAGE: [(&str, &str, &str); 3] = [
+const CHAT_PAGE: [(&str, &str, &str); 5] = [
     ("", "text/html; charset=utf-8", include_str!("../../assets/chat.html")),
     ("chat.css", "text/css; charset=utf-8", include_str!("../../assets/chat.css")),
-    ("chat.js", "text/javascript; charset=utf-8", include_str!("../../assets/chat.js")),
+    ("chat.js", SCRIPT, include_str!("../../assets/chat.js")),
+    ("chat_client.js", SCRIPT, include_str!("../../assets/chat_client.js")),
+    ("chat_view.js", SCRIPT, include_str!("../../assets/chat_view.js")),
 ];
 
 pub(super) fn page(shared: &Shared, method: &str, path: &str) -> Response<'static> {
