@@ -12,14 +12,27 @@
  * @property {number} forced
  * @property {number} unsent_bytes
  *
+ * @typedef {{ topic: string, group: string | null, fault: string | null, lag: number | null }} Queue
+ *
  * @typedef {object} Status
+ * @property {number} instance It differs from process to process.
  * @property {string} node
  * @property {string} version
  * @property {number} uptime
  * @property {"starting" | "serving" | "draining" | "stopping"} state
  * @property {number} connections
  * @property {{ kind: string, reachable?: boolean }} engine
+ * @property {Queue[]} [queues]
  * @property {Drain | null} drain
+ * @property {number} [handed_over] How many connections went to a new process in an upgrade.
+ * @property {{ reason: string, at: number }} [failed_upgrade]
+ *
+ * @typedef {{ instance: number, is_clean: boolean, failures: string[] }} Outcome How a drain ended.
+ * @typedef {{ missing_nodes?: { name: string }[] }} Gathered An answer to which every node contributes.
+ *
+ * @typedef {{ user?: string, channel?: string, payloads: boolean, id?: string }} TraceRequest
+ * @typedef {Record<"node" | "kind" | "user" | "client" | "channel" | "address" | "detail", string>} TraceTexts
+ * @typedef {TraceTexts & { time: number, payload?: string }} TraceLine
  */
 
 const KEY_ITEM = "neap-api-key";
@@ -27,7 +40,11 @@ const KEY_ITEM = "neap-api-key";
 /** Longer than the node takes to refuse a call that its engine cannot answer. */
 const PATIENCE_MS = 10_000;
 
+/** The API's message for error 100 when it does not give the cause. */
+const UNEXPLAINED = "internal server error";
+
 export class WrongKey extends Error {}
+export class BadRequest extends Error {}
 
 /** The tab's own storage outlasts a reload, and ends with the tab. */
 export const key = {
@@ -51,9 +68,22 @@ async function request(path, options) {
   return response;
 }
 
+/**
+ * Makes an error of the API's message, and names Redis where that is the cause.
+ * @param {string} message
+ * @returns {Promise<Error>}
+ */
+async function explained(message) {
+  if (!message.endsWith(UNEXPLAINED)) return new Error(message);
+  const { engine } = await (await request("admin/status")).json();
+  if (engine.kind !== "redis") return new Error(message);
+  return new Error(engine.reachable ? "Redis was too slow, or refused the call" : "this node cannot reach Redis");
+}
+
 /** @param {Response} response */
 async function refusal(response) {
-  return new Error((await response.text()).trim() || `HTTP status ${response.status}`);
+  const text = (await response.text()).trim() || `HTTP status ${response.status}`;
+  return response.status === 400 ? new BadRequest(text) : explained(text);
 }
 
 /**
@@ -67,29 +97,19 @@ async function successful(path, options) {
 }
 
 /**
- * Keeps the digits of an integer that is too long for a number, such as an id in a payload.
- * @param {string} _name
- * @param {unknown} value
- * @param {{ source?: string }} [context]
- */
-function keepDigits(_name, value, context) {
-  const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-  return isRounded && context ? Reflect.get(JSON, "rawJSON")(context.source) : value;
-}
-
-/**
  * Calls a method of the HTTP API, and returns its result.
  * @param {string} method
  * @param {object | string} body A string is JSON already.
+ * @param {(text: string) => any} parse
  * @returns {Promise<any>}
  */
-export async function call(method, body) {
+export async function call(method, body, parse = JSON.parse) {
   const json = typeof body === "string" ? body : JSON.stringify(body);
   const response = await request(`api/${method}`, { method: "POST", body: json });
   if (response.headers.get("Content-Type") !== "application/json") throw await refusal(response);
-  const answer = JSON.parse(await response.text(), keepDigits);
+  const answer = parse(await response.text());
   // With `api.transport_errors`, an error has nothing around it.
-  if (!answer.result) throw new Error((answer.error ?? answer).message);
+  if (!answer.result) throw await explained((answer.error ?? answer).message);
   return answer.result;
 }
 
@@ -102,19 +122,52 @@ export async function metrics() {
   return (await successful("metrics")).text();
 }
 
-/** @param {{ deadline?: string, rate?: number }} terms */
+/**
+ * @param {{ deadline?: string, rate?: number }} terms
+ * @returns {Promise<{ started: boolean }>} `started` is false if a drain was running already.
+ */
 export async function startDrain(terms) {
-  await successful("admin/drain", { method: "POST", body: JSON.stringify(terms) });
+  return (await successful("admin/drain", { method: "POST", body: JSON.stringify(terms) })).json();
 }
 
 /**
- * Returns once the node is watching. `end` follows when a drain reaches its last phase, or is
- * nothing if the process goes before that.
- * @returns {Promise<{ end: Promise<Drain | undefined> }>}
+ * @param {TraceRequest} query
+ * @returns {Promise<{ id: string, lines: TraceLine[], dropped: number, missing_nodes: string[] }>}
  */
-export async function watchDrain() {
-  const response = await successful("dashboard/drain-end", { signal: null });
-  // A process that has been upgraded answers with an error.
-  const end = response.json().then((answer) => (answer.error ? undefined : answer));
-  return { end: end.catch(() => undefined) };
+export async function trace(query) {
+  return (await successful("admin/trace", { method: "POST", body: JSON.stringify(query) })).json();
+}
+
+/**
+ * Gives one process's status four times a second, until its last client has gone.
+ * @param {number} maxSilence After this many milliseconds without a status, it throws.
+ * @returns {AsyncGenerator<Status, void>}
+ */
+export async function* watch(maxSilence) {
+  const silence = new AbortController();
+  const startTimer = () => setTimeout(() => silence.abort(), maxSilence);
+  let timer = startTimer();
+  try {
+    const { body } = await successful("dashboard/watch", { signal: silence.signal });
+    const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+    let unfinished = "";
+    for (let chunk; (chunk = (await reader?.read())?.value); ) {
+      clearTimeout(timer);
+      timer = startTimer();
+      const lines = (unfinished + chunk).split("\n");
+      unfinished = lines.pop() ?? "";
+      for (const line of lines) yield JSON.parse(line);
+    }
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/**
+ * A process answers this only just before it exits.
+ * @param {AbortSignal} signal
+ * @returns {Promise<Outcome>}
+ */
+export async function outcome(signal) {
+  return (await successful("dashboard/outcome", { signal })).json();
 }

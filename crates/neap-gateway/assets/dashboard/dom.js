@@ -37,6 +37,33 @@ export function setText(id, text) {
 }
 
 /**
+ * Leaves the same text alone, so that a selection in it lasts.
+ * @param {string} id
+ * @param {...HTMLElement} children
+ */
+export function setChildren(id, ...children) {
+  const target = byId(id, HTMLElement);
+  const text = children.map((child) => child.textContent).join("");
+  if (target.textContent !== text) target.replaceChildren(...children);
+}
+
+/** @param {string} text */
+export function note(text) {
+  return element("p", "muted", text);
+}
+
+/**
+ * @param {string} className
+ * @param {string} text
+ * @param {() => unknown} action
+ */
+export function button(className, text, action) {
+  const made = element("button", className, text);
+  made.addEventListener("click", action);
+  return made;
+}
+
+/**
  * The entries of a `dl`.
  * @param {Record<string, string>} values By name.
  */
@@ -63,11 +90,23 @@ export function table(columns, rows) {
 
 /**
  * @param {string} id A form's.
- * @param {() => unknown} action
+ * @param {() => unknown} action If it returns a promise, the form is not sent again until that settles.
  */
 export function onSubmit(id, action) {
-  byId(id, HTMLFormElement).addEventListener("submit", (event) => {
+  const form = byId(id, HTMLFormElement);
+  let isBusy = false;
+  form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    action();
+    if (isBusy) return;
+    isBusy = true;
+    try {
+      await action();
+    } finally {
+      isBusy = false;
+    }
+  });
+  // The node may answer between the two clicks of a double click.
+  form.addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target instanceof HTMLButtonElement) event.preventDefault();
   });
 }

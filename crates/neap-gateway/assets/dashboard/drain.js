@@ -1,8 +1,14 @@
-// A drain's phases as they pass, and the question before one starts.
+// A drain's phases as they pass, and how it ended.
 
-import * as api from "./api.js";
-import { byId, element, facts, onSubmit, setText } from "./dom.js";
-import { bytes, count, counted, duration, problem } from "./format.js";
+import { byId, element, facts, setChildren, setText } from "./dom.js";
+import { bytes, clock, count, counted, duration, quoted } from "./format.js";
+
+/**
+ * @typedef {import("./api.js").Drain} Drain
+ * @typedef {import("./api.js").Outcome} Outcome
+ * @typedef {import("./api.js").Status} Status
+ * @typedef {{ text: string, className: "muted" | "success" | "problem" }} Summary
+ */
 
 /** Each by its name in the status, with what happens in it. */
 const PHASES = Object.entries({
@@ -17,55 +23,74 @@ const PHASES = Object.entries({
   return { name, item: element("li", "", element("b", "", name), element("small", "", meaning)) };
 });
 
-const askButton = byId("ask-drain", HTMLButtonElement);
-const dialog = byId("confirm-drain", HTMLDialogElement);
+/**
+ * How the process that answered last has ended.
+ * @type {{ instance: number, summary: Summary } | undefined}
+ */
+let ended;
 
-/**
- * The latest status, while the node answers.
- * @type {api.Status | undefined}
- */
-let latest;
-/**
- * An outcome stays when a new process answers.
- * @type {"nothing" | "progress" | "outcome"}
- */
-let panel = "nothing";
-/** The drain has finished, but a poll from before its end may still come in. */
-let hasFinished = false;
-/** @type {Promise<void> | undefined} */
-let watching;
-
-/**
- * Takes what a poll has found.
- * @param {api.Status | undefined} status Nothing if the node does not answer.
- */
-export function observeDrain(status) {
-  if (!status?.drain) {
-    hasFinished = false;
-    if (panel === "progress" && latest?.drain) showLoss(latest.drain, latest.connections);
-    if (panel === "nothing") setText("drain-summary", status ? "None is running." : "");
-  } else if (status.state === "stopping") {
-    showEnd(status.drain);
-  } else if (!hasFinished) {
-    showProgress(status.drain, status.connections);
-    watchForEnd();
+/** @param {Status} status */
+export function showDrain({ instance, drain, connections }) {
+  // The same process answers again if only the connection to it was lost.
+  if (ended && ended.instance !== instance) {
+    const { text, className } = ended.summary;
+    showSummary("previous-drain", { text: `Previous process: ${text}`, className });
   }
-  latest = status;
-  // A button that was disabled outright would lose the keyboard's focus.
-  askButton.setAttribute("aria-disabled", String(!canDrain()));
+  ended = undefined;
+
+  const text = drain ? `Draining, in the phase ${quoted(drain.phase)}.` : "None is running.";
+  showSummary("drain-summary", { text, className: "muted" });
+  if (drain) return showProgress(drain, connections);
+  markPhases(0, false);
+  byId("drain-progress", HTMLElement).hidden = true;
 }
 
-/** It holds one of the browser's few connections, so it runs only for a drain. */
-function watchForEnd() {
-  const stop = () => void (watching = undefined);
-  watching ??= api.watchDrain().then(({ end }) => {
-    end.then((drain) => drain && showEnd(drain)).finally(stop);
-  }, stop);
-  return watching;
+/**
+ * @param {Status} last The last status that the process gave.
+ * @param {Outcome | undefined} outcome Nothing if the process did not tell it.
+ */
+export function showDrainEnd(last, outcome) {
+  ended = { instance: last.instance, summary: outcome ? describeOutcome(outcome) : describeLoss(last) };
+  showSummary("drain-summary", ended.summary);
+  const seen = last.drain ? phasesPassed(last.drain) : 0;
+  markPhases(outcome?.is_clean ? PHASES.length : seen, false);
 }
 
-function canDrain() {
-  return latest !== undefined && latest.drain === null;
+/** After an upgrade, it would no longer be about the previous process. */
+export function clearPreviousDrain() {
+  setText("previous-drain", "");
+}
+
+/**
+ * @param {Outcome} outcome
+ * @returns {Summary}
+ */
+function describeOutcome({ is_clean, failures }) {
+  if (is_clean) return { text: `The drain finished at ${clock()}.`, className: "success" };
+  return { text: `The drain failed at ${clock()}. What went wrong: ${failures.join("; ")}.`, className: "problem" };
+}
+
+/**
+ * @param {Status} last
+ * @returns {Summary}
+ */
+function describeLoss({ drain, state, connections }) {
+  const stopped = `At ${clock()} the process stopped answering`;
+  if (!drain) return { text: `${stopped}. No drain was seen.`, className: "problem" };
+  const text =
+    state === "stopping"
+      ? `${stopped}. Its clients had gone, but it did not say how the drain ended. See its log.`
+      : `${stopped}, last seen in the phase ${quoted(drain.phase)} with ${counted(connections, "connection")}.`;
+  return { text, className: "problem" };
+}
+
+/**
+ * @param {string} id
+ * @param {Summary} summary
+ */
+function showSummary(id, { text, className }) {
+  setText(id, text);
+  byId(id, HTMLElement).className = className;
 }
 
 /**
@@ -79,19 +104,17 @@ function markPhases(passed, isRunning) {
   });
 }
 
-/** @param {api.Drain} drain */
+/** @param {Drain} drain */
 function phasesPassed(drain) {
   const index = PHASES.findIndex(({ name }) => name === drain.phase);
   return index < 0 ? PHASES.length : index;
 }
 
 /**
- * @param {api.Drain} drain
+ * @param {Drain} drain
  * @param {number} open
  */
 function showProgress(drain, open) {
-  panel = "progress";
-  setText("drain-summary", `Draining, in the phase “${drain.phase}”.`);
   markPhases(phasesPassed(drain), true);
 
   // The drain counts its connections only when the listeners have closed.
@@ -107,53 +130,8 @@ function showProgress(drain, open) {
     Pace: drain.planned_rate ? `${count(drain.planned_rate)}/s` : drain.connections ? "unpaced" : "–",
     Time: `${duration(drain.elapsed)} of ${duration(drain.deadline)}`,
   });
-  byId("drain-counts", HTMLElement).replaceChildren(...counts);
+  setChildren("drain-counts", ...counts);
   byId("drain-progress", HTMLElement).hidden = false;
 }
 
-/** @param {api.Drain} drain */
-function showEnd(drain) {
-  showProgress(drain, 0);
-  [panel, hasFinished] = ["outcome", true];
-  dialog.close();
-  markPhases(PHASES.length, false);
-  const time = new Date().toLocaleTimeString();
-  setText("drain-summary", `The drain finished at ${time}, after ${duration(drain.elapsed)}.`);
-}
-
-/**
- * @param {api.Drain} drain The last that the process gave.
- * @param {number} open
- */
-function showLoss(drain, open) {
-  panel = "outcome";
-  markPhases(phasesPassed(drain), false);
-  const where = `in the phase “${drain.phase}” with ${counted(open, "connection")}`;
-  const time = new Date().toLocaleTimeString();
-  setText("drain-summary", `At ${time} the process stopped answering, last seen ${where}.`);
-}
-
-async function start() {
-  const deadline = byId("deadline", HTMLInputElement).value.trim() || undefined;
-  const rate = byId("rate", HTMLInputElement).valueAsNumber;
-  // First, because a drain of few clients is over at once.
-  await watchForEnd();
-  // It may have been cancelled meanwhile.
-  if (!dialog.open) return;
-  try {
-    await api.startDrain({ deadline, rate: Number.isNaN(rate) ? undefined : rate });
-    dialog.close();
-  } catch (error) {
-    setText("drain-problem", problem(error));
-  }
-}
-
 byId("phases", HTMLElement).append(...PHASES.map(({ item }) => item));
-askButton.addEventListener("click", () => {
-  if (!latest || !canDrain()) return;
-  setText("drain-question", `Drain ${latest.node} and its ${counted(latest.connections, "connection")}?`);
-  setText("drain-problem", "");
-  dialog.showModal();
-});
-byId("cancel-drain", HTMLButtonElement).addEventListener("click", () => dialog.close());
-onSubmit("drain-form", start);

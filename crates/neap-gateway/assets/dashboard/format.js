@@ -1,4 +1,4 @@
-// Numbers and errors as people read them.
+// Numbers, times, names and errors as people read them.
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
@@ -37,6 +37,16 @@ export function duration(seconds) {
   if (hours > 0) return `${hours} h${rest(minutes % 60, "min")}`;
   if (minutes > 0) return `${minutes} min${rest(whole % 60, "s")}`;
   return `${Number(seconds.toFixed(1))} s`;
+}
+
+/** @param {number} [time] In milliseconds since 1970. By default, it is now. */
+export function clock(time = Date.now()) {
+  return new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
+}
+
+/** @param {string} name */
+export function quoted(name) {
+  return `“${name}”`;
 }
 
 /** @param {unknown} error */

@@ -44,7 +44,7 @@ const CHARTS = [
   }),
   chart("Turnover/s", AMOUNT, {
     opened: rate("neap_connections_opened_total"),
-    closed: rate("neap_disconnects_total"),
+    closed: rate("neap_connections_closed_total"),
   }),
   chart("Queued", BYTES, { "for clients": total("neap_queued_bytes") }),
   chart("Loop lag", SECONDS, { "slowest loop": highest("neap_loop_lag_seconds") }),

@@ -1,8 +1,9 @@
 // The table of the cluster's nodes.
 
 import * as api from "./api.js";
-import { byId, element, setText, table } from "./dom.js";
+import { element, setChildren, setText, table } from "./dom.js";
 import { count, duration, problem } from "./format.js";
+import { recordAnswering, silentNodes } from "./silent_nodes.js";
 
 /**
  * @typedef {object} NodeInfo
@@ -29,13 +30,20 @@ function row(node) {
   ];
 }
 
+/** @param {string} name */
+function silentRow(name) {
+  const mark = element("span", "problem", " does not answer");
+  return [element("span", "", element("b", "", name), mark), ...COLUMNS.slice(1).map(() => "–")];
+}
+
 export async function refreshNodes() {
   // `info` has every node count its channels, which is wasted while nobody looks.
   if (document.hidden) return;
   try {
-    /** @type {{ nodes: NodeInfo[] }} */
-    const { nodes } = await api.call("info", {});
-    byId("nodes", HTMLElement).replaceChildren(table(COLUMNS, nodes.map(row)));
+    /** @type {{ nodes: NodeInfo[] } & api.Gathered} */
+    const info = await api.call("info", {});
+    recordAnswering(info.nodes.map(({ name }) => name));
+    setChildren("nodes", table(COLUMNS, [...info.nodes.map(row), ...silentNodes(info).map(silentRow)]));
     setText("nodes-problem", "");
   } catch (error) {
     setText("nodes-problem", `Not up to date. ${problem(error)}.`);
