@@ -1,42 +1,21 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { MARKUP, PHONE, assertFitsWidth, openTab, screenshot, shown } from "../harness/browser.js";
-import { API_KEY, Gateway } from "../harness/gateway.js";
+import { PHONE, assertFitsWidth, openTab, screenshot, shown } from "../harness/browser.js";
+import { inPhase, openDashboard, signIn } from "../harness/dashboard.js";
+import { Gateway } from "../harness/gateway.js";
 import { Sdk, received } from "../harness/sdk.js";
 
 /** @typedef {import("playwright-core").Page} Page */
 
-/** @type {(page: Page, gateway: Gateway) => Promise<Page>} */
-async function signIn(page, gateway) {
-  await page.goto(gateway.dashboardUrl);
-  await page.locator("#key:focus").waitFor();
-  await page.keyboard.insertText(API_KEY);
-  await page.keyboard.press("Enter");
-  await shown(page, "#state", "serving");
-  return page;
-}
-
-/** @type {(page: Page, label: string, text: string) => Promise<void>} */
-async function submit(page, label, text) {
-  await page.getByRole("textbox", { name: label, exact: true }).fill(text);
-  await page.keyboard.press("Enter");
-}
-
 /** @type {(page: Page, selector: string) => Promise<void>} */
 async function tabTo(page, selector) {
-  for (let presses = 0; presses < 20; presses++) {
+  for (let presses = 0; presses < 40; presses++) {
     await page.keyboard.press("Tab");
     if (await page.locator(`${selector}:focus`).count()) return;
   }
   assert.fail(`Tab does not lead to ${selector}`);
 }
-
-/** @type {(page: Page) => Promise<string[]>} */
-const phasesPassed = (page) => page.locator("#phases .passed b").allTextContents();
-
-/** @type {(page: Page, phase: string) => Promise<void>} */
-const inPhase = (page, phase) => shown(page, "#phases [aria-current] b", phase);
 
 test("it asks for the key, keeps it out of URLs, and forgets it", async (t) => {
   const gateway = await Gateway.start(t);
@@ -61,11 +40,69 @@ test("it asks for the key, keeps it out of URLs, and forgets it", async (t) => {
   assert.deepEqual(urls.filter((url) => !isPlain(url)), []);
 });
 
+test("it keeps the key and tries again if the first requests after a reload fail", async (t) => {
+  const gateway = await Gateway.start(t);
+  const page = await openDashboard(t, gateway);
+
+  const isData = (/** @type {URL} */ url) => !/\/$|\.(js|css)$/.test(url.pathname);
+  await page.route(isData, (route) => route.abort());
+  await page.reload();
+  await shown(page, "#alerts", "This node does not answer.");
+  await page.unroute(isData);
+  await shown(page, "#state", "serving");
+  assert.equal(await page.locator("#alerts").textContent(), "");
+});
+
+test("it asks again for a key that the node no longer accepts", async (t) => {
+  const page = await openDashboard(t, await Gateway.start(t));
+  await page.evaluate("sessionStorage.setItem('neap-api-key', 'an old key')");
+  await page.reload();
+  await page.locator("#key:focus").waitFor();
+});
+
+test("a frozen node is unreachable until it goes on", async (t) => {
+  const gateway = await Gateway.start(t);
+  const page = await openDashboard(t, gateway);
+  await gateway.frozen(() => shown(page, "#state", "unreachable"));
+  await shown(page, "#state", "serving");
+  await shown(page, "#drain-summary", "None is running.");
+  assert.equal(await page.locator("#previous-drain").textContent(), "");
+});
+
+test("plain HTTP requests are charted as closed, and not only as opened", async (t) => {
+  const gateway = await Gateway.start(t);
+  const page = await openDashboard(t, gateway);
+
+  let hasShown = false;
+  const requests = async () => {
+    while (!hasShown) await (await fetch(`${gateway.chatUrl}readyz`)).text();
+  };
+  await Promise.all([requests(), shown(page, ".legend", /[1-9].* closed$/).finally(() => (hasShown = true))]);
+});
+
+test("the busiest channels are ranked by each measure, and lead to their look-up", async (t) => {
+  const gateway = await Gateway.start(t);
+  const sdk = new Sdk(t, "json");
+  for (const channel of ["large", ...Array(10).fill("crowded")]) {
+    await (await sdk.login(gateway, "ann")).subscribe(channel);
+  }
+  await gateway.publish("frequent", 1, 2, 3, 4, 5);
+  await gateway.publish("crowded", 1);
+  await gateway.publish("large", "x".repeat(50_000));
+  const page = await openDashboard(t, gateway);
+
+  await shown(page, "#busiest th", "Bytes/s");
+  const first = page.locator("#busiest tr:first-child button");
+  assert.deepEqual(await first.allTextContents(), ["frequent", "crowded", "large"]);
+  await first.nth(1).click();
+  await shown(page, "#channel-result", "crowded has 10 subscribers.");
+});
+
 test("the nodes and the charts show what clients do", async (t) => {
   const gateway = await Gateway.start(t, { node: "north" });
   const sdk = new Sdk(t, "json");
   for (const user of ["ann", "ann", "bob"]) await (await sdk.login(gateway, user)).subscribe("room");
-  const page = await signIn(await openTab(t), gateway);
+  const page = await openDashboard(t, gateway);
 
   await shown(page, "#nodes td", "north this node");
   assert.deepEqual((await page.locator("#nodes td").allTextContents()).slice(1, 5), ["3", "2", "3", "6"]);
@@ -86,108 +123,11 @@ test("the nodes and the charts show what clients do", async (t) => {
   assert.match((await page.locator(".plot path[class=series-0]").first().getAttribute("d")) ?? "", /^M[\d.,]+L/);
 });
 
-test("a drain starts only when confirmed, and is followed to its end", async (t) => {
-  const drain = { announce: "0s", grace: "10m", deadline: "1h" };
-  const gateway = await Gateway.start(t, { node: "north", drain });
-  const sdk = new Sdk(t, "json");
-  const [ann] = [await sdk.login(gateway, "ann"), await sdk.login(gateway, "bob")];
-  const page = await signIn(await openTab(t), gateway);
-  const ask = page.getByRole("button", { name: "Drain this node" });
-
-  await ask.click();
-  await shown(page, "dialog", "Drain north and its 2 connections?");
-  await screenshot(page, "dashboard-question");
-  await page.getByRole("button", { name: "Cancel" }).click();
-  await ask.click();
-  await submit(page, "Deadline", "soon");
-  await shown(page, "dialog [role=alert]", "deadline");
-  assert.equal((await fetch(`${gateway.dashboardUrl}readyz`)).status, 200);
-
-  // A client that does not read its notice holds the drain in one phase.
-  await ann.stalled(async () => {
-    await submit(page, "Deadline", "30m");
-    await inPhase(page, "force");
-    await shown(page, "#state", "draining");
-    await shown(page, "#drain-counts", /Gone1 of 2.*Notified2.*of 30 min/);
-    assert.deepEqual(await phasesPassed(page), ["announce", "unbind", "notify"]);
-    await screenshot(page, "dashboard-drain");
-  });
-  await shown(page, "#drain-summary", "The drain finished");
-  await shown(page, "#drain-counts", /Gone2 of 2.*Forced0/);
-  assert.equal((await phasesPassed(page)).length, 7);
-  await shown(page, "#state", "unreachable");
-  await screenshot(page, "dashboard-drained");
-});
-
-test("a drain that a signal began is followed, and a crash does not pass for its end", async (t) => {
-  const gateway = await Gateway.start(t, { drain: { announce: "10m", deadline: "1h" } });
-  const page = await signIn(await openTab(t), gateway);
-
-  const stopped = gateway.stop("SIGTERM");
-  await inPhase(page, "announce");
-  await page.getByRole("button", { name: "Drain this node", disabled: true }).waitFor();
-  await Promise.all([stopped, gateway.stop("SIGKILL")]);
-  await shown(page, "#drain-summary", "last seen in the phase “announce”");
-  assert.deepEqual(await phasesPassed(page), []);
-
-  await gateway.start();
-  await page.getByRole("button", { name: "Drain this node", disabled: false }).waitFor();
-  const watched = page.waitForResponse(/drain-end/);
-  await Promise.all([gateway.stop("SIGTERM"), watched.then(() => gateway.stop("SIGINT"))]);
-  await shown(page, "#drain-summary", "The drain finished");
-});
-
-test("a drain that is over at once is shown as finished", async (t) => {
-  const page = await signIn(await openTab(t), await Gateway.start(t));
-  await page.getByRole("button", { name: "Drain this node" }).click();
-  await page.getByRole("button", { name: "Start the drain" }).click();
-  await shown(page, "#drain-summary", "The drain finished");
-  await page.locator("dialog").waitFor({ state: "hidden" });
-});
-
-test("lookups and publishing work, and markup in names and messages stays text", async (t) => {
-  const gateway = await Gateway.start(t);
-  const [channel, user, device] = ["channel", "user", "device"].map((it) => it + MARKUP);
-  const room = await (await new Sdk(t, "json").login(gateway, user, { device })).subscribe(channel);
-  await room.sdk.publish({ text: MARKUP });
-  const page = await signIn(await openTab(t), gateway);
-  const publish = async (/** @type {string} */ to, /** @type {string} */ data) => {
-    await page.getByLabel("Data, as JSON").fill(data);
-    await submit(page, "Channel", to);
-  };
-
-  await publish(channel, '1,"channel":"other"');
-  await shown(page, "#publish-result", "The data is not JSON");
-  await publish("nowhere:a", "1");
-  await shown(page, "#publish-result", "Unknown channel");
-  await publish(channel, '"hello"');
-  await shown(page, "#publish-result", `Published to ${channel} at offset 2`);
-  assert.deepEqual(await received(room, 2), [{ text: MARKUP }, "hello"]);
-  await publish(channel, "12345678901234567891");
-  await shown(page, "#publish-result", "offset 3");
-
-  await submit(page, "Name or pattern", "chan*");
-  await page.locator("#channel-result").getByRole("button", { name: channel }).click();
-  await shown(page, "#channel-result", `${channel} has 1 subscriber.`);
-  const payloads = await page.locator("#channel-result code").allTextContents();
-  assert.deepEqual(payloads, ["12345678901234567891", '"hello"', JSON.stringify({ text: MARKUP })]);
-
-  await page.locator("#channel-result").getByRole("button", { name: user }).click();
-  await shown(page, "#user-result", `${user} has 1 connection.`);
-  await shown(page, "#user-result dd", device);
-  await shown(page, "#user-result button", channel);
-  assert.equal(await page.locator("img").count(), 0);
-  await screenshot(page, "dashboard-lookups");
-
-  await submit(page, "User id", "nobody");
-  await shown(page, "#user-result", "nobody has 0 connections.");
-});
-
 test("it fits a phone, and the keyboard alone does everything", async (t) => {
   const long = "w".repeat(60);
   const gateway = await Gateway.start(t, { node: long, drain: { announce: "10m", deadline: "1h" } });
   const room = await (await new Sdk(t, "json").login(gateway, long)).subscribe(long);
-  const page = await signIn(await openTab(t, { ...PHONE, colorScheme: "dark" }), gateway);
+  const page = await openDashboard(t, gateway, { ...PHONE, colorScheme: "dark" });
   const enter = async (/** @type {string} */ selector, /** @type {string} */ text) => {
     await tabTo(page, selector);
     await page.keyboard.insertText(text);
@@ -204,6 +144,13 @@ test("it fits a phone, and the keyboard alone does everything", async (t) => {
   await enter("#user", long);
   await shown(page, "#user-result", "has 1 connection");
 
+  await enter("#trace-name", long);
+  await shown(page, "#trace-summary", "Tracing");
+  await gateway.publish(long, "traced");
+  await shown(page, "#trace-lines li", "delivery");
+  await shown(page, "#busiest button", long);
+  await assertFitsWidth(page);
+
   // The question opens on Cancel, so Enter twice starts nothing.
   await enter("#ask-drain", "");
   await page.locator("#cancel-drain:focus").waitFor();
@@ -211,7 +158,7 @@ test("it fits a phone, and the keyboard alone does everything", async (t) => {
   await page.keyboard.press("Enter");
   await page.locator("#ask-drain:focus").waitFor();
   await page.keyboard.press("Enter");
-  await enter("dialog .primary", "");
+  await enter("#confirm-drain .primary", "");
   await inPhase(page, "announce");
   await shown(page, "#nodes td", long);
   await assertFitsWidth(page);

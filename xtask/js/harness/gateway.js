@@ -44,6 +44,8 @@ export class Gateway {
   #api = "127.0.0.1:0";
   /** @type {import("node:child_process").ChildProcess | undefined} */
   #process;
+  /** @type {number[]} The ids of the processes that upgrades have started. */
+  #successors = [];
 
   /**
    * @param {import("node:test").TestContext} test
@@ -54,6 +56,7 @@ export class Gateway {
     const home = await mkdtemp(join(tmpdir(), "neap-"));
     const gateway = new Gateway(test, home, settings);
     test.after(async () => {
+      for (const id of gateway.#successors) process.kill(id, "SIGKILL");
       await gateway.stop("SIGKILL");
       await rm(home, { recursive: true });
     });
@@ -85,6 +88,11 @@ export class Gateway {
 
   get dashboardUrl() {
     return `http://${this.#api}/`;
+  }
+
+  /** The directory with the settings file, in which the process runs. */
+  get home() {
+    return this.#home;
   }
 
   /** Starts the process. After `stop`, it comes back on the same ports and directory. */
@@ -134,19 +142,49 @@ export class Gateway {
   }
 
   /**
+   * Keeps the process from running until `meanwhile` is done.
+   * @param {() => Promise<unknown>} meanwhile
+   */
+  async frozen(meanwhile) {
+    this.#process?.kill("SIGSTOP");
+    await meanwhile();
+    this.#process?.kill("SIGCONT");
+  }
+
+  /** Returns the exit code of a process that ends by itself. */
+  async exited() {
+    const child = this.#process;
+    if (child?.exitCode === null && child.signalCode === null) await once(child, "exit");
+    return child?.exitCode;
+  }
+
+  /**
+   * Upgrades in place, and returns the answer. The new process runs until the test ends, and the
+   * methods that send signals do not reach it.
+   */
+  async upgrade() {
+    const answer = await this.admin("upgrade", {});
+    if (answer.process) this.#successors.push(answer.process);
+    return answer;
+  }
+
+  /**
+   * Posts to a route below `/admin`, and returns its answer.
+   * @param {string} route
+   * @param {object} request
+   */
+  admin(route, request) {
+    return this.#post(`admin/${route}`, request);
+  }
+
+  /**
    * Calls the HTTP API, and returns the result of a call that succeeded.
    * @param {string} method
    * @param {object} request
    * @returns {Promise<unknown>}
    */
   async call(method, request) {
-    const response = await fetch(`http://${this.#api}/api/${method}`, {
-      method: "POST",
-      headers: { "X-API-Key": API_KEY, "Content-Type": "application/json" },
-      body: JSON.stringify(request),
-    });
-    assert.equal(response.status, 200);
-    const { result, error } = await response.json();
+    const { result, error } = await this.#post(`api/${method}`, request);
     assert.equal(error, undefined);
     return result;
   }
@@ -166,6 +204,21 @@ export class Gateway {
    */
   async run(...words) {
     return (await text(this.#spawn(...words).stdout)).trim();
+  }
+
+  /**
+   * @param {string} path
+   * @param {object} request
+   * @returns {Promise<any>}
+   */
+  async #post(path, request) {
+    const response = await fetch(`http://${this.#api}/${path}`, {
+      method: "POST",
+      headers: { "X-API-Key": API_KEY, "Content-Type": "application/json" },
+      body: JSON.stringify(request),
+    });
+    assert.equal(response.status, 200);
+    return response.json();
   }
 
   async #writeSettings() {

@@ -7,7 +7,7 @@ import { sleep } from "./timers.js";
  * @typedef {object} Observer
  * @property {(status: api.Status) => void} status The process at the node's address has given its status.
  * @property {(last: api.Status, outcome?: api.Outcome) => void} ended That process has gone, or cannot be reached.
- * @property {() => void} unreachable No process answers.
+ * @property {(outcome?: api.Outcome) => void} unreachable No process answers. `outcome` is the last one's.
  * @property {(status: api.Status, rest: AsyncIterable<api.Status>) => void} handedOver
  *   A new process has taken over. `rest` gives the old one's further statuses.
  */
@@ -27,6 +27,8 @@ const OUTCOME_WAIT_MS = 3000;
  * @param {Observer} observer
  */
 export async function followNode(observer) {
+  /** @type {api.Outcome | undefined} */
+  let outcome;
   for (;;) {
     const statuses = api.watch(MAX_SILENCE_MS);
     /** @type {api.Status | undefined} */
@@ -34,7 +36,7 @@ export async function followNode(observer) {
     try {
       // Leaving a `for await` loop would close the stream, which goes on after a hand-over.
       for (let next; !(next = await statuses.next()).done; ) {
-        last = next.value;
+        [last, outcome] = [next.value, undefined];
         if (last.handed_over !== undefined) break;
         observer.status(last);
       }
@@ -45,8 +47,11 @@ export async function followNode(observer) {
       observer.handedOver(last, statuses);
       continue;
     }
-    if (last) observer.ended(last, await askForOutcome(last));
-    observer.unreachable();
+    if (last) {
+      outcome = await askForOutcome(last);
+      observer.ended(last, outcome);
+    }
+    observer.unreachable(outcome);
     await sleep(RECONNECT_PAUSE_MS);
   }
 }

@@ -29,8 +29,8 @@ const OBSERVER = {
     for (const show of [showHeader, showDrain, offerDrain, showFailedUpgrade, showQueues]) show(status);
   },
   ended: showDrainEnd,
-  unreachable() {
-    showUnreachable();
+  unreachable(outcome) {
+    showUnreachable(outcome);
     offerDrain(undefined);
   },
   handedOver(status, rest) {

@@ -12,7 +12,8 @@ function row({ topic, group, fault, lag }) {
     element("b", "", topic),
     group === null ? "producer" : `consumer in ${quoted(group)}`,
     fault === null ? element("span", "success", "up") : element("span", "problem", `down: ${fault}`),
-    lag === null ? "–" : counted(lag, "message"),
+    // A consumer that is down does not measure its lag, so the last value may be far too low.
+    lag === null || fault !== null ? "–" : counted(lag, "message"),
   ];
 }
 

@@ -49,12 +49,13 @@ async function describeUser(user) {
   const amount = counted(items.length, "connection") + (warning.length > 0 ? " on the nodes that answer" : "");
   const mayBeCut = items.length >= MAX_CONNECTIONS;
   const actions = moderationButtons(user, (done) => showResult(describeAction(user, done)));
+  const summary = element("p", "", element("b", "", user || "(anonymous)"), ` has ${amount}.`);
   return [
-    element("p", "", element("b", "", user || "(anonymous)"), ` has ${amount}.`),
+    element("div", "buttons", summary, ...(user ? [traceButton("user", user)] : [])),
     element("p", "warning", spaceWarning(user)),
     ...warning,
     ...(mayBeCut ? [note(`A node lists at most ${MAX_CONNECTIONS}, so there may be more.`)] : []),
-    element("div", "buttons", ...(user ? [traceButton("user", user)] : []), ...actions),
+    element("div", "buttons", ...actions),
     element("ul", "", ...items),
   ];
 }
