@@ -47,7 +47,8 @@ const thaw = (/** @type {Gateway} */ gateway) => void gateway.stop("SIGCONT");
 test("two tabs chat across a restart, and each gets every message once", async (t) => {
   const gateway = await Gateway.start(t, { dev: true });
   const viewport = { width: 760, height: 720 };
-  const [ann, bob] = [await openTab(t, { viewport }), await openPausedTab(t, { viewport })];
+  const [ann, bob] = [await openPausedTab(t, { viewport }), await openPausedTab(t, { viewport })];
+  await ann.clock.resume();
   await join(ann, gateway, "Ann");
   await join(bob, gateway, "Bob");
   await say(ann, "Before the restart");
