@@ -57,6 +57,13 @@ impl DeflateSubscriber {
         Ok(Self(reader))
     }
 
+    /// Adds the next frame's payload to `payload`.
+    fn read_frame(&mut self, payload: &mut Vec<u8>) -> Result<FrameHeader> {
+        let (header, length) = self.read_header()?;
+        self.0.by_ref().take(length).read_to_end(payload)?;
+        Ok(header)
+    }
+
     fn read_header(&mut self) -> Result<(FrameHeader, u64)> {
         let mut bytes = Vec::new();
         loop {
@@ -73,13 +80,20 @@ impl DeflateSubscriber {
 impl Receiver for DeflateSubscriber {
     /// A long message that is not compressed is an error, so that the row measures what it says.
     fn read(&mut self) -> Result<Utf8Bytes> {
-        let (header, length) = self.read_header()?;
-        let is_text = header.is_final && header.opcode == OpCode::Data(Data::Text);
-        ensure!(is_text, "{header:?} came in place of a text");
-        let mut payload = vec![0; length.try_into()?];
-        self.0.read_exact(&mut payload)?;
+        let mut payload = Vec::new();
+        let header = self.read_frame(&mut payload)?;
+        ensure!(header.opcode == OpCode::Data(Data::Text), "{header:?} came in place of a text");
+        // Centrifugo cuts a long message into fragments.
+        let mut is_final = header.is_final;
+        while !is_final {
+            is_final = self.read_frame(&mut payload)?.is_final;
+        }
         if !header.rsv1 {
-            ensure!(payload.len() < SHORTEST_COMPRESSED, "{length} bytes came uncompressed");
+            ensure!(
+                payload.len() < SHORTEST_COMPRESSED,
+                "{} bytes came uncompressed",
+                payload.len()
+            );
             return Ok(payload.try_into()?);
         }
         let mut text = String::new();

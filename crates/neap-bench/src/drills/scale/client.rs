@@ -94,6 +94,7 @@ impl Client {
                 match serde_json::from_str(line).with_context(|| format!("unexpected {line}"))? {
                     Reply { push: Some(push), .. } => self.received(&push.channel, push.r#pub),
                     Reply { connect: Some(result), .. } => self.connected(result),
+                    Reply { error: Some(Code { code }), .. } => bail!("error {code}"),
                     _ if line == "{}" => socket.send(Message::text("{}")).await?,
                     _ => bail!("unexpected {line}"),
                 }
@@ -139,6 +140,12 @@ fn slot(channel: &str) -> usize {
 struct Reply {
     push: Option<Push>,
     connect: Option<Connected>,
+    error: Option<Code>,
+}
+
+#[derive(Deserialize)]
+struct Code {
+    code: u32,
 }
 
 #[derive(Deserialize)]
