@@ -43,4 +43,21 @@ pub struct ConnectionInfo {
     pub connected_at: u64,
     #[prost(string, repeated, tag = "7")]
     pub channels: Vec<String>,
+    /// Those of `channels` that are watched for gaps.
+    #[prost(message, repeated, tag = "8")]
+    pub positions: Vec<SubscriptionPosition>,
+    /// An older node leaves it out.
+    #[prost(uint64, optional, tag = "9")]
+    pub queued_bytes: Option<u64>,
+}
+
+/// The last publication that a connection was sent in a channel.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct SubscriptionPosition {
+    #[prost(string, tag = "1")]
+    pub channel: String,
+    #[prost(string, tag = "2")]
+    pub epoch: String,
+    #[prost(uint64, tag = "3")]
+    pub offset: u64,
 }

@@ -17,7 +17,7 @@ use crate::shards::{Shards, shard_of};
 use crate::timer::Timer;
 use crate::{
     ConnectionInfo, ConnectionsQuery, Feed, IdsByChannel, Item, NodeStats, Queue, Result,
-    StatsQuery, Target, check_deadline, default_deadline,
+    StatsQuery, Target, Tracer, Traffic, check_deadline, default_deadline,
 };
 
 /// The publishers of one channel that wait for room. The lock is fair, which keeps them in order.
@@ -31,6 +31,8 @@ pub(crate) struct Fanout {
     feeds: Mutex<Vec<Feed>>,
     shards: Shards<Routes>,
     pub(crate) streams: HttpStreams,
+    pub(crate) tracer: Tracer,
+    pub(crate) traffic: Traffic,
     timer: Timer,
 }
 
@@ -60,6 +62,8 @@ impl Fanout {
             feeds: Mutex::default(),
             shards: Shards::new(Routes::default),
             streams: HttpStreams::default(),
+            tracer: Tracer::default(),
+            traffic: Traffic::default(),
             timer,
         })
     }

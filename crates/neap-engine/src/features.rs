@@ -9,7 +9,8 @@ use crate::{Engine, Result};
 pub enum Feature {
     /// Passing a client's posted commands on to its node.
     Forward,
-    /// Denials, confirmations, occupied channels, members' states and a publication's marks.
+    /// Denials, confirmations, occupied channels, members' states and a publication's marks. A node
+    /// with these also takes part in traces, and knows its busiest channels.
     Chat,
     /// Online status. A node has it only if its settings turn it on.
     Status,

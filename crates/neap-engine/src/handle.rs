@@ -10,7 +10,7 @@ use crate::gate::Gate;
 use crate::hand_over::Lifecycle;
 use crate::{
     CallStats, ChannelStore, ClusterBus, ENGINE_TIMEOUT, Fanout, Feed, Item, Notice, Position,
-    Publish, Queue, Recovery, Result, StatusStore, Stores, Subscribed, UserStore,
+    Publish, Queue, Recovery, Result, StatusStore, Stores, Subscribed, Tracer, Traffic, UserStore,
 };
 
 /// Calls the stores on the caller's own thread, and counts the calls.
@@ -66,8 +66,9 @@ impl Engine {
 
     /// Calls [`ChannelStore::publish`], and counts the publication.
     pub async fn publish(&self, channel: Arc<str>, publish: Publish) -> Result<Option<Position>> {
-        let position = self.call(|it| it.channels.publish(channel, publish)).await?;
+        let position = self.call(|it| it.channels.publish(Arc::clone(&channel), publish)).await?;
         self.0.counters.count_publication();
+        self.traffic().add(&channel, [1, 0, 0]);
         Ok(position)
     }
 
@@ -98,6 +99,15 @@ impl Engine {
                 stores.channels.unsubscribe(&channel);
             }
         });
+    }
+
+    #[inline]
+    pub fn tracer(&self) -> &Tracer {
+        &self.0.fanout.tracer
+    }
+
+    pub fn traffic(&self) -> &Traffic {
+        &self.0.fanout.traffic
     }
 
     pub fn is_reachable(&self) -> bool {

@@ -19,6 +19,7 @@
 )]
 
 mod blank_positions;
+mod busiest;
 mod call_stats;
 mod change;
 mod command;
@@ -45,6 +46,7 @@ mod stores;
 pub mod testing;
 mod timer;
 pub mod tls_error;
+mod trace;
 mod types;
 
 use std::time::{Duration, UNIX_EPOCH};
@@ -52,10 +54,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use neap_protocol::Error;
 use tokio::time::Instant;
 
+pub use busiest::{Busiest, ByMeasure, ChannelRate, MAX_BUSIEST, Traffic};
 pub use call_stats::{CallStats, DURATION_BUCKETS};
 pub use change::{Change, ChangeKind, Report, Statuses, UserStatus};
 pub use command::{Action, SubscriptionTerms, Target, UserCommand, is_unconfirmed};
-pub use connections_query::{ConnectionInfo, ConnectionsQuery};
+pub use connections_query::{ConnectionInfo, ConnectionsQuery, SubscriptionPosition};
 pub use denial::{BlockedUser, Denial, Standing, TokenFacts, TokenId};
 use fanout::Fanout;
 pub use features::{Feature, Profile};
@@ -67,8 +70,9 @@ pub use http_streams::PostedCommands;
 pub use ids::IdsByChannel;
 pub use node_stats::{NodeStats, StatsQuery};
 pub use page::{Page, PageQuery};
-pub use refusal::Refusal;
+pub use refusal::{Example, Refusal};
 pub use stores::{ChannelStore, ClusterBus, StatusStore, Stores, UserStore};
+pub use trace::{About, TraceKind, TraceLine, TraceLines, TraceQuery, Tracer};
 pub use types::*;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -29,10 +29,10 @@ use neap_protocol::{ClientInfo, Publication};
 use uuid::Uuid;
 
 use crate::{
-    Action, BlockedUser, ConnectionInfo, Consumed, Denial, Feature, Gathered, Held, HistoryQuery,
-    Hold, LeaveReason, Login, LoginResult, Member, MemberUpdate, NodeId, NodeInfo, Page, PageQuery,
-    Position, PostedCommands, PresenceStats, Profile, Publish, Recovery, Report, Result, Retention,
-    Standing, Statuses, Subscribed, Target, TokenFacts,
+    Action, BlockedUser, Busiest, ConnectionInfo, Consumed, Denial, Feature, Gathered, Held,
+    HistoryQuery, Hold, LeaveReason, Login, LoginResult, Member, MemberUpdate, NodeId, NodeInfo,
+    Page, PageQuery, Position, PostedCommands, PresenceStats, Profile, Publish, Recovery, Report,
+    Result, Retention, Standing, Statuses, Subscribed, Target, TokenFacts, TraceLines, TraceQuery,
 };
 
 #[derive(Debug)]
@@ -192,6 +192,12 @@ pub trait ClusterBus: Debug + Send + Sync {
     async fn connections(&self, user: &str) -> Result<Gathered<ConnectionInfo>>;
 
     async fn nodes(&self) -> Result<Gathered<NodeInfo>>;
+
+    /// Starts or continues a trace on every node, and takes the lines that each has.
+    async fn trace(&self, query: TraceQuery) -> Result<Gathered<TraceLines>>;
+
+    /// The lists of each node.
+    async fn busiest(&self) -> Result<Gathered<Busiest>>;
 
     /// Passes a client's commands on to the node that has its stream. Returns false if no such
     /// node is running. Nothing tells whether the node has that stream.

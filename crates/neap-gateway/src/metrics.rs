@@ -1,4 +1,5 @@
-//! What `/metrics` reports. Every label takes its values from a fixed list, or numbers the loops.
+//! What `/metrics` reports. Every label takes its values from a fixed list or the settings, or
+//! numbers the loops.
 
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, exponential_buckets,

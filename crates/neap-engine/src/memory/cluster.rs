@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::MemoryStore;
 use crate::{
-    Action, ClusterBus, ConnectionInfo, Gathered, Item, NodeInfo, PostedCommands, Profile, Result,
-    Target, UserCommand, default_deadline,
+    Action, Busiest, ClusterBus, ConnectionInfo, Gathered, Item, MAX_BUSIEST, NodeInfo,
+    PostedCommands, Profile, Result, Target, TraceLines, TraceQuery, UserCommand, default_deadline,
 };
 
 #[async_trait]
@@ -49,6 +49,14 @@ impl ClusterBus for MemoryStore {
             subscriptions: stats.subscriptions,
             settings_digest: self.profile.lock().settings_digest.clone(),
         }]))
+    }
+
+    async fn trace(&self, query: TraceQuery) -> Result<Gathered<TraceLines>> {
+        Ok(complete(vec![self.fanout.tracer.fetch(query, &self.id.name)?]))
+    }
+
+    async fn busiest(&self) -> Result<Gathered<Busiest>> {
+        Ok(complete(vec![self.fanout.traffic.busiest(MAX_BUSIEST)]))
     }
 
     fn set_profile(&self, profile: Profile) {

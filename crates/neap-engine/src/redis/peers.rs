@@ -21,8 +21,8 @@ use super::wire::{Answer, Command, Counts, Question, Subject};
 use super::{RedisStore, names};
 use crate::command::UNCONFIRMED;
 use crate::{
-    Action, ConnectionInfo, ENGINE_TIMEOUT, Gathered, NodeId, NodeInfo, Result, Target,
-    default_deadline,
+    Action, ConnectionInfo, ENGINE_TIMEOUT, Gathered, MAX_BUSIEST, NodeId, NodeInfo, Result,
+    Target, TraceQuery, default_deadline,
 };
 
 /// How long a node gives its connections to carry a command out. Its answer must still be in time.
@@ -56,6 +56,8 @@ pub(super) enum Work {
     Channels(String),
     Counts,
     Connections(String),
+    Trace(TraceQuery),
+    Busiest,
     Refuse,
 }
 
@@ -185,6 +187,16 @@ impl RedisStore {
         Ok(Gathered { found, missing })
     }
 
+    /// Asks every node, and keeps one part of each answer.
+    pub(super) async fn gather<T>(
+        &self,
+        subject: Subject,
+        part: fn(Answer) -> Option<T>,
+    ) -> Result<Gathered<T>> {
+        let Gathered { found, missing } = self.ask(subject).await?;
+        Ok(Gathered { found: found.into_iter().filter_map(part).collect(), missing })
+    }
+
     /// Only a command waits for the nodes that are cut off, since only a command reaches them later.
     async fn ask(&self, subject: Subject) -> Result<Gathered<Answer>> {
         let (mut open, deadline) = (self.peers.open_question(), default_deadline());
@@ -225,6 +237,8 @@ impl RedisStore {
             Some(Subject::Channels(pattern)) => Work::Channels(pattern),
             Some(Subject::Counts(())) => Work::Counts,
             Some(Subject::Connections(user)) => Work::Connections(user),
+            Some(Subject::Trace(query)) => Work::Trace(query),
+            Some(Subject::Busiest(())) => Work::Busiest,
             None => Work::Refuse,
         };
         self.peers.answer_later(question.sender, question.number, work);
@@ -273,6 +287,8 @@ impl RedisStore {
                 });
             }
             Work::Connections(user) => answer.connections = self.fanout.connections(&user).await?,
+            Work::Trace(query) => answer.trace = Some(self.fanout.tracer.fetch(query, &self.name)?),
+            Work::Busiest => answer.busiest = Some(self.fanout.traffic.busiest(MAX_BUSIEST)),
             Work::Refuse => return Err(Error::too_many_requests()),
         }
         Ok(answer)

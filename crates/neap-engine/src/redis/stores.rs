@@ -14,13 +14,15 @@ use super::inbox::Inbound;
 use super::names::tag;
 use super::progress::Progress;
 use super::subscriptions::Topic;
+use super::wire::Subject;
 use super::{RedisStore, millis, roster};
 use super::{names, wire};
 use crate::{
-    Action, BlockedUser, ChannelStore, ClusterBus, ConnectionInfo, Consumed, Denial, Feature,
-    Gathered, HistoryQuery, LeaveReason, Login, LoginResult, Member, MemberUpdate, NodeId,
+    Action, BlockedUser, Busiest, ChannelStore, ClusterBus, ConnectionInfo, Consumed, Denial,
+    Feature, Gathered, HistoryQuery, LeaveReason, Login, LoginResult, Member, MemberUpdate, NodeId,
     NodeInfo, Page, PageQuery, Position, PostedCommands, PresenceStats, Profile, Publish, Recovery,
-    Result, Retention, Standing, Subscribed, Target, TokenFacts, UserStore, default_deadline,
+    Result, Retention, Standing, Subscribed, Target, TokenFacts, TraceLines, TraceQuery, UserStore,
+    default_deadline,
 };
 
 #[async_trait]
@@ -160,6 +162,14 @@ impl ClusterBus for RedisStore {
 
     async fn nodes(&self) -> Result<Gathered<NodeInfo>> {
         self.describe_all().await
+    }
+
+    async fn trace(&self, query: TraceQuery) -> Result<Gathered<TraceLines>> {
+        self.gather(Subject::Trace(query), |answer| answer.trace).await
+    }
+
+    async fn busiest(&self) -> Result<Gathered<Busiest>> {
+        self.gather(Subject::Busiest(()), |answer| answer.busiest).await
     }
 
     async fn forward(&self, node: Uuid, posted: PostedCommands) -> Result<bool> {

@@ -6,8 +6,8 @@ use prost::Message;
 use uuid::Uuid;
 
 use crate::{
-    Action, ConnectionInfo, Denial, Marks, MemberChange, Position, PostedCommands,
-    SubscriptionTerms, Target, TokenId,
+    Action, Busiest, ConnectionInfo, Denial, Marks, MemberChange, Position, PostedCommands,
+    SubscriptionTerms, Target, TokenId, TraceLines, TraceQuery,
 };
 
 /// What a node sends itself, to see that its subscription works.
@@ -98,7 +98,7 @@ pub(super) struct Question {
     pub(super) sender: String,
     #[prost(uint64, tag = "2")]
     pub(super) number: u64,
-    #[prost(oneof = "Subject", tags = "3, 4, 5, 6")]
+    #[prost(oneof = "Subject", tags = "3, 4, 5, 6, 9, 10")]
     pub(super) subject: Option<Subject>,
     /// A command's place in the log, which the script adds. It is 0 if the command is not logged.
     #[prost(fixed64, tag = "7")]
@@ -120,6 +120,10 @@ pub(super) enum Subject {
     /// Which connections does this user have?
     #[prost(string, tag = "6")]
     Connections(String),
+    #[prost(message, tag = "9")]
+    Trace(TraceQuery),
+    #[prost(message, tag = "10")]
+    Busiest(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -140,6 +144,10 @@ pub(super) struct Answer {
     /// The reason for a refusal is the size of the answer.
     #[prost(bool, tag = "7")]
     pub(super) is_too_large: bool,
+    #[prost(message, optional, tag = "8")]
+    pub(super) trace: Option<TraceLines>,
+    #[prost(message, optional, tag = "9")]
+    pub(super) busiest: Option<Busiest>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -132,7 +132,7 @@ export async function startDrain(terms) {
 
 /**
  * @param {TraceRequest} query
- * @returns {Promise<{ id: string, lines: TraceLine[], dropped: number, missing_nodes: string[] }>}
+ * @returns {Promise<{ id: string, lines: TraceLine[], dropped: number, interrupted: boolean, missing_nodes: string[] }>}
  */
 export async function trace(query) {
   return (await successful("admin/trace", { method: "POST", body: JSON.stringify(query) })).json();

@@ -9,8 +9,6 @@ import { spaceWarning } from "./tools.js";
 import { MAX_LINES_PER_KIND, addLines, clearLines } from "./trace_lines.js";
 
 const PERIOD_MS = 200;
-/** A node ends a trace this long after its last call. A browser may pause a hidden tab for longer. */
-const EXPIRY_MS = 10_000;
 
 const stopButton = byId("stop-trace", HTMLButtonElement);
 
@@ -26,7 +24,6 @@ async function run(by, name) {
   /** @type {api.TraceRequest} */
   const request = { [by]: name, payloads: byId("trace-payloads", HTMLInputElement).checked };
   const gaps = { dropped: 0, wasInterrupted: false, wasTrimmed: false };
-  let answeredAt = Date.now();
 
   for (; own === generation; await sleep(PERIOD_MS)) {
     const answer = await api.trace(request).catch(problem);
@@ -39,9 +36,8 @@ async function run(by, name) {
     } else {
       request.id = answer.id;
       gaps.dropped += answer.dropped;
-      gaps.wasInterrupted ||= answer.missing_nodes.length > 0 || Date.now() - answeredAt > EXPIRY_MS;
+      gaps.wasInterrupted ||= answer.interrupted || answer.missing_nodes.length > 0;
       if (addLines(answer.lines)) gaps.wasTrimmed = true;
-      answeredAt = Date.now();
       setText("trace-summary", `Tracing the ${by} ${quoted(name)} on every node. ${spaceWarning(name)}`);
       setText("trace-problem", answer.missing_nodes.length > 0 ? describeSilence(answer.missing_nodes) : "");
     }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::context::Api;
-use super::reply::{Reply, Whole, to_json};
+use super::reply::{Repeated, Reply, Whole};
 use super::request::ApiRequest;
 use super::status::Status;
 use crate::json::{self, Fields, UnknownFields};
@@ -45,7 +45,7 @@ pub(crate) enum UpgradeAnswer {
 }
 
 pub(super) fn status(api: &Api) -> Whole {
-    Whole::json(200, &Status::of(api))
+    Whole::json(200, &Status::with_busiest(api))
 }
 
 pub(super) async fn rebuild_selectors(api: &Api) -> Reply {
@@ -92,7 +92,7 @@ pub(super) async fn drain(api: &Arc<Api>, request: &ApiRequest) -> Reply {
     }
     // The last line tells a finished drain from a crash. The body's breaking off tells that the node
     // has gone, even if a successor takes the address at once.
-    Reply::Repeated(FOLLOW_INTERVAL, Box::new(move || [to_json(&answer()), b"\n".into()].concat()))
+    Reply::Repeated(Repeated { breaks_off: true, ..Repeated::json(FOLLOW_INTERVAL, answer) })
 }
 
 /// What these routes do cannot be taken back, so a misspelt field is never skipped.

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use neap::ServerHandle;
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockReadGuard};
 use uuid::Uuid;
 
 use super::keyless::KeylessSockets;
+use super::outcome::Outcome;
 use super::scrapes::Scrapes;
 use crate::methods;
 use crate::settings::Settings;
@@ -30,6 +31,9 @@ pub(crate) struct Api {
     /// The node's id.
     pub(crate) uid: Uuid,
     pub(crate) latest_shed: Mutex<Option<ShedStatus>>,
+    /// The latest of this process's upgrades that has failed.
+    pub(crate) failed_upgrade: Mutex<Option<FailedUpgrade>>,
+    pub(crate) outcome: Arc<Outcome>,
     /// The tokio thread, for work that needs it or would delay a loop.
     pub(crate) runtime: Handle,
     pub(crate) started: Instant,
@@ -45,6 +49,19 @@ pub(crate) struct QueueStatus {
     /// What is wrong, if anything.
     pub(crate) fault: Option<String>,
     pub(crate) lag: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct FailedUpgrade {
+    pub(crate) reason: String,
+    /// In milliseconds since 1970.
+    pub(crate) at: u64,
+}
+
+impl FailedUpgrade {
+    pub(crate) fn now(reason: String) -> Self {
+        Self { reason, at: UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64 }
+    }
 }
 
 /// A request to shed, and what has come of it.

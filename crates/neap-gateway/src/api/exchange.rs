@@ -9,12 +9,13 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use neap::codec::http::{HttpServer, Request, RequestPart, ResponsePart};
 use neap::{Context, Drain, Handler, Result};
+use neap_engine::{About, Example};
 
 use super::context::Api;
-use super::reply::{JSON, Reply, Whole};
+use super::reply::{JSON, Repeated, Reply, Whole};
 use super::request::{ApiRequest, ERROR_MODE, Verb};
 use super::routes::{self, Route};
-use super::{key, successor};
+use super::{key, successor, traceparent};
 use crate::hub::Event;
 
 /// A request's body may be this much over `clients.max_queue`, for a long broadcast or batch.
@@ -51,7 +52,7 @@ enum State {
         reply: oneshot::Receiver<Reply>,
         is_head: bool,
     },
-    Repeating(Duration, Box<dyn Fn() -> Vec<u8> + Send>),
+    Repeating(Repeated),
     AwaitingDrainEnd(Box<dyn FnOnce() -> Vec<u8> + Send>),
 }
 
@@ -109,12 +110,17 @@ impl Exchange {
             cx.set_write_timeout(WRITE_TIMEOUT);
         }
         self.has_shown_key |= has_key;
-        let (route, path) = match routes::find(head, has_key) {
+        let (route, path) = match self.example(cx).during(|| routes::find(head, has_key)) {
             Ok(found) => found,
             Err(refusal) => return self.refuse(cx, refusal),
         };
         let wants_error_status = head.header(ERROR_MODE.0) == Some(ERROR_MODE.1);
-        let request = ApiRequest { path, wants_error_status, body: Vec::new() };
+        let request = ApiRequest {
+            path,
+            wants_error_status,
+            traceparent: traceparent::of(head),
+            body: Vec::new(),
+        };
         if route.verb == Verb::Get {
             return self.run(cx, route, request, head.method() == "HEAD");
         }
@@ -127,6 +133,13 @@ impl Exchange {
         cx.stage().set_max_body_bytes(max_body.saturating_mul(2));
         self.state = State::ReadingBody(route, request);
         Ok(())
+    }
+
+    /// A refusal during a call names the caller's address.
+    fn example(&self, cx: &Context<impl HttpHandler>) -> Example {
+        let about =
+            About { address: cx.peer_addr().map(|it| it.ip().to_canonical()), ..About::default() };
+        Example { about, tracer: self.api.methods.engine.tracer().clone() }
     }
 
     fn max_body(&self) -> usize {
@@ -142,12 +155,12 @@ impl Exchange {
         is_head: bool,
     ) -> Result {
         let api = Arc::clone(&self.api);
-        let mut running = Box::pin(async move {
+        let mut running = Box::pin(self.example(cx).during_future(async move {
             match api.gate.enter().await {
                 Some(_entered) => (route.run)(&api, &request).await,
                 None => Box::pin(successor::forward(&api, route.verb, request)).await.into(),
             }
-        });
+        }));
         if let Poll::Ready(reply) =
             running.poll_unpin(&mut task::Context::from_waker(Waker::noop()))
         {
@@ -180,9 +193,7 @@ impl Exchange {
                 })?;
                 return Ok(());
             }
-            Reply::Repeated(interval, line) => {
-                ("application/x-ndjson", State::Repeating(interval, line))
-            }
+            Reply::Repeated(lines) => ("application/x-ndjson", State::Repeating(lines)),
             Reply::AtDrainEnd(body) => (JSON, State::AwaitingDrainEnd(body)),
         };
         cx.write(ResponsePart::head(Whole::new(200, content_type, "").into_response()))?;
@@ -207,7 +218,7 @@ impl Exchange {
 
     /// Writes the next line of a repeated reply.
     pub(super) fn timeout(&mut self, cx: &mut Context<impl HttpHandler>) -> Result {
-        let State::Repeating(interval, line) = &self.state else { return Ok(()) };
+        let State::Repeating(Repeated { interval, line, .. }) = &self.state else { return Ok(()) };
         cx.set_deadline(cx.now() + *interval);
         if cx.is_writable() { cx.write(ResponsePart::body(line())) } else { Ok(()) }
     }
@@ -219,10 +230,13 @@ impl Exchange {
 
     pub(crate) fn drain(&mut self, cx: &mut Context<impl HttpHandler>) -> Result<Drain> {
         match mem::replace(&mut self.state, State::Idle) {
-            // The connection is left open, so that it breaks off only when the node has stopped.
-            State::Repeating(_, line) => {
+            State::Repeating(Repeated { line, breaks_off, .. }) => {
                 cx.write(ResponsePart::body(line()))?;
-                return Ok(Drain::Notified);
+                if breaks_off {
+                    // The connection is left open, so that it breaks off only when the node has stopped.
+                    return Ok(Drain::Notified);
+                }
+                cx.write(ResponsePart::end())?;
             }
             State::AwaitingDrainEnd(body) => {
                 cx.write(ResponsePart::body(body()))?;

@@ -11,6 +11,7 @@ mod exchange;
 mod key;
 mod keyless;
 mod listener;
+mod outcome;
 mod reply;
 mod request;
 mod routes;
@@ -18,12 +19,18 @@ mod scrapes;
 mod shed;
 mod status;
 mod successor;
+mod trace;
+mod traceparent;
 
 pub(crate) use admin::{DrainAnswer, DrainRequest, UpgradeAnswer};
-pub(crate) use context::{Api, Gate, NodeControl, QueueStatus, ShedState, ShedStatus};
+pub(crate) use context::{
+    Api, FailedUpgrade, Gate, NodeControl, QueueStatus, ShedState, ShedStatus,
+};
 pub(crate) use exchange::Exchange;
 pub(crate) use keyless::KeylessSockets;
 pub(crate) use listener::{MAX_QUEUED, import, listen, stage};
+pub(crate) use outcome::Outcome;
 pub(crate) use routes::is_call;
 pub(crate) use shed::ShedRequest;
 pub(crate) use status::{DrainStatus, NodeState, Status};
+pub(crate) use trace::{Line, TraceAnswer, TraceRequest};

@@ -17,11 +17,30 @@ pub(super) enum Reply {
     Whole(Whole),
     /// The function blocks, and runs on a thread of its own. A hand-over does not wait for it.
     Blocking(Box<dyn FnOnce() -> Whole + Send>),
-    /// A line of JSON at once, at each interval, and when a drain's last client has gone. The body
-    /// then breaks off, once the node has stopped.
-    Repeated(Duration, Box<dyn Fn() -> Vec<u8> + Send>),
+    Repeated(Repeated),
     /// The head at once, and a JSON body when a drain's last client has gone.
     AtDrainEnd(Box<dyn FnOnce() -> Vec<u8> + Send>),
+}
+
+/// A line of JSON at once, at each interval, and when a drain's last client has gone.
+pub(super) struct Repeated {
+    pub(super) interval: Duration,
+    pub(super) line: Box<dyn Fn() -> Vec<u8> + Send>,
+    /// Whether the body then breaks off once the node has stopped. Otherwise it ends properly at once.
+    pub(super) breaks_off: bool,
+}
+
+impl Repeated {
+    pub(super) fn json<T: Serialize>(
+        interval: Duration,
+        value: impl Fn() -> T + Send + 'static,
+    ) -> Self {
+        Self {
+            interval,
+            line: Box::new(move || [to_json(&value()), b"\n".into()].concat()),
+            breaks_off: false,
+        }
+    }
 }
 
 /// A response whose body is known.

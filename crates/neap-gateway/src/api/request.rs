@@ -16,6 +16,7 @@ pub(super) struct ApiRequest {
     pub(super) path: String,
     /// Whether it has the [`ERROR_MODE`] header.
     pub(super) wants_error_status: bool,
+    pub(super) traceparent: Option<String>,
     /// The body of a `POST`.
     pub(super) body: Vec<u8>,
 }

@@ -10,10 +10,10 @@ use neap::codec::http::Request;
 use neap_engine::Refusal;
 
 use super::context::Api;
-use super::dashboard::{CSS, HTML, SCRIPT, drain_end, file};
+use super::dashboard::{CSS, HTML, SCRIPT, drain_end, file, watch};
 use super::reply::{JSON, Reply, Whole};
 use super::request::{ApiRequest, Verb};
-use super::{admin, calls, shed};
+use super::{admin, calls, shed, trace};
 use crate::model::readiness;
 
 use Access::{Key, Open};
@@ -24,6 +24,8 @@ macro_rules! asset {
         include_str!(concat!("../../assets/dashboard/", $name))
     };
 }
+
+const OPENAPI: &str = include_str!("../../assets/openapi.json");
 
 /// `/api` and every path below it.
 const CALLS: Route = post("/api", |api, request| calls::call(api, request).boxed_local());
@@ -37,20 +39,41 @@ const ROUTES: &[Route] = &[
     get("/admin/status", Key, |api, _| at_once(admin::status(api))),
     post("/admin/drain", |api, request| admin::drain(api, request).boxed_local()),
     post("/admin/shed", |api, request| shed::shed(api, request).boxed_local()),
+    post("/admin/trace", |api, request| trace::trace(api, request).boxed_local()),
     post("/admin/upgrade", |api, _| at_once(admin::upgrade(api))),
     post("/admin/rebuild-selectors", |api, _| admin::rebuild_selectors(api).boxed_local()),
+    get("/openapi.json", Open, |_, _| at_once(Whole::new(200, JSON, OPENAPI))),
+    get("/dashboard/watch", Key, |api, _| at_once(watch(api))),
     get("/dashboard/drain-end", Key, |api, _| at_once(drain_end(api))),
     get("/", Open, |_, _| at_once(file(HTML, asset!("index.html")))),
     get("/dashboard/style.css", Open, |_, _| at_once(file(CSS, asset!("style.css")))),
+    get("/dashboard/alerts.js", Open, |_, _| at_once(file(SCRIPT, asset!("alerts.js")))),
     get("/dashboard/api.js", Open, |_, _| at_once(file(SCRIPT, asset!("api.js")))),
+    get("/dashboard/busiest.js", Open, |_, _| at_once(file(SCRIPT, asset!("busiest.js")))),
+    get("/dashboard/channels.js", Open, |_, _| at_once(file(SCRIPT, asset!("channels.js")))),
     get("/dashboard/chart.js", Open, |_, _| at_once(file(SCRIPT, asset!("chart.js")))),
+    get("/dashboard/confirm.js", Open, |_, _| at_once(file(SCRIPT, asset!("confirm.js")))),
     get("/dashboard/dom.js", Open, |_, _| at_once(file(SCRIPT, asset!("dom.js")))),
     get("/dashboard/drain.js", Open, |_, _| at_once(file(SCRIPT, asset!("drain.js")))),
+    get("/dashboard/drain_form.js", Open, |_, _| at_once(file(SCRIPT, asset!("drain_form.js")))),
+    get("/dashboard/follow.js", Open, |_, _| at_once(file(SCRIPT, asset!("follow.js")))),
     get("/dashboard/format.js", Open, |_, _| at_once(file(SCRIPT, asset!("format.js")))),
+    get("/dashboard/header.js", Open, |_, _| at_once(file(SCRIPT, asset!("header.js")))),
     get("/dashboard/main.js", Open, |_, _| at_once(file(SCRIPT, asset!("main.js")))),
     get("/dashboard/metrics.js", Open, |_, _| at_once(file(SCRIPT, asset!("metrics.js")))),
+    get("/dashboard/moderation.js", Open, |_, _| at_once(file(SCRIPT, asset!("moderation.js")))),
     get("/dashboard/nodes.js", Open, |_, _| at_once(file(SCRIPT, asset!("nodes.js")))),
+    get("/dashboard/pager.js", Open, |_, _| at_once(file(SCRIPT, asset!("pager.js")))),
+    get("/dashboard/payloads.js", Open, |_, _| at_once(file(SCRIPT, asset!("payloads.js")))),
+    get("/dashboard/publish.js", Open, |_, _| at_once(file(SCRIPT, asset!("publish.js")))),
+    get("/dashboard/queues.js", Open, |_, _| at_once(file(SCRIPT, asset!("queues.js")))),
+    get("/dashboard/silent_nodes.js", Open, |_, _| at_once(file(SCRIPT, asset!("silent_nodes.js")))),
+    get("/dashboard/timers.js", Open, |_, _| at_once(file(SCRIPT, asset!("timers.js")))),
     get("/dashboard/tools.js", Open, |_, _| at_once(file(SCRIPT, asset!("tools.js")))),
+    get("/dashboard/trace.js", Open, |_, _| at_once(file(SCRIPT, asset!("trace.js")))),
+    get("/dashboard/trace_lines.js", Open, |_, _| at_once(file(SCRIPT, asset!("trace_lines.js")))),
+    get("/dashboard/upgrade.js", Open, |_, _| at_once(file(SCRIPT, asset!("upgrade.js")))),
+    get("/dashboard/users.js", Open, |_, _| at_once(file(SCRIPT, asset!("users.js")))),
 ];
 
 /// It runs on a loop, so it must not block.

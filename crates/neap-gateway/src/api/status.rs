@@ -1,11 +1,14 @@
 //! A node's state, as the API gives it and the command line reads it.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use neap::{Phase, Progress};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::context::{Api, QueueStatus, ShedStatus};
+use super::context::{Api, FailedUpgrade, QueueStatus, ShedStatus};
+use crate::methods::BusiestChannels;
 use crate::settings::EngineKind;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +27,26 @@ pub(crate) struct Status {
     /// The latest request to shed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) shed: Option<ShedStatus>,
+    /// It differs from process to process.
+    #[serde(default)]
+    pub(crate) instance: u32,
+    /// How many connections this process has given to its successor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) handed_over: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) failed_upgrade: Option<FailedUpgrade>,
+    /// It is costly to find, so a status that is repeated leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) busiest: Option<BusiestChannels>,
+}
+
+/// How many channels each list of `busiest` has.
+const BUSIEST: usize = 3;
+
+/// It is random, since in a container every process has the same id.
+pub(super) fn instance() -> u32 {
+    static INSTANCE: LazyLock<u32> = LazyLock::new(|| Uuid::new_v4().as_fields().0);
+    *INSTANCE
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +103,16 @@ impl Status {
             queues: api.node().map(|node| node.queues()).unwrap_or_default(),
             drain: (progress.phase >= Phase::Announce).then(|| progress.into()),
             shed: *api.latest_shed.lock(),
+            instance: instance(),
+            handed_over: progress.handed_over,
+            failed_upgrade: api.failed_upgrade.lock().clone(),
+            busiest: None,
         }
+    }
+
+    pub(super) fn with_busiest(api: &Api) -> Self {
+        let busiest = api.methods.engine.traffic().busiest(BUSIEST);
+        Self { busiest: Some(busiest.into()), ..Self::of(api) }
     }
 }
 

@@ -30,6 +30,9 @@ fn prepare(api: &Api, verb: Verb, request: ApiRequest) -> reqwest::Result<Reques
     if request.wants_error_status {
         builder = builder.header(ERROR_MODE.0, ERROR_MODE.1);
     }
+    if let Some(traceparent) = &request.traceparent {
+        builder = builder.header("traceparent", traceparent);
+    }
     Ok(builder.body(request.body))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use neap_engine::{TokenFacts, TokenId};
+use neap_engine::{About, TokenFacts, TokenId};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -35,6 +35,15 @@ impl Claims {
         let user = self.0.get(name).cloned();
         self.0.remove("sub");
         self.0.extend(user.map(|user| ("sub".into(), user)));
+    }
+
+    /// Fills in the user, unless that is known.
+    pub(super) fn name_user(&self, about: &mut About) {
+        if about.user.is_empty()
+            && let Some(Ok(user)) = self.0.get("sub").map(|it| read::<Id>(it.get().as_bytes()))
+        {
+            about.user = user.into_text().into();
+        }
     }
 
     pub(super) fn check_parties(

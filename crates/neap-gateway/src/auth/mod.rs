@@ -11,7 +11,7 @@ mod token;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use neap_engine::{Refusal, TokenFacts};
+use neap_engine::{Example, Refusal, TokenFacts};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
@@ -187,6 +187,8 @@ impl Verifier {
         }
         let mut claims = Claims::parse(&token.payload)?;
         self.user_id_claim.iter().for_each(|name| claims.take_user_from(name));
+        // The signature is good, so a refusal from here on may name the user.
+        Example::amend(|about| claims.name_user(about));
         claims.check_parties(self.issuer.as_deref(), self.audience.as_deref())?;
         Ok(claims)
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use neap::LogThrottle;
-use neap_engine::Refusal;
+use neap_engine::{Example, Refusal};
 use neap_protocol::Error;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -171,13 +171,13 @@ impl BackendClient {
             shared.ask(call, deadline, method).await
         };
         let (mut answer, answered) = tokio::sync::oneshot::channel();
-        self.0.runtime.spawn(async move {
+        self.0.runtime.spawn(Example::carry_into(async move {
             tokio::select! {
                 biased;
                 () = answer.closed() => {}
                 result = work => drop(answer.send(result)),
             }
-        });
+        }));
         answered.await.unwrap_or_else(|_| Err(Rejection::Error(Error::internal())))
     }
 }

@@ -6,14 +6,14 @@ use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use serde_json::value::RawValue;
 
-use super::{drain, shed, token};
+use super::{drain, shed, token, trace};
 
 const NAME: &str = "neap-gateway";
 
 const EPILOGUE: &str = "\
 To try it, run `neap-gateway serve --dev` and open http://127.0.0.1:8000/ in two tabs.
 
-`publish`, `status`, `drain`, `shed` and `upgrade` find the running gateway by api.address and api.key, so \
+`publish`, `status`, `trace`, `drain`, `shed` and `upgrade` find the running gateway by api.address and api.key, so \
 give them its settings.
 
 The exit code is 0 on success, 1 after a failure, and 2 for bad usage or settings.";
@@ -74,6 +74,8 @@ pub(super) enum Command {
     },
     /// Show the state of a running gateway
     Status,
+    /// Show what happens to a user or a channel on every node, until Ctrl-C
+    Trace(trace::Request),
     /// Drain a running gateway, and show its progress until it has stopped
     Drain(drain::Request),
     /// Move some clients off a running gateway at the drain's pace, to even out a cluster

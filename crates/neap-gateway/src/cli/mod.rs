@@ -11,6 +11,7 @@ mod shed;
 mod signals;
 mod status;
 mod token;
+mod trace;
 mod upgrade;
 
 use std::fmt::Display;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use clap::Parser;
 
 use self::arguments::{Cli, Command};
+use crate::api::Outcome;
 use crate::node::upgrade::Launcher;
 use crate::node::{self, Parts, Upgrades, systemd};
 use crate::settings::{Settings, SettingsError, Source};
@@ -55,6 +57,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Token(request) => token::token(&source.load()?, request)?,
         Command::Publish { channel, json } => publish::publish(&source.load()?, channel, &json)?,
         Command::Status => status::status(&source.load()?)?,
+        Command::Trace(request) => trace::trace(&source.load()?, request)?,
         Command::Drain(request) => drain::drain(&source.load()?, request)?,
         Command::Shed(request) => shed::shed(&source.load()?, request)?,
         Command::Upgrade => upgrade::upgrade(&source.load()?)?,
@@ -69,12 +72,14 @@ fn serve(settings: Settings, source: Source, takeover: bool) -> anyhow::Result<E
     let (signals, launcher) = (signals::OperatorSignals::catch()?, Launcher::new(&source));
     let upgrades =
         if takeover { Upgrades::TakesOver(launcher) } else { Upgrades::HandsOver(launcher) };
-    let parts = Parts { server: neap::Server::builder().drain_on_signals(), ..Parts::default() };
+    let (server, outcome) = (neap::Server::builder().drain_on_signals(), Arc::<Outcome>::default());
+    let parts = Parts { server, outcome: Some(Arc::clone(&outcome)), ..Parts::default() };
     let (node, server) = node::start(passed, settings, parts, upgrades)?;
     signals.handle(Arc::downgrade(&node), source, log_level)?;
     drop(node);
     systemd::announce_ready();
     let report = node::wait(server);
+    outcome.tell(&report);
     let is_clean = report.is_clean();
 
     // Three writes may each meet a full pipe, and the last quarter is for exiting.

@@ -8,6 +8,7 @@ use humantime::format_duration;
 
 use super::remote;
 use crate::api::{DrainStatus, NodeState, QueueStatus, ShedState, Status};
+use crate::methods::{BusiestChannels, Rate};
 use crate::settings::{EngineKind, Settings};
 
 pub(super) fn fetch(settings: &Settings) -> anyhow::Result<Status> {
@@ -43,6 +44,16 @@ pub(super) fn status(settings: &Settings) -> anyhow::Result<()> {
             if group.is_some() { "consumer" } else { "producer" },
             format!("{topic}, {lag}{state}"),
         ));
+    }
+    let BusiestChannels { publications, deliveries, bytes } = status.busiest.unwrap_or_default();
+    for (name, rates) in [("published", publications), ("delivered", deliveries), ("bytes", bytes)]
+    {
+        let describe = |Rate { channel, per_second }: &Rate| {
+            format!("{} {per_second}/s", channel.escape_debug())
+        };
+        if !rates.is_empty() {
+            rows.push((name, rates.iter().map(describe).collect::<Vec<_>>().join(", ")));
+        }
     }
     if let Some(shed) = status.shed.filter(|it| it.state == ShedState::Running) {
         rows.push(("shedding", format!("from {} to {}", shed.from, shed.to)));

@@ -108,7 +108,11 @@ impl Runner {
         let consumed = Some(Consumed { partition: Arc::clone(partition), sequence, time, step: 0 });
         let context = methods::Context { consumed, ..self.methods.clone() };
         let ran = match command {
-            Ok(it) => methods::call_queued(context, &it.method, &it.payload).await,
+            Ok(it) => {
+                self.methods
+                    .with_example(methods::call_queued(context, &it.method, &it.payload))
+                    .await
+            }
             Err(cause) => Ran::Failed(cause.clone()),
         };
         let (queue, partition) = (&self.topic, &*message.partition);

@@ -43,9 +43,9 @@ impl GatewayHandle {
         channel: impl Into<String>,
         data: impl Into<Bytes>,
     ) -> Result<Published, ApiError> {
-        let published =
-            methods::publish(self.context()?, PublishRequest::new(channel.into(), data.into()))
-                .await;
+        let (context, request) =
+            (self.context()?, PublishRequest::new(channel.into(), data.into()));
+        let published = context.with_example(methods::publish(context, request)).await;
         let StreamPosition { offset, epoch, .. } = published.map_err(ApiError)?;
         Ok(Published { offset, epoch })
     }
@@ -79,7 +79,8 @@ impl GatewayHandle {
     /// As that method, error 107 for a malformed request, and error 100 if the gateway is not
     /// running.
     pub async fn call(&self, method: &str, request: impl AsRef<[u8]>) -> Result<String, ApiError> {
-        let called = methods::call(self.context()?, method, request.as_ref()).await;
+        let context = self.context()?;
+        let called = context.with_example(methods::call(context, method, request.as_ref())).await;
         let json = called.map_err(|failure| ApiError(failure.into_error()))?;
         String::from_utf8(json).map_err(|_| ApiError(Error::internal()))
     }

@@ -232,8 +232,13 @@ impl Hub {
         for (batch, index) in batches.iter().zip(0..) {
             let (channels, before) = (self.channels.borrow(), deliveries.len());
             deliveries.extend(channels.get(&batch.channel).map(|key| (ConnectionKey(key), index)));
-            let count = (deliveries.len() - before) * batch.publications().len();
-            self.deliveries.inc_by(count as u64);
+            let subscribers = (deliveries.len() - before) as u64;
+            let count = subscribers * batch.publications().len() as u64;
+            self.deliveries.inc_by(count);
+            if count > 0 {
+                let bytes = subscribers * batch.bytes() as u64;
+                self.engine.traffic().add(&batch.channel, [0, count, bytes]);
+            }
         }
         deliveries.sort_unstable();
         for (served, share) in deliveries.chunk_by(|a, b| a.0 == b.0).enumerate() {

@@ -2,7 +2,7 @@
 
 use std::time::{Instant, UNIX_EPOCH};
 
-use neap_engine::{Consumed, Engine, PageQuery};
+use neap_engine::{Consumed, Engine, Example, PageQuery};
 use neap_protocol::Error;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,13 @@ pub(crate) struct Context {
     pub(crate) engine: Engine,
     /// The place in a queue that the call comes from.
     pub(crate) consumed: Option<Consumed>,
+}
+
+impl Context {
+    /// Runs a call that has no caller's address, so that its refusals can still name their channel.
+    pub(crate) fn with_example<F: Future>(&self, call: F) -> impl Future<Output = F::Output> {
+        Example::blank(self.engine.tracer()).during_future(call)
+    }
 }
 
 /// The body of every answer, unless the caller asks for errors as HTTP statuses.
@@ -79,10 +86,12 @@ pub(super) fn bad_request(cause: &str) -> Error {
     because(Error::bad_request(), cause)
 }
 
-/// Returns the error, and logs the refusal if a setting caused it.
-pub(super) fn logged(Denied(error, refusal): Denied) -> Error {
+/// Returns the error, and logs the refusal with its channel if a setting caused it.
+pub(super) fn logged(channel: &str, Denied(error, refusal): Denied) -> Error {
     if let Some(refusal) = refusal {
+        Example::amend(|about| about.channel = channel.to_owned().into());
         refusal.log(Instant::now());
+        Example::amend(|about| about.channel = "".into());
     }
     error
 }
@@ -104,6 +113,6 @@ pub(super) fn page_query(limit: Option<i64>, cursor: Option<String>) -> PageQuer
 pub(super) fn resolve<'a>(settings: &'a Settings, name: &'a str) -> Result<Channel<'a>, Error> {
     Channel::resolve(name, settings).map_err(|denied| match denied {
         Denied(_, None) => bad_request("a channel's name must be 1 to 255 bytes of ASCII"),
-        denied => logged(denied),
+        denied => logged(name, denied),
     })
 }

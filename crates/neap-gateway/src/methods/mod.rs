@@ -3,6 +3,7 @@
 
 mod batch;
 mod budget;
+mod busiest;
 mod commands;
 mod common;
 mod history;
@@ -17,6 +18,7 @@ mod status;
 mod table;
 
 use budget::Budget;
+pub(crate) use busiest::{BusiestChannels, Rate};
 pub(crate) use common::{Answer, Context, Empty, MethodError};
 pub(crate) use lines::call_each;
 pub(crate) use publish::{PublishRequest, publish};

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use neap_engine::{Gathered, NodeId};
+use neap_engine::{Gathered, NodeId, SubscriptionPosition};
 use neap_protocol::Error;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::common::{Context, Empty, bad_request};
+use super::common::{Context, bad_request};
 use crate::json::Id;
 
 #[derive(Debug, Deserialize)]
@@ -49,13 +49,24 @@ struct Connection {
     transport: String,
     protocol: String,
     connected_at: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queued_bytes: Option<u64>,
     state: ConnectionState,
 }
 
 /// Centrifugo's API clients expect this shape.
 #[derive(Debug, Serialize)]
 struct ConnectionState {
-    channels: BTreeMap<String, Empty>,
+    channels: BTreeMap<String, Subscription>,
+}
+
+/// Both fields are absent if the subscription is not watched for gaps.
+#[derive(Debug, Default, Serialize)]
+struct Subscription {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    epoch: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -84,7 +95,7 @@ struct Description {
 
 /// A node that counts as alive and has not answered, so that the result lacks its part.
 #[derive(Debug, Serialize)]
-struct MissingNode {
+pub(super) struct MissingNode {
     uid: String,
     name: String,
 }
@@ -122,7 +133,11 @@ pub(super) async fn connections(
     let Gathered { found, missing } =
         context.engine.call(|it| it.cluster.connections(&user)).await?;
     let found = found.into_iter().map(|found| {
-        let channels = found.channels.into_iter().map(|name| (name, Empty {})).collect();
+        let mut channels: BTreeMap<_, _> =
+            found.channels.into_iter().map(|name| (name, Subscription::default())).collect();
+        for SubscriptionPosition { channel, epoch, offset } in found.positions {
+            channels.insert(channel, Subscription { offset: Some(offset), epoch: Some(epoch) });
+        }
         let connection = Connection {
             user: user.clone(),
             device: found.device,
@@ -130,6 +145,7 @@ pub(super) async fn connections(
             transport: found.transport,
             protocol: found.protocol,
             connected_at: found.connected_at,
+            queued_bytes: found.queued_bytes,
             state: ConnectionState { channels },
         };
         (found.client, connection)
@@ -156,7 +172,7 @@ pub(super) async fn info(context: &Context) -> Result<Info, Error> {
     Ok(Info { nodes: nodes.collect(), missing_nodes: missing_nodes(missing) })
 }
 
-fn missing_nodes(nodes: Vec<NodeId>) -> Vec<MissingNode> {
+pub(super) fn missing_nodes(nodes: Vec<NodeId>) -> Vec<MissingNode> {
     nodes
         .into_iter()
         .map(|NodeId { uid, name }| MissingNode { uid: uid.to_string(), name })

@@ -1,10 +1,11 @@
 //! `publish` and `broadcast`.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use neap_engine::{Feature, Marks, Publish, Retention};
+use neap_engine::{About, Feature, Marks, Position, Publish, Retention, TraceKind};
 use neap_protocol::{Error, Publication, StreamPosition, json};
 use serde::{Deserialize, Serialize};
 
@@ -98,7 +99,8 @@ impl PublishRequest {
         Ok(marks)
     }
 
-    fn check(self, context: &Context) -> Result<CheckedPublication, Error> {
+    /// A refusal is logged with `channel`.
+    fn check(self, context: &Context, channel: &str) -> Result<CheckedPublication, Error> {
         let marks = self.marks(context)?;
         let data = match self.b64data.filter(|text| !text.is_empty()) {
             None => self.data,
@@ -110,7 +112,7 @@ impl PublishRequest {
         let publication = Publication::default().data(data).tags(tags);
         channel::check_publication(&publication, &context.settings.load()).map_err(|denied| {
             let cause = denied.1.map_or("`data` is missing", |refusal| refusal.cause);
-            because(logged(denied), cause)
+            because(logged(channel, denied), cause)
         })?;
         let publish = Publish {
             publication,
@@ -139,9 +141,9 @@ impl CheckedPublication {
             (context.settings.load(), &self.publish);
         let rules = resolve(&settings, channel)?;
         (rules.check_format(&publication.data))
-            .map_err(|denied| because(logged(denied), "the namespace takes only JSON"))?;
+            .map_err(|denied| because(logged(channel, denied), "the namespace takes only JSON"))?;
         (rules.check_size(publication)).map_err(|denied| {
-            because(logged(denied), "it is over the namespace's `max_publication`")
+            because(logged(channel, denied), "it is over the namespace's `max_publication`")
         })?;
         let history = rules.retention().filter(|_| !self.skip_history);
         if marks.wants_confirmation
@@ -154,8 +156,15 @@ impl CheckedPublication {
 
     async fn send(self, context: &Context, channel: String) -> Result<StreamPosition, Error> {
         let (history, channel) = (self.check_for(context, &channel)?, Arc::<str>::from(channel));
+        let (what, payload) = (&"publish, from the backend", &self.publish.publication.data);
+        let traced = trace(context, &channel, TraceKind::Command, what, payload);
+        let traced = traced.then(|| Arc::clone(&channel));
         let to_confirm = self.publish.marks.wants_confirmation.then(|| Arc::clone(&channel));
-        let stored = context.engine.publish(channel, Publish { history, ..self.publish }).await?;
+        let stored = context.engine.publish(channel, Publish { history, ..self.publish }).await;
+        if let Some(channel) = traced {
+            trace(context, &channel, TraceKind::Reply, &describe(&stored), b"");
+        }
+        let stored = stored?;
         if let Some((channel, position)) = to_confirm.zip(stored) {
             let within = context.settings.load().status.time_to_confirm();
             context.engine.call(|it| it.status.expect(channel, position, within)).await?;
@@ -166,13 +175,39 @@ impl CheckedPublication {
     }
 }
 
+/// Returns whether the channel is traced. A trace of a user includes their personal channel.
+fn trace(
+    context: &Context,
+    channel: &str,
+    kind: TraceKind,
+    detail: &dyn Display,
+    payload: &[u8],
+) -> bool {
+    let (settings, tracer) = (context.settings.load(), context.engine.tracer());
+    let user = settings.clients.personal_channel.owner_of(channel).unwrap_or_default();
+    let about = About { user: user.into(), channel: channel.into(), ..About::default() };
+    let is_traced = tracer.wants(&about);
+    if is_traced {
+        tracer.record(&about, kind, detail, payload);
+    }
+    is_traced
+}
+
+fn describe(stored: &Result<Option<Position>, Error>) -> String {
+    match stored {
+        Ok(Some(Position { offset, .. })) => format!("the backend was given offset {offset}"),
+        Ok(None) => "published without history".into(),
+        Err(Error { code, message, .. }) => format!("error {code}: {message}"),
+    }
+}
+
 /// The position is empty if the publication is in no history.
 pub(crate) async fn publish(
     context: &Context,
     mut request: PublishRequest,
 ) -> Result<StreamPosition, Error> {
     let channel = request.channel.take().unwrap_or_default();
-    request.check(context)?.send(context, channel).await
+    request.check(context, &channel)?.send(context, channel).await
 }
 
 pub(super) async fn broadcast(
@@ -182,7 +217,7 @@ pub(super) async fn broadcast(
 ) -> Result<Broadcast, Error> {
     let channels = request.channels.take().filter(|channels| !channels.is_empty());
     let channels = channels.ok_or_else(|| bad_request("`channels` is empty"))?;
-    let checked = request.check(context)?;
+    let checked = request.check(context, &channels[0])?;
     budget.reserve(channels.len())?;
     let at_once = (MAX_COPIES / checked.copied_bytes().max(1)).clamp(1, CONCURRENCY);
     let responses = stream::iter(channels.into_iter().zip(0..))

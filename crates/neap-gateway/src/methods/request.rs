@@ -18,7 +18,7 @@ impl<'a> Body<'a> {
     pub(super) fn new(context: &Context, method: &'a str, text: &'a [u8]) -> Self {
         let text = match (method, json::trim(text)) {
             // These methods need no field, so PHP sends them an empty array.
-            (_, b"") | ("info" | "channels" | "blocks", b"[]") => b"{}",
+            (_, b"") | ("info" | "channels" | "busiest_channels" | "blocks", b"[]") => b"{}",
             (_, text) => text,
         };
         Self {

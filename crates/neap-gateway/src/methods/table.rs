@@ -5,7 +5,7 @@ use neap_protocol::Error;
 use super::budget::Budget;
 use super::common::{Context, Empty, MethodError, encode};
 use super::request::Body;
-use super::{commands, history, moderation, nodes, presence, publish, status};
+use super::{busiest, commands, history, moderation, nodes, presence, publish, status};
 use crate::json::Fields;
 
 /// Runs any method but `batch`, and gives the JSON of its result.
@@ -56,6 +56,10 @@ pub(super) async fn call(
         "channels" => {
             let request = body.read(Fields::ALL)?;
             budget.read(|_| nodes::channels(context, request)).await
+        }
+        "busiest_channels" => {
+            let request = body.read(Fields::ALL)?;
+            budget.read(|_| busiest::busiest_channels(context, request)).await
         }
         "connections" => {
             let request = body.read(Fields::ALL)?;

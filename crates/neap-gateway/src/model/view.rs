@@ -34,10 +34,15 @@ impl View {
     ) -> Vec<Publication> {
         let publications = publications.iter().map(|it| &**it);
         match self {
-            Self::Filter(filter) => {
-                publications.filter(|it| filter.matches(&it.tags)).cloned().collect()
-            }
+            Self::Filter(_) => publications.filter(|it| self.keeps(it)).cloned().collect(),
             Self::Deltas { base } => as_deltas(base.as_deref(), publications, encoding),
+        }
+    }
+
+    pub(crate) fn keeps(&self, publication: &Publication) -> bool {
+        match self {
+            Self::Filter(filter) => filter.matches(&publication.tags),
+            Self::Deltas { .. } => true,
         }
     }
 

@@ -29,6 +29,7 @@ pub(super) fn scrape(node: &Shared, consumers: &[Consumer]) -> Result<String> {
     page.clients(node)?;
     let engine = node.engine.stats();
     page.engine(&engine, node.engine.is_reachable())?;
+    page.namespaces(node)?;
     page.backend(node)?;
     page.writers(node)?;
     page.consumers(consumers)?;
@@ -85,6 +86,11 @@ impl Page {
     fn loops(&self, loops: &[LoopStats]) -> Result<()> {
         let sum = |field: fn(&LoopStats) -> u64| loops.iter().map(field).sum();
         self.total("connections_opened_total", "Connections accepted.", sum(|it| it.opened))?;
+        self.total(
+            "connections_closed_total",
+            "Connections that have ended.",
+            sum(|it| it.opened - it.connections),
+        )?;
         self.total("received_bytes_total", "Bytes from clients.", sum(|it| it.bytes_read))?;
         self.total("sent_bytes_total", "Bytes to clients.", sum(|it| it.bytes_written))?;
 
@@ -127,6 +133,26 @@ impl Page {
         )?;
         self.gauge("engine_pending_requests", "Requests that wait for the engine.", stats.pending)?;
         self.gauge("engine_up", "0 while Redis is out of reach.", is_up.into())
+    }
+
+    fn namespaces(&self, node: &Shared) -> Result<()> {
+        let mut totals = node.engine.traffic().namespaces();
+        // Each series starts at zero, or `rate` would miss its first rise.
+        for name in node.live.load().channels.namespaces.keys().map(String::as_str).chain([""]) {
+            totals.entry(name.into()).or_default();
+        }
+        let measures = [
+            ("namespace_publications_total", "Publications that were acknowledged."),
+            ("namespace_deliveries_total", "Publications passed to a subscriber."),
+            ("namespace_delivered_bytes_total", "About how many bytes were passed to subscribers."),
+        ];
+        for (measure, (name, help)) in measures.into_iter().enumerate() {
+            let counters = self.add(CounterVec::new(Opts::new(name, help), &["namespace"])?)?;
+            for (namespace, totals) in &totals {
+                counters.with_label_values(&[namespace]).inc_by(totals[measure] as f64);
+            }
+        }
+        Ok(())
     }
 
     fn backend(&self, Shared { backend, events, .. }: &Shared) -> Result<()> {

@@ -21,10 +21,10 @@ use super::reporter::Reporter;
 use super::runtime::{self, TokioThread};
 use super::stop::{flush_engine, flush_events, flush_writers, stop_consumers, stop_engine};
 use super::storage::Storage;
-use super::systemd::PassedSockets;
+use super::systemd::{self, PassedSockets};
 use super::upgrade::{self, FirstParcel, HandOverSteps, Launcher};
 use super::{Node, listeners, pace};
-use crate::api::{Api, Gate, KeylessSockets};
+use crate::api::{Api, Gate, KeylessSockets, Outcome};
 use crate::auth::Auth;
 use crate::backend::{AnyBackend, BackendClient, HttpBackend, StreamBackend, Writers};
 use crate::consumers::Consumer;
@@ -44,6 +44,8 @@ pub(crate) struct Parts {
     pub(crate) hooks: Vec<(String, StopHook)>,
     /// It is filled in before the first call to `backend`.
     pub(crate) node: Arc<OnceLock<Weak<Node>>>,
+    /// Only a process that exits after its drain has one.
+    pub(crate) outcome: Option<Arc<Outcome>>,
 }
 
 const EMBEDDED: &str = "this gateway is embedded";
@@ -95,6 +97,13 @@ pub(crate) fn client_addresses(server: &Server) -> &[SocketAddr] {
     server.local_addrs().split_last().map_or(&[], |(_, clients)| clients)
 }
 
+/// The parts that a node keeps.
+struct Links {
+    backend: Option<Arc<dyn AnyBackend>>,
+    outcome: Arc<Outcome>,
+    server: ServerHandle,
+}
+
 struct Startup {
     settings: Settings,
     admission: Arc<Admission>,
@@ -133,13 +142,18 @@ impl Startup {
         let (dead_nodes, deaths) = mpsc::unbounded_channel();
         let mut storage =
             Storage::new(settings, id.clone(), &data_dir, inherited, dead_nodes, &runtime)?;
-        let api = bind_api(settings, passed.take(settings.api.address).or(api))?;
+        let passed_api = passed.take(settings.api.address);
+        let may_systemd_hold_api = passed_api.is_some() || api.is_some() && systemd::is_watching();
+        let api = bind_api(settings, passed_api.or(api))?;
         let node = self.node(
             id,
             &runtime,
             &mut storage,
-            parts.backend,
-            parts.server.handle(),
+            Links {
+                backend: parts.backend,
+                outcome: parts.outcome.clone().unwrap_or_default(),
+                server: parts.server.handle(),
+            },
             api.local_addr()?,
         )?;
         parts.node.get_or_init(|| Arc::downgrade(&node));
@@ -152,6 +166,12 @@ impl Startup {
         }
         let sockets = bind_listeners(&node.settings, passed, predecessor.as_mut())?;
         builder = listeners::listen(builder, &node, sockets, api.try_clone()?);
+
+        // On systemd's socket, the calls that wait at the exit are for the next process.
+        if let Some(outcome) = parts.outcome.filter(|_| !may_systemd_hold_api) {
+            let (tls, settings) = (node.certificates.of_api(), Arc::clone(&node.settings));
+            runtime.handle().spawn(outcome.keep(api.try_clone()?, tls, settings, builder.handle()));
+        }
 
         // Every address is bound, and nothing is served yet.
         storage.connect(&node.settings, &data_dir, &runtime)?;
@@ -206,8 +226,7 @@ impl Startup {
         id: NodeId,
         runtime: &TokioThread,
         storage: &mut Storage,
-        backend: Option<Arc<dyn AnyBackend>>,
-        server: ServerHandle,
+        Links { backend, outcome, server }: Links,
         api_address: SocketAddr,
     ) -> anyhow::Result<Arc<Node>> {
         let Self { settings, admission, certificates, launcher, contact_key } = self;
@@ -259,6 +278,8 @@ impl Startup {
                 scrapes: Default::default(),
                 uid,
                 latest_shed: Default::default(),
+                failed_upgrade: Default::default(),
+                outcome,
                 runtime: runtime.handle(),
                 started: Instant::now(),
                 node,

@@ -74,7 +74,7 @@ pub(crate) fn name_main_process(id: u32) {
 /// A service that cannot name another main process ends, with all its processes, when this one exits.
 pub(crate) fn check_successor_would_live() -> neap::Result {
     let is_main = env::var("SYSTEMD_EXEC_PID").is_ok_and(|id| id == process::id().to_string());
-    if is_main && env::var_os("NOTIFY_SOCKET").is_none() {
+    if is_main && !is_watching() {
         return Err("systemd would end the successor, since the unit lacks Type=notify".into());
     }
     Ok(())
@@ -84,4 +84,9 @@ fn tell(state: NotifyState) {
     if let Err(error) = sd_notify::notify(&[state]) {
         tracing::warn!("cannot notify systemd: {error}");
     }
+}
+
+/// Whether this process, or the one that it has replaced, was started as a service of systemd.
+pub(super) fn is_watching() -> bool {
+    env::var_os("NOTIFY_SOCKET").is_some()
 }

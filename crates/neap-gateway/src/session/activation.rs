@@ -154,6 +154,7 @@ impl Session {
         for PendingSubscription { channel, result, .. } in &pending {
             let Some(subscription) = self.subscriptions.get_mut(channel) else { continue };
             subscription.live = true;
+            self.identity.trace_subscription(step, channel, result);
             if let Some(top) = subscription.position {
                 self.confirm_recovered(step, channel, top.epoch, &result.publications);
             }

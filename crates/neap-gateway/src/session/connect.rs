@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use neap_engine::{LoginResult, Refusal};
+use neap_engine::{About, LoginResult, Refusal, TraceKind};
 use neap_protocol::{
     ConnectRequest, ConnectResult, Disconnect, Encoding, Error, Reply, SubscribeRequest,
     SubscribeResult,
@@ -90,7 +90,7 @@ impl Session {
         positions: Positions,
     ) -> Result<Outcome, CommandError> {
         if !step.settings.auth.allow_anonymous {
-            step.host.refused(Refusal::new("a client has no credentials", "auth.allow_anonymous"));
+            self.refuse(step, Refusal::new("a client has no credentials", "auth.allow_anonymous"));
             return Err(Disconnect::bad_request().into());
         }
         let mut credentials = Credentials::default();
@@ -119,6 +119,8 @@ impl Session {
         // login reaches this session.
         step.host.identify(&user);
         self.phase = Phase::Identified;
+        let source = if self.is_from_backend { "the backend" } else { "its token" };
+        self.identity.trace(step, TraceKind::Login, "", format_args!("identified by {source}"));
         if user.is_empty() && token.is_none_or(|token| token.id.is_none()) {
             return self.logged_in(step, pending, LoginResult::Admitted);
         }
@@ -231,12 +233,19 @@ pub(super) fn initial_grants(
     for (name, grant) in personal.into_iter().chain(granted) {
         match Channel::resolve(&name, step.settings)?.check_owner(user) {
             Ok(()) => drop(grants.insert(name, grant)),
-            Err(Denied(_, refusal)) => refusal.into_iter().for_each(|it| step.host.refused(it)),
+            Err(Denied(_, refusal)) => {
+                refusal.into_iter().for_each(|it| step.host.refused(it, about(user, &name)))
+            }
         }
     }
     if grants.len() > clients.max_channels {
-        step.host.refused(super::subscribe::TOO_MANY_CHANNELS);
+        step.host.refused(super::subscribe::TOO_MANY_CHANNELS, about(user, ""));
         return Err(Disconnect::channel_limit().into());
     }
     Ok(grants)
+}
+
+/// For a user whom the session may not have signed in yet.
+fn about<'a>(user: &'a str, channel: &'a str) -> About<'a> {
+    About { user: user.into(), channel: channel.into(), ..About::default() }
 }

@@ -59,7 +59,7 @@ impl Session {
         users.sort_unstable();
         users.dedup();
         if users.len() > MAX_CONTACTS {
-            step.host.refused(TOO_MANY);
+            self.refuse(step, TOO_MANY);
             users.truncate(MAX_CONTACTS);
         }
         let mut watched: Box<[_]> = users.iter().map(|user| step.host.contact(user)).collect();

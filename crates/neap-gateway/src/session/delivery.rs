@@ -3,8 +3,10 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
+use neap_engine::TraceKind;
 use neap_protocol::{Disconnect, Push, Unsubscribe};
 
+use super::identity::Identity;
 use super::in_flight::Backlog;
 use super::subscriptions::{Origin, Subscription};
 use super::{Session, Step};
@@ -39,12 +41,26 @@ impl Session {
             return false;
         }
         if batch.marks().is_empty() {
-            forward(step, subscription, kind, batch, Variant { known, ..Variant::default() });
+            forward(
+                step,
+                &self.identity,
+                subscription,
+                kind,
+                batch,
+                Variant { known, ..Variant::default() },
+            );
             return false;
         }
         let client = Some(self.identity.client);
         let excluded = client.filter(|_| batch.marks().iter().any(|(_, it)| it.excluded == client));
-        forward(step, subscription, kind, batch, Variant { known, excluded, ..Variant::default() });
+        forward(
+            step,
+            &self.identity,
+            subscription,
+            kind,
+            batch,
+            Variant { known, excluded, ..Variant::default() },
+        );
         batch.marks().iter().any(|(_, it)| it.wants_confirmation)
             && self.confirm_delivered(step, batch, known)
     }
@@ -86,6 +102,12 @@ impl Session {
             (Revocation::Gap, false) => (2500, "insufficient state"),
             (Revocation::Expired, false) => (2501, "subscription expired"),
         };
+        self.identity.trace(
+            step,
+            TraceKind::Close,
+            channel,
+            format_args!("unsubscribed: {code} {reason}"),
+        );
         self.subscriptions.remove(step, &self.identity, channel);
         let unsubscribe = Unsubscribe::default().code(code).reason(reason);
         self.push(step, Push::default().channel(channel).unsubscribe(unsubscribe));
@@ -95,6 +117,7 @@ impl Session {
 /// Sends all of a batch but the publications that `part` leaves out.
 fn forward(
     step: &mut Step,
+    identity: &Identity,
     to: &mut Subscription,
     kind: BatchKind,
     batch: &Batch,
@@ -102,6 +125,9 @@ fn forward(
 ) {
     let channel_id = to.channel_id();
     let mut view = to.view_mut().filter(|_| kind == BatchKind::Publications);
+    if step.host.is_traced(&identity.about(&batch.channel)) {
+        identity.trace_deliveries(step, batch, Variant { view: view.as_deref(), ..part });
+    }
     if part.known == 0 && part.excluded.is_none() && view.is_none() && channel_id == 0 {
         return step.host.forward(batch);
     }

@@ -3,12 +3,13 @@
 use std::mem;
 
 use bytes::{Bytes, BytesMut};
-use neap_engine::LeaveReason;
+use neap_engine::{LeaveReason, TraceKind};
 use neap_protocol::{Command, Disconnect, Encoding, Error, Reply};
 
 use super::in_flight::{CommandError, InFlight, Outcome, Waiting};
 use super::overlap::Turn;
 use super::subscriptions::Basis;
+use super::trace::name_and_channel;
 use super::{Answer, Count, Phase, Session, Step, one_way, requests};
 use crate::backend::Rejection;
 use crate::channel::Denied;
@@ -45,6 +46,7 @@ impl Session {
         let Some(in_flight) = self.in_flight.take() else { return };
         let InFlight {
             id,
+            channel,
             waiting,
             held,
             mut user_commands,
@@ -55,7 +57,7 @@ impl Session {
         } = *in_flight;
         if let Some(answer) = answer {
             let outcome = backlog.check().and_then(|()| self.resume(step, waiting, answer));
-            self.conclude(step, id, outcome);
+            self.conclude(step, id, channel, outcome);
         }
         if has_stale_info {
             self.update_members(step);
@@ -100,13 +102,13 @@ impl Session {
             };
             match self.turn_of(step, &command) {
                 Turn::Now => {
-                    let id = command.id;
+                    let (id, channel) = (command.id, name_and_channel(&command).1.to_owned());
                     let outcome = self.execute(step, command);
-                    self.conclude(step, id, outcome);
+                    self.conclude(step, id, channel, outcome);
                 }
                 Turn::Overlapping(channel) => self.overlap(step, channel, command),
                 Turn::Later => {
-                    self.in_flight = Some(InFlight::new(0, Waiting::Turn, None));
+                    self.in_flight = Some(InFlight::new(0, String::new(), Waiting::Turn, None));
                     return before;
                 }
             }
@@ -132,6 +134,7 @@ impl Session {
         if command.id == 0 && command.send.is_none() {
             return self.pong(step);
         }
+        self.identity.trace_command(step, &command);
         let delay = self.limit_rate(step, &command)?;
         match command {
             Command { send: Some(request), .. } => self.record_message(step, request),
@@ -194,22 +197,56 @@ impl Session {
         &mut self,
         step: &mut Step,
         id: u32,
+        channel: String,
         outcome: Result<Outcome, CommandError>,
     ) {
         match outcome {
-            Ok(Outcome::Reply(reply)) => self.send(step, &reply.id(id)),
+            Ok(Outcome::Reply(reply)) => {
+                // A subscription has a line of its own, with its position.
+                if reply.subscribe.is_none() {
+                    self.identity.trace(
+                        step,
+                        TraceKind::Reply,
+                        &channel,
+                        if reply.connect.is_some() { "connected" } else { "done" },
+                    );
+                }
+                self.send(step, &reply.id(id));
+            }
             Ok(Outcome::Wait(waiting, call)) => {
-                self.in_flight = Some(InFlight::new(id, waiting, Some(step.host.call(call))));
+                let call = step.host.call(call, self.identity.about(&channel));
+                self.in_flight = Some(InFlight::new(id, channel, waiting, Some(call)));
             }
             Ok(Outcome::NoReply) => {}
-            Err(CommandError::Reply(Denied(error, refusal))) => {
-                if let Some(refusal) = refusal {
-                    step.host.refused(refusal);
-                }
+            Err(CommandError::Reply(denied)) => {
+                let error = self.report(step, &channel, denied);
                 self.fail(step, id, error);
             }
-            Err(CommandError::Close(disconnect)) => self.close(step, disconnect),
+            Err(CommandError::Close(disconnect)) => {
+                let Disconnect { code, reason, .. } = &disconnect;
+                let detail = format_args!("closing the connection: {code} {reason}");
+                self.identity.trace(step, TraceKind::Reply, &channel, detail);
+                self.close(step, disconnect);
+            }
         }
+    }
+
+    /// Logs and traces a command's error, and returns it.
+    pub(super) fn report(
+        &self,
+        step: &mut Step,
+        channel: &str,
+        Denied(error, refusal): Denied,
+    ) -> Error {
+        refusal.into_iter().for_each(|refusal| self.identity.refuse(step, refusal, channel));
+        let Error { code, message, .. } = &error;
+        self.identity.trace(
+            step,
+            TraceKind::Reply,
+            channel,
+            format_args!("error {code}: {message}"),
+        );
+        error
     }
 
     fn fail(&mut self, step: &mut Step, id: u32, error: Error) {

@@ -1,13 +1,15 @@
 //! The effects and calls that a session asks its host for, and the answers that it gets.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::AbortHandle;
 use neap_engine::{
-    Held, HistoryQuery, Hold, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats,
-    Publish, Recovery, Refusal, Retention, Subscribed, TokenFacts, Visibility,
+    About, Held, HistoryQuery, Hold, LeaveReason, LoginResult, MemberUpdate, Position,
+    PresenceStats, Publish, Recovery, Refusal, Retention, Subscribed, TokenFacts, TraceKind,
+    Visibility,
 };
 use neap_protocol::{ClientInfo, Disconnect, Publication, Reply};
 use uuid::Uuid;
@@ -28,7 +30,7 @@ pub(crate) struct Step<'a> {
 }
 
 /// Carries out a session's effects. The host adds what it knows of the connection, such as its
-/// address, to each [`Caller`] and [`Subject`].
+/// address, to each [`Caller`], [`Subject`] and [`About`].
 pub(crate) trait Host {
     /// Seconds since 1970.
     fn unix_time(&self) -> u64;
@@ -50,10 +52,10 @@ pub(crate) trait Host {
     fn next_close_time(&mut self) -> Instant;
 
     /// Starts a call. Only during [`Call::Connect`] may further messages be received.
-    fn call(&mut self, call: Call) -> AbortHandle;
+    fn call(&mut self, call: Call, about: About) -> AbortHandle;
 
     /// Starts a call for the overlapping command of `channel`. Messages may be received meanwhile.
-    fn call_overlapping(&mut self, channel: String, call: Call) -> AbortHandle;
+    fn call_overlapping(&mut self, channel: String, call: Call, about: About) -> AbortHandle;
 
     /// Makes sure that a call does nothing further, unless it stores a publication in a queue.
     fn cancel(&mut self, call: AbortHandle);
@@ -102,7 +104,14 @@ pub(crate) trait Host {
 
     fn record(&mut self, subject: Subject<'_>, kind: EventKind);
 
-    fn refused(&mut self, refusal: Refusal);
+    fn refused(&mut self, refusal: Refusal, about: About);
+
+    /// Whether an operator traces this user or this channel.
+    fn is_traced(&self, _about: &About) -> bool {
+        false
+    }
+
+    fn trace(&mut self, _about: About, _kind: TraceKind, _detail: &dyn Display, _payload: &[u8]) {}
 
     fn count(&mut self, _count: Count) {}
 }

@@ -18,6 +18,8 @@ use crate::model::{Batch, BatchKind, Grant};
 pub(super) struct InFlight {
     /// The command's id. It is zero for a user command, which gets no reply.
     pub(super) id: u32,
+    /// The channel that the command names, if any.
+    pub(super) channel: String,
     pub(super) waiting: Waiting,
     pub(super) call: Option<AbortHandle>,
     /// The client's later commands, still encoded.
@@ -31,10 +33,16 @@ pub(super) struct InFlight {
 }
 
 impl InFlight {
-    pub(super) fn new(id: u32, waiting: Waiting, call: Option<AbortHandle>) -> Box<Self> {
+    pub(super) fn new(
+        id: u32,
+        channel: String,
+        waiting: Waiting,
+        call: Option<AbortHandle>,
+    ) -> Box<Self> {
         let (held, user_commands, backlog, has_stale_info, has_stale_settings) = Default::default();
         Box::new(Self {
             id,
+            channel,
             waiting,
             call,
             held,

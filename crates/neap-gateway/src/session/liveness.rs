@@ -34,14 +34,14 @@ impl Session {
         }
         match self.phase {
             Phase::Connecting | Phase::Identified => {
-                step.host.refused(Refusal::new("a login took too long", "clients.login_timeout"));
+                self.refuse(step, Refusal::new("a login took too long", "clients.login_timeout"));
                 // "Stale" would be more exact, but SDKs never come back from it.
                 self.close(step, Disconnect::too_many_requests());
             }
             Phase::Refused => self.close(step, Disconnect::too_many_requests()),
             // During a call nothing is read, so the pong may be waiting in the socket.
             Phase::Connected if self.awaiting_pong && self.in_flight.is_none() => {
-                step.host.refused(Refusal::new("a ping got no answer", "clients.pong_timeout"));
+                self.refuse(step, Refusal::new("a ping got no answer", "clients.pong_timeout"));
                 self.close(step, Disconnect::no_pong());
             }
             Phase::Connected if self.awaiting_pong => {

@@ -39,13 +39,13 @@ mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod token_stamp;
+mod trace;
 mod user_command;
 
 use std::time::Instant;
 
 use neap::Limiter;
-use neap_engine::LeaveReason;
-use neap_engine::Refusal;
+use neap_engine::{LeaveReason, Refusal, TraceKind};
 use neap_protocol::{Disconnect, Push, Reply};
 use uuid::Uuid;
 
@@ -58,7 +58,7 @@ use identity::Identity;
 use in_flight::InFlight;
 pub(crate) use one_way::parse_connect_request;
 use packed_time::PackedTime;
-use subscriptions::Subscriptions;
+use subscriptions::{Subscription, Subscriptions};
 use token_stamp::TokenStamp;
 
 use crate::metrics::Count;
@@ -155,9 +155,14 @@ impl Session {
     /// Drops a client that has fallen too far behind.
     pub(crate) fn check_queue(&mut self, step: &mut Step) {
         if step.queued > step.settings.clients.max_queue.0 && self.phase != Phase::Closed {
-            step.host.refused(Refusal::new("a client reads too slowly", "clients.max_queue"));
+            self.refuse(step, Refusal::new("a client reads too slowly", "clients.max_queue"));
             self.close(step, Disconnect::slow());
         }
+    }
+
+    /// Logs a refusal that concerns the whole connection.
+    pub(crate) fn refuse(&self, step: &mut Step, refusal: Refusal) {
+        self.identity.refuse(step, refusal, "");
     }
 
     /// Ends the session, and tells the client why.
@@ -173,6 +178,13 @@ impl Session {
     pub(crate) fn end(&mut self, step: &mut Step, cause: &Disconnect) {
         if self.phase != Phase::Closed {
             step.host.count(Count::Disconnect(cause.code));
+            let Disconnect { code, reason, .. } = cause;
+            self.identity.trace(step, TraceKind::Close, "", format_args!("{code} {reason}"));
+            for Subscription { channel, .. } in self.subscriptions.live() {
+                let detail =
+                    format_args!("the subscription ended with its connection: {code} {reason}");
+                self.identity.trace(step, TraceKind::Close, channel, detail);
+            }
         }
         let (was_connected, is_moving) =
             (self.phase == Phase::Connected, cause.code == Disconnect::shutdown().code);

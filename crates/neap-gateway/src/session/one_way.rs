@@ -15,7 +15,7 @@ impl Session {
         };
         step.host.count(Count::Command);
         let outcome = self.connect(step, request);
-        self.conclude(step, 0, outcome);
+        self.conclude(step, 0, String::new(), outcome);
     }
 }
 

@@ -8,7 +8,6 @@ use neap_protocol::{Command, Reply};
 
 use super::in_flight::{CommandError, Outcome, Waiting};
 use super::{Answer, Phase, Session, Step};
-use crate::channel::Denied;
 
 /// The commands that are under way, oldest first. The first of each channel has a call.
 #[derive(Debug, Default)]
@@ -113,16 +112,20 @@ impl Session {
             };
             match outcome {
                 Ok(Outcome::Wait(waiting, call)) => {
-                    let call = step.host.call_overlapping(channel.clone(), call);
+                    let call = step.host.call_overlapping(
+                        channel.clone(),
+                        call,
+                        self.identity.about(&channel),
+                    );
                     let entry = Entry { channel, id, state: State::Calling(waiting.into(), call) };
                     return self.extras.get_or_insert().overlapping.0.insert(index, entry);
                 }
                 // The usual handling of an error would also abandon a subscribe that is in flight.
-                Err(CommandError::Reply(Denied(error, refusal))) => {
-                    refusal.into_iter().for_each(|refusal| step.host.refused(refusal));
+                Err(CommandError::Reply(denied)) => {
+                    let error = self.report(step, &channel, denied);
                     self.send(step, &Reply::default().id(id).error(error));
                 }
-                outcome => self.conclude(step, id, outcome),
+                outcome => self.conclude(step, id, channel, outcome),
             }
         }
         self.extras.shrink();

@@ -40,9 +40,11 @@ impl Channel<'_> {
     pub(super) fn subscribe_policy(&self, user: &str) -> Result<SubscribePolicy, Denied> {
         let options = self.options;
         self.check_owner(user)?;
-        if self.private {
-            return Err(Error::permission_denied().into());
-        }
+        require(
+            !self.private,
+            "auth",
+            "a channel that begins with `$` needs a subscription token",
+        )?;
         if self.audience != Audience::Anyone {
             return self.check_list(user).map(|()| SubscribePolicy::Allow);
         }

@@ -37,7 +37,7 @@ impl Session {
             _ if wait.is_zero() => {}
             // The Java SDK reports a `send` as done without waiting for a reply.
             Command { send: Some(_), .. } => {
-                step.host.refused(TOO_FAST);
+                self.refuse(step, TOO_FAST);
                 return Err(Disconnect::too_many_requests().into());
             }
             // The Java SDK ignores an error here, and can then never subscribe to the channel again.

@@ -120,7 +120,7 @@ impl Session {
         let stale = || Error::token_expired().temporary(true);
         let token = verdict.map_err(|error| refuse_token(error, stale()))?;
         let basis = Basis::Token(TokenStamp::new(Some(token.facts)));
-        let grant = self.grant_from_token(token, channel)?;
+        let grant = self.grant_from_token(step, token, channel)?;
         let expiry = lifetime(step, grant.expire_at).ok_or_else(stale)?;
         self.subscriptions.get_mut(channel).ok_or_else(Error::permission_denied)?.set_basis(basis);
         self.extend_subscription(step, channel, expiry, &grant.info);

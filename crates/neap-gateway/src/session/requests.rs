@@ -163,12 +163,12 @@ impl Session {
         request: SendRequest,
     ) -> Result<Outcome, CommandError> {
         if !step.host.backend_has(backend::Call::Events) {
-            step.host.refused(Refusal::new("nothing takes a client's send", "backend.events"));
+            self.refuse(step, Refusal::new("nothing takes a client's send", "backend.events"));
             return Err(Disconnect::not_available().into());
         }
         if !step.host.has_room_for_message(&self.identity.user, request.data.len()) {
             let cause = "a user sends messages faster than the backend takes them";
-            step.host.refused(Refusal::new(cause, "backend.events"));
+            self.refuse(step, Refusal::new(cause, "backend.events"));
             return Err(Disconnect::too_many_requests().into());
         }
         self.identity.record(step, EventKind::Message { data: request.data });

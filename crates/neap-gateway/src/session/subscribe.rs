@@ -15,6 +15,8 @@ use crate::channel::{Channel, Denied};
 
 pub(super) const TOO_MANY_CHANNELS: Refusal =
     Refusal::new("a client has too many channels", "clients.max_channels");
+const FOREIGN_TOKEN: Refusal =
+    Refusal::new("a subscription token is for another user, client or channel", "auth");
 
 /// The bit of a request's `flag` that asks for error 112 in place of `recovered: false`.
 const MUST_RECOVER: i64 = 2;
@@ -76,7 +78,7 @@ impl Session {
             TokenError::Unavailable => Error::internal(),
         })?;
         let basis = Basis::Token(TokenStamp::new(Some(token.facts)));
-        let grant = self.grant_from_token(token, &request.channel)?;
+        let grant = self.grant_from_token(step, token, &request.channel)?;
         lifetime(step, grant.expire_at).ok_or_else(Error::token_expired)?;
         self.subscribe_as_granted(step, request, grant, basis)
     }
@@ -84,13 +86,18 @@ impl Session {
     /// What a token grants, provided that it was made for this client and channel.
     pub(super) fn grant_from_token(
         &self,
+        step: &mut Step,
         token: SubscriptionToken,
         channel: &str,
     ) -> Result<Grant, CommandError> {
         let fits = token.user == *self.identity.user
             && token.channel == channel
             && (token.client.is_empty() || token.client == self.identity.client.to_string());
-        if fits { Ok(token.grant) } else { Err(Disconnect::invalid_token().into()) }
+        if !fits {
+            self.identity.refuse(step, FOREIGN_TOKEN, channel);
+            return Err(Disconnect::invalid_token().into());
+        }
+        Ok(token.grant)
     }
 
     pub(super) fn subscribe_as_granted(

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use neap_engine::{Action, ConnectionInfo, Denial, Refusal, Target, UserCommand};
+use neap_engine::{
+    Action, ConnectionInfo, Denial, Position, Refusal, SubscriptionPosition, Target, UserCommand,
+};
 use neap_protocol::{Disconnect, Push, Refresh, SubscribeRequest};
 
 use super::delivery::Revocation;
@@ -10,7 +12,7 @@ use super::expiry::{expires_and_ttl, lifetime};
 use super::in_flight::{CommandError, Outcome, Purpose, Waiting};
 use super::packed_time::PackedTime;
 use super::subscribe::TOO_MANY_CHANNELS;
-use super::subscriptions::{Basis, Origin};
+use super::subscriptions::{Basis, Origin, Subscription};
 use super::{Phase, Session, Step};
 use crate::backend::Grant;
 use crate::channel::{Channel, Denied};
@@ -51,7 +53,7 @@ impl Session {
                     > step.settings.clients.max_channels + SPARE_USER_COMMANDS
                 {
                     let cause = "too many API calls wait for one client";
-                    step.host.refused(Refusal::new(cause, "clients.max_channels"));
+                    self.refuse(step, Refusal::new(cause, "clients.max_channels"));
                     self.close(step, Disconnect::too_many_requests());
                 }
             }
@@ -65,6 +67,7 @@ impl Session {
             client: self.identity.client.to_string(),
             device: self.identity.device().into(),
             channels: self.subscriptions.live().map(|it| it.channel.to_string()).collect(),
+            positions: self.subscriptions.live().filter_map(position_of).collect(),
             ..ConnectionInfo::default()
         })
     }
@@ -104,7 +107,7 @@ impl Session {
                     grant.overrides.force_recovery.get_or_insert(true);
                 }
                 let outcome = self.subscribe_for_api(step, &request, grant, user_command);
-                self.conclude(step, 0, outcome);
+                self.conclude(step, 0, request.channel, outcome);
             }
             Action::Watch(users) if self.phase == Phase::Connected => {
                 self.watch(step, users.clone())
@@ -143,11 +146,11 @@ impl Session {
         }
         let rules = Channel::resolve(&request.channel, step.settings);
         if let Err(Denied(_, refusal)) = rules.and_then(|it| it.check_owner(&self.identity.user)) {
-            refusal.into_iter().for_each(|refusal| step.host.refused(refusal));
+            refusal.into_iter().for_each(|it| self.identity.refuse(step, it, &request.channel));
             return Ok(Outcome::NoReply);
         }
         if self.subscriptions.len() >= step.settings.clients.max_channels {
-            step.host.refused(TOO_MANY_CHANNELS);
+            self.identity.refuse(step, TOO_MANY_CHANNELS, &request.channel);
             return Err(Disconnect::channel_limit().into());
         }
         Ok(match self.prepare(step, request, grant, Origin::Server)? {
@@ -165,4 +168,13 @@ impl Session {
             self.revoke(step, &channel, Revocation::Api);
         }
     }
+}
+
+fn position_of(subscription: &Subscription) -> Option<SubscriptionPosition> {
+    let Position { epoch, offset } = subscription.position?;
+    Some(SubscriptionPosition {
+        channel: subscription.channel.to_string(),
+        epoch: epoch.to_string(),
+        offset,
+    })
 }

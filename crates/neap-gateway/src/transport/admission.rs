@@ -35,8 +35,6 @@ const NO_LOGIN: Refusal = Refusal::new(
     "the node is full, so the oldest unfinished handshake gives its place to a newer one",
     "clients.max_connections",
 );
-const BACKLOG: Refusal =
-    Refusal::new("the queues are full, so the longest is dropped", "clients.max_total_queue");
 
 #[derive(Debug)]
 pub(crate) struct Admission {
@@ -311,7 +309,7 @@ impl AdmissionGuard {
         self.details().entry.map_or(0, |entry| entry.bytes) == queued.next_multiple_of(QUEUE_STEP)
     }
 
-    pub(super) fn report(&mut self, queued: usize, connection: Handle<Event>, now: Instant) {
+    pub(super) fn report(&mut self, queued: usize, connection: Handle<Event>) {
         let Details { serial, entry } = self.details();
         let mut output = self.admission.output.lock();
         if entry.is_some_and(|entry| output.remove(entry).is_none()) {
@@ -325,7 +323,6 @@ impl AdmissionGuard {
         {
             // A close frame would wait behind the very bytes that have to be freed.
             longest.abort();
-            BACKLOG.log(now);
         }
         drop(output);
         self.set_details(Details { serial, entry });

@@ -18,6 +18,11 @@ use crate::session::{Activation, Answer, Call, Renewal, Renewed, StatusesRead};
 
 const TOO_FAST: Refusal = Refusal::new("a user publishes too fast", "publish_rate");
 
+const TOO_MANY_MEMBERS: Refusal = Refusal::new(
+    "a presence reply would not fit into a client's queue",
+    "clients.max_queue, presence_limit",
+);
+
 /// Makes a session's call. `accepted` is when its socket was accepted, which decides between two
 /// connections of one device.
 pub(super) async fn answer(worker: Rc<Worker>, accepted: SystemTime, call: Call) -> Answer {
@@ -85,7 +90,11 @@ async fn attempt(worker: &Worker, accepted: SystemTime, call: Call) -> Result<An
             first_members(engine, &channel, limit, max_bytes).await.map(Answer::Presence)
         }
         Call::Presence { channel, max_bytes, .. } => {
-            engine.call(|it| it.channels.presence(&channel, max_bytes)).await.map(Answer::Presence)
+            let members = engine.call(|it| it.channels.presence(&channel, max_bytes)).await;
+            if members.as_ref().is_err_and(|error| error.code == Error::limit_exceeded().code) {
+                TOO_MANY_MEMBERS.log(Instant::now());
+            }
+            members.map(Answer::Presence)
         }
         Call::PresenceStats { channel } => {
             engine.call(|it| it.channels.presence_stats(&channel)).await.map(Answer::PresenceStats)

@@ -27,6 +27,10 @@ const HELD_POSTS: usize = 4;
 const CROWDED_ADDRESS: Refusal =
     Refusal::new("an address has too many connections", "clients.max_connections_per_ip");
 
+const TOO_LONG: Refusal = Refusal::new("a client's message is too long", "clients.max_message");
+const BACKLOG: Refusal =
+    Refusal::new("the queues are full, so the longest is dropped", "clients.max_total_queue");
+
 #[derive(Debug)]
 pub(super) struct Connection {
     session: Session,
@@ -64,10 +68,10 @@ impl Connection {
         self.step(cx, |session, step| {
             session.receive(step, commands);
             if session.held() > step.settings.clients.max_message.0.saturating_mul(HELD_POSTS) {
-                step.host.refused(Refusal::new(
-                    "a client posts commands too far ahead",
-                    "clients.max_message",
-                ));
+                session.refuse(
+                    step,
+                    Refusal::new("a client posts commands too far ahead", "clients.max_message"),
+                );
                 session.close(step, Disconnect::too_many_requests());
             }
         })
@@ -86,10 +90,14 @@ impl Connection {
         self.session.is_only_listening() && (awaits_flush || worker.hub.has_undelivered(*hub_key))
     }
 
-    fn connection_info(&self, target: &Target) -> Option<ConnectionInfo> {
+    fn connection_info(&self, target: &Target, queued: usize) -> Option<ConnectionInfo> {
         let of_session = self.session.connection_info(target)?;
         let node = self.client.worker.shared.settings.node.clone();
-        Some(self.client.peer.complete(ConnectionInfo { node, ..of_session }))
+        Some(self.client.peer.complete(ConnectionInfo {
+            node,
+            queued_bytes: Some(queued as u64),
+            ..of_session
+        }))
     }
 
     /// Gives the session one input and the answers that are ready at once, and updates the connection's deadline.
@@ -152,7 +160,7 @@ impl Handler for Connection {
         let has_room = self.client.count_address(true);
         self.step(cx, |session, step| {
             if !has_room {
-                step.host.refused(CROWDED_ADDRESS);
+                session.refuse(step, CROWDED_ADDRESS);
                 session.close(step, Disconnect::too_many_requests());
             }
         })
@@ -201,7 +209,7 @@ impl Handler for Connection {
             }
             Event::PostedCommands(commands) => self.receive_posted(cx, &commands),
             Event::ConnectionsQuery(query) => {
-                query.answer(|| self.connection_info(&query.target));
+                query.answer(|| self.connection_info(&query.target, cx.queued()));
                 Ok(())
             }
             Event::Answered(answer) => {
@@ -274,8 +282,16 @@ impl Handler for Connection {
 
     fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
         let cause = cause(reason, cx.stage());
+        let refusal = match reason {
+            CloseReason::Error(_) if cx.stage().has_long_message() => Some(TOO_LONG),
+            CloseReason::Aborted if !cx.stage().admission().awaits_login() => Some(BACKLOG),
+            _ => None,
+        };
         // Ending writes nothing, and so cannot fail.
-        let _ = self.feed(cx, None, |session, step| session.end(step, &cause));
+        let _ = self.feed(cx, None, |session, step| {
+            refusal.into_iter().for_each(|refusal| session.refuse(step, refusal));
+            session.end(step, &cause);
+        });
         self.client.uncount_address();
         let Client { worker, hub_key, peer, .. } = &self.client;
         peer.extras.session().inspect(|&secret| worker.shared.engine.remove_http_stream(secret));

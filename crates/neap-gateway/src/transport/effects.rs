@@ -1,6 +1,7 @@
 //! Carries out what a session decides.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -8,7 +9,9 @@ use std::time::{Instant, SystemTime};
 use futures::FutureExt;
 use futures::future::{AbortHandle, abortable};
 use neap::{Context, Handler, Result};
-use neap_engine::{Feature, Held, Hold, LeaveReason, MemberUpdate, Position, Refusal};
+use neap_engine::{
+    About, Feature, Held, Hold, LeaveReason, MemberUpdate, Position, Refusal, TraceKind,
+};
 use neap_protocol::{Disconnect, Reply};
 use uuid::Uuid;
 
@@ -68,6 +71,7 @@ impl Client {
     fn begin<F>(
         &self,
         mut call: Call,
+        about: About,
         answered: F,
     ) -> (impl Future<Output = Event> + Unpin + use<F>, AbortHandle)
     where
@@ -82,9 +86,13 @@ impl Client {
         }
         // What a queue has accepted must be delivered, also if its client is closed meanwhile.
         let must_finish = matches!(call, Call::Publish { store_in: Some(_), .. });
+        let example = self.worker.shared.example(About { address: self.peer.ip, ..about });
         // The future is large, and each wrapper would copy it.
-        let answer =
-            Box::pin(calls::answer(Rc::clone(&self.worker), self.peer.accepted.time(), call));
+        let answer = Box::pin(example.during_future(calls::answer(
+            Rc::clone(&self.worker),
+            self.peer.accepted.time(),
+            call,
+        )));
         let (answer, cancel) = abortable(answer);
         let event = answer.map(|it| it.map_or(Event::Finished, answered));
         (event, if must_finish { AbortHandle::new_pair().0 } else { cancel })
@@ -155,14 +163,15 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         self.shared().admission.next_close_time(self.cx.now())
     }
 
-    fn call(&mut self, call: Call) -> AbortHandle {
+    fn call(&mut self, call: Call, about: About) -> AbortHandle {
         // Reading goes on during a connect call, so that a client that has left does not replace
         // its device's connection. Other calls pause reading, so that commands sent just before a
         // close still run.
         let keeps_reading = matches!(call, Call::Connect(_));
         let is_tried_at_once =
             call.leads_to_subscription() && self.client.immediate_answers < MAX_IMMEDIATE_ANSWERS;
-        let (mut event, cancel) = self.client.begin(call, |answer| Event::Answered(answer.into()));
+        let (mut event, cancel) =
+            self.client.begin(call, about, |answer| Event::Answered(answer.into()));
         if is_tried_at_once
             && let Some(place) = &mut self.answer
             && let Some(Event::Answered(answer)) = (&mut event).now_or_never()
@@ -177,9 +186,9 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         cancel
     }
 
-    fn call_overlapping(&mut self, channel: String, call: Call) -> AbortHandle {
+    fn call_overlapping(&mut self, channel: String, call: Call, about: About) -> AbortHandle {
         let answered = |answer| Event::OverlappingAnswered((channel, answer).into());
-        let (event, cancel) = self.client.begin(call, answered);
+        let (event, cancel) = self.client.begin(call, about, answered);
         self.cx.spawn(event);
         cancel
     }
@@ -276,8 +285,18 @@ impl<H: Handler<Stage = Transport, Event = Event>> Host for Effects<'_, '_, H> {
         self.shared().events.record(Subject { ip: self.client.peer.ip, ..subject }, kind);
     }
 
-    fn refused(&mut self, refusal: Refusal) {
-        refusal.log(self.cx.now());
+    fn refused(&mut self, refusal: Refusal, about: About) {
+        let about = About { address: self.client.peer.ip, ..about };
+        refusal.log_about(&about, self.shared().engine.tracer(), self.cx.now());
+    }
+
+    fn is_traced(&self, about: &About) -> bool {
+        self.shared().engine.tracer().wants(about)
+    }
+
+    fn trace(&mut self, about: About, kind: TraceKind, detail: &dyn Display, payload: &[u8]) {
+        let about = About { address: self.client.peer.ip, ..about };
+        self.shared().engine.tracer().record(&about, kind, detail, payload);
     }
 
     fn count(&mut self, count: Count) {

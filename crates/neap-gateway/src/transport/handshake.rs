@@ -73,7 +73,10 @@ impl PendingClient {
         &self,
         cx: &mut Context<impl Handler<Event = Event>>,
     ) -> Option<AdmissionGuard> {
-        self.pending.admit(cx.handle(), cx.now()).inspect_err(|refusal| refusal.log(cx.now())).ok()
+        let example = self.worker.shared.example_at(cx.peer_addr());
+        let admit =
+            || self.pending.admit(cx.handle(), cx.now()).inspect_err(|it| it.log(cx.now())).ok();
+        example.during(admit)
     }
 
     pub(super) fn peer(&self, cx: &Context<impl Handler>, format: Format) -> Peer {
@@ -145,6 +148,10 @@ impl Handler for TcpHandshake {
     }
 
     fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
-        proxies::log_wrong_protocol(reason, cx.now());
+        self.0
+            .worker
+            .shared
+            .example_at(cx.peer_addr())
+            .during(|| proxies::log_wrong_protocol(reason, cx.now()));
     }
 }

@@ -1,6 +1,7 @@
 //! The first handler on a listener that speaks HTTP. It routes requests until one opens a session.
 
 use std::mem;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -67,10 +68,14 @@ impl HttpHandshake {
     where
         H: Handler<Stage = HttpServer, Event = Event>,
     {
+        let (worker, peer) = (Rc::clone(&self.client.worker), cx.peer_addr());
+        let example = || worker.shared.example_at(peer);
         let outcome = match part {
-            RequestPart::Head(request) => self.read_head(cx, &request),
+            RequestPart::Head(request) => example().during(|| self.read_head(cx, &request)),
             RequestPart::Body(bytes) => self.read_body(bytes),
-            RequestPart::End(bytes) => self.read_body(bytes).and_then(|()| self.finish(cx)),
+            RequestPart::End(bytes) => {
+                example().during(|| self.read_body(bytes).and_then(|()| self.finish(cx)))
+            }
             _ => Ok(()),
         };
         outcome.or_else(|answer| {
@@ -265,6 +270,10 @@ impl Handler for HttpHandshake {
     }
 
     fn closed(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
-        proxies::log_wrong_protocol(reason, cx.now());
+        self.client
+            .worker
+            .shared
+            .example_at(cx.peer_addr())
+            .during(|| proxies::log_wrong_protocol(reason, cx.now()));
     }
 }

@@ -6,7 +6,7 @@ use std::mem;
 use neap::codec::framing::Varint;
 use neap::codec::websocket::{self, Close, Deflate, Message, WebSocket};
 use neap::{ChannelError, CloseReason, Context, Handler, Input, Result, Stage, Wire};
-use neap_engine::Refusal;
+
 use neap_protocol::{Disconnect, Encoding, Push, Reply, json};
 use serde::de::IgnoredAny;
 
@@ -104,10 +104,10 @@ impl Transport {
     /// Counts the connection's queue towards `max_total_queue`, which may abort it or another.
     /// Call it after writing, and when writability changes.
     pub(super) fn report_queue(cx: &mut Context<impl Handler<Stage = Self, Event = Event>>) {
-        let (queued, now) = (cx.queued(), cx.now());
+        let queued = cx.queued();
         if !cx.stage().guard.covers(queued) {
             let connection = cx.handle();
-            cx.stage().guard.report(queued, connection, now);
+            cx.stage().guard.report(queued, connection);
         }
     }
 
@@ -145,7 +145,7 @@ impl Transport {
         }
     }
 
-    fn has_long_message(&self) -> bool {
+    pub(super) fn has_long_message(&self) -> bool {
         match &self.framing {
             Framing::WebSocket(socket) => socket.reply_code() == Some(Close::TOO_BIG),
             Framing::Tcp(_) => self.has_long_frame,
@@ -251,9 +251,6 @@ impl Stage for Transport {
     }
 
     fn close(&mut self, reason: &CloseReason, wire: &mut Wire) -> Result {
-        if matches!(reason, CloseReason::Error(_)) && self.has_long_message() {
-            Refusal::new("a client's message is too long", "clients.max_message").log(wire.now());
-        }
         match &mut self.framing {
             Framing::WebSocket(socket) => socket.close(reason, wire),
             Framing::Tcp(_) => Ok(()),

@@ -1,13 +1,14 @@
 //! The state that connections share: that of their loop, and the node's services.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use neap::ServerHandle;
 use neap::executor::spawn_local;
-use neap_engine::Engine;
+use neap_engine::{About, Engine, Example};
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
@@ -47,6 +48,17 @@ pub(crate) struct Shared {
     pub(crate) forwards: Semaphore,
     /// Whether publications from before the drain may still be on their way from Redis.
     pub(crate) awaits_flush: AtomicBool,
+}
+
+impl Shared {
+    pub(super) fn example(&self, about: About) -> Example {
+        Example { about: about.into_owned(), tracer: self.engine.tracer().clone() }
+    }
+
+    /// The example for a connection of which only the address is known.
+    pub(super) fn example_at(&self, peer: Option<SocketAddr>) -> Example {
+        self.example(About { address: peer.map(|it| it.ip().to_canonical()), ..About::default() })
+    }
 }
 
 /// What the clients of one loop share.

@@ -100,6 +100,24 @@ fn clients_and_publishers_queue_during_a_restart() {
 }
 
 #[test]
+fn an_open_dashboard_takes_no_call_from_the_next_process() {
+    let unit = Unit::new();
+    let mut first = unit.start();
+    let url = |path| format!("http://{}{path}", address(&unit.api));
+    let watch = http().get(url("/dashboard/watch")).header("X-API-Key", "neap-dev");
+    let watch = watch.send().unwrap();
+    first.signal(Signal::TERM);
+    // The body breaks off when the API has stopped.
+    _ = watch.bytes();
+    let mut caller = dial(address(&unit.api));
+    caller.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
+    assert_eq!(first.exit_code(), Some(0));
+
+    let _second = unit.start();
+    assert_eq!(exchange(&mut caller, "").0, 200);
+}
+
+#[test]
 fn an_upgrade_moves_the_passed_sockets() {
     /// It is no child of the test's.
     struct Successor(Pid);

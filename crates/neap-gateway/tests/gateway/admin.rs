@@ -78,10 +78,11 @@ fn status_describes_a_serving_node() {
     let gateway = Gateway::start(HELD);
     let _client = Client::open(&gateway).join("a");
     let mut status = status(&gateway);
-    assert!(status["uptime"].take().is_u64());
+    assert!(status["uptime"].take().is_u64() && status["instance"].take().is_u64());
     let expected = json!({
         "node": "gw-1", "version": env!("CARGO_PKG_VERSION"), "uptime": null, "state": "serving",
-        "connections": 1, "engine": {"kind": "memory"}, "drain": null,
+        "connections": 1, "engine": {"kind": "memory"}, "drain": null, "instance": null,
+        "busiest": {"publications": [], "deliveries": [], "bytes": []},
     });
     assert_eq!(status, expected);
 

@@ -32,6 +32,10 @@ fn connections_describes_those_of_one_user_while_they_last() {
     let found = of("ann");
     let connected_at = found[&id]["connected_at"].as_u64().unwrap();
     assert!((start..=now()).contains(&connected_at));
+    let position = |channel| {
+        let top = call(&gateway, "history", json!({"channel": channel}));
+        json!({"epoch": top["epoch"], "offset": 0})
+    };
     let expected = json!({
         "user": "ann",
         "device": "phone",
@@ -39,7 +43,8 @@ fn connections_describes_those_of_one_user_while_they_last() {
         "transport": "websocket",
         "protocol": "json",
         "connected_at": connected_at,
-        "state": {"channels": {"#ann": {}, "room": {}}},
+        "queued_bytes": 0,
+        "state": {"channels": {"#ann": position("#ann"), "room": position("room")}},
     });
     assert_eq!(found, json!({id: expected}));
     assert_eq!(of(""), json!({}), "a socket that has not signed in is nobody's");

@@ -38,4 +38,5 @@ mod streams;
 mod token_keys;
 mod tokens;
 mod transports;
+mod troubleshooting;
 mod upgrade;

@@ -33,6 +33,7 @@ fn samples() -> Vec<(&'static [u8], News)> {
         protocol: "p".into(),
         connected_at: 9,
         channels: vec!["c".into()],
+        ..ConnectionInfo::default()
     };
     vec![
         (

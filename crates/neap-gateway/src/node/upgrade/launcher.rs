@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
+use crate::api::FailedUpgrade;
 use crate::node::Node;
 use crate::settings::Source;
 
@@ -25,7 +26,10 @@ pub(crate) fn upgrade(node: &Node) -> Result<u32> {
     let launcher = node.upgrades.launcher.as_ref();
     (launcher.map_err(|reason| anyhow!("upgrades in place are off: {reason}")))
         .and_then(|launcher| launcher.attempt(node))
-        .inspect_err(|error| tracing::error!("the upgrade failed: {error:#}"))
+        .inspect_err(|error| {
+            tracing::error!("the upgrade failed: {error:#}");
+            *node.api.failed_upgrade.lock() = Some(FailedUpgrade::now(format!("{error:#}")));
+        })
 }
 
 #[derive(Debug)]

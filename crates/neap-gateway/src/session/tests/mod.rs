@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use futures::future::AbortHandle;
 use neap_engine::Refusal;
 use neap_engine::{
-    Epoch, Held, Hold, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats, Subscribed,
+    About, Epoch, Held, Hold, LeaveReason, LoginResult, MemberUpdate, Position, PresenceStats,
+    Subscribed,
 };
 use neap_protocol::{Disconnect, Encoding, Publication, Push, Reply};
 use serde_json::{Value, json};
@@ -89,12 +90,12 @@ impl Host for Recorder {
         self.turn.take().expect("a connection takes one turn")
     }
 
-    fn call_overlapping(&mut self, channel: String, call: Call) -> AbortHandle {
+    fn call_overlapping(&mut self, channel: String, call: Call, _: About) -> AbortHandle {
         assert_eq!(self.overlapping.insert(channel, call), None);
         AbortHandle::new_pair().0
     }
 
-    fn call(&mut self, call: Call) -> AbortHandle {
+    fn call(&mut self, call: Call, _: About) -> AbortHandle {
         assert_eq!((self.closed, self.call.replace(call)), (None, None));
         AbortHandle::new_pair().0
     }
@@ -170,7 +171,7 @@ impl Host for Recorder {
         self.events.push(kind);
     }
 
-    fn refused(&mut self, _refusal: Refusal) {}
+    fn refused(&mut self, _refusal: Refusal, _: About) {}
 }
 
 struct Rig {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::proxy::Proxy;
 use super::server::{Redis, engine_at};
 use super::{ROOMS, attempt, call, log_in, next, signed_in};
-use crate::harness::{Client, Gateway, data};
+use crate::harness::{Client, Gateway, data, eventually};
 
 /// Node `b` has Ann's connection, which has no device and is subscribed to `news`.
 struct Split {
@@ -110,13 +110,14 @@ fn a_node_that_has_missed_more_than_the_log_holds_makes_its_clients_log_in_again
 
 #[test]
 fn a_result_names_the_nodes_that_did_not_answer() {
-    let mut split = Split::new();
+    let split = Split::new();
     for method in ["connections", "channels", "info"] {
         let result = call(&split.a, method, json!({"user": "ann"}));
         assert_eq!(names(&result["missing_nodes"]), ["b"], "{method}: {result}");
     }
     split.proxy.mend();
-    split.b.logged("connected to Redis");
+    // A node subscribes to the others' questions only after it has connected.
+    eventually(|| call(&split.a, "info", json!({})).get("missing_nodes").is_none());
     let whole = call(&split.a, "info", json!({}));
     assert_eq!((names(&whole["nodes"]), whole.get("missing_nodes")), (vec!["a", "b"], None));
 

@@ -12,6 +12,7 @@ mod pace;
 mod presence;
 mod proxy;
 mod server;
+mod troubleshooting;
 mod upgrade;
 
 use serde_json::{Value, json};

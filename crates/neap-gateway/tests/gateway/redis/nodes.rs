@@ -136,7 +136,8 @@ fn a_users_connections_are_found_on_all_nodes() {
     let found = call(&a, "connections", json!({"user": "ann"}))["connections"].take();
     assert_eq!(found.as_object().unwrap().len(), 2);
     assert_eq!([&found[phone]["node"], &found[&pad]["node"]], ["a", "b"]);
-    assert_eq!(found[pad]["state"], json!({"channels": {"#ann": {}}}));
+    let epoch = call(&a, "history", json!({"channel": "#ann"}))["epoch"].take();
+    assert_eq!(found[pad]["state"], json!({"channels": {"#ann": {"epoch": epoch, "offset": 0}}}));
 }
 
 #[test]
