@@ -114,7 +114,7 @@ pub struct SubscribeRequest {
     pub caller: Caller,
     /// The channel's name.
     pub channel: String,
-    /// The token in the client's command, unchecked.
+    /// The gateway leaves it empty. It checks a subscription token itself, and then makes no call.
     pub token: String,
     /// The client's payload.
     pub data: Bytes,
