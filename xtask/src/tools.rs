@@ -4,55 +4,85 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::build::target_dir;
 
-/// A program that a check runs, or the path of a library, and the Debian package that has it.
+/// A program that a check runs, or the path of a library.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Program {
     name: &'static str,
-    package: &'static str,
+    source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    /// The name of a Debian package.
+    Apt(&'static str),
+    /// Debian's package is too old, so conda-forge's is used unless this version or a later one is on `PATH`.
+    Conda { package: &'static str, version_flag: &'static str, version: &'static str },
+    /// The user has to install it, as this page describes.
+    Manual(&'static str),
 }
 
 impl Program {
+    const fn apt(name: &'static str, package: &'static str) -> Self {
+        Self { name, source: Source::Apt(package) }
+    }
+
     fn is_installed(self, sh: &Shell) -> bool {
-        if self.name.starts_with('/') {
-            sh.path_exists(self.name)
-        } else {
-            is_on_path(sh, self.name)
+        let name = self.name;
+        match self.source {
+            Source::Conda { version_flag, version, .. } => {
+                let found = cmd!(sh, "{name} {version_flag}").ignore_stderr().read();
+                found.is_ok_and(|found| numbers(&found) >= numbers(version))
+            }
+            _ if name.starts_with('/') => sh.path_exists(name),
+            _ => is_on_path(sh, name),
         }
     }
 }
 
-pub(crate) const NODE: Program = Program { name: "node", package: "nodejs" };
-pub(crate) const NPM: Program = Program { name: "npm", package: "npm" };
-pub(crate) const CHROMIUM: Program = Program { name: "chromium", package: "chromium" };
-pub(crate) const GO: Program = Program { name: "go", package: "golang-go" };
-pub(crate) const PYTHON: Program = Program { name: "python3", package: "python3" };
-pub(crate) const LUACHECK: Program = Program { name: "luacheck", package: "lua-check" };
-pub(crate) const OPENSSL: Program = Program { name: "openssl", package: "openssl" };
-pub(crate) const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
-pub(crate) const NGINX: Program = Program { name: "nginx", package: "nginx" };
-pub(crate) const PROMTOOL: Program = Program { name: "promtool", package: "prometheus" };
-pub(crate) const SYSTEMD: Program = Program { name: "systemd-analyze", package: "systemd" };
-pub(crate) const REDIS: Program = Program { name: "redis-server", package: "redis-server" };
-pub(crate) const POSTGRES: Program = Program { name: "/usr/lib/postgresql", package: "postgresql" };
-pub(crate) const JAVA: Program = Program { name: "javac", package: "default-jdk-headless" };
-pub(crate) const MAVEN: Program = Program { name: "mvn", package: "maven" };
-pub(crate) const CHECKSTYLE: Program = Program { name: "checkstyle", package: "checkstyle" };
+fn numbers(version: &str) -> Vec<u32> {
+    version.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect()
+}
+
+pub(crate) const NODE: Program = Program {
+    name: "node",
+    source: Source::Conda { package: "nodejs", version_flag: "--version", version: "20" },
+};
+pub(crate) const NPM: Program = Program::apt("npm", "npm");
+pub(crate) const MICROMAMBA: Program =
+    Program { name: "micromamba", source: Source::Manual("https://mamba.readthedocs.io") };
+pub(crate) const CHROMIUM: Program = Program::apt("chromium", "chromium");
+pub(crate) const GO: Program = Program {
+    name: "go",
+    source: Source::Conda { package: "go-nocgo", version_flag: "version", version: "1.26" },
+};
+pub(crate) const PYTHON: Program = Program::apt("python3", "python3");
+pub(crate) const LUACHECK: Program = Program::apt("luacheck", "lua-check");
+pub(crate) const OPENSSL: Program = Program::apt("openssl", "openssl");
+pub(crate) const HAPROXY: Program = Program::apt("haproxy", "haproxy");
+pub(crate) const NGINX: Program = Program::apt("nginx", "nginx");
+pub(crate) const PROMTOOL: Program = Program::apt("promtool", "prometheus");
+pub(crate) const SYSTEMD: Program = Program::apt("systemd-analyze", "systemd");
+pub(crate) const REDIS: Program = Program::apt("redis-server", "redis-server");
+pub(crate) const POSTGRES: Program = Program::apt("/usr/lib/postgresql", "postgresql");
+pub(crate) const JAVA: Program = Program::apt("javac", "default-jdk-headless");
+pub(crate) const MAVEN: Program = Program::apt("mvn", "maven");
+pub(crate) const CHECKSTYLE: Program = Program::apt("checkstyle", "checkstyle");
 
 /// What the feature `kafka` needs to build librdkafka.
 pub(crate) const KAFKA_BUILD: [Program; 7] = [
-    Program { name: "cmake", package: "cmake" },
-    Program { name: "make", package: "make" },
-    Program { name: "c++", package: "g++" },
-    Program { name: "pkg-config", package: "pkg-config" },
-    Program { name: "/usr/include/openssl/ssl.h", package: "libssl-dev" },
-    Program { name: "/usr/include/zlib.h", package: "zlib1g-dev" },
-    Program { name: "/usr/include/zstd.h", package: "libzstd-dev" },
+    Program::apt("cmake", "cmake"),
+    Program::apt("make", "make"),
+    Program::apt("c++", "g++"),
+    Program::apt("pkg-config", "pkg-config"),
+    Program::apt("/usr/include/openssl/ssl.h", "libssl-dev"),
+    Program::apt("/usr/include/zlib.h", "zlib1g-dev"),
+    Program::apt("/usr/include/zstd.h", "libzstd-dev"),
 ];
 
 /// The servers that the benchmarks compare neap with, and what builds the others.
@@ -61,9 +91,9 @@ pub(crate) const PEERS: [Program; 7] = [
     MAVEN,
     GO,
     REDIS,
-    Program { name: "nats-server", package: "nats-server" },
+    Program::apt("nats-server", "nats-server"),
     NGINX,
-    Program { name: "/usr/lib/nginx/modules/ngx_nchan_module.so", package: "libnginx-mod-nchan" },
+    Program::apt("/usr/lib/nginx/modules/ngx_nchan_module.so", "libnginx-mod-nchan"),
 ];
 
 const CENTRIFUGO: &str = "github.com/centrifugal/centrifugo/v6@v6.9.1";
@@ -75,18 +105,34 @@ pub(crate) fn extend_path(sh: &Shell) {
     sh.set_var("PATH", path);
 }
 
-/// Installs those of `programs` that are not on `PATH`.
+/// Installs those of `programs` that are missing. It first names any that it cannot install.
 pub(crate) fn install(sh: &Shell, programs: impl IntoIterator<Item = Program>) -> Result<()> {
-    let (names, packages): (Vec<_>, Vec<_>) = programs
-        .into_iter()
-        .filter(|program| !program.is_installed(sh))
-        .map(|program| (program.name, program.package))
-        .unzip();
-    if names.is_empty() {
-        return Ok(());
+    let mut missing: Vec<_> = programs.into_iter().filter(|it| !it.is_installed(sh)).collect();
+    if missing.iter().any(|it| matches!(it.source, Source::Conda { .. })) {
+        missing.extend((!MICROMAMBA.is_installed(sh)).then_some(MICROMAMBA));
+    }
+    for Program { name, source } in &missing {
+        if let Source::Manual(page) = source {
+            bail!("install {name} first; see {page}. It and apt then install the other tools");
+        }
+    }
+    for Program { name, source } in &missing {
+        if let Source::Conda { package, version, .. } = source {
+            let home = conda_install(sh, name, &format!("{package}={version}"))?;
+            let mut path = home.into_os_string();
+            path.extend([":".into(), sh.var_os("PATH").unwrap_or_default()]);
+            sh.set_var("PATH", path);
+        }
     }
 
-    apt_install(sh, &names.join(", "), &packages)
+    // Node has brought npm along, if it came from conda-forge.
+    missing.retain(|it| !it.is_installed(sh));
+    let from_apt = |Program { name, source }| match source {
+        Source::Apt(package) => Some((name, package)),
+        _ => None,
+    };
+    let (names, packages): (Vec<_>, Vec<_>) = missing.into_iter().filter_map(from_apt).unzip();
+    if names.is_empty() { Ok(()) } else { apt_install(sh, &names.join(", "), &packages) }
 }
 
 /// Installs Debian `packages`. An error calls them `names`.
@@ -109,18 +155,20 @@ pub(crate) fn conda_program(sh: &Shell, name: &str, version: &str) -> Result<Pat
 
 /// The same for a program whose package has another name. `package` is `NAME=VERSION`.
 pub(crate) fn conda_program_from(sh: &Shell, name: &str, package: &str) -> Result<PathBuf> {
-    let find = |name| which::which_in(name, sh.var_os("PATH"), sh.current_dir());
-    let home = target_dir(sh).join(name);
-    let installed = home.join("bin").join(name);
-    if let Ok(program) = find(name) {
-        return Ok(program);
+    match which::which_in(name, sh.var_os("PATH"), sh.current_dir()) {
+        Ok(program) => Ok(program),
+        Err(_) => Ok(conda_install(sh, name, package)?.join(name)),
     }
-    if !installed.exists() {
-        let micromamba = find("micromamba")
-            .with_context(|| format!("{name} must be on PATH, or micromamba to install it"))?;
-        cmd!(sh, "{micromamba} create -qy -p {home} -c conda-forge {package}").run()?;
+}
+
+/// Returns the directory that has the program `name`.
+fn conda_install(sh: &Shell, name: &str, package: &str) -> Result<PathBuf> {
+    let home = target_dir(sh).join("conda").join(name);
+    if !home.join("bin").join(name).exists() {
+        install(sh, [MICROMAMBA])?;
+        cmd!(sh, "micromamba create -qy -p {home} -c conda-forge {package}").run()?;
     }
-    Ok(installed)
+    Ok(home.join("bin"))
 }
 
 /// Downloads `PATH@VERSION` into Go's cache, without its dependencies, and returns its directory.
@@ -204,8 +252,17 @@ mod tests {
         let empty = sh.create_temp_dir()?;
         sh.set_var("PATH", empty.path());
 
-        let error = install(&sh, [NODE, NPM]).unwrap_err().to_string();
-        assert!(error.ends_with("no apt to install them: node, npm"), "{error}");
+        let error = install(&sh, [REDIS, NPM]).unwrap_err().to_string();
+        assert!(error.ends_with("no apt to install them: redis-server, npm"), "{error}");
+        let error = install(&sh, [REDIS, NODE]).unwrap_err().to_string();
+        assert!(error.starts_with("install micromamba first"), "{error}");
         Ok(())
+    }
+
+    #[test]
+    fn versions_are_compared_by_their_numbers() {
+        assert!(numbers("go version go1.26.8 linux/amd64") >= numbers("1.26"));
+        assert!(numbers("go version go1.9.30 linux/amd64") < numbers("1.26"));
+        assert!(numbers("v18.20.4") < numbers("20"));
     }
 }

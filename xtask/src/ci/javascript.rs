@@ -46,7 +46,7 @@ pub(super) fn differential(sh: &Shell) -> Result<()> {
     Ok(tests_in(sh, "xtask/js/differential")?.run()?)
 }
 
-/// Writes the programs of `docs/recipes.md` to `xtask/js/recipes`, which git ignores.
+/// Writes the programs of the recipes and of the tutorial into `xtask/js`, where git ignores them.
 fn extract_recipes(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "node xtask/js/extract_recipes.js").run()?)
 }

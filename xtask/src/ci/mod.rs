@@ -30,7 +30,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use xshell::Shell;
 
-use crate::tools::{self, NODE, NPM, Program};
+use crate::tools::{self, MICROMAMBA, NODE, NPM, Program};
 
 struct Step {
     name: &'static str,
@@ -46,13 +46,13 @@ const STEPS: &[Step] = &[
     Step { name: "modules", needs: &[], run: modules::check },
     Step { name: "samples", needs: &[], run: samples::check },
     Step { name: "packages", needs: &[], run: shipping::packages },
-    Step { name: "deny", needs: &[], run: shipping::dependencies },
+    Step { name: "deny", needs: &[MICROMAMBA], run: shipping::dependencies },
     Step { name: "js-lint", needs: &[NODE, NPM], run: javascript::lint },
     Step { name: "js-types", needs: &[NODE, NPM], run: javascript::types },
     Step { name: "py-lint", needs: &[tools::PYTHON], run: python::lint },
     Step { name: "py-types", needs: &[tools::PYTHON], run: python::types },
     Step { name: "lua-lint", needs: &[tools::LUACHECK], run: lua::lint },
-    Step { name: "lua-types", needs: &[], run: lua::types },
+    Step { name: "lua-types", needs: &[MICROMAMBA], run: lua::types },
     Step { name: "go-lint", needs: &[tools::GO], run: go::lint },
     Step { name: "java", needs: &[tools::JAVA, tools::MAVEN, tools::CHECKSTYLE], run: java::check },
     Step { name: "clippy", needs: &[], run: rust::clippy },
@@ -61,7 +61,7 @@ const STEPS: &[Step] = &[
     Step { name: "docs", needs: &[], run: rust::docs },
     Step { name: "semver", needs: &[], run: semver::check },
     Step { name: "test", needs: &[tools::REDIS], run: rust::test },
-    Step { name: "valkey", needs: &[], run: valkey::test },
+    Step { name: "valkey", needs: &[MICROMAMBA], run: valkey::test },
     Step { name: "queues", needs: &[], run: queues::test },
     Step { name: "test-release", needs: &[], run: rust::test_release },
     Step { name: "criterion", needs: &[], run: rust::criterion },
@@ -72,11 +72,19 @@ const STEPS: &[Step] = &[
     },
     Step {
         name: "browser",
-        needs: &[NODE, NPM, tools::CHROMIUM, tools::REDIS, tools::HAPROXY, tools::NGINX],
+        needs: &[
+            NODE,
+            NPM,
+            tools::CHROMIUM,
+            tools::PYTHON,
+            tools::REDIS,
+            tools::HAPROXY,
+            tools::NGINX,
+        ],
         run: javascript::browser,
     },
     Step { name: "differential", needs: &[NODE, NPM, tools::GO], run: javascript::differential },
-    Step { name: "archive", needs: &[NODE, NPM], run: shipping::archive },
+    Step { name: "archive", needs: &[MICROMAMBA, NODE, NPM], run: shipping::archive },
     Step { name: "py-clients", needs: &[tools::PYTHON, tools::REDIS], run: python::clients },
     Step { name: "go-clients", needs: &[tools::GO], run: go::clients },
     Step { name: "java-clients", needs: &[tools::JAVA, tools::MAVEN], run: java::clients },
@@ -92,7 +100,11 @@ const STEPS: &[Step] = &[
         needs: &[tools::HAPROXY, tools::NGINX, tools::OPENSSL, tools::PROMTOOL, tools::SYSTEMD],
         run: recipes::check,
     },
-    Step { name: "chart", needs: &[tools::GO, tools::OPENSSL, tools::REDIS], run: chart::check },
+    Step {
+        name: "chart",
+        needs: &[MICROMAMBA, tools::GO, tools::OPENSSL, tools::REDIS],
+        run: chart::check,
+    },
     Step { name: "drills", needs: &[], run: load::drills },
     Step {
         name: "restarts",
