@@ -7,7 +7,7 @@ use std::mem;
 use std::net::TcpListener;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -16,14 +16,21 @@ use neap::codec::tls::TlsAcceptor;
 use neap::{CloseReason, Context, DrainReport, Handler, HookOutcome, Phase, Server, ServerHandle};
 use parking_lot::Mutex;
 use serde_json::json;
+use uuid::Uuid;
 
 use super::key;
 use super::reply::{JSON, Whole, to_json};
-use super::status::instance;
 use crate::settings::Settings;
 
 /// The longest that the exit waits for the dashboards to ask.
 const WAIT: Duration = Duration::from_millis(500);
+
+/// Tells the dashboard which process a status or an outcome is from. It is random, since in a
+/// container every process has the same id.
+pub(super) fn instance() -> u32 {
+    static INSTANCE: LazyLock<u32> = LazyLock::new(|| Uuid::new_v4().as_fields().0);
+    *INSTANCE
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Outcome {

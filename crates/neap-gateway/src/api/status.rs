@@ -1,13 +1,12 @@
 //! A node's state, as the API gives it and the command line reads it.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use neap::{Phase, Progress};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::context::{Api, FailedUpgrade, QueueStatus, ShedStatus};
+use super::outcome::instance;
 use crate::methods::BusiestChannels;
 use crate::settings::EngineKind;
 
@@ -42,12 +41,6 @@ pub(crate) struct Status {
 
 /// How many channels each list of `busiest` has.
 const BUSIEST: usize = 3;
-
-/// It is random, since in a container every process has the same id.
-pub(super) fn instance() -> u32 {
-    static INSTANCE: LazyLock<u32> = LazyLock::new(|| Uuid::new_v4().as_fields().0);
-    *INSTANCE
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
