@@ -356,6 +356,7 @@ fn log_start(Node { settings, api, upgrades, .. }: &Node, listeners: &[SocketAdd
         tracing::warn!("upgrades in place are off: {reason}");
     }
     if let Some(address) = listeners.first().filter(|_| settings.dev) {
+        tracing::info!("the dashboard is at {}://{}/", settings.api.scheme(), api.address);
         tracing::info!("open http://{address}/ in two tabs to chat; Ctrl-C drains");
     }
     for warning in settings.warnings() {

@@ -101,7 +101,7 @@ impl Proxies {
             {
                 config.refuse(
                     &format!("{section}.{source}"),
-                    &format!("must be as in {first_section}, since all proxies share it"),
+                    &format!("differs from that of {first_section}; all proxies share one value, so give both what either needs"),
                 );
             }
         }
