@@ -40,27 +40,11 @@ impl Session {
         if kind == BatchKind::Publications && known == batch.publications().len() {
             return false;
         }
-        if batch.marks().is_empty() {
-            forward(
-                step,
-                &self.identity,
-                subscription,
-                kind,
-                batch,
-                Variant { known, ..Variant::default() },
-            );
-            return false;
-        }
-        let client = Some(self.identity.client);
-        let excluded = client.filter(|_| batch.marks().iter().any(|(_, it)| it.excluded == client));
-        forward(
-            step,
-            &self.identity,
-            subscription,
-            kind,
-            batch,
-            Variant { known, excluded, ..Variant::default() },
-        );
+
+        let mut excluded = batch.marks().iter().filter_map(|(_, it)| it.excluded);
+        let excluded = excluded.find(|&client| client == self.identity.client);
+        let part = Variant { known, excluded, ..Variant::default() };
+        forward(step, &self.identity, subscription, kind, batch, part);
         batch.marks().iter().any(|(_, it)| it.wants_confirmation)
             && self.confirm_delivered(step, batch, known)
     }
