@@ -69,7 +69,12 @@ fn run(suite: Suite, mut script: &[u8], is_movable: bool) -> Outcome {
         }
         // The first records arrive together with the end of the handshake.
         let cut = unsent.len() + usize::from(number);
-        unsent.extend(records(&mut client, kind, number, bytes));
+        // RFC 8446, section 5.4, makes an empty handshake record fatal, but rustls skips it. So rustls
+        // gets a record without a type in its place, which it does refuse.
+        unsent.extend(match !is_movable && is_empty_handshake(kind, bytes) {
+            true => client.seal(vec![0]),
+            false => records(&mut client, kind, number, bytes),
+        });
         let (head, tail) = unsent.split_at(cut.min(unsent.len()));
         server.receive(head);
         if is_movable && server.closing_reason().is_none() {
@@ -83,6 +88,14 @@ fn run(suite: Suite, mut script: &[u8], is_movable: bool) -> Outcome {
     server.receive_eof();
     echo.extend(client.read(&server.take_output()));
     Outcome { echo, is_orderly: server.close_reason().expect("both sides have ended").is_orderly() }
+}
+
+fn is_empty_handshake(kind: u8, bytes: &[u8]) -> bool {
+    match (kind % 8, bytes) {
+        (5, []) => true,
+        (6, [HANDSHAKE, padding @ ..]) => padding.iter().all(|&byte| byte == 0),
+        _ => false,
+    }
 }
 
 fn records(client: &mut Client, kind: u8, number: u8, bytes: &[u8]) -> Vec<u8> {
